@@ -1,0 +1,58 @@
+#include "base/dtype.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace zubda {
+namespace {
+
+struct Description {
+  DType type;
+  std::string_view name;
+  size_t bits;
+};
+
+constexpr Description kTypes[] = {
+    {DType::kBool, "BOOL", 8},
+    {DType::kF4, "F4", 4},
+    {DType::kF6E2M3, "F6_E2M3", 6},
+    {DType::kF6E3M2, "F6_E3M2", 6},
+    {DType::kU8, "U8", 8},
+    {DType::kI8, "I8", 8},
+    {DType::kF8E5M2, "F8_E5M2", 8},
+    {DType::kF8E4M3, "F8_E4M3", 8},
+    {DType::kF8E8M0, "F8_E8M0", 8},
+    {DType::kF8E4M3Fnuz, "F8_E4M3FNUZ", 8},
+    {DType::kF8E5M2Fnuz, "F8_E5M2FNUZ", 8},
+    {DType::kI16, "I16", 16},
+    {DType::kU16, "U16", 16},
+    {DType::kF16, "F16", 16},
+    {DType::kBF16, "BF16", 16},
+    {DType::kI32, "I32", 32},
+    {DType::kU32, "U32", 32},
+    {DType::kF32, "F32", 32},
+    {DType::kC64, "C64", 64},
+    {DType::kF64, "F64", 64},
+    {DType::kI64, "I64", 64},
+    {DType::kU64, "U64", 64},
+};
+
+const Description& describe(DType type) {
+  return *std::find_if(std::begin(kTypes), std::end(kTypes),
+                       [&](const Description& d) { return d.type == type; });
+}
+
+}  // namespace
+
+std::string_view dtype_name(DType type) { return describe(type).name; }
+
+size_t dtype_bits(DType type) { return describe(type).bits; }
+
+std::optional<DType> dtype_from_name(std::string_view name) {
+  for (const Description& description : kTypes) {
+    if (description.name == name) return description.type;
+  }
+  return std::nullopt;
+}
+
+}  // namespace zubda

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace zubda {
+
+using Path = std::filesystem::path;
+
+/// An open file. Every failure throws an Error that names it. Reads and writes at an offset are thread-safe.
+class File {
+ public:
+  /// Opens a regular file for reading.
+  static File open(const Path& path);
+  /// Opens a file for reading and writing; creates it if it is missing, and keeps what it holds.
+  static File open_writable(const Path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const Path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const;
+
+  /// Fills all of `out`; a file that ends sooner is an error.
+  void read_at(uint64_t offset, std::span<std::byte> out) const;
+  void write_at(uint64_t offset, std::span<const std::byte> bytes) const;
+  void resize(uint64_t bytes) const;
+  void sync() const;
+  /// Takes an exclusive flock, held until the file closes. False if another process holds it.
+  bool try_lock() const;
+
+ private:
+  File(Path path, int descriptor);
+
+  Path path_;
+  int descriptor_;
+};
+
+/// A file that appears under its name only when commit() has synced all of it.
+class AtomicFile {
+ public:
+  explicit AtomicFile(Path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void append(std::span<const std::byte> bytes);
+  void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  Path path_;
+  File temporary_;
+  uint64_t size_ = 0;
+  bool committed_ = false;
+};
+
+/// Renames, then syncs the folder so that the new name survives a crash.
+void rename_durably(const Path& from, const Path& to);
+
+/// All the bytes of a file or a pipe, or an error if there are more than `limit`.
+std::string read_file(const Path& path, size_t limit);
+std::string read_standard_input(size_t limit);
+
+}  // namespace zubda

@@ -1,0 +1,35 @@
+#include "base/interrupt.h"
+
+#include <atomic>
+#include <csignal>
+
+#include "zubda/error.h"
+
+namespace zubda {
+namespace {
+
+std::atomic<bool> pending{false};
+
+void on_interrupt(int signal_number) {
+  if (!pending.exchange(true)) return;
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
+
+}  // namespace
+
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = on_interrupt;
+  sigaction(SIGINT, &action, nullptr);
+}
+
+bool interrupted() { return pending.load(std::memory_order_relaxed); }
+
+void clear_interrupt() { pending = false; }
+
+void throw_if_interrupted() {
+  if (interrupted()) throw Interrupted();
+}
+
+}  // namespace zubda

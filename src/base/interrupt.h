@@ -1,0 +1,13 @@
+#pragma once
+
+namespace zubda {
+
+/// From now on Ctrl-C sets a flag that long work polls, and makes a blocked read return.
+/// A second Ctrl-C before the flag is cleared ends the process.
+void catch_interrupts();
+
+bool interrupted();
+void clear_interrupt();
+void throw_if_interrupted();
+
+}  // namespace zubda

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/file.h"
+
+namespace zubda {
+
+constexpr size_t kMaxJsonDepth = 128;
+constexpr size_t kMaxJsonFileBytes = 256 << 20;
+
+/// A JSON value whose objects keep their order and their repeated keys. nlohmann-json parses and prints
+/// it, in one source file, so that no other pays for that header.
+class Json {
+ public:
+  using Array = std::vector<Json>;
+  using Member = std::pair<std::string, Json>;
+  using Object = std::vector<Member>;
+
+  Json() = default;
+  Json(std::nullptr_t) {}
+  Json(bool value) : value_(value) {}
+  template <std::integral Integer>
+  Json(Integer value) : value_(static_cast<int64_t>(value)) {}
+  Json(double value) : value_(value) {}
+  Json(const char* value) : value_(std::string(value)) {}
+  Json(std::string_view value) : value_(std::string(value)) {}
+  Json(std::string value) : value_(std::move(value)) {}
+  Json(Array value) : value_(std::move(value)) {}
+  Json(Object value) : value_(std::move(value)) {}
+
+  /// Errors name `source`. Integers beyond int64_t become doubles.
+  static Json parse(std::string_view text, std::string_view source);
+  /// Accepts a byte-order mark and UTF-16.
+  static Json load(const Path& path, size_t limit = kMaxJsonFileBytes);
+
+  /// The value if it is a T (bool, int64_t, double, std::string, Array or Object), else null.
+  template <typename T>
+  const T* get_if() const {
+    return std::get_if<T>(&value_);
+  }
+  template <typename T>
+  T* get_if() {
+    return std::get_if<T>(&value_);
+  }
+  bool is_null() const { return value_.index() == 0; }
+
+  /// An object's member (the last, if the key repeats), or null. A linear search.
+  const Json* find(std::string_view key) const;
+
+  /// One line, or indented by `indent` spaces. NaN and infinities print as null.
+  std::string dump(int indent = -1) const;
+
+ private:
+  std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace zubda {
+
+/// A place in a JSON document, for reading it with errors that name the file and the field.
+/// The document must outlive it. A missing field and a null one are both absent.
+class JsonField {
+ public:
+  JsonField(const Json& root, std::string file) : value_(&root), file_(std::move(file)) {}
+
+  /// A member of this object; absent if this is absent.
+  JsonField operator[](std::string_view key) const;
+  bool present() const { return value_ != nullptr && !value_->is_null(); }
+  /// This field if it is present, else `other`.
+  const JsonField& or_else(const JsonField& other) const {
+    return present() || !other.present() ? *this : other;
+  }
+  template <typename T>
+  bool is() const {
+    return value_ != nullptr && value_->get_if<T>() != nullptr;
+  }
+
+  // Each of these fails if the field is absent, of another type or out of range.
+  const Json& json() const;
+  bool boolean() const;
+  int64_t integer(int64_t lowest, int64_t highest) const;
+  double number() const;
+  const std::string& string() const;
+  const Json::Array& array() const;
+  const Json::Object& object() const;
+  std::vector<JsonField> items() const;
+
+  bool boolean_or(bool fallback) const { return present() ? boolean() : fallback; }
+  int64_t integer_or(int64_t fallback, int64_t lowest, int64_t highest) const {
+    return present() ? integer(lowest, highest) : fallback;
+  }
+  double number_or(double fallback) const { return present() ? number() : fallback; }
+  std::string string_or(std::string_view fallback) const {
+    return present() ? string() : std::string(fallback);
+  }
+
+  /// Throws "<file>: <field> <problem>".
+  [[noreturn]] void refuse(std::string_view problem) const;
+
+ private:
+  JsonField(const Json* value, std::string file, std::string path)
+      : value_(value), file_(std::move(file)), path_(std::move(path)) {}
+
+  template <typename T>
+  const T& expect(std::string_view kind) const;
+
+  const Json* value_;
+  std::string file_;
+  std::string path_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,58 @@
+"""Fixtures for the tests that drive the built command."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+MODEL_FILES = ["*.json", "*.safetensors", "*.jinja"]
+
+
+class Command:
+    """Runs the zubda under test: ZUBDA_BINARY, or build/zubda."""
+
+    path = Path(os.environ.get("ZUBDA_BINARY", ROOT / "build" / "zubda"))
+
+    def __call__(self, *args, stdin=b"", env=None, timeout=600):
+        done = subprocess.run(
+            [self.path, *map(str, args)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            env={**os.environ, **(env or {})},
+            timeout=timeout,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        return done
+
+    def json(self, *args, **options):
+        done = self(*args, "--json", **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def fails(self, *args, status=1, **options):
+        """The error's one line."""
+        done = self(*args, **options)
+        assert done.returncode == status, (done.returncode, done.stderr)
+        errors = [line for line in done.stderr.splitlines() if line.startswith("zubda: ")]
+        assert len(errors) == 1 and done.stderr.endswith(errors[0] + "\n"), done.stderr
+        return errors[0]
+
+
+@pytest.fixture(scope="session")
+def zubda():
+    return Command()
+
+
+@pytest.fixture(scope="session")
+def hub_folder():
+    """Downloads a public model with the reference client, and gives its folder."""
+    from huggingface_hub import snapshot_download
+
+    def download(name, weights=True):
+        patterns = [p for p in MODEL_FILES if weights or p != "*.safetensors"]
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+    return download
