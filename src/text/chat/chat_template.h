@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/byte_range.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "zubda/error.h"
+
+namespace zubda {
+
+struct ChatRequest {
+  Json::Array messages;
+  Json tools;  ///< Null if there are none.
+  bool add_generation_prompt = true;
+  Json::Object variables;  ///< Further template variables, such as enable_thinking.
+};
+
+struct ChatPrompt {
+  std::string text;
+  /// The parts of `text` that came from the request's strings, sorted and merged. A special token that
+  /// overlaps one must stay plain text.
+  std::vector<ByteRange> literal;
+};
+
+/// The template's own raise_exception: it does not accept this conversation.
+class TemplateRefusal : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model's Jinja chat template, rendered as transformers renders it. Thread-safe.
+class ChatTemplate {
+ public:
+  /// Nothing if the model has no template.
+  static std::optional<ChatTemplate> load(const Path& folder);
+
+  ChatTemplate(ChatTemplate&& other) noexcept;
+  ChatTemplate& operator=(ChatTemplate&& other) noexcept;
+  ~ChatTemplate();
+
+  ChatPrompt render(const ChatRequest& request) const;
+
+ private:
+  struct Impl;
+  explicit ChatTemplate(std::unique_ptr<const Impl> impl);
+
+  std::unique_ptr<const Impl> impl_;
+};
+
+}  // namespace zubda
