@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/byte_range.h"
+#include "base/file.h"
+
+namespace zubda {
+
+using TokenId = int32_t;
+
+/// A BPE tokenizer read from tokenizer.json. Its const methods are thread-safe.
+class Tokenizer {
+ public:
+  /// Reads `folder`/tokenizer.json. A step that is not implemented is an error that names it.
+  static Tokenizer load(const Path& folder);
+
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+  ~Tokenizer();
+
+  /// The tokens of UTF-8 `text`, with no special tokens added. A special token that overlaps one of the
+  /// `literal` ranges stays ordinary text.
+  std::vector<TokenId> encode(std::string_view text, std::span<const ByteRange> literal = {}) const;
+
+  /// Adds what the post-processor puts around a text (BOS, EOS), unless `ids` already has it there.
+  std::vector<TokenId> add_special_tokens(std::vector<TokenId> ids) const;
+  /// The BOS that add_special_tokens adds, if any.
+  std::optional<TokenId> beginning_token() const;
+
+  /// Always valid UTF-8. Ids without a token, as in a padded vocabulary, are skipped.
+  std::string decode(std::span<const TokenId> ids, bool skip_special = true) const;
+
+  /// The id of a token as tokenizer.json spells it.
+  std::optional<TokenId> find(std::string_view token) const;
+  std::span<const std::string> special_tokens() const;
+  /// The highest id + 1.
+  size_t size() const;
+
+ private:
+  friend class StreamDecoder;
+  struct Parts;
+
+  explicit Tokenizer(std::unique_ptr<const Parts> parts);
+
+  std::unique_ptr<const Parts> parts_;
+};
+
+/// Decodes one token at a time. The pieces are whole UTF-8 characters, and joined they equal
+/// Tokenizer::decode. The tokenizer must outlive it.
+class StreamDecoder {
+ public:
+  /// `preceding` is the prompt: it is not output, but lets a continuation keep its leading space.
+  explicit StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> preceding = {});
+  StreamDecoder(StreamDecoder&&) noexcept;
+  StreamDecoder& operator=(StreamDecoder&&) noexcept;
+  ~StreamDecoder();
+
+  /// The text that `id` completes; may be empty.
+  std::string push(TokenId id);
+  /// What was still held back, such as U+FFFD for an unfinished character.
+  std::string finish();
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace zubda
