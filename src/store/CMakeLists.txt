@@ -1,0 +1,1 @@
+zubda_layer(store zubda_base CURL::libcurl OpenSSL::Crypto)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/file.h"
+
+namespace zubda {
+
+enum class ModelParts {
+  kTokenizer,  ///< Configs, tokenizer and template files only.
+  kAll
+};
+
+/// A local folder or file as it is. Otherwise `model` is a hub name, `owner/name[@revision]`, and the result
+/// is its snapshot folder in the Hugging Face cache, after downloading what is missing. A cached model costs
+/// no request, unless a branch or tag is spelt out, as in `@main`.
+Path resolve_model(std::string_view model, ModelParts parts);
+
+}  // namespace zubda

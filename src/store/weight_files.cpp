@@ -1,0 +1,170 @@
+#include "store/weight_files.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+#include <set>
+
+#include "base/error.h"
+#include "base/json_field.h"
+#include "store/foreign_format.h"
+
+namespace zubda {
+namespace {
+
+constexpr std::string_view kSuffix = ".safetensors";
+
+bool is_adapter(std::string_view name) { return name.starts_with("adapter_model"); }
+
+/// Hidden files are left out: macOS puts a "._" twin beside every file that it copies.
+std::vector<std::string> ending_with(std::span<const std::string> names, std::string_view suffix) {
+  std::vector<std::string> found;
+  for (const std::string& name : names) {
+    if (name.ends_with(suffix) && !name.starts_with('.') && !is_adapter(name)) found.push_back(name);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+std::optional<uint32_t> whole_number(std::string_view digits) {
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+  return value;
+}
+
+/// The parts of "<stem>-00002-of-00005.safetensors".
+struct SeriesName {
+  std::string_view stem;
+  uint32_t number;
+  uint32_t count;
+  size_t digits;
+};
+
+std::optional<SeriesName> parse_series_name(std::string_view name) {
+  name.remove_suffix(kSuffix.size());
+  const size_t of = name.rfind("-of-");
+  if (of == std::string_view::npos) return std::nullopt;
+  const size_t dash = name.substr(0, of).rfind('-');
+  if (dash == std::string_view::npos) return std::nullopt;
+  const auto number = whole_number(name.substr(dash + 1, of - dash - 1));
+  const auto count = whole_number(name.substr(of + 4));
+  if (!number || !count) return std::nullopt;
+  return SeriesName{name.substr(0, dash), *number, *count, of - dash - 1};
+}
+
+[[noreturn]] void fail_ambiguous(std::string_view place, std::string_view one, std::string_view other) {
+  fail("{} holds more than one set of weights, such as {} and {}; give the path of the one to use", place,
+       quote(one), quote(other));
+}
+
+/// Without an index, only the file names can show that a shard is missing.
+void check_series(std::span<const std::string> files, std::string_view place) {
+  for (const std::string& file : files) {
+    const auto series = parse_series_name(file);
+    if (!series) continue;
+    std::set<uint32_t> numbers;
+    for (const std::string& other : files) {
+      const auto part = parse_series_name(other);
+      if (!part || part->stem != series->stem || part->count != series->count)
+        fail_ambiguous(place, file, other);
+      numbers.insert(part->number);
+    }
+    const uint32_t first = numbers.contains(0) ? 0 : 1;
+    for (uint32_t i = 0; i < series->count; ++i) {
+      if (numbers.contains(first + i)) continue;
+      fail("{} is missing the shard {}; copy or download it", place,
+           quote(fmt::format("{0}-{1:0{3}}-of-{2:0{3}}{4}", series->stem, first + i, series->count,
+                             series->digits, kSuffix)));
+    }
+    return;
+  }
+}
+
+}  // namespace
+
+WeightFiles choose_weight_files(std::span<const std::string> names, std::string_view place) {
+  const std::string single = "model.safetensors";
+  const std::string usual_index = single + ".index.json";
+  if (std::ranges::count(names, single) != 0) return {{}, {single}};
+  if (std::ranges::count(names, usual_index) != 0) return {usual_index, {}};
+
+  const std::vector<std::string> indexes = ending_with(names, kIndexSuffix);
+  if (indexes.size() > 1) fail_ambiguous(place, indexes[0], indexes[1]);
+  if (indexes.size() == 1) return {indexes[0], {}};
+  std::vector<std::string> files = ending_with(names, kSuffix);
+  check_series(files, place);
+  return {{}, std::move(files)};
+}
+
+void fail_without_weights(std::span<const std::string> names, std::string_view place) {
+  if (names.empty()) fail("{} is empty; give a model folder with safetensors weights", place);
+  if (std::ranges::any_of(names, is_adapter)) {
+    fail("{} holds only an adapter, not a whole model; merge it into its base model first", place);
+  }
+  const auto foreign = std::ranges::find_if(names, is_foreign_weight_name);
+  if (foreign == names.end())
+    fail("{} has no .safetensors file at its top level; give a model that has", place);
+  if (foreign->ends_with(".gguf")) {
+    fail("{} has only GGUF weights ({}); give the safetensors model that they were made from", place,
+         quote(*foreign));
+  }
+  fail(
+      "{} has only pickled weights ({}), which can run code and are never loaded; convert them to "
+      "safetensors",
+      place, quote(*foreign));
+}
+
+bool is_foreign_weight_name(std::string_view name) {
+  constexpr std::array kSuffixes = {".gguf", ".bin", ".pt", ".pth", ".ckpt", ".pkl"};
+  return name != "training_args.bin" &&
+         std::ranges::any_of(kSuffixes, [&](const char* suffix) { return name.ends_with(suffix); });
+}
+
+bool stays_inside_folder(std::string_view name) {
+  if (printable(name) != name || name.find('\\') != std::string_view::npos) return false;
+  for (size_t begin = 0; begin <= name.size();) {
+    const size_t end = std::min(name.find('/', begin), name.size());
+    const std::string_view part = name.substr(begin, end - begin);
+    if (part.empty() || part == "." || part == "..") return false;
+    begin = end + 1;
+  }
+  return true;
+}
+
+std::vector<std::string> list_folder(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) fail("cannot list {}: {}", printable(folder.string()), error.message());
+  std::ranges::sort(names);
+  return names;
+}
+
+ShardIndex ShardIndex::load(const Path& path) {
+  refuse_foreign_format(File::open(path));  // Large indexes are kept in Git LFS too.
+  const Json json = Json::load(path);
+  const JsonField map = JsonField(json, printable(path.string()))["weight_map"];
+  if (map.object().empty()) map.refuse("lists no tensors");
+
+  ShardIndex index;
+  std::set<std::string> shards;
+  for (const auto& [tensor, value] : map.object()) {
+    const auto* name = value.get_if<std::string>();
+    if (name == nullptr) map.refuse(fmt::format("must give a file name for {}", quote(tensor)));
+    std::string shard = name->starts_with("./") ? name->substr(2) : *name;
+    if (shards.insert(shard).second && !stays_inside_folder(shard)) {
+      map.refuse(
+          fmt::format("names the shard {}, which is not a path inside the model's folder", quote(*name)));
+    }
+    index.entries.push_back({tensor, std::move(shard)});
+  }
+  index.shards.assign(shards.begin(), shards.end());
+  return index;
+}
+
+}  // namespace zubda

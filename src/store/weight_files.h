@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+// Which files hold a model's weights, judged by name, for folders and hub repositories alike.
+
+namespace zubda {
+
+constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
+
+/// An index, or safetensors files, or neither if there are no such weights.
+struct WeightFiles {
+  std::string index;
+  std::vector<std::string> files;
+
+  bool empty() const { return index.empty() && files.empty(); }
+};
+
+/// Chooses among the top-level `names` of the folder or repository `place`: model.safetensors, else its
+/// index, else the only index, else the only numbered series, else every safetensors file but adapters.
+/// A series with a gap is an error, and so is a choice between several.
+WeightFiles choose_weight_files(std::span<const std::string> names, std::string_view place);
+
+/// Says what `place` has in place of safetensors weights.
+[[noreturn]] void fail_without_weights(std::span<const std::string> names, std::string_view place);
+
+/// Whether the name is that of GGUF or pickled weights.
+bool is_foreign_weight_name(std::string_view name);
+
+/// Whether `name` is a relative path with no empty, "." or ".." part and no control character.
+bool stays_inside_folder(std::string_view name);
+
+/// The names in a folder, sorted; dangling links too.
+std::vector<std::string> list_folder(const Path& folder);
+
+/// A *.safetensors.index.json file.
+struct ShardIndex {
+  struct Entry {
+    std::string tensor;
+    std::string shard;
+  };
+  std::vector<Entry> entries;
+  std::vector<std::string> shards;  ///< Sorted, each once, and all inside the index's folder.
+
+  static ShardIndex load(const Path& path);
+};
+
+}  // namespace zubda
