@@ -30,7 +30,7 @@ class Tokenizer {
   /// `literal` ranges stays ordinary text.
   std::vector<TokenId> encode(std::string_view text, std::span<const ByteRange> literal = {}) const;
 
-  /// Adds what the post-processor puts around a text (BOS, EOS), unless `ids` already has it there.
+  /// Adds what the post-processor puts around a text (BOS, EOS). A BOS that is already there is not repeated.
   std::vector<TokenId> add_special_tokens(std::vector<TokenId> ids) const;
   /// The BOS that add_special_tokens adds, if any.
   std::optional<TokenId> beginning_token() const;

@@ -1,0 +1,183 @@
+#include "text/tokenizer/tokenizer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json_field.h"
+#include "base/text_file.h"
+#include "base/utf8.h"
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/bounds.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/pre_tokenizer.h"
+
+namespace zubda {
+
+using namespace tokenization;
+
+namespace {
+
+Json read_tokenizer_file(const Path& file) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(file, ignored)) {
+    const Path folder = file.parent_path();
+    for (const char* other : {"tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model"}) {
+      if (!std::filesystem::exists(folder / other, ignored)) continue;
+      fail(
+          "{} has {} but no tokenizer.json; write one with transformers: "
+          "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+          printable(folder.string()), other);
+    }
+    fail("{} has no tokenizer.json; copy it there from the model's repository", printable(folder.string()));
+  }
+  const std::string name = printable(file.string());
+  const std::string text = decode_text(read_file(file, kMaxJsonFileBytes), name);
+  if (text.starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", name);
+  }
+  return Json::parse(text, name);
+}
+
+/// See Passage::literal.
+std::string literal_mask(size_t text_bytes, std::span<const ByteRange> ranges) {
+  std::string mask(ranges.empty() ? 0 : text_bytes, '\0');
+  for (const auto& [begin, end] : ranges) {
+    if (begin > end || end > text_bytes) {
+      fail("the literal range [{}, {}) is not within the text's {} bytes", begin, end, text_bytes);
+    }
+    std::fill_n(mask.data() + begin, end - begin, '\1');
+  }
+  return mask;
+}
+
+}  // namespace
+
+struct Tokenizer::Parts {
+  explicit Parts(const JsonField& root)
+      : model(root["model"]),
+        normalizer(root["normalizer"]),
+        added(root["added_tokens"], model.vocabulary(), normalizer),
+        raw_tokens(added.by_id(), /*normalized=*/false),
+        normalized_tokens(added.by_id(), /*normalized=*/true),
+        pre_tokenizer(root["pre_tokenizer"]),
+        post_processor(root["post_processor"], id_limit()),
+        fresh_decoder(root["decoder"]) {}
+
+  size_t id_limit() const {
+    const size_t added_limit = added.by_id().empty() ? 0 : added.by_id().rbegin()->first + 1;
+    return std::max(model.vocabulary().id_limit(), added_limit);
+  }
+
+  void decode(TokenId id, bool skip_special, Decoder& decoder, std::string& text) const {
+    if (const auto found = added.by_id().find(id); found != added.by_id().end()) {
+      if (!skip_special || !found->second.special) decoder.push(found->second.text, text);
+    } else if (const std::optional<std::string_view> token = model.vocabulary().token(id)) {
+      decoder.push(*token, text);
+    }
+  }
+
+  Bpe model;
+  Normalizer normalizer;
+  AddedTokens added;
+  AddedTokenSplitter raw_tokens;
+  AddedTokenSplitter normalized_tokens;
+  PreTokenizer pre_tokenizer;
+  PostProcessor post_processor;
+  Decoder fresh_decoder;
+};
+
+Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
+Tokenizer::~Tokenizer() = default;
+
+Tokenizer Tokenizer::load(const Path& folder) {
+  const Path file = folder / "tokenizer.json";
+  const Json root = read_tokenizer_file(file);
+  return Tokenizer(std::make_unique<Parts>(JsonField(root, printable(file.string()))));
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, std::span<const ByteRange> literal) const {
+  check_text_size(text.size());
+  if (const size_t offset = find_invalid_utf8(text); offset != std::string_view::npos) {
+    fail("the text is not valid UTF-8 at byte {}; convert it to UTF-8", offset);
+  }
+  const std::string mask = literal_mask(text.size(), literal);
+
+  std::vector<TokenId> ids;
+  Merger merger = parts_->model.make_merger();
+  const PreTokenizer::Emit encode_word = [&](const Passage& word) {
+    parts_->model.encode(word.text, merger, ids);
+  };
+  parts_->raw_tokens.split({text, mask, /*at_start=*/true}, ids, [&](const Passage& raw) {
+    PassageCopy storage;
+    parts_->normalized_tokens.split(
+        parts_->normalizer.normalize(raw, storage), ids,
+        [&](const Passage& plain) { parts_->pre_tokenizer.split(plain, encode_word); });
+  });
+  return ids;
+}
+
+std::vector<TokenId> Tokenizer::add_special_tokens(std::vector<TokenId> ids) const {
+  const auto& [before, after] = parts_->post_processor;
+  // The text may begin with the BOS alone, or with all that the template puts first.
+  const auto already_there = std::ranges::mismatch(before, ids).in2;
+  ids.insert(ids.erase(ids.begin(), already_there), before.begin(), before.end());
+  ids.insert(ids.end(), after.begin(), after.end());
+  return ids;
+}
+
+std::optional<TokenId> Tokenizer::beginning_token() const {
+  if (parts_->post_processor.before.empty()) return std::nullopt;
+  return parts_->post_processor.before.front();
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) const {
+  Decoder decoder = parts_->fresh_decoder;
+  std::string text;
+  for (const TokenId id : ids) parts_->decode(id, skip_special, decoder, text);
+  decoder.flush(Decoder::Release::kAll, text);
+  return text;
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view token) const {
+  const std::optional<TokenId> added = parts_->added.find(token);
+  return added ? added : parts_->model.vocabulary().find(token);
+}
+
+std::span<const std::string> Tokenizer::special_tokens() const { return parts_->added.special_contents(); }
+
+size_t Tokenizer::size() const { return parts_->id_limit(); }
+
+struct StreamDecoder::State {
+  const Tokenizer::Parts& parts;
+  Decoder decoder;
+};
+
+StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> preceding)
+    : state_(std::make_unique<State>(State{*tokenizer.parts_, tokenizer.parts_->fresh_decoder})) {
+  for (const TokenId id : preceding) push(id);
+  std::string prompt_tail;
+  state_->decoder.flush(Decoder::Release::kWholeCharacters, prompt_tail);
+}
+
+StreamDecoder::StreamDecoder(StreamDecoder&&) noexcept = default;
+StreamDecoder& StreamDecoder::operator=(StreamDecoder&&) noexcept = default;
+StreamDecoder::~StreamDecoder() = default;
+
+std::string StreamDecoder::push(TokenId id) {
+  std::string text;
+  state_->parts.decode(id, /*skip_special=*/true, state_->decoder, text);
+  return text;
+}
+
+std::string StreamDecoder::finish() {
+  std::string text;
+  state_->decoder.flush(Decoder::Release::kAll, text);
+  return text;
+}
+
+}  // namespace zubda
