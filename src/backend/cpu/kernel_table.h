@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/kv_layout.h"
+#include "formats/format.h"
+
+namespace zubda::cpu {
+
+/// Up to this many tokens are multiplied as the weights are decoded, in registers.
+constexpr size_t kFusedTokens = 2;
+/// More tokens share blocks of this many columns, decoded to F32. A block takes half of a 32 KiB L1 cache.
+constexpr size_t kBlockColumns = 128;
+
+/// Softmax is taken over segments of the cache at fixed positions, which then merge in position order.
+constexpr size_t kSegmentPages = 4;
+constexpr size_t kSegmentPositions = kSegmentPages * kPagePositions;
+/// Queries that go through a segment together.
+constexpr size_t kSegmentQueries = 12;
+
+struct FormatKernels {
+  /// out[t][32] = panel x in[t], for the index + 1 tokens at `in`, `stride` floats apart.
+  void (*multiply[kFusedTokens])(const std::byte* panel, size_t columns, const float* in, size_t stride, float* out);
+  /// Decodes the next `columns` (a multiple of 64, but for the last call) into out[columns][32]. `resume` is
+  /// null at first, then what the call before returned.
+  const std::byte* (*decode)(const std::byte* panel, const std::byte* resume, size_t columns, float* out);
+};
+
+/// Keys [begin, end), counted from the start of a segment.
+struct KeyRange {
+  uint32_t begin;
+  uint32_t end;
+};
+
+/// A query's attention so far: `sums` holds values weighted by exp(score - peak), and `mass` those weights' sum.
+struct SoftmaxState {
+  float peak;
+  float mass;
+};
+
+struct SegmentJob {
+  const float* queries;  ///< [count][key_width], already scaled.
+  size_t count;          ///< At most kSegmentQueries.
+  const KeyRange* visible;  ///< [count]; none is empty, and neither bound falls from one query to the next.
+  size_t key_width;
+  size_t value_width;  ///< Padded.
+  const std::byte* keys[kSegmentPages];
+  const std::byte* values[kSegmentPages];
+  const std::byte* upcoming;  ///< The keys to be read after this segment, for prefetching.
+  float* sums;           ///< [count][value_width]
+  SoftmaxState* states;  ///< [count]
+};
+
+/// The kernels of one instruction set. All tables give the same bits.
+struct KernelTable {
+  FormatKernels formats[kFormatCount];
+  /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from `upcoming`.
+  void (*multiply_block)(const float* block, size_t columns, const float* in, size_t tokens, bool accumulate,
+                         float* sums, const std::byte* upcoming);
+
+  /// By KvType.
+  void (*attend_segment[2])(const SegmentJob& job);
+  void (*merge_segment)(const float* sums, SoftmaxState state, size_t width, float* total_sums, SoftmaxState& total);
+
+  // These read and write whole panels, so rows must be padded.
+  void (*rms_norm)(const float* in, const float* gain, float epsilon, size_t width, float* out);
+  void (*silu_gate)(const float* gate, const float* up, size_t width, float* out);
+  void (*to_f16)(const float* in, size_t width, uint16_t* out);
+};
+
+}  // namespace zubda::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "backend/cpu/kernel_table.h"
+#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/exact_reader.h"
+#include "backend/cpu/kernels/products.h"
+
+namespace zubda::cpu {
+
+template <typename Isa, typename Reader>
+constexpr FormatKernels kFormatKernels = {{multiply_panel<Isa, Reader, 1>, multiply_panel<Isa, Reader, 2>},
+                                          decode_columns<Isa, Reader>};
+
+template <typename Isa>
+constexpr KernelTable kKernelTable = {
+    // In the order of FormatId.
+    .formats = {kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>, kFormatKernels<Isa, PlainReader<Isa, uint16_t>>,
+                kFormatKernels<Isa, PlainReader<Isa, float>>, kFormatKernels<Isa, ExactReader<Isa>>},
+    .multiply_block = multiply_block<Isa>,
+    .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run},
+    .merge_segment = merge_segment<Isa>,
+    .rms_norm = rms_norm<Isa>,
+    .silu_gate = silu_gate<Isa>,
+    .to_f16 = to_f16<Isa>,
+};
+
+}  // namespace zubda::cpu

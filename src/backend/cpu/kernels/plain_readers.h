@@ -1,0 +1,54 @@
+#pragma once
+
+#include "backend/cpu/kernels/vectors.h"
+
+// A reader is all that a weight format needs here:
+//
+//   read(panel, resume, columns, sink) calls sink(index, column) for each of the next `columns`, and returns
+//   where to resume. `resume` is null at the start of a panel.
+
+namespace zubda::cpu {
+
+/// How far ahead of use weights are fetched. Panels follow each other, so this runs on into the next one.
+constexpr size_t kPrefetchBytes = 4096;
+
+/// Widens the `index`th vector of a BF16 column, whose word j holds rows j and 16 + j.
+template <typename Isa>
+ZUBDA_INLINE void widen_pairs(typename Isa::U32 pairs, size_t index, Column<Isa>& column) {
+  column.part[index] = typename Isa::F32(pairs << 16);
+  column.part[index + Isa::kPerColumn / 2] = typename Isa::F32(pairs & 0xFFFF0000U);
+}
+
+struct BF16Pairs {
+  uint16_t bits;
+};
+
+/// Element is BF16Pairs, uint16_t (F16) or float.
+template <typename Isa, typename Element>
+struct PlainReader {
+  static constexpr size_t kColumnBytes = kPanelRows * sizeof(Element);
+
+  template <typename Sink>
+  ZUBDA_INLINE static const std::byte* read(const std::byte* panel, const std::byte* resume, size_t columns,
+                                            const Sink& sink) {
+    const std::byte* next = resume != nullptr ? resume : panel;
+    for (size_t index = 0; index < columns; ++index, next += kColumnBytes) {
+      prefetch<kColumnBytes>(next + kPrefetchBytes);
+      Column<Isa> column;
+      if constexpr (std::is_same_v<Element, BF16Pairs>) {
+        using U32 = typename Isa::U32;
+#pragma GCC unroll 4
+        for (size_t i = 0; i < Isa::kPerColumn / 2; ++i) widen_pairs<Isa>(load<U32>(next + i * sizeof(U32)), i, column);
+      } else {
+#pragma GCC unroll 8
+        for (size_t i = 0; i < Isa::kPerColumn; ++i) {
+          column.part[i] = load_floats<Isa>(reinterpret_cast<const Element*>(next) + i * Isa::kLanes);
+        }
+      }
+      sink(index, column);
+    }
+    return next;
+  }
+};
+
+}  // namespace zubda::cpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/buffer.h"
+#include "backend/cpu/kernel_table.h"
+#include "base/thread_pool.h"
+#include "base/virtual_memory.h"
+
+namespace zubda::cpu {
+
+struct HostMemory final : Memory {
+  explicit HostMemory(size_t bytes) : block(bytes) {}
+  VirtualMemory block;
+};
+
+inline std::byte* address(Buffer buffer) { return static_cast<HostMemory*>(buffer.memory)->block.data() + buffer.offset; }
+inline float* floats(Buffer buffer) { return reinterpret_cast<float*>(address(buffer)); }
+inline float* row_of(const Rows& rows, size_t index) { return floats(rows.buffer) + index * rows.stride(); }
+
+/// What every operation runs on.
+struct Workers {
+  Workers(const KernelTable& table, ThreadPool& threads) : kernels(table), pool(threads), own_scratch(threads.size()) {}
+
+  /// Calls body(item) for each of `count` items that cost about `item_floats` each. Light work stays on the
+  /// calling thread.
+  void for_each(size_t count, size_t item_floats, FunctionRef<void(size_t)> body) {
+    constexpr size_t kTaskFloats = 16384;
+    const size_t per_task = divide_up(kTaskFloats, item_floats);
+    pool.run(divide_up(count, per_task), [&](size_t task, size_t /*thread*/) {
+      for (size_t item = task * per_task; item < count && item < (task + 1) * per_task; ++item) body(item);
+    });
+  }
+
+  const KernelTable& kernels;
+  ThreadPool& pool;
+  VirtualMemory shared_scratch;
+  std::vector<VirtualMemory> own_scratch;  ///< By thread.
+};
+
+}  // namespace zubda::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "backend/buffer.h"
+
+namespace zubda {
+
+constexpr size_t kPagePositions = 64;
+
+enum class KvType { kF16, kF32 };
+
+/// One page of one layer's cache. Head after head, it holds keys and values as panels, so that attention is
+/// two matrix products in which each lane owns one output:
+///
+///   keys    [2][key_width][32 positions]
+///   values  [value_width / 32, rounded up][64 positions][32]
+struct KvLayout {
+  KvType type;
+  size_t heads;
+  size_t key_width;
+  size_t value_width;
+
+  size_t element_bytes() const { return type == KvType::kF16 ? 2 : 4; }
+  size_t padded_value_width() const { return round_up(value_width, kPanelRows); }
+  size_t head_key_bytes() const { return kPagePositions * key_width * element_bytes(); }
+  size_t head_bytes() const { return head_key_bytes() + kPagePositions * padded_value_width() * element_bytes(); }
+  size_t page_bytes() const { return heads * head_bytes(); }
+};
+
+/// Consecutive rows of a batch that belong to one sequence, with that sequence's pages.
+struct KvSpan {
+  size_t first_row;
+  size_t rows;
+  size_t first_position;
+  std::span<const Buffer> pages;  ///< By position / kPagePositions.
+};
+
+}  // namespace zubda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/dtype.h"
+
+namespace zubda {
+
+float bf16_to_float(uint16_t bits);
+float f16_to_float(uint16_t bits);
+/// Rounds to nearest, ties to even, as the F16C and NEON instructions do.
+uint16_t float_to_f16(float value);
+
+/// Widens BF16, F16 or F32 values, exactly.
+void widen_to_float(DType type, std::span<const std::byte> values, float* out);
+
+}  // namespace zubda

@@ -1,0 +1,96 @@
+#include "base/resources.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/bits.h"
+
+namespace zubda {
+namespace {
+
+/// The numbers at the start of a file. "max" and "-1", which mean no limit, end the list.
+std::vector<uint64_t> leading_numbers(const Path& path) {
+  std::ifstream file(path);
+  std::vector<uint64_t> numbers;
+  for (int64_t number = 0; file >> number && number >= 0;) numbers.push_back(number);
+  return numbers;
+}
+
+/// A "Name:   123 kB" line of a file under /proc.
+std::optional<uint64_t> kibibyte_field(const Path& path, std::string_view name) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(name)) return std::stoull(line.substr(name.size())) * 1024;
+  }
+  return std::nullopt;
+}
+
+/// The folders of this process's cgroups for one controller, with all their parents. In a container the
+/// deeper ones may not exist, since its own group is mounted as the root.
+std::vector<Path> cgroup_folders(const Path& root, const std::string& controller) {
+  std::vector<Path> folders;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {  // "<id>:<controllers>:<path>"
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    const bool version2 = controllers.empty();
+    if (!version2 && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+    folders.push_back(root / "sys/fs/cgroup" / (version2 ? "" : controller));
+    for (const Path& part : Path(line.substr(second + 1)).relative_path()) {
+      folders.push_back(folders.back() / part);
+    }
+  }
+  return folders;
+}
+
+template <typename T>
+void lower_to(std::optional<T>& limit, T value) {
+  limit = std::min(limit.value_or(value), value);
+}
+
+}  // namespace
+
+std::optional<size_t> cgroup_cpu_quota(const Path& root) {
+  std::optional<size_t> quota;
+  for (const Path& folder : cgroup_folders(root, "cpu")) {
+    std::vector<uint64_t> time_and_period = leading_numbers(folder / "cpu.max");
+    for (const char* name : {"cpu.cfs_quota_us", "cpu.cfs_period_us"}) {
+      for (const uint64_t number : leading_numbers(folder / name)) time_and_period.push_back(number);
+    }
+    if (time_and_period.size() == 2 && time_and_period[0] > 0 && time_and_period[1] > 0) {
+      lower_to(quota, divide_up(time_and_period[0], time_and_period[1]));
+    }
+  }
+  return quota;
+}
+
+size_t usable_cpus() {
+  cpu_set_t allowed;
+  const size_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                          ? CPU_COUNT(&allowed)
+                          : std::max(1U, std::thread::hardware_concurrency());
+  return std::min(cpus, cgroup_cpu_quota().value_or(cpus));
+}
+
+std::optional<uint64_t> available_memory_bytes(const Path& root) {
+  std::optional<uint64_t> available = kibibyte_field(root / "proc/meminfo", "MemAvailable:");
+  for (const Path& folder : cgroup_folders(root, "memory")) {
+    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+      for (const uint64_t limit : leading_numbers(folder / name)) lower_to(available, limit);
+    }
+  }
+  if (available) *available += kibibyte_field(root / "proc/meminfo", "SwapFree:").value_or(0);
+  return available;
+}
+
+// Not getrusage: its figure carries over from the parent process across exec.
+uint64_t peak_resident_bytes() { return kibibyte_field("/proc/self/status", "VmHWM:").value_or(0); }
+
+}  // namespace zubda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "base/file.h"
+
+namespace zubda {
+
+/// The CPUs that this process may use: its affinity mask, capped by its cgroup's quota.
+size_t usable_cpus();
+
+/// The tightest CPU quota of this process's cgroup (v1 or v2) and its parents, rounded up to whole CPUs.
+/// `root` is where proc/ and sys/ are found.
+std::optional<size_t> cgroup_cpu_quota(const Path& root = "/");
+
+/// The memory that this process could still fill: the system's available memory and swap, capped by its
+/// cgroup's limit.
+std::optional<uint64_t> available_memory_bytes(const Path& root = "/");
+
+/// The most memory that this process has had resident.
+uint64_t peak_resident_bytes();
+
+}  // namespace zubda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+
+namespace zubda {
+
+/// Zeroed, page-aligned memory that takes room only as it is touched. Large blocks ask for huge pages.
+class VirtualMemory {
+ public:
+  VirtualMemory() = default;
+  explicit VirtualMemory(size_t bytes);
+  VirtualMemory(VirtualMemory&& other) noexcept;
+  VirtualMemory& operator=(VirtualMemory&& other) noexcept;
+  ~VirtualMemory();
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+
+  /// Room for `count` values, for use as scratch: growing discards what was there.
+  template <typename T>
+  T* at_least(size_t count) {
+    if (count * sizeof(T) > size_) *this = VirtualMemory(count * sizeof(T));
+    return reinterpret_cast<T*>(data_);
+  }
+
+ private:
+  std::byte* mapping_ = nullptr;
+  size_t mapping_size_ = 0;
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace zubda

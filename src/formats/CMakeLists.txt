@@ -1,0 +1,1 @@
+zubda_layer(formats zubda_base)

@@ -1,0 +1,185 @@
+#include "formats/exact.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "formats/transpose.h"
+
+namespace zubda {
+namespace exact {
+namespace {
+
+// Every 64-bit CPU has 16-byte vectors, and they already pack faster than the page cache delivers.
+using Bytes = uint8_t __attribute__((vector_size(16)));
+using Words = uint16_t __attribute__((vector_size(16)));
+constexpr size_t kBlocks = kPanelRows / sizeof(Bytes);
+
+static_assert(kTileColumns == kTransposeColumns);
+
+/// The base whose window holds most of a sample of the panel, to an eighth of an exponent.
+uint16_t choose_base(const std::byte* values, PanelShape shape) {
+  constexpr size_t kBinShift = 4;
+  constexpr size_t kBins = 0x8000 >> kBinShift;
+  constexpr size_t kWindowBins = 0x400 >> kBinShift;
+  constexpr size_t kSamplesPerRow = 128;
+  std::array<uint16_t, kBins> counts{};
+  const size_t stride = divide_up(shape.columns, kSamplesPerRow);
+  for (size_t row = 0; row < shape.rows; ++row) {
+    for (size_t column = row % stride; column < shape.columns; column += stride) {
+      ++counts[(load<uint16_t>(values + 2 * (row * shape.columns + column)) & 0x7FFF) >> kBinShift];
+    }
+  }
+  // Count and bin share one key, so that the search has no branch.
+  uint32_t inside = 0;
+  for (size_t bin = 0; bin + 1 < kWindowBins; ++bin) inside += counts[bin];
+  uint32_t best = 0;
+  for (uint32_t first = 0; first + kWindowBins <= kBins; ++first) {
+    inside += counts[first + kWindowBins - 1];
+    best = std::max(best, inside << 16 | first);
+    inside -= counts[first];
+  }
+  return static_cast<uint16_t>(best << kBinShift);
+}
+
+/// Bit i is the top bit of byte i.
+uint32_t top_bits(Bytes bytes) {
+#ifdef __SSE2__
+  using Chars = char __attribute__((vector_size(16)));
+  return __builtin_ia32_pmovmskb128(Chars(bytes));
+#else
+  using Halves = uint64_t __attribute__((vector_size(16)));
+  const Halves gathered = Halves(bytes & 0x80) * 0x0002040810204081 >> 56;
+  return gathered[1] << 8 | gathered[0];
+#endif
+}
+
+/// One tile before its length is known.
+struct TileParts {
+  std::byte groups[kTileColumns / kGroupColumns][kGroupBytes];
+  uint8_t high[kTileValues];
+  uint16_t escaped[kTileValues / 16];  ///< One bit for each place.
+};
+
+void split_group(const ColumnBlock& columns, size_t group, size_t block, uint16_t base, TileParts& tile) {
+  constexpr Bytes kOddSigns = {0, 128, 0, 128, 0, 128, 0, 128, 0, 128, 0, 128, 0, 128, 0, 128};
+  std::byte* out = tile.groups[group] + block * sizeof(Bytes);
+  Bytes code[kGroupColumns];
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kGroupColumns; ++i) {
+    const size_t column = group * kGroupColumns + i;
+    const auto first = Bytes(load<Words>(&columns[column][8 * block]) - base);
+    const auto second = Bytes(load<Words>(&columns[column][16 + 8 * block]) - base);
+    const Bytes low = __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    const Bytes high = __builtin_shufflevector(first, second, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+    const auto escaped = Bytes((high & kEscapeMask) != 0);
+    store(out + kCodeBytes + i * kPanelRows, low);
+    store(&tile.high[column * kPanelRows + block * sizeof(Bytes)], high);
+    tile.escaped[column * kBlocks + block] = top_bits(escaped);
+    // An escape's lowest place bit lands on the sign, which saves the decoder a mask. Undo that here.
+    code[i] = (high ^ (escaped & kOddSigns)) & kCodeMask;
+  }
+  const auto magnitude = [&](size_t i, int bit) { return Bytes(Words(code[i] & 3) << bit); };
+  const auto sign = [&](size_t i, int bit) { return Bytes(Words(code[i] & 0x80) >> (7 - bit)); };
+  store(out, code[0] | magnitude(3, 2) | sign(3, 4) | magnitude(6, 5));
+  store(out + kPanelRows, code[1] | magnitude(4, 2) | sign(4, 4) | magnitude(7, 5));
+  store(out + 2 * kPanelRows, code[2] | magnitude(5, 2) | sign(5, 4) | sign(6, 5) | sign(7, 6));
+}
+
+/// Returns their count.
+size_t list_escapes(const TileParts& tile, size_t values, uint16_t* escapes) {
+  size_t count = 0;
+  for (size_t first = 0; first < values; first += 64) {
+    auto pending = load<uint64_t>(&tile.escaped[first / 16]);
+    // Two unconditional rounds settle 19 words in 20, which spares most mispredicted branches.
+    do {
+#pragma GCC unroll 2
+      for (int round = 0; round < 2; ++round) {
+        const size_t place = first + std::countr_zero(pending | uint64_t{1} << 63);
+        escapes[count] = place << 5 | (tile.high[place] & kEscapeMask) >> 2;
+        count += pending != 0 ? 1 : 0;
+        pending &= pending - 1;
+      }
+    } while (pending != 0);
+  }
+  return count;
+}
+
+size_t groups_in_tile(size_t first, size_t columns) {
+  return divide_up(std::min(kTileColumns, columns - first), kGroupColumns);
+}
+
+size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
+  const size_t limit = plain_panel_bytes(DType::kBF16, shape.columns);
+  const uint16_t base = choose_base(values, shape);
+  store(panel, base);
+  size_t size = kPanelHeaderBytes;
+  for (size_t first = 0; first < shape.columns; first += kTileColumns) {
+    alignas(kCacheLineBytes) ColumnBlock columns;
+    transpose_columns(values, shape, first, RowOrder::kPaired, base, columns);
+    TileParts tile;
+    const size_t groups = groups_in_tile(first, shape.columns);
+    for (size_t group = 0; group < groups; ++group) {
+      for (size_t block = 0; block < kBlocks; ++block) split_group(columns, group, block, base, tile);
+    }
+    uint16_t head[kTileValues + 2];
+    head[0] = list_escapes(tile, groups * kGroupColumns * kPanelRows, head + 1);
+    const size_t head_bytes = sizeof(uint16_t) * (1 + head[0]);
+    if (size + head_bytes + groups * kGroupBytes >= limit) return 0;
+    std::memcpy(panel + size, head, head_bytes);
+    std::memcpy(panel + size + head_bytes, tile.groups, groups * kGroupBytes);
+    size += head_bytes + groups * kGroupBytes;
+  }
+  return size;
+}
+
+/// Fills `high[8][32]`, by position.
+void expand_codes(const std::byte* group, uint8_t* high) {
+  for (size_t at = 0; at < kPanelRows; at += sizeof(Bytes)) {
+    const Bytes codes[3] = {load<Bytes>(group + at), load<Bytes>(group + kPanelRows + at),
+                            load<Bytes>(group + 2 * kPanelRows + at)};
+    [&]<size_t... kColumn>(std::index_sequence<kColumn...>) {
+      (store(high + kColumn * kPanelRows + at, high_bytes<kColumn, Words>(codes)), ...);
+    }(std::make_index_sequence<kGroupColumns>());
+  }
+}
+
+void decode(const std::byte* panel, PanelShape shape, std::byte* values) {
+  const auto base = load<uint16_t>(panel);
+  const std::byte* next = panel + kPanelHeaderBytes;
+  for (size_t first = 0; first < shape.columns; first += kTileColumns) {
+    uint8_t corrections[kTileValues] = {};
+    uint8_t high[kTileValues];
+    uint8_t low[kTileValues];
+    next = scatter_escapes(next, corrections);
+    for (size_t group = 0; group < groups_in_tile(first, shape.columns); ++group, next += kGroupBytes) {
+      expand_codes(next, high + group * kGroupColumns * kPanelRows);
+      std::memcpy(low + group * kGroupColumns * kPanelRows, next + kCodeBytes, kGroupBytes - kCodeBytes);
+    }
+    const size_t count = std::min(kTileColumns, shape.columns - first);
+    for (size_t position = 0; position < kPanelRows; ++position) {
+      if (row_at(position) >= shape.rows) continue;
+      std::byte* row = values + 2 * (row_at(position) * shape.columns + first);
+      for (size_t column = 0; column < count; ++column) {
+        const size_t place = column * kPanelRows + position;
+        store<uint16_t>(row + 2 * column, ((high[place] ^ corrections[place]) << 8 | low[place]) + base);
+      }
+    }
+  }
+}
+
+bool fits(std::span<const std::byte> panel, size_t columns) {
+  size_t size = kPanelHeaderBytes;
+  for (size_t first = 0; first < columns; first += kTileColumns) {
+    if (size + sizeof(uint16_t) > panel.size()) return false;
+    size += sizeof(uint16_t) * (1 + load<uint16_t>(&panel[size])) + groups_in_tile(first, columns) * kGroupBytes;
+  }
+  return size <= panel.size();
+}
+
+}  // namespace
+}  // namespace exact
+
+const Format kExactFormat = {FormatId::kExact, "exact", DType::kBF16, exact::encode, exact::decode, exact::fits};
+
+}  // namespace zubda

@@ -1,0 +1,30 @@
+#include "formats/format.h"
+
+#include <array>
+
+#include "formats/exact.h"
+#include "formats/plain.h"
+
+namespace zubda {
+namespace {
+
+/// In the order of FormatId, in which a type's plain format comes before its others.
+constexpr std::array<const Format*, kFormatCount> kFormats = {&kBF16Format, &kF16Format, &kF32Format,
+                                                              &kExactFormat};
+
+}  // namespace
+
+const Format& format_of(FormatId id) { return *kFormats.at(static_cast<size_t>(id)); }
+
+const Format* plain_format(DType type) {
+  for (const Format* format : kFormats) {
+    if (format->type == type) return format;
+  }
+  return nullptr;
+}
+
+const Format* lossless_format(DType type) { return type == DType::kBF16 ? &kExactFormat : plain_format(type); }
+
+size_t plain_panel_bytes(DType type, size_t columns) { return kPanelRows * columns * (dtype_bits(type) / 8); }
+
+}  // namespace zubda
