@@ -59,8 +59,8 @@ std::optional<SeriesName> parse_series_name(std::string_view name) {
        quote(one), quote(other));
 }
 
-/// Without an index, only the file names can show that a shard is missing.
-void check_series(std::span<const std::string> files, std::string_view place) {
+/// Whether the files are a numbered series. Without an index, only their names can show that one is missing.
+bool check_series(std::span<const std::string> files, std::string_view place) {
   for (const std::string& file : files) {
     const auto series = parse_series_name(file);
     if (!series) continue;
@@ -78,8 +78,9 @@ void check_series(std::span<const std::string> files, std::string_view place) {
            quote(fmt::format("{0}-{1:0{3}}-of-{2:0{3}}{4}", series->stem, first + i, series->count,
                              series->digits, kSuffix)));
     }
-    return;
+    return true;
   }
+  return false;
 }
 
 }  // namespace
@@ -94,8 +95,8 @@ WeightFiles choose_weight_files(std::span<const std::string> names, std::string_
   if (indexes.size() > 1) fail_ambiguous(place, indexes[0], indexes[1]);
   if (indexes.size() == 1) return {indexes[0], {}};
   std::vector<std::string> files = ending_with(names, kSuffix);
-  check_series(files, place);
-  return {{}, std::move(files)};
+  const bool numbered = check_series(files, place);
+  return {{}, std::move(files), numbered};
 }
 
 void fail_without_weights(std::span<const std::string> names, std::string_view place) {

@@ -17,6 +17,7 @@ constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
 struct WeightFiles {
   std::string index;
   std::vector<std::string> files;
+  bool numbered = false;  ///< The files are one whole series, as in model-00001-of-00002.safetensors.
 
   bool empty() const { return index.empty() && files.empty(); }
 };

@@ -1,0 +1,141 @@
+#include "store/hub/download.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "store/digest.h"
+#include "store/hub/retry.h"
+
+namespace zubda::hub {
+namespace {
+
+/// The start of a blob on disk, with the hash of those bytes.
+class PartialBlob {
+ public:
+  PartialBlob(const Path& path, const Blob& blob, const std::string& label)
+      : file_(File::open_writable(path)), blob_(blob), digest_(new_digest()), progress_(label, blob.bytes) {
+    const uint64_t kept = file_.size();
+    if (kept > blob.bytes) {
+      clear();
+      return;
+    }
+    std::vector<std::byte> buffer(std::min<uint64_t>(kept, 1 << 20));
+    while (size_ < kept) {
+      throw_if_interrupted();
+      buffer.resize(std::min<uint64_t>(buffer.size(), kept - size_));
+      file_.read_at(size_, buffer);
+      count(buffer);
+    }
+    progress_.restart_at(size_);
+  }
+
+  uint64_t size() const { return size_; }
+  uint64_t missing() const { return blob_.bytes - size_; }
+  bool has_right_hash() const { return digest_.hex() == blob_.hash; }
+
+  void append(std::span<const std::byte> bytes) {
+    try {
+      file_.write_at(size_, bytes);
+    } catch (const Error& error) {
+      fail("{}; free some space and run again to resume, or set HF_HUB_CACHE to another disk", error.what());
+    }
+    count(bytes);
+  }
+
+  void clear() {
+    file_.resize(0);
+    size_ = 0;
+    digest_ = new_digest();
+    progress_.restart_at(0);
+  }
+
+  void publish(const Path& path) {
+    file_.sync();
+    rename_durably(file_.path(), path);
+  }
+
+ private:
+  Digest new_digest() const {
+    return is_sha256(blob_.hash) ? Digest::sha256() : Digest::git_blob(blob_.bytes);
+  }
+
+  void count(std::span<const std::byte> bytes) {
+    digest_.update(bytes);
+    size_ += bytes.size();
+    progress_.advance(bytes.size());
+  }
+
+  File file_;
+  const Blob& blob_;
+  Digest digest_;
+  Progress progress_;
+  uint64_t size_ = 0;
+};
+
+/// One request for the rest of the file.
+void fetch_rest(Repository& repository, const std::string& commit, const std::string& file,
+                PartialBlob& partial) {
+  const auto start_over = [&] {
+    partial.clear();
+    throw TransientError(fmt::format("the server cannot resume {}", quote(file)));
+  };
+  bool started = false;
+  const auto receive = [&](const HttpResponse& response, std::string_view bytes) {
+    if (!std::exchange(started, true)) {
+      if (response.status == 200) {
+        partial.clear();  // The server sends the whole file, whatever was asked.
+      } else if (!response.header("content-range").starts_with(fmt::format("bytes {}-", partial.size()))) {
+        start_over();
+      }
+    }
+    if (bytes.size() > partial.missing()) {
+      const uint64_t listed = partial.size() + partial.missing();
+      partial.clear();
+      fail("{} sends more than the {} bytes listed for {}; check HF_ENDPOINT and any proxy",
+           response.url.origin, listed, quote(file));
+    }
+    partial.append(std::as_bytes(std::span(bytes)));
+  };
+  if (!repository.fetch(commit, file, partial.size(), receive)) start_over();
+  if (partial.missing() != 0) {
+    throw TransientError(
+        fmt::format("{} arrives {} bytes short of its listed size", quote(file), partial.missing()));
+  }
+}
+
+void fetch_all(Repository& repository, const std::string& commit, const std::string& file,
+               PartialBlob& partial) {
+  Backoff backoff;
+  // Only a new record counts as progress, or a server that always restarts and breaks would loop for ever.
+  for (uint64_t record = partial.size(); partial.missing() != 0;) {
+    try {
+      fetch_rest(repository, commit, file, partial);
+    } catch (const TransientError& error) {
+      if (partial.size() > record) backoff.forgive();
+      record = std::max(record, partial.size());
+      backoff.wait_after(error);
+    }
+  }
+}
+
+}  // namespace
+
+void download_blob(Repository& repository, const ModelCache& cache, const std::string& commit,
+                   const std::string& file, const Blob& blob) {
+  const File lock = cache.lock(blob, file);
+  if (cache.has_blob(blob)) return;
+  PartialBlob partial(cache.partial_path(blob), blob, file);
+  // The first wrong hash may come from bytes that an earlier run left.
+  for (int round = 0; round < 2; ++round) {
+    fetch_all(repository, commit, file, partial);
+    if (partial.has_right_hash()) return partial.publish(cache.blob_path(blob));
+    partial.clear();
+  }
+  fail("{} arrived twice without its listed hash {}; check HF_ENDPOINT and any proxy", quote(file),
+       blob.hash);
+}
+
+}  // namespace zubda::hub

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "store/hub/url.h"
+
+namespace zubda::hub {
+
+struct HttpResponse {
+  Url url;  ///< Who answered, after redirects.
+  long status = 0;
+  std::map<std::string, std::string> headers;  ///< Names in lower case.
+
+  bool ok() const { return status == 200 || status == 206; }
+  /// Empty if absent.
+  std::string header(const std::string& name) const;
+  std::optional<uint64_t> number_header(const std::string& name) const;
+};
+
+struct HttpRequest {
+  Url url;
+  double timeout_seconds = 0;  ///< The longest silence.
+  uint64_t first_byte = 0;
+  /// Takes the body of an ok() response, piece by piece, and may throw. Without it the request is a HEAD.
+  std::function<void(const HttpResponse&, std::string_view)> receive;
+  /// Whether a redirect already holds the answer, and is not to be followed.
+  std::function<bool(const HttpResponse&)> is_enough;
+};
+
+/// One reusable connection. It follows redirects itself, so that the token reaches only the trusted origin.
+class HttpClient {
+ public:
+  HttpClient(std::string trusted_origin, std::string token);
+
+  /// One attempt. Throws TransientError where another may do better, which includes statuses 429 and 5xx;
+  /// other statuses are returned.
+  HttpResponse send(const HttpRequest& request);
+
+ private:
+  HttpResponse exchange(const HttpRequest& request, const Url& url, bool with_token);
+
+  std::unique_ptr<void, void (*)(void*)> curl_;
+  std::string trusted_origin_;
+  std::string token_;
+};
+
+}  // namespace zubda::hub

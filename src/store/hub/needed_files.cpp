@@ -1,0 +1,112 @@
+#include "store/hub/needed_files.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "store/weight_files.h"
+
+namespace zubda::hub {
+namespace {
+
+constexpr std::array kSupportFiles = {
+    "config.json",           "generation_config.json",  "preprocessor_config.json", "tokenizer.json",
+    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",      "chat_template.json"};
+/// tokenizer.json holds all that these do.
+constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
+                                             "added_tokens.json"};
+
+bool has(std::span<const std::string> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// What the weights lack, or nothing. `is_whole` judges one file.
+template <typename IsWhole>
+std::string missing_weights(const Path& snapshot, std::span<const std::string> names, IsWhole is_whole) try {
+  WeightFiles weights = choose_weight_files(names, snapshot.string());
+  if (weights.empty()) return "safetensors weights";
+  if (!weights.index.empty()) {
+    if (!size_if_present(snapshot / weights.index)) return quote(weights.index);
+    weights.files = ShardIndex::load(snapshot / weights.index).shards;
+  }
+  const auto lacking = std::ranges::find_if_not(weights.files, is_whole);
+  return lacking == weights.files.end() ? "" : quote(*lacking);
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error&) {
+  return "a whole set of weights";  // Downloading either mends it or reports the cause.
+}
+
+SnapshotState examine_listed(const Path& snapshot, const Listing& listing, ModelParts parts) {
+  const std::vector<std::string> names = listing.top_level_names();
+  const auto cached = [&](const std::string& file) { return is_cached(snapshot, file, listing); };
+  const std::vector<std::string> support = choose_support_files(names);
+  if (const auto lacking = std::ranges::find_if_not(support, cached); lacking != support.end()) {
+    return {quote(*lacking), {}};
+  }
+  if (parts == ModelParts::kAll) return {missing_weights(snapshot, names, cached), {}};
+  return {support.empty() ? "a config or tokenizer" : "", {}};
+}
+
+bool has_inline_template(const Path& snapshot) {
+  const Path config = snapshot / "tokenizer_config.json";
+  return size_if_present(config) &&
+         read_file(config, kMaxJsonFileBytes).find("\"chat_template\"") != std::string::npos;
+}
+
+/// Files fetched one by one, as transformers fetches them, come with no listing.
+SnapshotState examine_unlisted(const ModelCache& cache, const std::string& commit, ModelParts parts) {
+  const Path snapshot = cache.snapshot(commit);
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(snapshot, ignored)) return {"this model", {}};
+  const std::vector<std::string> names = list_folder(snapshot);
+  const auto present = [&](const std::string& file) { return size_if_present(snapshot / file).has_value(); };
+
+  SnapshotState state;
+  const std::vector<std::string> support = choose_support_files(names);
+  for (const std::string& file : support) {
+    if (!present(file)) state.missing = quote(file);  // A link whose blob was deleted.
+  }
+  if (parts == ModelParts::kTokenizer && support.empty()) state.missing = "a config or tokenizer";
+  if (parts == ModelParts::kAll && state.is_usable())
+    state.missing = missing_weights(snapshot, names, present);
+  for (const std::string file : kDecisiveFiles) {
+    if (present(file) || cache.is_marked_absent(commit, file)) continue;
+    if (file == "chat_template.jinja" && has_inline_template(snapshot)) continue;
+    state.uncertain += (state.uncertain.empty() ? "" : ", ") + file;
+  }
+  // Weights under other names may be only some of the shards of an index that was never fetched.
+  const auto names_all_weights = [](const std::string& name) {
+    return name == "model.safetensors" || name.ends_with(kIndexSuffix);
+  };
+  if (parts == ModelParts::kAll && state.is_complete() && std::ranges::none_of(names, names_all_weights)) {
+    state.uncertain = "further shards";
+  }
+  return state;
+}
+
+}  // namespace
+
+std::vector<std::string> choose_support_files(std::span<const std::string> names) {
+  std::vector<std::string> chosen;
+  const auto add_if_there = [&](const char* file) {
+    if (has(names, file)) chosen.emplace_back(file);
+  };
+  std::ranges::for_each(kSupportFiles, add_if_there);
+  if (!has(names, "tokenizer.json")) std::ranges::for_each(kOlderTokenizerFiles, add_if_there);
+  return chosen;
+}
+
+SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, ModelParts parts) {
+  const std::optional<Listing> listing = cache.read_listing(commit);
+  return listing ? examine_listed(cache.snapshot(commit), *listing, parts)
+                 : examine_unlisted(cache, commit, parts);
+}
+
+bool is_cached(const Path& snapshot, const std::string& file, const Listing& listing) {
+  const std::optional<uint64_t> size = size_if_present(snapshot / file);
+  const std::optional<Blob> listed = listing.blob(file);
+  if (!size || !listed) return size.has_value();
+  return *size == listed->bytes || (*size != 0 && !file.ends_with(".safetensors"));
+}
+
+}  // namespace zubda::hub

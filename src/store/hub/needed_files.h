@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "store/hub/cache.h"
+#include "store/model_source.h"
+
+// Which of a repository's files a model needs, and whether the cache has them all.
+
+namespace zubda::hub {
+
+/// The configs, tokenizer and template files among a repository's top-level `names`.
+std::vector<std::string> choose_support_files(std::span<const std::string> names);
+
+/// With no listing, a snapshot is complete only if each of these is in it or marked as absent.
+constexpr std::array kDecisiveFiles = {"config.json", "generation_config.json", "tokenizer.json",
+                                       "tokenizer_config.json", "chat_template.jinja"};
+
+struct SnapshotState {
+  std::string missing;    ///< Something that is needed and is not cached.
+  std::string uncertain;  ///< A file that is not cached, and that only the hub can say is needed.
+
+  bool is_usable() const { return missing.empty(); }
+  bool is_complete() const { return missing.empty() && uncertain.empty(); }
+};
+
+/// Looks only at the disk.
+SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, ModelParts parts);
+
+/// Whether the snapshot holds the file. Weights must have their listed size; a config may have been edited.
+bool is_cached(const Path& snapshot, const std::string& file, const Listing& listing);
+
+}  // namespace zubda::hub

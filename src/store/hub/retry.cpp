@@ -1,0 +1,36 @@
+#include "store/hub/retry.h"
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "base/units.h"
+
+namespace zubda::hub {
+namespace {
+
+constexpr double kFirstWaitSeconds = 0.25;
+constexpr double kLongestWaitSeconds = 60;
+
+}  // namespace
+
+void Backoff::wait_after(const TransientError& error) {
+  if (++failures_ >= attempts_) throw Unreachable(error.what());
+  const double seconds = std::min(
+      error.retry_after_seconds.value_or(std::ldexp(kFirstWaitSeconds, failures_ - 1)), kLongestWaitSeconds);
+  if (seconds >= 1) note(fmt::format("{}; trying again in {}", error.what(), format_duration(seconds)));
+  pause_for(seconds);
+}
+
+void pause_for(double seconds) {
+  for (const Stopwatch clock; !interrupted() && clock.seconds() < seconds;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  throw_if_interrupted();
+}
+
+}  // namespace zubda::hub

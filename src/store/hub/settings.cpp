@@ -1,0 +1,102 @@
+#include "store/hub/settings.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/text_file.h"
+
+namespace zubda::hub {
+namespace {
+
+constexpr double kDefaultTimeoutSeconds = 10;
+constexpr size_t kMaxTokenFileBytes = 64 << 10;
+
+std::string first_set(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = environment(name); !value.empty()) return value;
+  }
+  return {};
+}
+
+Path user_folder() {
+  const std::string home = environment("HOME");
+  if (home.empty()) fail("HOME is not set, so the model cache cannot be found; set HF_HOME");
+  return home;
+}
+
+/// Service files and .env files pass "~" on as it is.
+Path expand_user(const std::string& path) {
+  if (path == "~") return user_folder();
+  return path.starts_with("~/") ? user_folder() / path.substr(2) : Path(path);
+}
+
+bool is_on(std::string value) {
+  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+double timeout_from(const char* name) {
+  const std::string text = environment(name);
+  if (text.empty()) return kDefaultTimeoutSeconds;
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(seconds >= 0)) fail("{} is {}; give a number of seconds", name, quote(text));
+  return seconds == 0 ? kDefaultTimeoutSeconds : seconds;
+}
+
+/// Empty where only HF_HUB_CACHE says where files are.
+Path home_folder() {
+  if (const std::string home = environment("HF_HOME"); !home.empty()) return expand_user(home);
+  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) {
+    return expand_user(base) / "huggingface";
+  }
+  return environment("HOME").empty() ? Path() : user_folder() / ".cache" / "huggingface";
+}
+
+}  // namespace
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+Settings Settings::from_environment() {
+  Settings settings;
+  settings.home = home_folder();
+  const std::string cache = first_set({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
+  if (cache.empty() && settings.home.empty()) fail("HOME is not set; set HF_HOME to a folder for models");
+  settings.cache = cache.empty() ? settings.home / "hub" : expand_user(cache);
+  settings.endpoint = environment("HF_ENDPOINT");
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  if (settings.endpoint.empty()) settings.endpoint = "https://huggingface.co";
+  settings.offline = is_on(first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  settings.metadata_timeout_seconds = timeout_from("HF_HUB_ETAG_TIMEOUT");
+  settings.download_timeout_seconds = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT");
+  return settings;
+}
+
+std::string Settings::read_token() const {
+  if (is_on(environment("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return {};
+  std::string source = "HF_TOKEN";
+  std::string token = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (token.empty()) {
+    const std::string named = environment("HF_TOKEN_PATH");
+    if (named.empty() && home.empty()) return {};
+    const Path path = named.empty() ? home / "token" : expand_user(named);
+    std::error_code ignored;
+    if (!std::filesystem::exists(path, ignored)) return {};
+    source = printable(path.string());
+    token = read_text_file(path, kMaxTokenFileBytes);
+  }
+  token.erase(0, token.find_first_not_of(" \t\r\n"));
+  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  // A line break would add a header of its own to the request.
+  if (!std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter <= '~'; })) {
+    fail("the token in {} has a space or an unusual character; copy it again", source);
+  }
+  return token;
+}
+
+}  // namespace zubda::hub

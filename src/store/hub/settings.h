@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+
+namespace zubda::hub {
+
+/// A variable's value; empty if it is not set.
+std::string environment(const char* name);
+
+/// The environment variables of huggingface_hub, with the same precedence.
+struct Settings {
+  Path home;
+  Path cache;
+  std::string endpoint;  ///< With no final slash.
+  bool offline = false;
+  double metadata_timeout_seconds = 0;  ///< The longest silence from a server.
+  double download_timeout_seconds = 0;
+
+  static Settings from_environment();
+
+  /// Empty if there is none. Read only when a request is about to be made.
+  std::string read_token() const;
+};
+
+}  // namespace zubda::hub

@@ -1,0 +1,154 @@
+#include "store/hub/snapshot.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/units.h"
+#include "store/hub/download.h"
+#include "store/hub/needed_files.h"
+#include "store/hub/retry.h"
+#include "store/weight_files.h"
+
+namespace zubda::hub {
+namespace {
+
+constexpr uint64_t kAnnouncedBytes = 10'000'000;
+
+/// Adds what one commit's snapshot lacks.
+class SnapshotFiller {
+ public:
+  SnapshotFiller(Repository& repository, const ModelCache& cache, const std::string& model,
+                 const std::string& commit)
+      : repository_(repository), cache_(cache), model_(model), commit_(commit) {}
+
+  void fill(ModelParts parts) {
+    if (std::optional<Listing> stored = cache_.read_listing(commit_)) {
+      listing_ = *std::move(stored);
+    } else {
+      listing_ = repository_.list(commit_);
+      record_listing();  // First, so that a snapshot cut short is seen to be short.
+    }
+
+    const std::vector<std::string> names = listing_.top_level_names();
+    std::vector<std::string> files = choose_support_files(names);
+    if (parts == ModelParts::kAll) {
+      const std::vector<std::string> weights = weight_files(names);
+      files.insert(files.end(), weights.begin(), weights.end());
+    }
+    if (files.empty())
+      fail("{} has no config or tokenizer files at its top level; give another model", model_);
+    download(files);
+    for (const auto& [file, blob] : fetched_) cache_.link(commit_, file, blob);
+  }
+
+ private:
+  std::vector<std::string> weight_files(std::span<const std::string> names) {
+    const WeightFiles weights = choose_weight_files(names, model_);
+    if (weights.empty()) fail_without_weights(names, model_);
+    if (weights.index.empty()) {
+      if (weights.files.size() == 1 || weights.numbered) return weights.files;
+      fail("{} has {} safetensors files and no index to choose among them; download one and give its path",
+           model_, weights.files.size());
+    }
+    download({weights.index});
+    const auto fetched = fetched_.find(weights.index);
+    const Path index = fetched == fetched_.end() ? cache_.snapshot(commit_) / weights.index
+                                                 : cache_.blob_path(fetched->second);
+    std::vector<std::string> shards = ShardIndex::load(index).shards;
+    for (const std::string& shard : shards) {
+      if (listing_.contains(shard)) continue;
+      fail("{} of {} lists the shard {}, which the repository lacks; try another revision", weights.index,
+           model_, quote(shard));
+    }
+    return shards;
+  }
+
+  void download(const std::vector<std::string>& files) {
+    std::vector<std::pair<std::string, Blob>> wanted;
+    uint64_t bytes = 0;
+    for (const std::string& file : files) {
+      if (is_cached(cache_.snapshot(commit_), file, listing_)) continue;
+      const std::optional<Blob> listed = listing_.blob(file);
+      const Blob blob = listed ? *listed : repository_.describe(commit_, file);
+      fetched_[file] = blob;
+      if (cache_.has_blob(blob)) continue;
+      wanted.emplace_back(file, blob);
+      bytes += blob.bytes - std::min(blob.bytes, size_if_present(cache_.partial_path(blob)).value_or(0));
+    }
+    if (wanted.empty()) return;
+    cache_.require_space(bytes);
+    if (bytes >= kAnnouncedBytes) note(fmt::format("downloading {} of {}", format_bytes(bytes), model_));
+    for (const auto& [file, blob] : wanted) download_blob(repository_, cache_, commit_, file, blob);
+  }
+
+  /// A read-only cache may turn out to hold all that is needed, so a failure here is only noted.
+  void record_listing() const try {
+    if (listing_.is_exact()) return cache_.write_listing(commit_, listing_);
+    for (const char* file : kDecisiveFiles) {
+      if (!listing_.contains(file)) cache_.mark_absent(commit_, file);
+    }
+  } catch (const Error& error) {
+    note(error.what());
+  }
+
+  Repository& repository_;
+  const ModelCache& cache_;
+  const std::string& model_;
+  const std::string& commit_;
+  Listing listing_;
+  std::map<std::string, Blob> fetched_;  ///< In the blobs, and still to be linked.
+};
+
+void note_stand_in(std::string_view reason, const ModelName& name, const std::string& commit,
+                   const SnapshotState& state) {
+  note(fmt::format("{}; using the cached copy of {} (commit {}){}", reason, name.repository,
+                   commit.substr(0, 7), state.is_complete() ? "" : ", which may lack " + state.uncertain));
+}
+
+}  // namespace
+
+Path obtain_snapshot(const ModelName& name, ModelParts parts) {
+  const Settings settings = Settings::from_environment();
+  const ModelCache cache(settings.cache, name.repository);
+  const bool pinned = is_git_hash(name.revision);
+  const bool refresh = name.revision_given && !pinned && !settings.offline;
+  const std::string known = pinned ? name.revision : cache.read_ref(name.revision).value_or("");
+  const auto examine = [&] {
+    return known.empty() ? SnapshotState{"this model", {}} : examine_snapshot(cache, known, parts);
+  };
+  SnapshotState state = examine();
+  if (state.is_complete() && !refresh) return cache.snapshot(known);
+
+  if (settings.offline) {
+    if (!state.is_usable()) {
+      fail("{}@{} is not a local path, and the cache {} lacks {}; unset HF_HUB_OFFLINE to download it",
+           name.repository, name.revision, printable(settings.cache.string()), state.missing);
+    }
+    note_stand_in("HF_HUB_OFFLINE is set", name, known, state);
+    return cache.snapshot(known);
+  }
+
+  try {
+    Repository repository(settings, name);
+    if (state.is_usable()) repository.try_only_once();
+    // A partly cached commit is finished, not replaced, so that its tokenizer and weights belong together.
+    const std::string commit = known.empty() || refresh ? repository.resolve_revision() : known;
+    if (commit != known || !state.is_complete()) {
+      SnapshotFiller(repository, cache, name.repository, commit).fill(parts);
+    }
+    cache.write_ref(name.revision, commit);  // Last, so that a failed refresh leaves the old copy in use.
+    return cache.snapshot(commit);
+  } catch (const Unreachable& error) {
+    state = examine();  // A listing may have arrived, and turned a doubt into a missing file.
+    if (!state.is_usable()) {
+      fail("cannot download {}: {}; check the network and run again to resume", name.repository,
+           error.what());
+    }
+    note_stand_in(error.what(), name, known, state);
+    return cache.snapshot(known);
+  }
+}
+
+}  // namespace zubda::hub

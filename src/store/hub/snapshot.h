@@ -1,0 +1,11 @@
+#pragma once
+
+#include "store/hub/model_name.h"
+#include "store/model_source.h"
+
+namespace zubda::hub {
+
+/// The model's folder in the cache, with all of `parts` in it.
+Path obtain_snapshot(const ModelName& name, ModelParts parts);
+
+}  // namespace zubda::hub
