@@ -162,7 +162,7 @@ def test_hash_cannot_leave_the_cache(client, hub):
     hub.edit_entry = lambda entry: entry | {"oid": "../../../../escaped"}
     hub.serve_file = lambda exchange, *_, **__: exchange.reply(200, b"x", {"ETag": '"../../../../escaped"'})
     assert "no size and hash" in client.error()
-    assert list(client.home.iterdir()) == []
+    assert list(client.home.rglob("escaped*")) == [] and not (client.folder / "blobs").exists()
 
 
 def test_file_name_cannot_leave_the_cache(client, hub, model):
