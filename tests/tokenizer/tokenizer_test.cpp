@@ -80,6 +80,12 @@ TEST(Tokenizer, ServesThreadsAtOnce) {
   for (const Ids& result : results) EXPECT_TRUE(result == expected);
 }
 
+TEST(Tokenizer, SkipsASpecialTokenThatTheNormalizerChanges) {
+  const Tokenizer tokenizer = load_sample(R"(, "normalizer": {"type": "Prepend", "prepend": "▁"})");
+  EXPECT_EQ(tokenizer.decode(Ids{kA, kEos}), "a");
+  EXPECT_EQ(tokenizer.decode(Ids{kA, kEos}, /*skip_special=*/false), "a </s>");
+}
+
 TEST(StreamDecoder, SkipsSpecialTokensAndIdsWithoutAToken) {
   const Tokenizer tokenizer = load_sample();
   StreamDecoder stream(tokenizer);

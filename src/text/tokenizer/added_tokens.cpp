@@ -99,10 +99,10 @@ const AddedToken* AddedTokenSplitter::longest_prefix(std::string_view text) cons
   // The candidates share their first `depth` bytes with the text, and are longer than that.
   std::span<const AddedToken> candidates = tokens_;
   for (size_t depth = 0; depth < text.size() && !candidates.empty(); ++depth) {
-    const auto byte_at_depth = [depth](const AddedToken& token) {
-      return static_cast<uint8_t>(token.text[depth]);
-    };
-    candidates = std::ranges::equal_range(candidates, static_cast<uint8_t>(text[depth]), {}, byte_at_depth);
+    const auto byte = static_cast<uint8_t>(text[depth]);
+    const auto byte_of = [depth](const AddedToken& token) { return static_cast<uint8_t>(token.text[depth]); };
+    candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_of),
+                  std::ranges::upper_bound(candidates, byte, {}, byte_of)};
     while (!candidates.empty() && candidates.front().text.size() == depth + 1) {
       longest = &candidates.front();
       candidates = candidates.subspan(1);

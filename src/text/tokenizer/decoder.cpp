@@ -113,7 +113,7 @@ class Strip {
         front_allowance_ = start_;
         tail_.clear();
       }
-      piece = strip(tail_ + piece);
+      piece = strip(piece.insert(0, tail_));
     }
     // What follows a prompt makes the prompt's tail an inner part, which is not the continuation's to show.
     if (release != Release::kSettled) tail_.clear();

@@ -69,7 +69,10 @@ MergeTable::MergeTable(const JsonField& field, const Vocabulary& vocabulary) : s
     const TokenId left = id_of(pair->first);
     const TokenId right = id_of(pair->second);
     slots_[slot_of(left, right)] = {left, right, static_cast<Rank>(results_.size())};
-    results_.push_back(id_of(joined.assign(pair->first).append(pair->second)));
+    joined.assign(pair->first).append(pair->second);
+    // Trainers number tokens in the order of their merges, so this guess saves most look-ups.
+    const TokenId guess = results_.empty() ? 0 : results_.back() + 1;
+    results_.push_back(vocabulary.token(guess) == joined ? guess : id_of(joined));
     seams_[seam_bit(last_character(pair->first), first_character(pair->second))] = true;
   }
 }

@@ -34,7 +34,9 @@ Json read_tokenizer_file(const Path& file) {
     fail("{} has no tokenizer.json; copy it there from the model's repository", printable(folder.string()));
   }
   const std::string name = printable(file.string());
-  const std::string text = decode_text(read_file(file, kMaxJsonFileBytes), name);
+  std::string text = read_file(file, kMaxJsonFileBytes);
+  // The parser checks UTF-8 itself, so a file that begins as plain JSON is spared a second pass.
+  if (!text.starts_with('{')) text = decode_text(std::move(text), name);
   if (text.starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", name);
   }
