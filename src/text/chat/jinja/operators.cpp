@@ -127,7 +127,7 @@ Value repeat_value(const Value& value, int64_t times) {
 bool equal(const Value& left, const Value& right) {
   spend_steps();
   if ((left.is_number() && right.is_number()) || (left.is<Text>() && right.is<Text>()))
-    return order(left, right) == 0;
+    return std::is_eq(order(left, right));
   if (left.type_name() != right.type_name()) return false;
   if (left.is<None>() || left.is<Undefined>()) return true;
   if (left.is<Dict>()) {
@@ -148,8 +148,8 @@ bool compare(std::string_view symbol, const Value& left, const Value& right) {
   if (symbol == "==" || symbol == "!=") return equal(left, right) == (symbol == "==");
   if (symbol.ends_with("in")) return contains(right, left) == (symbol == "in");
   const std::partial_ordering ordering = order(left, right);
-  if (ordering == 0) return symbol.ends_with('=');
-  return symbol[0] == '<' ? ordering < 0 : ordering > 0;
+  if (std::is_eq(ordering)) return symbol.ends_with('=');
+  return symbol[0] == '<' ? std::is_lt(ordering) : std::is_gt(ordering);
 }
 
 Value calculate(std::string_view symbol, const Value& left, const Value& right) {
