@@ -13,8 +13,7 @@ include(cmake/toolchain_flags.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
+# From the bottom layer to the top.
 foreach(folder base store text/tokenizer text/chat formats backend memory models engine cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()

@@ -29,7 +29,9 @@ struct Rows {
   size_t count = 0;
   size_t width = 0;
 
-  static size_t bytes_for(size_t count, size_t width) { return count * round_up(width, kPanelRows) * sizeof(float); }
+  static size_t bytes_for(size_t count, size_t width) {
+    return count * round_up(width, kPanelRows) * sizeof(float);
+  }
 
   /// In floats.
   size_t stride() const { return round_up(width, kPanelRows); }

@@ -25,8 +25,22 @@ struct KvLayout {
   size_t element_bytes() const { return type == KvType::kF16 ? 2 : 4; }
   size_t padded_value_width() const { return round_up(value_width, kPanelRows); }
   size_t head_key_bytes() const { return kPagePositions * key_width * element_bytes(); }
-  size_t head_bytes() const { return head_key_bytes() + kPagePositions * padded_value_width() * element_bytes(); }
+  size_t head_bytes() const {
+    return head_key_bytes() + kPagePositions * padded_value_width() * element_bytes();
+  }
   size_t page_bytes() const { return heads * head_bytes(); }
+  /// Without padding.
+  size_t position_bytes() const { return heads * (key_width + value_width) * element_bytes(); }
+
+  /// In bytes from the start of the page, for element `index` of the page's `slot`th position.
+  size_t key_offset(size_t head, size_t slot, size_t index) const {
+    const size_t element = (slot / kPanelRows * key_width + index) * kPanelRows + slot % kPanelRows;
+    return head * head_bytes() + element * element_bytes();
+  }
+  size_t value_offset(size_t head, size_t slot, size_t index) const {
+    const size_t element = (index / kPanelRows * kPagePositions + slot) * kPanelRows + index % kPanelRows;
+    return head * head_bytes() + head_key_bytes() + element * element_bytes();
+  }
 };
 
 /// Consecutive rows of a batch that belong to one sequence, with that sequence's pages.

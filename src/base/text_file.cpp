@@ -57,15 +57,23 @@ std::string normalize_line_ends(std::string text) {
   size_t kept = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const bool carriage_return = text[at] == '\r';
-    if (carriage_return && at + 1 < text.size() && text[at + 1] == '\n') continue;
+    if (carriage_return && text[at + 1] == '\n') continue;
     text[kept++] = carriage_return ? '\n' : text[at];
   }
   text.resize(kept);
   return text;
 }
 
+std::string undo_windows_line_ends(std::string text) {
+  for (size_t at = text.find_first_of("\r\n"); at != std::string::npos;
+       at = text.find_first_of("\r\n", at + 2)) {
+    if (text[at] != '\r' || text[at + 1] != '\n') return text;
+  }
+  return normalize_line_ends(std::move(text));
+}
+
 std::string read_text_file(const Path& path, size_t limit) {
-  return normalize_line_ends(decode_text(read_file(path, limit), path.string()));
+  return undo_windows_line_ends(decode_text(read_file(path, limit), path.string()));
 }
 
 }  // namespace zubda

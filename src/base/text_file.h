@@ -16,7 +16,10 @@ std::string decode_text(std::string bytes, std::string_view source);
 /// CRLF and CR become LF, as in Python's text mode.
 std::string normalize_line_ends(std::string text);
 
-/// A text file as its author saw it: decoded, with LF line ends.
+/// If every line ends in CRLF, as Windows saves them, makes that LF. Mixed line ends are content, and stay.
+std::string undo_windows_line_ends(std::string text);
+
+/// A text file as its author saw it: decoded, with Windows line ends undone.
 std::string read_text_file(const Path& path, size_t limit = kMaxTextFileBytes);
 
 }  // namespace zubda

@@ -37,7 +37,8 @@ uint32_t await_change(const std::atomic<uint32_t>& watched, uint32_t old) {
 
 ThreadPool::ThreadPool(size_t threads) : shares_(threads == 0 ? usable_cpus() : threads) {
   try {
-    for (size_t thread = 1; thread < size(); ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    for (size_t thread = 1; thread < size(); ++thread)
+      workers_.emplace_back([this, thread] { serve(thread); });
   } catch (const std::system_error& error) {
     stop();
     fail("cannot start {} threads: {}; lower --threads", size(), error.what());
@@ -98,7 +99,8 @@ void ThreadPool::take_tasks(size_t thread) {
       const uint64_t end = range >> 32;
       if (begin == end) break;
       const uint64_t rest = own ? range + 1 : range - (uint64_t{1} << 32);
-      if (!share.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
+      if (!share.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed))
+        continue;
       range = rest;
       ++finished;
       try {

@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include "base/bits.h"
+
 namespace zubda {
 
 Utf8Char decode_utf8(std::string_view text) {
@@ -35,6 +37,10 @@ void append_utf8(std::string& out, char32_t code) {
 
 size_t find_invalid_utf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
+    if (at + 8 <= text.size() && (load<uint64_t>(&text[at]) & 0x8080808080808080) == 0) {
+      at += 8;
+      continue;
+    }
     const Utf8Char next = decode_utf8(text.substr(at));
     if (!next.valid) return at;
     at += next.length;

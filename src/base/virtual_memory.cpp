@@ -16,8 +16,8 @@ VirtualMemory::VirtualMemory(size_t bytes) : size_(bytes) {
   if (bytes == 0) return;
   const bool huge = bytes >= kHugePageBytes;
   mapping_size_ = huge ? round_up(bytes, kHugePageBytes) + kHugePageBytes : bytes;
-  void* mapping =
-      mmap(nullptr, mapping_size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* mapping = mmap(nullptr, mapping_size_, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) {
     const int code = errno;
     fail("cannot reserve {} of memory: {}", format_bytes(bytes), errno_text(code));

@@ -70,8 +70,10 @@ void split_group(const ColumnBlock& columns, size_t group, size_t block, uint16_
     const size_t column = group * kGroupColumns + i;
     const auto first = Bytes(load<Words>(&columns[column][8 * block]) - base);
     const auto second = Bytes(load<Words>(&columns[column][16 + 8 * block]) - base);
-    const Bytes low = __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
-    const Bytes high = __builtin_shufflevector(first, second, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+    const Bytes low =
+        __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    const Bytes high =
+        __builtin_shufflevector(first, second, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
     const auto escaped = Bytes((high & kEscapeMask) != 0);
     store(out + kCodeBytes + i * kPanelRows, low);
     store(&tile.high[column * kPanelRows + block * sizeof(Bytes)], high);
@@ -140,7 +142,8 @@ void expand_codes(const std::byte* group, uint8_t* high) {
                             load<Bytes>(group + 2 * kPanelRows + at)};
     [&]<size_t... kColumn>(std::index_sequence<kColumn...>) {
       (store(high + kColumn * kPanelRows + at, high_bytes<kColumn, Words>(codes)), ...);
-    }(std::make_index_sequence<kGroupColumns>());
+    }
+    (std::make_index_sequence<kGroupColumns>());
   }
 }
 
@@ -172,7 +175,8 @@ bool fits(std::span<const std::byte> panel, size_t columns) {
   size_t size = kPanelHeaderBytes;
   for (size_t first = 0; first < columns; first += kTileColumns) {
     if (size + sizeof(uint16_t) > panel.size()) return false;
-    size += sizeof(uint16_t) * (1 + load<uint16_t>(&panel[size])) + groups_in_tile(first, columns) * kGroupBytes;
+    size +=
+        sizeof(uint16_t) * (1 + load<uint16_t>(&panel[size])) + groups_in_tile(first, columns) * kGroupBytes;
   }
   return size <= panel.size();
 }
@@ -180,6 +184,7 @@ bool fits(std::span<const std::byte> panel, size_t columns) {
 }  // namespace
 }  // namespace exact
 
-const Format kExactFormat = {FormatId::kExact, "exact", DType::kBF16, exact::encode, exact::decode, exact::fits};
+const Format kExactFormat = {FormatId::kExact, "exact",       DType::kBF16,
+                             exact::encode,    exact::decode, exact::fits};
 
 }  // namespace zubda

@@ -7,9 +7,9 @@
 /// Lossless BF16 in about 11.2 bits.
 ///
 /// A panel subtracts one base from each 16-bit value, modulo 2^16. For the 98.7% of weights within eight
-/// exponents above the base, bits 10-14 of the difference are zero, which leaves the low byte and a 3-bit code:
-/// bits 0, 1 and 7 of the high byte. Any other value also has an escape, which supplies those five bits, so
-/// all 65,536 patterns go through the same two steps.
+/// exponents above the base, bits 10-14 of the difference are zero, which leaves the low byte and a 3-bit
+/// code: bits 0, 1 and 7 of the high byte. Any other value also has an escape, which supplies those five
+/// bits, so all 65,536 patterns go through the same two steps.
 ///
 ///   panel   u16 base, then one tile for each 64 columns
 ///   tile    u16 count, u16 escapes[count], then one group for each 8 columns

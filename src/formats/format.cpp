@@ -23,7 +23,9 @@ const Format* plain_format(DType type) {
   return nullptr;
 }
 
-const Format* lossless_format(DType type) { return type == DType::kBF16 ? &kExactFormat : plain_format(type); }
+const Format* lossless_format(DType type) {
+  return type == DType::kBF16 ? &kExactFormat : plain_format(type);
+}
 
 size_t plain_panel_bytes(DType type, size_t columns) { return kPanelRows * columns * (dtype_bits(type) / 8); }
 

@@ -25,7 +25,8 @@ size_t encode_32_bits(const std::byte* values, PanelShape shape, std::byte* pane
     const size_t end = std::min(first + kTransposeColumns, shape.columns);
     for (size_t row = 0; row < kPanelRows; ++row) {
       for (size_t column = first; column < end; ++column) {
-        const uint32_t value = row < shape.rows ? load<uint32_t>(values + (row * shape.columns + column) * kWidth) : 0;
+        const uint32_t value =
+            row < shape.rows ? load<uint32_t>(values + (row * shape.columns + column) * kWidth) : 0;
         store(panel + (column * kPanelRows + row) * kWidth, value);
       }
     }
@@ -51,11 +52,19 @@ bool fits(std::span<const std::byte> panel, size_t columns) {
 
 }  // namespace
 
-const Format kBF16Format = {FormatId::kBF16, "bf16", DType::kBF16, encode_16_bits<RowOrder::kPaired>,
-                            decode<uint16_t, RowOrder::kPaired>, fits<uint16_t>};
-const Format kF16Format = {FormatId::kF16, "f16", DType::kF16, encode_16_bits<RowOrder::kNatural>,
-                           decode<uint16_t, RowOrder::kNatural>, fits<uint16_t>};
-const Format kF32Format = {FormatId::kF32, "f32", DType::kF32, encode_32_bits,
-                           decode<uint32_t, RowOrder::kNatural>, fits<uint32_t>};
+const Format kBF16Format = {FormatId::kBF16,
+                            "bf16",
+                            DType::kBF16,
+                            encode_16_bits<RowOrder::kPaired>,
+                            decode<uint16_t, RowOrder::kPaired>,
+                            fits<uint16_t>};
+const Format kF16Format = {FormatId::kF16,
+                           "f16",
+                           DType::kF16,
+                           encode_16_bits<RowOrder::kNatural>,
+                           decode<uint16_t, RowOrder::kNatural>,
+                           fits<uint16_t>};
+const Format kF32Format = {
+    FormatId::kF32, "f32", DType::kF32, encode_32_bits, decode<uint32_t, RowOrder::kNatural>, fits<uint32_t>};
 
 }  // namespace zubda

@@ -9,7 +9,8 @@ size_t directory_bytes(size_t panels) { return round_up(panels * sizeof(uint32_t
 
 RunLayout::RunLayout(DType source_type, size_t row_count, size_t column_count)
     : type(source_type), rows(row_count), columns(column_count) {
-  const size_t most = (kMaxRunBytes - kCacheLineBytes) / (plain_panel_bytes(type, columns) + sizeof(uint32_t));
+  const size_t most =
+      (kMaxRunBytes - kCacheLineBytes) / (plain_panel_bytes(type, columns) + sizeof(uint32_t));
   // As few runs as fit, then as even as they can be.
   const size_t run_count = divide_up(panels(), std::max<size_t>(most, 1));
   panels_per_run = divide_up(panels(), run_count);
@@ -19,7 +20,8 @@ size_t RunLayout::max_run_bytes(size_t run) const {
   return directory_bytes(panels_in_run(run)) + panels_in_run(run) * plain_panel_bytes(type, columns);
 }
 
-size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows, std::byte* out) {
+size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows,
+                  std::byte* out) {
   size_t size = directory_bytes(layout.panels_in_run(run));
   std::memset(out, 0, size);
   for (size_t index = 0; index < layout.panels_in_run(run); ++index) {
@@ -32,7 +34,8 @@ size_t encode_run(const RunLayout& layout, size_t run, const Format& format, Row
       chosen = plain_format(layout.type);
       bytes = chosen->encode(values, shape, out + size);
     }
-    store<uint32_t>(out + index * sizeof(uint32_t), size / kCacheLineBytes << 8 | static_cast<uint8_t>(chosen->id));
+    store<uint32_t>(out + index * sizeof(uint32_t),
+                    size / kCacheLineBytes << 8 | static_cast<uint8_t>(chosen->id));
     std::memset(out + size + bytes, 0, round_up(bytes, kCacheLineBytes) - bytes);
     size += round_up(bytes, kCacheLineBytes);
   }

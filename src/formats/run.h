@@ -25,7 +25,9 @@ struct RunLayout {
   size_t panels() const { return divide_up(rows, kPanelRows); }
   size_t runs() const { return divide_up(panels(), panels_per_run); }
   size_t panels_in_run(size_t run) const { return std::min(panels_per_run, panels() - run * panels_per_run); }
-  PanelShape panel_shape(size_t panel) const { return {std::min(kPanelRows, rows - panel * kPanelRows), columns}; }
+  PanelShape panel_shape(size_t panel) const {
+    return {std::min(kPanelRows, rows - panel * kPanelRows), columns};
+  }
   /// A run's length if all its panels are plain, which is the most that it can be.
   size_t max_run_bytes(size_t run) const;
 
@@ -50,6 +52,7 @@ using RowReader = FunctionRef<const std::byte*(size_t first, size_t count)>;
 
 /// Writes one run to `out`, which has room for max_run_bytes(), and returns its length. A panel that `format`
 /// cannot shrink is stored plain, so no run grows.
-size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows, std::byte* out);
+size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows,
+                  std::byte* out);
 
 }  // namespace zubda

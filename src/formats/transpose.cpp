@@ -43,8 +43,8 @@ void transpose_whole_block(const std::byte* values, size_t row_bytes, RowOrder o
 
 }  // namespace
 
-void transpose_columns(const std::byte* values, PanelShape shape, size_t first, RowOrder order, uint16_t filler,
-                       ColumnBlock& out) {
+void transpose_columns(const std::byte* values, PanelShape shape, size_t first, RowOrder order,
+                       uint16_t filler, ColumnBlock& out) {
   const size_t row_bytes = shape.columns * sizeof(uint16_t);
   const size_t count = std::min(kTransposeColumns, shape.columns - first);
   values += first * sizeof(uint16_t);

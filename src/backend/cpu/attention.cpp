@@ -20,7 +20,9 @@ struct Unit {
 
 /// The attention of some queries over some of their keys.
 struct Partial {
-  static size_t floats_for(size_t queries, size_t width) { return queries * width + round_up(2 * queries, kPanelRows); }
+  static size_t floats_for(size_t queries, size_t width) {
+    return queries * width + round_up(2 * queries, kPanelRows);
+  }
   Partial(float* memory, size_t queries, size_t width)
       : sums(memory), states(reinterpret_cast<SoftmaxState*>(memory + queries * width)) {}
 
@@ -30,9 +32,15 @@ struct Partial {
 
 class AttentionRun {
  public:
-  AttentionRun(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out)
-      : workers_(workers), queries_(queries), out_(out), layout_(attention.layout), scale_(attention.scale),
-        group_(attention.query_heads / layout_.heads), width_(layout_.padded_value_width()) {
+  AttentionRun(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
+               Rows out)
+      : workers_(workers),
+        queries_(queries),
+        out_(out),
+        layout_(attention.layout),
+        scale_(attention.scale),
+        group_(attention.query_heads / layout_.heads),
+        width_(layout_.padded_value_width()) {
     for (const KvSpan& span : spans) {
       for (size_t head = 0; head < layout_.heads; ++head) {
         for (size_t first = 0; first < span.rows * group_; first += kUnitQueries) {
@@ -45,7 +53,9 @@ class AttentionRun {
   void run() {
     // With few units, as in decoding, threads share out segments instead. The merges stay in position order.
     const bool few = units_.size() < 8 * workers_.pool.size() && workers_.pool.size() > 1;
-    const auto short_and_long = [&](const Unit& unit) { return unit.queries <= 2 * kSegmentQueries && segments(unit) > 1; };
+    const auto short_and_long = [&](const Unit& unit) {
+      return unit.queries <= 2 * kSegmentQueries && segments(unit) > 1;
+    };
     const auto is_short = [](const Unit& unit) { return unit.queries <= 2 * kSegmentQueries; };
     if (few && std::ranges::all_of(units_, is_short) && std::ranges::any_of(units_, short_and_long)) {
       run_by_segment();
@@ -61,18 +71,22 @@ class AttentionRun {
     Partial total;
   };
 
-  size_t position(const Unit& unit, size_t query) const { return unit.span->first_position + (unit.first_query + query) / group_; }
+  size_t position(const Unit& unit, size_t query) const {
+    return unit.span->first_position + (unit.first_query + query) / group_;
+  }
   size_t segments(const Unit& unit) const { return position(unit, unit.queries - 1) / kSegmentPositions + 1; }
 
   /// A query's place in activations whose heads are `head_width` wide.
   float* place(const Rows& rows, size_t head_width, const Unit& unit, size_t query) const {
     const size_t number = unit.first_query + query;
-    return row_of(rows, unit.span->first_row + number / group_) + (unit.head * group_ + number % group_) * head_width;
+    return row_of(rows, unit.span->first_row + number / group_) +
+           (unit.head * group_ + number % group_) * head_width;
   }
 
   Scratch scratch(size_t thread) const {
     const size_t partial = Partial::floats_for(kUnitQueries, width_);
-    float* memory = workers_.own_scratch[thread].at_least<float>(2 * partial + kUnitQueries * layout_.key_width);
+    float* memory =
+        workers_.own_scratch[thread].at_least<float>(2 * partial + kUnitQueries * layout_.key_width);
     return {memory + 2 * partial, {memory, kUnitQueries, width_}, {memory + partial, kUnitQueries, width_}};
   }
 
@@ -104,7 +118,8 @@ class AttentionRun {
       job.keys[page] = keys_of(segment * kSegmentPages + page);
       job.values[page] = job.keys[page] + layout_.head_key_bytes();
     }
-    job.upcoming = segment + 1 < segments(unit) ? keys_of((segment + 1) * kSegmentPages) : keys_of(0) + layout_.head_bytes();
+    job.upcoming = segment + 1 < segments(unit) ? keys_of((segment + 1) * kSegmentPages)
+                                                : keys_of(0) + layout_.head_bytes();
 
     for (size_t first = first_seeing(unit, segment); first < unit.queries; first += kSegmentQueries) {
       job.count = std::min(kSegmentQueries, unit.queries - first);
@@ -167,7 +182,8 @@ class AttentionRun {
       attend_segment(units_[index], task - first_task[index], scaled, partial_of(task));
     });
     workers_.pool.run(units_.size(), [&](size_t index, size_t thread) {
-      merge(units_[index], scratch(thread).total, [&](size_t segment) { return partial_of(first_task[index] + segment); });
+      merge(units_[index], scratch(thread).total,
+            [&](size_t segment) { return partial_of(first_task[index] + segment); });
     });
   }
 
@@ -183,7 +199,8 @@ class AttentionRun {
 
 }  // namespace
 
-void attend(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) {
+void attend(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
+            Rows out) {
   AttentionRun(workers, queries, attention, spans, out).run();
 }
 

@@ -5,7 +5,9 @@
 
 namespace zubda::cpu {
 
-void store_kv(Workers& workers, Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans);
-void attend(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out);
+void store_kv(Workers& workers, Rows keys, Rows values, const KvLayout& layout,
+              std::span<const KvSpan> spans);
+void attend(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
+            Rows out);
 
 }  // namespace zubda::cpu

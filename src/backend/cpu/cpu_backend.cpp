@@ -9,7 +9,8 @@ namespace {
 using cpu::address;
 using cpu::row_of;
 
-void turn_pairs(float* __restrict first, float* __restrict second, const float* cos, const float* sin, size_t pairs) {
+void turn_pairs(float* __restrict first, float* __restrict second, const float* cos, const float* sin,
+                size_t pairs) {
   for (size_t i = 0; i < pairs; ++i) {
     const float x = first[i];
     const float y = second[i];
@@ -27,23 +28,33 @@ class CpuBackend final : public Backend {
   std::string_view name() const override { return name_; }
 
   std::unique_ptr<Memory> allocate(size_t bytes) override { return std::make_unique<cpu::HostMemory>(bytes); }
-  void write(std::span<const std::byte> from, Buffer to) override { std::memcpy(address(to), from.data(), from.size()); }
-  void read(Buffer from, std::span<std::byte> to) override { std::memcpy(to.data(), address(from), to.size()); }
+  void write(std::span<const std::byte> from, Buffer to) override {
+    std::memcpy(address(to), from.data(), from.size());
+  }
+  void read(Buffer from, std::span<std::byte> to) override {
+    std::memcpy(to.data(), address(from), to.size());
+  }
   void copy(Buffer from, Buffer to) override { std::memcpy(address(to), address(from), from.bytes); }
 
-  void embed(const Matrix& table, std::span<const int32_t> ids, Rows out) override { cpu::embed(workers_, table, ids, out); }
+  void embed(const Matrix& table, std::span<const int32_t> ids, Rows out) override {
+    cpu::embed(workers_, table, ids, out);
+  }
 
   void gather(Rows in, std::span<const uint32_t> indices, Rows out) override {
-    for (size_t i = 0; i < indices.size(); ++i) std::memmove(row_of(out, i), row_of(in, indices[i]), in.width * sizeof(float));
+    for (size_t i = 0; i < indices.size(); ++i)
+      std::memmove(row_of(out, i), row_of(in, indices[i]), in.width * sizeof(float));
   }
 
   void normalize(Rows in, const RmsNorm& norm, Rows out) override {
     workers_.for_each(in.count, in.width, [&](size_t row) {
-      workers_.kernels.rms_norm(row_of(in, row), cpu::floats(norm.gain), norm.epsilon, in.width, row_of(out, row));
+      workers_.kernels.rms_norm(row_of(in, row), cpu::floats(norm.gain), norm.epsilon, in.width,
+                                row_of(out, row));
     });
   }
 
-  void project(Rows in, std::span<const Projection> projections) override { cpu::project(workers_, in, projections); }
+  void project(Rows in, std::span<const Projection> projections) override {
+    cpu::project(workers_, in, projections);
+  }
 
   void project_gated(Rows in, const Projection& gate, const Projection& up) override {
     cpu::project_gated(workers_, in, gate, up);

@@ -21,7 +21,8 @@ constexpr size_t kSegmentQueries = 12;
 
 struct FormatKernels {
   /// out[t][32] = panel x in[t], for the index + 1 tokens at `in`, `stride` floats apart.
-  void (*multiply[kFusedTokens])(const std::byte* panel, size_t columns, const float* in, size_t stride, float* out);
+  void (*multiply[kFusedTokens])(const std::byte* panel, size_t columns, const float* in, size_t stride,
+                                 float* out);
   /// Decodes the next `columns` (a multiple of 64, but for the last call) into out[columns][32]. `resume` is
   /// null at first, then what the call before returned.
   const std::byte* (*decode)(const std::byte* panel, const std::byte* resume, size_t columns, float* out);
@@ -33,35 +34,38 @@ struct KeyRange {
   uint32_t end;
 };
 
-/// A query's attention so far: `sums` holds values weighted by exp(score - peak), and `mass` those weights' sum.
+/// A query's attention so far: `sums` holds values weighted by exp(score - peak), and `mass` those weights'
+/// sum.
 struct SoftmaxState {
   float peak;
   float mass;
 };
 
 struct SegmentJob {
-  const float* queries;  ///< [count][key_width], already scaled.
-  size_t count;          ///< At most kSegmentQueries.
+  const float* queries;     ///< [count][key_width], already scaled.
+  size_t count;             ///< At most kSegmentQueries.
   const KeyRange* visible;  ///< [count]; none is empty, and neither bound falls from one query to the next.
   size_t key_width;
   size_t value_width;  ///< Padded.
   const std::byte* keys[kSegmentPages];
   const std::byte* values[kSegmentPages];
   const std::byte* upcoming;  ///< The keys to be read after this segment, for prefetching.
-  float* sums;           ///< [count][value_width]
-  SoftmaxState* states;  ///< [count]
+  float* sums;                ///< [count][value_width]
+  SoftmaxState* states;       ///< [count]
 };
 
 /// The kernels of one instruction set. All tables give the same bits.
 struct KernelTable {
   FormatKernels formats[kFormatCount];
-  /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from `upcoming`.
+  /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from
+  /// `upcoming`.
   void (*multiply_block)(const float* block, size_t columns, const float* in, size_t tokens, bool accumulate,
                          float* sums, const std::byte* upcoming);
 
   /// By KvType.
   void (*attend_segment[2])(const SegmentJob& job);
-  void (*merge_segment)(const float* sums, SoftmaxState state, size_t width, float* total_sums, SoftmaxState& total);
+  void (*merge_segment)(const float* sums, SoftmaxState state, size_t width, float* total_sums,
+                        SoftmaxState& total);
 
   // These read and write whole panels, so rows must be padded.
   void (*rms_norm)(const float* in, const float* gain, float epsilon, size_t width, float* out);

@@ -24,7 +24,8 @@ struct PanelRef {
 /// Some rows of activations, ready to be multiplied by panels on any thread.
 class Input {
  public:
-  Input(Workers& workers, Rows in, size_t first, size_t count) : workers_(workers), rows_(in.slice(first, count)), first_(first) {
+  Input(Workers& workers, Rows in, size_t first, size_t count)
+      : workers_(workers), rows_(in.slice(first, count)), first_(first) {
     if (fused()) return;
     // [blocks][tokens][kBlockColumns], so that a block's inputs are one stream.
     blocked_ = workers.shared_scratch.at_least<float>(kMostTokens * round_up(in.width, kBlockColumns));
@@ -42,7 +43,8 @@ class Input {
     return row_of(panel.projection->out, first_ + token) + panel.index * kPanelRows;
   }
 
-  /// How many of `panels` each task should take: several if the input is large, and if that leaves enough tasks.
+  /// How many of `panels` each task should take: several if the input is large, and if that leaves enough
+  /// tasks.
   size_t panels_per_task(size_t panels) const {
     if (tokens() < 32) return 1;
     return std::clamp<size_t>(panels / (workers_.pool.size() * 16), 1, kMostPanels);
@@ -50,16 +52,20 @@ class Input {
 
   /// The products with their biases, [panels][tokens][32], in this thread's scratch.
   float* multiply(std::span<const PanelRef> panels, size_t thread) const {
-    float* block = workers_.own_scratch[thread].at_least<float>(kBlockFloats + kMostPanels * kMostTokens * kPanelRows);
+    float* block =
+        workers_.own_scratch[thread].at_least<float>(kBlockFloats + kMostPanels * kMostTokens * kPanelRows);
     float* sums = block + kBlockFloats;
     const size_t panel_floats = tokens() * kPanelRows;
     std::optional<PanelLoan> loans[kMostPanels];
-    for (size_t i = 0; i < panels.size(); ++i) loans[i].emplace(*panels[i].projection->matrix, panels[i].index);
+    for (size_t i = 0; i < panels.size(); ++i)
+      loans[i].emplace(*panels[i].projection->matrix, panels[i].index);
 
     if (fused()) {
       for (size_t i = 0; i < panels.size(); ++i) {
         const Panel& panel = loans[i]->panel();
-        kernels_for(workers_, panel).multiply[tokens() - 1](panel.data, rows_.width, row_of(rows_, 0), rows_.stride(), sums + i * panel_floats);
+        kernels_for(workers_, panel)
+            .multiply[tokens() - 1](panel.data, rows_.width, row_of(rows_, 0), rows_.stride(),
+                                    sums + i * panel_floats);
       }
     } else {
       const std::byte* resume[kMostPanels] = {};
@@ -94,7 +100,8 @@ void for_each_part(Workers& workers, Rows in, FunctionRef<void(const Input&)> bo
   if (in.count == 0) return;
   constexpr size_t kWholeTiles = 6;
   const size_t part = round_up(divide_up(in.count, divide_up(in.count, kMostTokens)), kWholeTiles);
-  for (size_t first = 0; first < in.count; first += part) body(Input(workers, in, first, std::min(part, in.count - first)));
+  for (size_t first = 0; first < in.count; first += part)
+    body(Input(workers, in, first, std::min(part, in.count - first)));
 }
 
 void deliver(const float* __restrict sums, bool accumulate, float* __restrict out) {
@@ -126,7 +133,8 @@ void project(Workers& workers, Rows in, std::span<const Projection> projections)
   for (const Projection& projection : projections) total += projection.matrix->layout.panels();
   const auto locate = [&](size_t index) {
     const Projection* projection = projections.data();
-    for (; index >= projection->matrix->layout.panels(); ++projection) index -= projection->matrix->layout.panels();
+    for (; index >= projection->matrix->layout.panels(); ++projection)
+      index -= projection->matrix->layout.panels();
     return PanelRef{projection, index};
   };
   for_each_part(workers, in, [&](const Input& input) {
@@ -138,7 +146,8 @@ void project(Workers& workers, Rows in, std::span<const Projection> projections)
       const float* sums = input.multiply({panels, count}, thread);
       for (size_t token = 0; token < input.tokens(); ++token) {
         for (size_t i = 0; i < count; ++i) {
-          deliver(sums + (i * input.tokens() + token) * kPanelRows, panels[i].projection->accumulate, input.output(panels[i], token));
+          deliver(sums + (i * input.tokens() + token) * kPanelRows, panels[i].projection->accumulate,
+                  input.output(panels[i], token));
         }
       }
     });

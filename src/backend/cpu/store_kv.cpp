@@ -24,23 +24,24 @@ struct Converted {
 
 template <typename Element>
 void store_head(const KernelTable& kernels, const float* key, const float* value, const KvLayout& layout,
-                size_t slot, std::byte* head) {
-  Element* keys = reinterpret_cast<Element*>(head) + slot / kPanelRows * layout.key_width * kPanelRows + slot % kPanelRows;
+                size_t head, size_t slot, std::byte* page) {
+  auto* keys = reinterpret_cast<Element*>(page + layout.key_offset(head, slot, 0));
   for (size_t first = 0; first < layout.key_width; first += kPanelRows) {
     const size_t count = std::min(kPanelRows, layout.key_width - first);
     const Converted<Element> converted(kernels, key + first, count);
     for (size_t i = 0; i < count; ++i) keys[(first + i) * kPanelRows] = converted.values[i];
   }
-  Element* values = reinterpret_cast<Element*>(head + layout.head_key_bytes()) + slot * kPanelRows;
   for (size_t first = 0; first < layout.value_width; first += kPanelRows) {
-    const Converted<Element> converted(kernels, value + first, std::min(kPanelRows, layout.value_width - first));
-    std::memcpy(values + first * kPagePositions, converted.values, sizeof converted.values);
+    const Converted<Element> converted(kernels, value + first,
+                                       std::min(kPanelRows, layout.value_width - first));
+    std::memcpy(page + layout.value_offset(head, slot, first), converted.values, sizeof converted.values);
   }
 }
 
 }  // namespace
 
-void store_kv(Workers& workers, Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) {
+void store_kv(Workers& workers, Rows keys, Rows values, const KvLayout& layout,
+              std::span<const KvSpan> spans) {
   const auto store_one = layout.type == KvType::kF16 ? store_head<uint16_t> : store_head<float>;
   // Each key value goes to a cache line of its own, so it costs as much as a line of floats.
   const size_t head_cost = keys.count * layout.key_width * (kCacheLineBytes / sizeof(float));
@@ -49,8 +50,8 @@ void store_kv(Workers& workers, Rows keys, Rows values, const KvLayout& layout, 
       for (size_t i = 0; i < span.rows; ++i) {
         const size_t position = span.first_position + i;
         store_one(workers.kernels, row_of(keys, span.first_row + i) + head * layout.key_width,
-                  row_of(values, span.first_row + i) + head * layout.value_width, layout, position % kPagePositions,
-                  address(span.pages[position / kPagePositions]) + head * layout.head_bytes());
+                  row_of(values, span.first_row + i) + head * layout.value_width, layout, head,
+                  position % kPagePositions, address(span.pages[position / kPagePositions]));
       }
     }
   });

@@ -14,13 +14,16 @@ struct HostMemory final : Memory {
   VirtualMemory block;
 };
 
-inline std::byte* address(Buffer buffer) { return static_cast<HostMemory*>(buffer.memory)->block.data() + buffer.offset; }
+inline std::byte* address(Buffer buffer) {
+  return static_cast<HostMemory*>(buffer.memory)->block.data() + buffer.offset;
+}
 inline float* floats(Buffer buffer) { return reinterpret_cast<float*>(address(buffer)); }
 inline float* row_of(const Rows& rows, size_t index) { return floats(rows.buffer) + index * rows.stride(); }
 
 /// What every operation runs on.
 struct Workers {
-  Workers(const KernelTable& table, ThreadPool& threads) : kernels(table), pool(threads), own_scratch(threads.size()) {}
+  Workers(const KernelTable& table, ThreadPool& threads)
+      : kernels(table), pool(threads), own_scratch(threads.size()) {}
 
   /// Calls body(item) for each of `count` items that cost about `item_floats` each. Light work stays on the
   /// calling thread.

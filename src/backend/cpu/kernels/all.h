@@ -15,8 +15,9 @@ constexpr FormatKernels kFormatKernels = {{multiply_panel<Isa, Reader, 1>, multi
 template <typename Isa>
 constexpr KernelTable kKernelTable = {
     // In the order of FormatId.
-    .formats = {kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>, kFormatKernels<Isa, PlainReader<Isa, uint16_t>>,
-                kFormatKernels<Isa, PlainReader<Isa, float>>, kFormatKernels<Isa, ExactReader<Isa>>},
+    .formats = {kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>,
+                kFormatKernels<Isa, PlainReader<Isa, uint16_t>>, kFormatKernels<Isa, PlainReader<Isa, float>>,
+                kFormatKernels<Isa, ExactReader<Isa>>},
     .multiply_block = multiply_block<Isa>,
     .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run},
     .merge_segment = merge_segment<Isa>,

@@ -19,7 +19,8 @@ class SegmentAttention {
 
  private:
   using F32 = typename Isa::F32;
-  static constexpr size_t kScoreStride = kSegmentPositions + 16;  // Not a power of two: rows in different sets.
+  static constexpr size_t kScoreStride =
+      kSegmentPositions + 16;  // Not a power of two: rows in different sets.
   static constexpr size_t kPagePanels = kPagePositions / kPanelRows;
 
   explicit SegmentAttention(const SegmentJob& job)
@@ -48,7 +49,8 @@ class SegmentAttention {
   void score() {
     for (size_t first = begin_ / kPanelRows * kPanelRows; first < end_; first += kPanelRows) {
       const size_t next = first + kPanelRows;
-      multiply({key_panel(first), job_.key_width, job_.queries, job_.key_width, &scores_[0][first], kScoreStride, false},
+      multiply({key_panel(first), job_.key_width, job_.queries, job_.key_width, &scores_[0][first],
+                kScoreStride, false},
                job_.count, next < end_ ? key_panel(next) : value_panel(begin_, 0));
     }
   }
@@ -89,7 +91,8 @@ class SegmentAttention {
       const size_t stop = smaller(end, round_up(begin + 1, kPagePositions));
       for (size_t output = 0; output < job_.value_width; output += kPanelRows) {
         const void* ahead = output + kPanelRows < job_.value_width ? value_panel(begin, output + kPanelRows)
-                            : stop < end ? value_panel(stop, 0) : static_cast<const void*>(job_.upcoming);
+                            : stop < end                           ? value_panel(stop, 0)
+                                                                   : static_cast<const void*>(job_.upcoming);
         multiply({value_panel(begin, output), stop - begin, &scores_[query][begin], kScoreStride,
                   job_.sums + query * job_.value_width + output, job_.value_width, true},
                  count, ahead);
@@ -108,7 +111,8 @@ class SegmentAttention {
       add_range(query, 1, job_.visible[query].begin, smaller(shared_begin, job_.visible[query].end));
     }
     add_range(0, job_.count, shared_begin, shared_end);
-    for (size_t query = 0; query < job_.count; ++query) add_range(query, 1, shared_end, job_.visible[query].end);
+    for (size_t query = 0; query < job_.count; ++query)
+      add_range(query, 1, shared_end, job_.visible[query].end);
   }
 
   const SegmentJob& job_;
@@ -118,7 +122,8 @@ class SegmentAttention {
 };
 
 template <typename Isa>
-void merge_segment(const float* sums, SoftmaxState state, size_t width, float* total_sums, SoftmaxState& total) {
+void merge_segment(const float* sums, SoftmaxState state, size_t width, float* total_sums,
+                   SoftmaxState& total) {
   using F32 = typename Isa::F32;
   // The side with the higher peak keeps its scale.
   const bool rises = state.peak > total.peak;

@@ -23,7 +23,8 @@ void rms_norm(const float* in, const float* gain, float epsilon, size_t width, f
     add_squares(last);
   }
   const float scale = 1 / __builtin_sqrtf(sum_of<Isa>(squares) / static_cast<float>(width) + epsilon);
-  for (size_t at = 0; at < width; at += Isa::kLanes) store(out + at, load<F32>(in + at) * scale * load<F32>(gain + at));
+  for (size_t at = 0; at < width; at += Isa::kLanes)
+    store(out + at, load<F32>(in + at) * scale * load<F32>(gain + at));
 }
 
 template <typename Isa>

@@ -20,7 +20,8 @@ struct ExactReader {
   /// Joins low and high bytes from the first or the second half of each 16-byte block.
   template <size_t kHalf, size_t... kByte>
   ZUBDA_INLINE static Words interleave(Bytes low, Bytes high, std::index_sequence<kByte...> /*bytes*/) {
-    return Words(__builtin_shufflevector(low, high, (kByte / 16 * 16 + kHalf * 8 + kByte % 16 / 2 + kByte % 2 * kWidth)...));
+    return Words(__builtin_shufflevector(
+        low, high, (kByte / 16 * 16 + kHalf * 8 + kByte % 16 / 2 + kByte % 2 * kWidth)...));
   }
 
   template <size_t... kWord>
@@ -32,7 +33,8 @@ struct ExactReader {
     const Words first = interleave<0>(low, high, std::make_index_sequence<kWidth>());
     const Words second = interleave<1>(low, high, std::make_index_sequence<kWidth>());
     if constexpr (sizeof(U16) > kWidth) {
-      widen_pairs<Isa>(U32(concatenate(first, second, std::make_index_sequence<kPanelRows>()) + base), 0, column);
+      widen_pairs<Isa>(U32(concatenate(first, second, std::make_index_sequence<kPanelRows>()) + base), 0,
+                       column);
     } else {
       widen_pairs<Isa>(U32(first + base), part, column);
       widen_pairs<Isa>(U32(second + base), kParts + part, column);
@@ -74,7 +76,8 @@ struct ExactReader {
       group = next_groups;
       pending = corrections[tile % 2];
       const size_t end = smaller(index + kTileColumns, columns);
-      if (end < columns) next_groups = exact::scatter_escapes(group + kTileGroupBytes, corrections[1 - tile % 2]);
+      if (end < columns)
+        next_groups = exact::scatter_escapes(group + kTileGroupBytes, corrections[1 - tile % 2]);
       for (; index + kGroupColumns <= end; index += kGroupColumns) {
         prefetch<kGroupBytes>(group + kPrefetchBytes);
         read_group(group, pending, base, index, sink);
@@ -85,7 +88,8 @@ struct ExactReader {
     }
     if (index < columns) {
       Column<Isa> last[kGroupColumns];
-      read_group(group, pending, base, 0, [&](size_t i, const Column<Isa>& column) ZUBDA_INLINE_LAMBDA { last[i] = column; });
+      read_group(group, pending, base, 0,
+                 [&](size_t i, const Column<Isa>& column) ZUBDA_INLINE_LAMBDA { last[i] = column; });
       for (size_t i = 0; index + i < columns; ++i) sink(index + i, last[i]);
     }
     return group;

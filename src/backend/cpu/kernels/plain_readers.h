@@ -38,7 +38,8 @@ struct PlainReader {
       if constexpr (std::is_same_v<Element, BF16Pairs>) {
         using U32 = typename Isa::U32;
 #pragma GCC unroll 4
-        for (size_t i = 0; i < Isa::kPerColumn / 2; ++i) widen_pairs<Isa>(load<U32>(next + i * sizeof(U32)), i, column);
+        for (size_t i = 0; i < Isa::kPerColumn / 2; ++i)
+          widen_pairs<Isa>(load<U32>(next + i * sizeof(U32)), i, column);
       } else {
 #pragma GCC unroll 8
         for (size_t i = 0; i < Isa::kPerColumn; ++i) {

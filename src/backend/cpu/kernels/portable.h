@@ -31,7 +31,8 @@ struct PortableVectors : Vectors<kLaneCount> {
       const I32 low = __builtin_shufflevector(I32(first), I32(second), 0, 2, 4, 6);
       const I32 high = __builtin_shufflevector(I32(first), I32(second), 1, 3, 5, 7) & 0x7FFFFFFF;
       const I32 doubtful = ((low & 0x1FFFFFFF) == 0x10000000) | ((high > 0) & (high < (1023 - 126) << 20));
-      if (_mm_movemask_ps(__m128(doubtful)) == 0) return _mm_movelh_ps(_mm_cvtpd_ps(first), _mm_cvtpd_ps(second));
+      if (_mm_movemask_ps(__m128(doubtful)) == 0)
+        return _mm_movelh_ps(_mm_cvtpd_ps(first), _mm_cvtpd_ps(second));
     }
 #endif
     return fma_by_lane(a, b, c);

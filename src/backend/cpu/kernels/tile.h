@@ -16,8 +16,9 @@ struct TileProduct {
   bool accumulate;
 };
 
-/// The one register tile under matrix products and attention. With AVX2: 3 rows of 4 accumulators, 3 broadcast
-/// inputs and 1 vector of the panel fill the 16 registers. Prefetches kAheadBytes per k from `ahead` on.
+/// The one register tile under matrix products and attention. With AVX2: 3 rows of 4 accumulators, 3
+/// broadcast inputs and 1 vector of the panel fill the 16 registers. Prefetches kAheadBytes per k from
+/// `ahead` on.
 template <typename Isa, size_t kRows, size_t kAheadBytes, typename Element>
 ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, const void* ahead) {
   using F32 = typename Isa::F32;
@@ -34,17 +35,24 @@ ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, const void* ahead
     // Whichever operand takes fewer registers is the one that is held.
     if constexpr (kRows <= kParts) {
       F32 inputs[kRows];
-      unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA { inputs[row] = Isa::broadcast(in[row * p.in_stride]); });
+      unrolled<kRows>([&](auto row)
+                          ZUBDA_INLINE_LAMBDA { inputs[row] = Isa::broadcast(in[row * p.in_stride]); });
       unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
         const F32 weights = Isa::in_register(load_floats<Isa>(column + part * Isa::kLanes));
-        unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA { sums[row][part] = Isa::fma(weights, inputs[row], sums[row][part]); });
+        unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA {
+          sums[row][part] = Isa::fma(weights, inputs[row], sums[row][part]);
+        });
       });
     } else {
       F32 weights[kParts];
-      unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA { weights[part] = load_floats<Isa>(column + part * Isa::kLanes); });
+      unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
+        weights[part] = load_floats<Isa>(column + part * Isa::kLanes);
+      });
       unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA {
         const F32 input = Isa::broadcast(in[row * p.in_stride]);
-        unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA { sums[row][part] = Isa::fma(weights[part], input, sums[row][part]); });
+        unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
+          sums[row][part] = Isa::fma(weights[part], input, sums[row][part]);
+        });
       });
     }
   };

@@ -56,7 +56,8 @@ template <size_t kCount, typename Body>
 ZUBDA_INLINE void unrolled(const Body& body) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) ZUBDA_INLINE_LAMBDA {
     (body(std::integral_constant<size_t, kIndex>()), ...);
-  }(std::make_index_sequence<kCount>());
+  }
+  (std::make_index_sequence<kCount>());
 }
 
 template <typename Isa>
@@ -79,7 +80,8 @@ ZUBDA_INLINE void store_column(float* to, const Column<Isa>& column) {
 template <size_t kBytes>
 ZUBDA_INLINE void prefetch(const void* from) {
 #pragma GCC unroll 16
-  for (size_t at = 0; at < kBytes; at += kCacheLineBytes) __builtin_prefetch(static_cast<const char*>(from) + at);
+  for (size_t at = 0; at < kBytes; at += kCacheLineBytes)
+    __builtin_prefetch(static_cast<const char*>(from) + at);
 }
 
 ZUBDA_INLINE constexpr size_t smaller(size_t a, size_t b) { return a < b ? a : b; }

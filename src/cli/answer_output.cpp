@@ -1,0 +1,73 @@
+#include "cli/answer_output.h"
+
+#include "base/error.h"
+#include "base/terminal.h"
+#include "cli/model_arguments.h"
+#include "engine/benchmark.h"
+
+namespace zubda::cli {
+namespace {
+
+double per_second(size_t count, double seconds) {
+  return seconds > 0 ? static_cast<double>(count) / seconds : 0;
+}
+
+struct Speed {
+  Speed(const Engine& engine, const Generation& answer)
+      : prefill(per_second(answer.prompt_tokens - answer.cached_tokens, answer.prefill_seconds)),
+        decode(per_second(answer.decode_steps, answer.decode_seconds)),
+        decode_bytes(decode * static_cast<double>(decode_step_bytes(
+                                  engine, answer.prompt_tokens + answer.decode_steps / 2))) {}
+
+  double prefill;
+  double decode;
+  double decode_bytes;
+};
+
+const char* finish_name(Finish finish) {
+  switch (finish) {
+    case Finish::kEndToken: return "end_token";
+    case Finish::kStopString: return "stop_string";
+    case Finish::kMaxTokens: return "max_tokens";
+    case Finish::kContextFull: return "context_full";
+    case Finish::kInterrupted: break;
+  }
+  return "interrupted";
+}
+
+}  // namespace
+
+void print_answer_text(std::string_view text) {
+  if (!standard_output_is_terminal()) return write_output(text);
+  std::string shown;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of("\n\t\r", at), text.size());
+    shown.append(printable(text.substr(at, end - at))).append(text.substr(end, 1));
+    at = end + 1;
+  }
+  write_output(shown);
+}
+
+std::string describe_answer(const Engine& engine, const Generation& answer) {
+  const Speed speed(engine, answer);
+  const std::string cached =
+      answer.cached_tokens == 0 ? "" : fmt::format(" ({} cached)", answer.cached_tokens);
+  return fmt::format("{} | prompt {}{} at {:.1f} tokens/s | answer {} at {:.1f} tokens/s, {:.1f} GB/s",
+                     describe(engine), answer.prompt_tokens, cached, speed.prefill, answer.tokens.size(),
+                     speed.decode, speed.decode_bytes / 1e9);
+}
+
+Json answer_json(const Engine& engine, const Generation& answer, const GenerationOptions& options) {
+  const Speed speed(engine, answer);
+  Json::Object report = {{"text", answer.text},
+                         {"tokens", Json::Array(answer.tokens.begin(), answer.tokens.end())},
+                         {"finish_reason", finish_name(answer.finish)},
+                         {"prompt_tokens", answer.prompt_tokens},
+                         {"prefill_tokens_per_s", speed.prefill},
+                         {"decode_tokens_per_s", speed.decode},
+                         {"decode_bytes_per_s", speed.decode_bytes}};
+  if (options.sampling.temperature > 0) report.emplace_back("seed", options.sampling.seed);
+  return with_engine_facts(std::move(report), engine);
+}
+
+}  // namespace zubda::cli

@@ -1,0 +1,96 @@
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "base/stopwatch.h"
+#include "base/terminal.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/model_arguments.h"
+#include "engine/benchmark.h"
+#include "models/families/families.h"
+
+namespace zubda::cli {
+namespace {
+
+constexpr size_t kMaxSequences = 4096;
+
+std::string describe_rate(std::string_view phase, size_t tokens, const Rate& rate) {
+  return fmt::format("{:<8}{:>6} tokens {:>9.2f} tokens/s  ({:.2f} to {:.2f})", phase, tokens, rate.median,
+                     rate.lowest, rate.highest);
+}
+
+class BenchCommand final : public Command {
+ public:
+  Help help() const override {
+    return {
+        "bench", "Measure prefill and decode speed",
+        "zubda bench HuggingFaceTB/SmolLM2-360M-Instruct --prompt-tokens 256 --new-tokens 32 --repeats 3"};
+  }
+
+  void declare(Arguments& arguments) override {
+    model_.declare(arguments, "Tokens per sequence. Default: what the benchmark needs");
+    arguments.count("--prompt-tokens", options_.prompt_tokens, 0, kMaxPositions,
+                    "Tokens to prefill. Default: 256");
+    arguments.count("--new-tokens", options_.new_tokens, 0, kMaxPositions, "Tokens to decode. Default: 32");
+    arguments.count("--repeats", options_.repeats, 1, 10000, "The median is reported. Default: 3");
+    arguments.count("--depth", options_.depth, 0, kMaxPositions,
+                    "Tokens of context before the timing. Default: 0");
+    arguments.count("--sequences", options_.sequences, 1, kMaxSequences,
+                    "Sequences in each step. Default: 1");
+  }
+
+  void run() override {
+    if (options_.prompt_tokens + options_.new_tokens == 0)
+      fail_usage("--prompt-tokens and --new-tokens are both 0; raise one");
+    const OpenedModel opened = model_.open();
+    size_t& context = model_.engine.context;
+    const size_t limit = context != 0 ? context : opened.config.max_positions;
+    if (options_.context_needed() > limit) {
+      fail("--depth, --prompt-tokens and --new-tokens add up to {}, beyond the context of {}; lower them",
+           options_.context_needed(), limit);
+    }
+    if (context == 0) context = options_.context_needed();
+
+    const Stopwatch clock;
+    const std::unique_ptr<Engine> engine = model_.load(opened);
+    const double load_seconds = clock.seconds();
+    const uint64_t cache_bytes =
+        options_.sequences * engine->decoder().state_bytes_at(options_.context_needed());
+    if (const uint64_t available = available_memory_bytes().value_or(UINT64_MAX); cache_bytes > available) {
+      fail("the KV cache would take {} of the {} available; lower --sequences or --depth",
+           format_bytes(cache_bytes), format_bytes(available));
+    }
+    const BenchmarkResult result = run_benchmark(*engine, options_);
+
+    if (model_.json) {
+      return print_json(with_engine_facts({{"prefill_tokens_per_s", result.prefill.median},
+                                           {"decode_tokens_per_s", result.decode.median},
+                                           {"decode_bytes_per_s", result.decode_bytes_per_s},
+                                           {"load_seconds", load_seconds},
+                                           {"prompt_tokens", options_.prompt_tokens},
+                                           {"new_tokens", options_.new_tokens},
+                                           {"repeats", options_.repeats},
+                                           {"depth", options_.depth},
+                                           {"sequences", options_.sequences}},
+                                          *engine));
+    }
+    if (options_.prompt_tokens > 0)
+      write_output(describe_rate("prefill", options_.prompt_tokens, result.prefill) + "\n");
+    if (options_.new_tokens > 0) {
+      write_output(fmt::format("{}  {:.1f} GB/s\n",
+                               describe_rate("decode", options_.new_tokens, result.decode),
+                               result.decode_bytes_per_s / 1e9));
+    }
+    note(fmt::format("{} | loaded in {:.2f} s", describe(*engine), load_seconds));
+  }
+
+ private:
+  ModelArguments model_;
+  BenchmarkOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_bench_command() { return std::make_unique<BenchCommand>(); }
+
+}  // namespace zubda::cli

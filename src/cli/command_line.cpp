@@ -1,0 +1,105 @@
+#include "cli/command_line.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/terminal.h"
+
+namespace zubda::cli {
+namespace {
+
+template <typename Number>
+Number parse(const std::string& name, const std::string& word, Number lowest, Number highest,
+             const char* kind) {
+  Number value{};
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  if (error != std::errc() || end != word.data() + word.size() || !(value >= lowest && value <= highest)) {
+    fail_usage("{} must be {} from {} to {}, not {}", name, kind, lowest, highest, quote(word));
+  }
+  return value;
+}
+
+}  // namespace
+
+void Arguments::flag(const std::string& name, bool& target, const std::string& help) {
+  command_.add_flag_callback(
+      name, [&target] { target = true; }, help);
+}
+
+void Arguments::required(const std::string& name, const std::string& kind, std::string& target,
+                         const std::string& help) {
+  command_.add_option(name, target, help)->type_name(kind)->required();
+}
+
+void Arguments::text(const std::string& name, const std::string& kind, const std::string& help,
+                     const std::function<void(const std::string&)>& set) {
+  command_.add_option_function<std::string>(name, set, help)->type_name(kind)->take_last();
+}
+
+void Arguments::texts(const std::string& name, std::vector<std::string>& target, const std::string& help) {
+  CLI::Option* option = command_.add_option(
+      name,
+      [&target](const CLI::results_t& words) {
+        target = words;
+        return true;
+      },
+      help);
+  // Without allow_extra_args, CLI11 takes one word at a time, and leaves a word like "[a,b]" as it is.
+  option->type_name("TEXT")->take_all();
+}
+
+void Arguments::choice(const std::string& name, const std::vector<std::string>& choices,
+                       const std::string& help, const std::function<void(size_t index)>& set) {
+  text(name, CLI::detail::join(choices, "|"), help, [=](const std::string& word) {
+    const auto found = std::ranges::find(choices, CLI::detail::to_lower(word));
+    if (found == choices.end())
+      fail_usage("{} must be one of {}, not {}", name, CLI::detail::join(choices, ", "), quote(word));
+    set(found - choices.begin());
+  });
+}
+
+uint64_t Arguments::parse_count(const std::string& name, const std::string& word, uint64_t lowest,
+                                uint64_t highest) {
+  return parse(name, word, lowest, highest, "a whole number");
+}
+
+double Arguments::parse_number(const std::string& name, const std::string& word, double lowest,
+                               double highest) {
+  return parse(name, word, lowest, highest, "a number");
+}
+
+Command* parse_command_line(int argc, char** argv, const std::vector<std::unique_ptr<Command>>& commands) {
+  CLI::App app("Runs models that are too big, too slow or too costly for their hardware.", "zubda");
+  app.set_version_flag("--version", "zubda " ZUBDA_VERSION);
+  app.require_subcommand(0, 1);
+  Command* chosen = nullptr;
+  std::vector<std::string> names;
+  for (const auto& command : commands) {
+    const Command::Help help = command->help();
+    names.push_back(help.name);
+    CLI::App* subcommand = app.add_subcommand(help.name, help.summary);
+    subcommand->footer("Example:\n  " + help.example);
+    subcommand->preparse_callback([&chosen, &command](size_t /*remaining*/) { chosen = command.get(); });
+    Arguments arguments(*subcommand);
+    command->declare(arguments);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    write_output(app.help());
+    return nullptr;
+  } catch (const CLI::CallForVersion& version) {
+    write_output(std::string(version.what()) + "\n");
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    if (chosen != nullptr) fail_usage("{}; see zubda {} --help", error.what(), chosen->help().name);
+  }
+  if (chosen != nullptr) return chosen;
+  fail_usage("{}; the commands are {}", argc > 1 ? quote(argv[1]) + " is not a command" : "give a command",
+             CLI::detail::join(names, ", "));
+}
+
+}  // namespace zubda::cli

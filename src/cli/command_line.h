@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+}
+
+namespace zubda::cli {
+
+/// Declares one command's arguments. Names that start with "-" are options, the others positional.
+/// Only this class sees CLI11, whose header is slow to compile.
+class Arguments {
+ public:
+  explicit Arguments(CLI::App& command) : command_(command) {}
+
+  void flag(const std::string& name, bool& target, const std::string& help);
+  void required(const std::string& name, const std::string& kind, std::string& target,
+                const std::string& help);
+  void text(const std::string& name, const std::string& kind, const std::string& help,
+            const std::function<void(const std::string&)>& set);
+  /// An option that may be repeated.
+  void texts(const std::string& name, std::vector<std::string>& target, const std::string& help);
+  void choice(const std::string& name, const std::vector<std::string>& choices, const std::string& help,
+              const std::function<void(size_t index)>& set);
+
+  /// Target is an integer or an optional one.
+  template <typename Target>
+  void count(const std::string& name, Target& target, uint64_t lowest, uint64_t highest,
+             const std::string& help) {
+    text(name, "N", help,
+         [=, &target](const std::string& word) { target = parse_count(name, word, lowest, highest); });
+  }
+  template <typename Target>
+  void number(const std::string& name, Target& target, double lowest, double highest,
+              const std::string& help) {
+    text(name, "X", help,
+         [=, &target](const std::string& word) { target = parse_number(name, word, lowest, highest); });
+  }
+
+ private:
+  static uint64_t parse_count(const std::string& name, const std::string& word, uint64_t lowest,
+                              uint64_t highest);
+  static double parse_number(const std::string& name, const std::string& word, double lowest, double highest);
+
+  CLI::App& command_;
+};
+
+class Command {
+ public:
+  struct Help {
+    std::string name;
+    std::string summary;
+    std::string example;
+  };
+
+  virtual ~Command() = default;
+  virtual Help help() const = 0;
+  virtual void declare(Arguments& arguments) = 0;
+  /// Fails by throwing.
+  virtual void run() = 0;
+};
+
+/// Fills in and returns the chosen command, or null after printing help or the version.
+Command* parse_command_line(int argc, char** argv, const std::vector<std::unique_ptr<Command>>& commands);
+
+}  // namespace zubda::cli

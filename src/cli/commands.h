@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/command_line.h"
+
+namespace zubda::cli {
+
+std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_eval_command();
+std::unique_ptr<Command> make_tokenize_command();
+
+}  // namespace zubda::cli

@@ -1,0 +1,39 @@
+#include <csignal>
+#include <new>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "cli/commands.h"
+
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+constexpr int kInterrupted = 128 + SIGINT;
+
+int report(std::string_view message, int status) {
+  zubda::note("zubda: " + zubda::printable(message));
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  using namespace zubda::cli;
+  zubda::catch_interrupts();
+  std::vector<std::unique_ptr<Command>> commands;
+  for (const auto make : {make_run_command, make_bench_command, make_eval_command, make_tokenize_command}) {
+    commands.push_back(make());
+  }
+  if (Command* command = parse_command_line(argc, argv, commands)) command->run();
+  return 0;
+} catch (const zubda::UsageError& error) {
+  return report(error.what(), kWrongUsage);
+} catch (const zubda::Interrupted& error) {
+  return report(error.what(), kInterrupted);
+} catch (const std::bad_alloc&) {
+  return report("out of memory; lower --batch or --context, or choose a smaller model", kFailed);
+} catch (const std::exception& error) {
+  return report(error.what(), kFailed);
+}

@@ -1,0 +1,170 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "base/terminal.h"
+#include "base/text_file.h"
+#include "base/utf8.h"
+#include "cli/answer_output.h"
+#include "cli/commands.h"
+#include "cli/generation_arguments.h"
+#include "cli/model_arguments.h"
+#include "engine/conversation.h"
+
+namespace zubda::cli {
+namespace {
+
+constexpr size_t kMaxPromptBytes = 64 << 20;
+/// How long a pipe may stay silent before a PROMPT is answered without it.
+constexpr double kPipeGraceSeconds = 1;
+
+void require_utf8(std::string_view name, std::string_view text) {
+  if (find_invalid_utf8(text) != std::string::npos)
+    fail_usage("{} is not UTF-8: {}; check the terminal's encoding", name, quote(text));
+}
+
+class RunCommand final : public Command {
+ public:
+  Help help() const override {
+    return {"run", "Answer a prompt, or chat",
+            "zubda run HuggingFaceTB/SmolLM2-360M-Instruct \"Why is the sky blue?\""};
+  }
+
+  void declare(Arguments& arguments) override {
+    model_.declare(arguments,
+                   fmt::format("Tokens of prompt and answer. Default: {}, or the model's limit if less",
+                               kDefaultContext));
+    arguments.text("PROMPT", "", "Piped input is added to it. With neither, a chat begins",
+                   [this](const std::string& text) {
+                     wait_for_pipe_ = wait_for_pipe_ || text == "-";
+                     if (text != "-") prompt_ = text;
+                   });
+    arguments.flag("--stdin", wait_for_pipe_, "Wait for piped input, however long it takes to begin");
+    arguments.flag("--raw", raw_, "Continue the text as it is, without the chat template");
+    arguments.text("--system", "TEXT", "The system message",
+                   [this](const std::string& text) { system_ = text; });
+    generation_.declare(arguments);
+  }
+
+  void run() override {
+    const bool chatting = !prompt_ && !wait_for_pipe_ && standard_input_kind() == InputKind::kTerminal;
+    if (raw_ && system_) fail_usage("--system needs the chat template; drop it or --raw");
+    if (chatting && model_.json) fail_usage("--json prints one answer; give a PROMPT or pipe one in");
+    if (!prompt_ && standard_input_kind() == InputKind::kNothing)
+      fail_usage("give a PROMPT, pipe one in, or run on a terminal to chat");
+    require_utf8("--system", system_.value_or(""));
+    require_utf8("PROMPT", prompt_.value_or(""));
+
+    const OpenedModel opened = model_.open();
+    tokenizer_ = Tokenizer::load(opened.folder);
+    options_ = generation_.over(GenerationDefaults::load(opened.folder, *tokenizer_));
+    options_.continues_prompt = raw_;
+    if (!raw_) {
+      template_ = ChatTemplate::load(opened.folder);
+      if (!template_)
+        fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
+      conversation_.emplace(*template_, *tokenizer_, system_);
+    }
+    chatting ? chat(opened) : answer_once(opened);
+  }
+
+ private:
+  std::vector<TokenId> tokens_for(const std::string& text) const {
+    return raw_ ? tokenizer_->add_special_tokens(tokenizer_->encode(text)) : conversation_->prompt_for(text);
+  }
+
+  /// The PROMPT, then piped input.
+  std::string gather_prompt() const {
+    const bool asked = !prompt_ || wait_for_pipe_;
+    std::string prompt = prompt_.value_or("");
+
+    const InputKind input = standard_input_kind();
+    if (!asked && input == InputKind::kPipe && !wait_for_input(kPipeGraceSeconds - started_.seconds())) {
+      note("Nothing came on standard input, so it is left out; add --stdin to wait for it");
+    } else if (asked || input == InputKind::kPipe || input == InputKind::kFile) {
+      std::string piped =
+          undo_windows_line_ends(decode_text(read_standard_input(kMaxPromptBytes), "standard input"));
+      if (piped.ends_with('\n') && !raw_) piped.pop_back();
+      prompt += (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
+    }
+    return prompt;
+  }
+
+  void answer_once(const OpenedModel& opened) {
+    // A silent pipe gets the loading time to speak. Otherwise the prompt is checked first, which fails
+    // sooner.
+    std::unique_ptr<Engine> engine;
+    if (standard_input_kind() == InputKind::kPipe && !wait_for_input(0)) engine = model_.load(opened);
+    const std::string text = gather_prompt();
+    const std::vector<TokenId> prompt = tokens_for(text);
+    check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), context_for(opened.config, model_.engine),
+                        opened.config.max_positions);
+    if (!engine) engine = model_.load(opened);
+
+    Sequence sequence = engine->new_sequence();
+    if (answer(*engine, sequence, prompt).finish == Finish::kInterrupted) throw Interrupted();
+  }
+
+  void chat(const OpenedModel& opened) {
+    const std::unique_ptr<Engine> engine = model_.load(opened);
+    Sequence sequence = engine->new_sequence();
+    note("Ctrl-C stops an answer, /clear forgets the chat, and /exit or Ctrl-D leaves.");
+    for (;;) {
+      try {
+        const std::optional<std::string> message = read_message("> ");
+        if (!message || *message == "/exit") return note("");
+        if (*message == "/clear") {
+          if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_);
+        } else if (!message->empty()) {
+          require_utf8("the message", *message);
+          const Generation reply = answer(*engine, sequence, tokens_for(*message));
+          if (!raw_ && !reply.text.empty()) conversation_->add_exchange(*message, reply.text);
+        }
+      } catch (const Interrupted&) {
+        note("\nUse /exit or Ctrl-D to leave.");
+      } catch (const Error& error) {
+        note(fmt::format("zubda: {}. The message was dropped; /clear starts a new chat.",
+                         printable(error.what())));
+      }
+      clear_interrupt();
+    }
+  }
+
+  Generation answer(Engine& engine, Sequence& sequence, std::span<const TokenId> prompt) const {
+    Generation result = generate(engine, sequence, *tokenizer_, prompt, options_, [&](std::string_view text) {
+      if (!model_.json) print_answer_text(text);
+    });
+    if (model_.json) {
+      print_json(answer_json(engine, result, options_));
+    } else if (!result.text.ends_with('\n')) {
+      write_output("\n");
+    }
+    if (result.finish == Finish::kContextFull) {
+      note(fmt::format("The answer stopped at the end of the context, {} tokens; raise --context for more.",
+                       engine.context()));
+    }
+    note(describe_answer(engine, result));
+    return result;
+  }
+
+  ModelArguments model_;
+  GenerationArguments generation_;
+  std::optional<std::string> prompt_;
+  bool wait_for_pipe_ = false;
+  std::optional<std::string> system_;
+  bool raw_ = false;
+
+  Stopwatch started_;
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> template_;
+  std::optional<Conversation> conversation_;
+  GenerationOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_run_command() { return std::make_unique<RunCommand>(); }
+
+}  // namespace zubda::cli

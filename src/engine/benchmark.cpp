@@ -1,0 +1,90 @@
+#include "engine/benchmark.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "engine/logits.h"
+
+namespace zubda {
+namespace {
+
+Rate summarize(std::vector<double> rates) {
+  if (rates.empty()) return {};
+  std::ranges::sort(rates);
+  return {(rates[rates.size() / 2] + rates[(rates.size() - 1) / 2]) / 2, rates.front(), rates.back()};
+}
+
+/// Sequences that advance together, each with tokens and memory of its own.
+class Cohort {
+ public:
+  Cohort(Engine& engine, size_t size) : engine_(engine), next_(size, 0) {
+    while (sequences_.size() < size) sequences_.push_back(engine.new_sequence());
+  }
+
+  void read_random(size_t count) {
+    std::vector<TokenId> tokens(count * sequences_.size());
+    for (TokenId& token : tokens) token = static_cast<TokenId>(random_() % engine_.vocabulary());
+    if (count > 0) feed(tokens);
+  }
+
+  void decode(size_t steps) {
+    for (size_t step = 0; step < steps; ++step) feed(std::vector(next_));
+  }
+
+  void truncate(size_t length) {
+    for (Sequence& sequence : sequences_) sequence.truncate(length);
+  }
+
+ private:
+  void feed(std::span<const TokenId> tokens) {
+    const size_t each = tokens.size() / sequences_.size();
+    std::vector<Feed> feeds;
+    for (Sequence& sequence : sequences_)
+      feeds.push_back({&sequence, tokens.subspan(feeds.size() * each, each), 1});
+    engine_.feed(feeds, [&](size_t index, size_t, std::span<const float> logits) {
+      next_[index] = static_cast<TokenId>(index_of_highest(logits));
+    });
+  }
+
+  Engine& engine_;
+  std::vector<Sequence> sequences_;
+  std::vector<TokenId> next_;
+  std::mt19937 random_{1};
+};
+
+}  // namespace
+
+uint64_t decode_step_bytes(const Engine& engine, size_t position, size_t sequences) {
+  return engine.weights().bytes_per_step + sequences * engine.decoder().state_bytes_at(position);
+}
+
+BenchmarkResult run_benchmark(Engine& engine, const BenchmarkOptions& options) {
+  Progress progress("Benchmark rounds", options.repeats, Progress::Unit::kItems);
+  Cohort cohort(engine, options.sequences);
+  cohort.read_random(options.depth);
+  cohort.decode(1);  // Warms up.
+
+  std::vector<double> prefill;
+  std::vector<double> decode;
+  const auto time = [&](size_t tokens, std::vector<double>& rates, void (Cohort::*phase)(size_t)) {
+    const Stopwatch clock;
+    (cohort.*phase)(tokens);
+    if (tokens > 0) rates.push_back(static_cast<double>(tokens * options.sequences) / clock.seconds());
+  };
+  for (size_t repeat = 0; repeat < options.repeats; ++repeat) {
+    cohort.truncate(options.depth);
+    time(options.prompt_tokens, prefill, &Cohort::read_random);
+    time(options.new_tokens, decode, &Cohort::decode);
+    progress.advance(1);
+  }
+
+  BenchmarkResult result = {summarize(prefill), summarize(decode)};
+  const size_t middle = options.depth + options.prompt_tokens + options.new_tokens / 2;
+  result.decode_bytes_per_s = result.decode.median / static_cast<double>(options.sequences) *
+                              static_cast<double>(decode_step_bytes(engine, middle, options.sequences));
+  return result;
+}
+
+}  // namespace zubda

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+
+namespace zubda {
+
+/// The shortest chunk with a token to score.
+constexpr size_t kMinEvaluationContext = 3;
+
+struct Evaluation {
+  double perplexity = 0;
+  double perplexity_error = 0;  ///< One standard error.
+  size_t scored_tokens = 0;
+  std::string logits_hash;  ///< XXH3-128 of every position's F32 logits.
+};
+
+/// Cuts `tokens` into whole chunks of the engine's context and scores the second half of each, as
+/// llama-perplexity does; `beginning` replaces each chunk's first token. `logits_file` gets
+/// [chunks][context][vocabulary] as .npy.
+Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::optional<TokenId> beginning,
+                    AtomicFile* logits_file);
+
+}  // namespace zubda

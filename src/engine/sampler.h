@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "text/tokenizer/tokenizer.h"
+
+namespace zubda {
+
+constexpr double kMaxTemperature = 100;
+constexpr double kMaxRepeatPenalty = 100;
+
+/// Applied in transformers' order: the penalty, the temperature, top-k, top-p, min-p.
+struct SamplingOptions {
+  double repeat_penalty =
+      1;  ///< Divides the positive logits of tokens in the history, multiplies negative ones.
+  double temperature = 0;  ///< 0 takes the likeliest token.
+  size_t top_k = 0;        ///< 0 keeps all.
+  double top_p = 1;
+  double min_p = 0;
+  uint64_t seed = 0;
+};
+
+/// One seed gives the same tokens on every machine.
+class Sampler {
+ public:
+  explicit Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {}
+
+  TokenId sample(std::span<const float> logits, std::span<const TokenId> history);
+
+ private:
+  struct Candidate {
+    TokenId token;
+    double weight;
+  };
+
+  void collect_candidates(std::span<const float> logits);
+  void keep_nucleus();
+  double total_weight() const;
+
+  SamplingOptions options_;
+  std::mt19937_64 random_;
+  std::vector<float> penalized_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace zubda

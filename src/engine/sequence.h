@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "models/decoder.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace zubda {
+
+/// The tokens that a model has read, and what its layers keep of them. Must not outlive its engine.
+class Sequence {
+ public:
+  std::span<const TokenId> tokens() const { return tokens_; }
+  size_t length() const { return tokens_.size(); }
+
+  void truncate(size_t length);
+  /// A new sequence of the first `length` tokens, which shares their memory with this one.
+  Sequence share_prefix(size_t length) const;
+
+ private:
+  friend class Engine;
+  Sequence() = default;
+
+  std::vector<TokenId> tokens_;
+  SequenceState state_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,27 @@
+#include "engine/stop_strings.h"
+
+#include <algorithm>
+
+namespace zubda {
+
+std::string StopStrings::push(std::string_view text) {
+  if (stopped_) return {};
+  held_ += text;
+  size_t match = std::string::npos;
+  for (const std::string& stop : stops_) match = std::min(match, held_.find(stop));
+  if (match != std::string::npos) {
+    stopped_ = true;
+    held_.resize(match);
+    return finish();
+  }
+  size_t safe = 0;
+  const auto might_begin_here = [&](const std::string& stop) {
+    return stop.starts_with(std::string_view(held_).substr(safe));
+  };
+  while (safe < held_.size() && std::ranges::none_of(stops_, might_begin_here)) ++safe;
+  std::string released = held_.substr(0, safe);
+  held_.erase(0, safe);
+  return released;
+}
+
+}  // namespace zubda

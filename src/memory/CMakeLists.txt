@@ -1,0 +1,1 @@
+zubda_layer(memory zubda_backend)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "backend/weights.h"
+#include "base/thread_pool.h"
+#include "base/virtual_memory.h"
+
+namespace zubda {
+
+/// Weights that all stay in host memory.
+class ResidentWeights final : public WeightSource {
+ public:
+  /// Writes a matrix's run to `out`, which has room for its max_run_bytes(), and returns its length.
+  /// Called on any thread, with scratch memory of that thread's own.
+  using RunLoader = std::function<size_t(size_t run, VirtualMemory& scratch, std::byte* out)>;
+
+  /// Notes a matrix, for load() to fill.
+  Matrix add(const RunLayout& layout, RunLoader loader);
+  void load(ThreadPool& pool);
+
+  uint64_t bytes() const;
+  uint64_t bytes_of(const Matrix& matrix) const;
+
+  const std::byte* borrow(size_t run) override { return runs_[run].data(); }
+  void give_back(size_t /*run*/) override {}
+  void announce(const Matrix& /*matrix*/) override {}
+
+ private:
+  struct Pending {
+    Matrix matrix;
+    RunLoader loader;
+  };
+
+  std::vector<Pending> pending_;
+  std::vector<std::span<const std::byte>> runs_;
+  std::vector<VirtualMemory> slabs_;
+};
+
+}  // namespace zubda

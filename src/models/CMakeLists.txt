@@ -1,0 +1,1 @@
+zubda_layer(models zubda_memory zubda_store)

@@ -1,0 +1,83 @@
+#include "models/kv_cache.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace zubda {
+namespace {
+
+/// Calls visit(offset in the page) for each element of the positions [begin, end) of one page, in export
+/// order.
+template <typename Visit>
+void for_each_element(const KvLayout& layout, size_t begin, size_t end, const Visit& visit) {
+  for (size_t position = begin; position < end; ++position) {
+    const size_t slot = position % kPagePositions;
+    for (size_t head = 0; head < layout.heads; ++head) {
+      for (size_t i = 0; i < layout.key_width; ++i) visit(layout.key_offset(head, slot, i));
+      for (size_t i = 0; i < layout.value_width; ++i) visit(layout.value_offset(head, slot, i));
+    }
+  }
+}
+
+size_t page_end(size_t position) { return round_up(position + 1, kPagePositions); }
+
+}  // namespace
+
+std::span<const Buffer> KvCache::extend(size_t count) {
+  if (length_ % kPagePositions != 0 && pages_.back().use_count() > 1) {
+    PagePool::Page own = pool_.take();
+    backend_.copy(buffers_.back(), *own);
+    buffers_.back() = *own;
+    pages_.back() = std::move(own);
+  }
+  while (pages_.size() * kPagePositions < length_ + count)
+    buffers_.push_back(*pages_.emplace_back(pool_.take()));
+  length_ += count;
+  return buffers_;
+}
+
+void KvCache::truncate(size_t length) {
+  length_ = std::min(length_, length);
+  pages_.resize(divide_up(length_, kPagePositions));
+  buffers_.resize(pages_.size());
+}
+
+std::unique_ptr<LayerState> KvCache::share_prefix(size_t length) const {
+  auto prefix = std::make_unique<KvCache>(*this);
+  prefix->truncate(length);
+  return prefix;
+}
+
+std::vector<std::byte> KvCache::export_range(size_t begin, size_t end) const {
+  if (begin > end || end > length_)
+    fail("cannot export positions {} to {} of a cache of {}", begin, end, length_);
+  std::vector<std::byte> bytes;
+  std::vector<std::byte> page(layout_.page_bytes());
+  for (; begin < end; begin = page_end(begin)) {
+    backend_.read(buffers_[begin / kPagePositions], page);
+    for_each_element(layout_, begin, std::min(end, page_end(begin)), [&](size_t offset) {
+      bytes.insert(bytes.end(), page.data() + offset, page.data() + offset + layout_.element_bytes());
+    });
+  }
+  return bytes;
+}
+
+void KvCache::append_exported(std::span<const std::byte> bytes) {
+  if (bytes.size() % layout_.position_bytes() != 0) {
+    fail("{} bytes are not whole cache positions of {}", bytes.size(), layout_.position_bytes());
+  }
+  size_t begin = length_;
+  extend(bytes.size() / layout_.position_bytes());
+  std::vector<std::byte> page(layout_.page_bytes());
+  for (const std::byte* next = bytes.data(); begin < length_; begin = page_end(begin)) {
+    backend_.read(buffers_[begin / kPagePositions], page);
+    for_each_element(layout_, begin, std::min(length_, page_end(begin)), [&](size_t offset) {
+      std::memcpy(&page[offset], next, layout_.element_bytes());
+      next += layout_.element_bytes();
+    });
+    backend_.write(page, buffers_[begin / kPagePositions]);
+  }
+}
+
+}  // namespace zubda
