@@ -1,0 +1,72 @@
+"""Times `zubda run` from its start to its first token, beside one read of the weights and beside llama.cpp."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from common import common_arguments, model_folder, ratio, run_for_json, work_folder
+from engines import LlamaCpp, Workload
+from to_gguf import converted
+
+
+def read_seconds(folder: Path) -> float:
+    buffer = bytearray(1 << 17)
+    start = time.perf_counter()
+    for path in folder.glob("*.safetensors"):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+    return time.perf_counter() - start
+
+
+def first_output_seconds(command: list[str]) -> float:
+    start = time.perf_counter()
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as child:
+        if child.stdout is None or not child.stdout.read(1):
+            raise SystemExit(f"{' '.join(command)} printed nothing")
+        seconds = time.perf_counter() - start
+        child.communicate()
+    return seconds
+
+
+def main() -> None:
+    parser = common_arguments(__doc__, rounds=7)
+    parser.add_argument("--prompt", default="Why is the sky blue?")
+    arguments = parser.parse_args()
+    folder = model_folder(arguments.model)
+    run = [
+        str(arguments.zubda),
+        "run",
+        str(folder),
+        arguments.prompt,
+        "--max-tokens=1",
+        f"--threads={arguments.threads}",
+    ]
+    workload = Workload(arguments.threads, run_for_json(*run, "--json")["prompt_tokens"], 0, 0)
+    peer = LlamaCpp({"f16": converted(folder, "f16", work_folder(arguments))})
+
+    timers: dict[str, Callable[[], float]] = {
+        "Zubda": lambda: first_output_seconds(run),
+        "one read of the weights": lambda: read_seconds(folder),
+        "llama.cpp, mapped F16": lambda: min(
+            peer.measure(f"f16, flash {flash}, mmap 1", workload, "--no-warm-up")["first_token_seconds"]
+            for flash in (0, 1)
+        ),
+    }
+    # The first round only fills the page cache.
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(arguments.rounds + 1)][1:]
+    print(f"{arguments.model}: seconds to the first token of a prompt of {workload.prompt_tokens}")
+    for name in timers:
+        seconds = [times[name] for times in rounds]
+        versus = (
+            "" if name == "Zubda" else f"Zubda takes {ratio([times['Zubda'] for times in rounds], seconds)}"
+        )
+        print(f"  {statistics.median(seconds):6.3f}  {versus:<36}{name}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Runs Zubda and its peers in alternation, each peer at its best settings, and prints the ratios."""
+
+import json
+import statistics
+from pathlib import Path
+
+from common import common_arguments, model_folder, note, ratio, work_folder
+from engines import DECODE, PREFILL, Contender, Figures, LlamaBench, LlamaCpp, Workload, Zubda
+from to_gguf import FILE_TYPES, converted
+
+MEMORY = "peak_rss_bytes"
+
+
+def best_settings(contender: Contender, workload: Workload, record: Path) -> dict[str, str]:
+    """The fastest setting for prefill, and for decode. Trials are kept in `record`, since they are slow."""
+    if len(contender.settings) == 1:
+        return dict.fromkeys((PREFILL, DECODE), next(iter(contender.settings)))
+    known = json.loads(record.read_text()) if record.exists() else {}
+    trials = known.setdefault(f"{contender.name} {workload}", {})
+    for setting in sorted(contender.settings.keys() - trials.keys()):
+        trials[setting] = contender.measure(setting, workload)
+        record.write_text(json.dumps(known, indent=1))
+        note(
+            f"trial: {contender.name}, {setting}: {trials[setting][PREFILL]:.1f} / {trials[setting][DECODE]:.1f}"
+        )
+    return {
+        phase: max((trials[setting][phase], setting) for setting in contender.settings)[1]
+        for phase in (PREFILL, DECODE)
+    }
+
+
+def one_round(contender: Contender, best: dict[str, str], workload: Workload) -> Figures:
+    """Of a peer's runs in a round, each figure is the one that favours it."""
+    runs = [contender.measure(setting, workload) for setting in sorted(set(best.values()))]
+    figures = runs[0] | {phase: max(run[phase] for run in runs) for phase in best}
+    if MEMORY in figures:
+        figures[MEMORY] = min(run[MEMORY] for run in runs)
+    return figures
+
+
+def report(rounds: dict[str, list[Figures]], best: dict[str, dict[str, str]]) -> None:
+    ours = rounds["Zubda"]
+    print(f"Zubda: {ours[0]['bits_per_weight']:.3f} bits per weight, {ours[0]['isa']}")
+    for key, title, scale in (
+        (PREFILL, "Prefill, tokens/s", 1),
+        (DECODE, "Decode, tokens/s", 1),
+        (MEMORY, "Peak memory, MB", 1e6),
+    ):
+        print(title)
+        for name, figures in rounds.items():
+            if key not in figures[0]:
+                continue
+            values = [run[key] for run in figures]
+            versus = "" if name == "Zubda" else f"Zubda is {ratio([run[key] for run in ours], values)}"
+            print(
+                f"  {statistics.median(values) / scale:9.2f}  {versus:<32}{name}  {best[name].get(key, '')}"
+            )
+
+
+def main() -> None:
+    parser = common_arguments(__doc__, rounds=5)
+    parser.add_argument("--prompt-tokens", type=int, default=256)
+    parser.add_argument("--new-tokens", type=int, default=32)
+    parser.add_argument("--depth", type=int, default=0)
+    parser.add_argument("--weights", default="exact")
+    parser.add_argument("--llama-bench", type=Path, action="append", default=[], help="a further peer")
+    arguments = parser.parse_args()
+    workload = Workload(arguments.threads, arguments.prompt_tokens, arguments.new_tokens, arguments.depth)
+
+    folder = model_folder(arguments.model)
+    work = work_folder(arguments)
+    files = {kind: converted(folder, kind, work) for kind in FILE_TYPES}
+    contenders = [Zubda(arguments.zubda, folder, arguments.weights), LlamaCpp(files)]
+    contenders += [LlamaBench(program, files) for program in arguments.llama_bench]
+    best = {
+        contender.name: best_settings(contender, workload, work / "trials.json") for contender in contenders
+    }
+
+    rounds: dict[str, list[Figures]] = {contender.name: [] for contender in contenders}
+    for number in range(arguments.rounds):
+        note(f"round {number + 1} of {arguments.rounds}")
+        for contender in contenders:
+            rounds[contender.name].append(one_round(contender, best[contender.name], workload))
+    print(arguments.model, *workload.flags())
+    report(rounds, best)
+
+
+if __name__ == "__main__":
+    main()
