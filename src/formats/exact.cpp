@@ -17,18 +17,20 @@ constexpr size_t kBlocks = kPanelRows / sizeof(Bytes);
 
 static_assert(kTileColumns == kTransposeColumns);
 
-/// The base whose window holds most of a sample of the panel, to an eighth of an exponent.
+/// The base whose window holds most of a sample of the panel, to a quarter of an exponent.
 uint16_t choose_base(const std::byte* values, PanelShape shape) {
-  constexpr size_t kBinShift = 4;
+  constexpr size_t kBinShift = 5;
   constexpr size_t kBins = 0x8000 >> kBinShift;
   constexpr size_t kWindowBins = 0x400 >> kBinShift;
-  constexpr size_t kSamplesPerRow = 128;
-  std::array<uint16_t, kBins> counts{};
-  const size_t stride = divide_up(shape.columns, kSamplesPerRow);
+  constexpr size_t kSamplesPerRow = 96;
+  std::array<uint32_t, kBins> counts{};
+  // Each row gives one stretch, further right than the last row's: few cache lines, from all over the panel.
+  const size_t samples = std::min(shape.columns, kSamplesPerRow);
   for (size_t row = 0; row < shape.rows; ++row) {
-    for (size_t column = row % stride; column < shape.columns; column += stride) {
-      ++counts[(load<uint16_t>(values + 2 * (row * shape.columns + column)) & 0x7FFF) >> kBinShift];
-    }
+    const std::byte* stretch =
+        values + 2 * (row * shape.columns + (shape.columns - samples) * row / shape.rows);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < samples; ++i) ++counts[(load<uint16_t>(stretch + 2 * i) & 0x7FFF) >> kBinShift];
   }
   // Count and bin share one key, so that the search has no branch.
   uint32_t inside = 0;
@@ -88,23 +90,24 @@ void split_group(const ColumnBlock& columns, size_t group, size_t block, uint16_
   store(out + 2 * kPanelRows, code[2] | magnitude(5, 2) | sign(5, 4) | sign(6, 5) | sign(7, 6));
 }
 
-/// Returns their count.
+/// Returns their count. Words of 64 places queue until they are empty, which takes no branch on their bits.
 size_t list_escapes(const TileParts& tile, size_t values, uint16_t* escapes) {
-  size_t count = 0;
-  for (size_t first = 0; first < values; first += 64) {
-    auto pending = load<uint64_t>(&tile.escaped[first / 16]);
-    // Two unconditional rounds settle 19 words in 20, which spares most mispredicted branches.
-    do {
-#pragma GCC unroll 2
-      for (int round = 0; round < 2; ++round) {
-        const size_t place = first + std::countr_zero(pending | uint64_t{1} << 63);
-        escapes[count] = place << 5 | (tile.high[place] & kEscapeMask) >> 2;
-        count += pending != 0 ? 1 : 0;
-        pending &= pending - 1;
-      }
-    } while (pending != 0);
+  uint64_t pending[kTileValues + 1];
+  uint16_t firsts[kTileValues + 1];
+  size_t queued = 0;
+  const auto enqueue = [&](uint64_t word, size_t first) {
+    pending[queued] = word;
+    firsts[queued] = first;
+    queued += word != 0 ? 1 : 0;
+  };
+  for (size_t first = 0; first < values; first += 64)
+    enqueue(load<uint64_t>(&tile.escaped[first / 16]), first);
+  for (size_t i = 0; i < queued; ++i) {
+    const size_t place = firsts[i] + __builtin_ctzll(pending[i]);
+    escapes[i] = place << 5 | (tile.high[place] & kEscapeMask) >> 2;
+    enqueue(pending[i] & (pending[i] - 1), firsts[i]);
   }
-  return count;
+  return queued;
 }
 
 size_t groups_in_tile(size_t first, size_t columns) {
@@ -122,6 +125,8 @@ size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
     TileParts tile;
     const size_t groups = groups_in_tile(first, shape.columns);
     for (size_t group = 0; group < groups; ++group) {
+      for (size_t at = 0; at < kGroupBytes; at += kCacheLineBytes)
+        __builtin_prefetch(panel + size + group * kGroupBytes + at, 1);
       for (size_t block = 0; block < kBlocks; ++block) split_group(columns, group, block, base, tile);
     }
     uint16_t head[kTileValues + 2];
@@ -129,7 +134,13 @@ size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
     const size_t head_bytes = sizeof(uint16_t) * (1 + head[0]);
     if (size + head_bytes + groups * kGroupBytes >= limit) return 0;
     std::memcpy(panel + size, head, head_bytes);
-    std::memcpy(panel + size + head_bytes, tile.groups, groups * kGroupBytes);
+    // Not memcpy, which compilers turn into a string instruction that is slow at odd addresses.
+    for (size_t group = 0; group < groups; ++group) {
+#pragma GCC unroll 22
+      for (size_t at = 0; at < kGroupBytes; at += sizeof(Bytes)) {
+        store(panel + size + head_bytes + group * kGroupBytes + at, load<Bytes>(tile.groups[group] + at));
+      }
+    }
     size += head_bytes + groups * kGroupBytes;
   }
   return size;
@@ -175,10 +186,17 @@ bool fits(std::span<const std::byte> panel, size_t columns) {
   size_t size = kPanelHeaderBytes;
   for (size_t first = 0; first < columns; first += kTileColumns) {
     if (size + sizeof(uint16_t) > panel.size()) return false;
-    size +=
-        sizeof(uint16_t) * (1 + load<uint16_t>(&panel[size])) + groups_in_tile(first, columns) * kGroupBytes;
+    const size_t escapes = size + sizeof(uint16_t);
+    const size_t escapes_end = escapes + sizeof(uint16_t) * load<uint16_t>(&panel[size]);
+    const size_t groups = groups_in_tile(first, columns);
+    size = escapes_end + groups * kGroupBytes;
+    if (size > panel.size()) return false;
+    const size_t places = groups * kGroupColumns * kPanelRows;
+    for (size_t at = escapes; places < kTileValues && at < escapes_end; at += sizeof(uint16_t)) {
+      if (size_t{load<uint16_t>(&panel[at])} >> 5 >= places) return false;
+    }
   }
-  return size <= panel.size();
+  return true;
 }
 
 }  // namespace

@@ -39,12 +39,25 @@ constexpr size_t row_at(size_t position) {
 
 /// Writes a tile's escapes into zeroed `corrections[kTileValues]`. Returns the tile's first group.
 [[gnu::always_inline]] inline const std::byte* scatter_escapes(const std::byte* tile, uint8_t* corrections) {
-  const std::byte* groups = tile + sizeof(uint16_t) * (1 + load<uint16_t>(tile));
-  for (const std::byte* next = tile + sizeof(uint16_t); next != groups; next += sizeof(uint16_t)) {
-    const uint32_t escape = load<uint16_t>(next);
+  const size_t count = load<uint16_t>(tile);
+  const auto scatter = [&](size_t index) __attribute__((always_inline)) {
+    size_t escape = load<uint16_t>(tile + sizeof(uint16_t) * (1 + index));
+    asm("" : "+r"(escape));  // Keeps the compiler from slower 16-bit shifts.
     corrections[escape >> 5] = static_cast<uint8_t>(escape << 2);
+  };
+  // Writing an escape twice does no harm, so the usual counts all take one path, which is always predicted.
+  constexpr size_t kRound = 8;
+  constexpr size_t kUsualMost = 32;
+  if (count < kRound) {
+    for (size_t index = 0; index < count; ++index) scatter(index);
+  } else {
+    for (size_t next = 0; next < (count > kUsualMost ? count : kUsualMost); next += kRound) {
+      const size_t first = next + kRound < count ? next : count - kRound;
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kRound; ++i) scatter(first + i);
+    }
   }
-  return groups;
+  return tile + sizeof(uint16_t) * (1 + count);
 }
 
 /// The high bytes of a group's column before correction. Words is Bytes seen as 16-bit lanes, for the shifts.

@@ -13,9 +13,11 @@ struct Avx2 : Vectors<8> {
 
   ZUBDA_INLINE static F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
   ZUBDA_INLINE static F32 max(F32 a, F32 b) { return _mm256_max_ps(a, b); }
-  ZUBDA_INLINE static F32 in_register(F32 value) {
-    asm("" : "+x"(value));
-    return value;
+  /// Pins the sum to its register. Left to itself, GCC moves sums about and spills one from a full tile.
+  ZUBDA_INLINE static void add_product(F32& sum, F32 a, F32 b) {
+    F32 pinned = sum;
+    asm("vfmadd231ps %2, %1, %0" : "+x"(pinned) : "x"(a), "x"(b));
+    sum = pinned;
   }
   ZUBDA_INLINE static F32 load_f16(const uint16_t* from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));

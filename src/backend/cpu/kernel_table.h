@@ -10,8 +10,8 @@ namespace zubda::cpu {
 
 /// Up to this many tokens are multiplied as the weights are decoded, in registers.
 constexpr size_t kFusedTokens = 2;
-/// More tokens share blocks of this many columns, decoded to F32. A block takes half of a 32 KiB L1 cache.
-constexpr size_t kBlockColumns = 128;
+/// More tokens share blocks of this many columns, decoded to F32. A block takes 24 KiB of the L1 cache.
+constexpr size_t kBlockColumns = 192;
 
 /// Softmax is taken over segments of the cache at fixed positions, which then merge in position order.
 constexpr size_t kSegmentPages = 4;

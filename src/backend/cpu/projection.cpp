@@ -69,13 +69,18 @@ class Input {
       }
     } else {
       const std::byte* resume[kMostPanels] = {};
-      for (size_t column = 0; column < rows_.width; column += kBlockColumns) {
-        const size_t count = std::min(kBlockColumns, rows_.width - column);
+      // With few tokens decoding is much of the work, and it is faster into a block that leaves the cache
+      // room.
+      const size_t step = tokens() <= 24 ? kBlockColumns / 3 : kBlockColumns;
+      for (size_t column = 0; column < rows_.width; column += step) {
+        const size_t count = std::min(step, rows_.width - column);
+        const float* inputs =
+            blocked_ + column / kBlockColumns * kBlockColumns * tokens() + column % kBlockColumns;
         for (size_t i = 0; i < panels.size(); ++i) {
           const Panel& panel = loans[i]->panel();
           resume[i] = kernels_for(workers_, panel).decode(panel.data, resume[i], count, block);
-          workers_.kernels.multiply_block(block, count, blocked_ + column * tokens(), tokens(), column > 0,
-                                          sums + i * panel_floats, resume[i]);
+          workers_.kernels.multiply_block(block, count, inputs, tokens(), column > 0, sums + i * panel_floats,
+                                          resume[i]);
         }
       }
     }

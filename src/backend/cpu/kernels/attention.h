@@ -38,11 +38,11 @@ class SegmentAttention {
 
   /// Only the first tile prefetches: the others find the panel in the cache.
   [[gnu::noinline]] static void multiply(TileProduct<Element> product, size_t rows, const void* ahead) {
-    multiply_rows<Isa, kPanelRows * sizeof(Element)>(product, rows, ahead);
+    multiply_rows<Isa, kPanelRows * sizeof(Element)>(product, rows, {ahead, kPanelRows * sizeof(Element)});
     for (size_t row = Isa::kTileRows; row < rows; row += Isa::kTileRows) {
       product.in += Isa::kTileRows * product.in_stride;
       product.out += Isa::kTileRows * product.out_stride;
-      multiply_rows<Isa, 0>(product, rows - row, nullptr);
+      multiply_rows<Isa, 0>(product, rows - row, {});
     }
   }
 

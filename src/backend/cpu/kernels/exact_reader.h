@@ -65,7 +65,10 @@ struct ExactReader {
                                             const Sink& sink) {
     using exact::kGroupBytes, exact::kGroupColumns, exact::kTileColumns;
     constexpr size_t kTileGroupBytes = kTileColumns / kGroupColumns * kGroupBytes;
-    alignas(kCacheLineBytes) uint8_t corrections[2][exact::kTileValues] = {};
+    // Zero between calls, since every escape lies in a group that is read.
+    alignas(kCacheLineBytes) static thread_local uint8_t zeroed[2][exact::kTileValues];
+    auto* corrections = zeroed;
+    asm("" : "+r"(corrections));  // Or the compiler would look up the thread's storage inside the loops.
     const U16 base = U16{} + load<uint16_t>(panel);
 
     const std::byte* group = resume != nullptr ? resume : panel + exact::kPanelHeaderBytes;

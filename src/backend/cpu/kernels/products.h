@@ -1,12 +1,16 @@
 #pragma once
 
 #include "backend/cpu/kernel_table.h"
+#include "backend/cpu/kernels/plain_readers.h"
 #include "backend/cpu/kernels/tile.h"
 
 // Every output is one chain of fused multiply-adds from zero over the columns in order, whichever of these
 // kernels computes it.
 
 namespace zubda::cpu {
+
+/// Up to this many tokens, a product waits for its weights rather than for its inputs.
+constexpr size_t kFewTokens = 48;
 
 template <typename Isa, typename Reader, size_t kTokens>
 void multiply_panel(const std::byte* panel, size_t columns, const float* in, size_t stride, float* out) {
@@ -34,17 +38,37 @@ template <typename Isa>
 void multiply_block(const float* block, size_t columns, const float* in, size_t tokens, bool accumulate,
                     float* sums, const std::byte* upcoming) {
   constexpr size_t kRows = Isa::kTileRows;
-  constexpr size_t kUpcomingLines = kBlockColumns * kPanelRows * sizeof(uint16_t) / kCacheLineBytes;
-  const size_t lines_per_tile = smaller(divide_up(kUpcomingLines, divide_up(tokens, kRows)), 32);
+  constexpr size_t kWeightBytesPerColumn = 48;
+  const size_t tiles = divide_up(tokens, kRows);
+  const auto tile_at = [&](size_t token) ZUBDA_INLINE_LAMBDA {
+    return TileProduct<float>{
+        block,      columns,   in + token * kBlockColumns, kBlockColumns, sums + token * kPanelRows,
+        kPanelRows, accumulate};
+  };
+  // The decoder has already asked for the first stretch.
+  upcoming += kPrefetchBytes;
+
+  if (tokens <= kFewTokens) {
+    // The inputs are in the cache and the weights are the bottleneck: keep them coming at an even pace.
+    constexpr size_t kMostPerColumn = 32;
+    const size_t per_column = smaller(divide_up(kWeightBytesPerColumn, tiles + 1), kMostPerColumn);
+    for (size_t token = 0; token < tokens; upcoming += per_column * columns) {
+      // A last tile of one row would have too few sums in flight to keep the multipliers busy.
+      const size_t rows = tokens - token == kRows + 1 ? (kRows + 2) / 2 : smaller(tokens - token, kRows);
+      multiply_rows<Isa, kMostPerColumn>(tile_at(token), rows, {upcoming, per_column});
+      token += rows;
+    }
+    return;
+  }
+  constexpr size_t kInputBytesPerColumn = kRows * sizeof(float);
+  const size_t lines_per_tile = divide_up(kWeightBytesPerColumn * columns / kCacheLineBytes, tiles);
   for (size_t token = 0; token < tokens; token += kRows) {
     for (size_t line = 0; line < lines_per_tile; ++line, upcoming += kCacheLineBytes)
       __builtin_prefetch(upcoming, 0, 2);
-    const TileProduct<float> product = {
-        block,      columns,   in + token * kBlockColumns, kBlockColumns, sums + token * kPanelRows,
-        kPanelRows, accumulate};
+    const TileProduct<float> product = tile_at(token);
     prefetch<kRows * kPanelRows * sizeof(float)>(product.out + kRows * kPanelRows);
-    multiply_rows<Isa, round_up(kRows * sizeof(float), 16)>(product, tokens - token,
-                                                            product.in + kRows * kBlockColumns);
+    multiply_rows<Isa, kInputBytesPerColumn>(product, tokens - token,
+                                             {product.in + kRows * kBlockColumns, kInputBytesPerColumn});
   }
 }
 

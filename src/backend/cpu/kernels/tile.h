@@ -16,11 +16,17 @@ struct TileProduct {
   bool accumulate;
 };
 
+/// Memory to fetch while a tile runs: `bytes_per_column` more for each k.
+struct Lookahead {
+  const void* from;
+  size_t bytes_per_column;
+};
+
 /// The one register tile under matrix products and attention. With AVX2: 3 rows of 4 accumulators, 3
 /// broadcast inputs and 1 vector of the panel fill the 16 registers. Prefetches kAheadBytes per k from
 /// `ahead` on.
 template <typename Isa, size_t kRows, size_t kAheadBytes, typename Element>
-ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, const void* ahead) {
+ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, Lookahead ahead) {
   using F32 = typename Isa::F32;
   constexpr size_t kParts = Isa::kPerColumn;
   F32 sums[kRows][kParts];
@@ -38,10 +44,9 @@ ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, const void* ahead
       unrolled<kRows>([&](auto row)
                           ZUBDA_INLINE_LAMBDA { inputs[row] = Isa::broadcast(in[row * p.in_stride]); });
       unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
-        const F32 weights = Isa::in_register(load_floats<Isa>(column + part * Isa::kLanes));
-        unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA {
-          sums[row][part] = Isa::fma(weights, inputs[row], sums[row][part]);
-        });
+        const F32 weights = load_floats<Isa>(column + part * Isa::kLanes);
+        unrolled<kRows>([&](auto row)
+                            ZUBDA_INLINE_LAMBDA { add_product<Isa>(sums[row][part], weights, inputs[row]); });
       });
     } else {
       F32 weights[kParts];
@@ -50,19 +55,18 @@ ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, const void* ahead
       });
       unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA {
         const F32 input = Isa::broadcast(in[row * p.in_stride]);
-        unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
-          sums[row][part] = Isa::fma(weights[part], input, sums[row][part]);
-        });
+        unrolled<kParts>(
+            [&](auto part) ZUBDA_INLINE_LAMBDA { add_product<Isa>(sums[row][part], weights[part], input); });
       });
     }
   };
   constexpr size_t kUnroll = Isa::kTileUnroll;
   const Element* column = p.panel;
   const float* in = p.in;
-  const auto* upcoming = static_cast<const char*>(ahead);
+  const auto* upcoming = static_cast<const char*>(ahead.from);
   for (const float* end = in + p.depth / kUnroll * kUnroll; in != end; in += kUnroll) {
     prefetch<kAheadBytes * kUnroll>(upcoming);
-    upcoming += kAheadBytes * kUnroll;
+    upcoming += ahead.bytes_per_column * kUnroll;
     unrolled<kUnroll>([&](auto k) ZUBDA_INLINE_LAMBDA { step(column + k * kPanelRows, in + k); });
     column += kUnroll * kPanelRows;
   }
@@ -76,7 +80,7 @@ ZUBDA_INLINE void multiply_tile(const TileProduct<Element>& p, const void* ahead
 
 /// A tile of `rows`, which is at most kRows.
 template <typename Isa, size_t kAheadBytes, size_t kRows = Isa::kTileRows, typename Element>
-ZUBDA_INLINE void multiply_rows(const TileProduct<Element>& product, size_t rows, const void* ahead) {
+ZUBDA_INLINE void multiply_rows(const TileProduct<Element>& product, size_t rows, Lookahead ahead) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_rows<Isa, kAheadBytes, kRows - 1>(product, rows, ahead);
   }

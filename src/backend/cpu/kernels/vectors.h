@@ -41,8 +41,6 @@ struct Vectors {
 
   ZUBDA_INLINE static F32 broadcast(float value) { return value - F32{}; }
   ZUBDA_INLINE static F32 max(F32 a, F32 b) { return a > b ? a : b; }
-  /// Stops the compiler from folding one load into each of its uses.
-  ZUBDA_INLINE static F32 in_register(F32 value) { return value; }
 };
 
 /// The 32 values of a panel's column, in row order.
@@ -58,6 +56,16 @@ ZUBDA_INLINE void unrolled(const Body& body) {
     (body(std::integral_constant<size_t, kIndex>()), ...);
   }
   (std::make_index_sequence<kCount>());
+}
+
+/// sum += a * b, in an instruction set's own way if it has one.
+template <typename Isa>
+ZUBDA_INLINE void add_product(typename Isa::F32& sum, typename Isa::F32 a, typename Isa::F32 b) {
+  if constexpr (requires { Isa::add_product(sum, a, b); }) {
+    Isa::add_product(sum, a, b);
+  } else {
+    sum = Isa::fma(a, b, sum);
+  }
 }
 
 template <typename Isa>
