@@ -1,0 +1,33 @@
+# The numerical layers for AArch64, as static programs to run under qemu-user. They need only libraries that
+# come as headers or source, so no AArch64 packages are installed.
+cmake_minimum_required(VERSION 3.22)
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+project(zubda_cross LANGUAGES CXX)
+
+set(CMAKE_BUILD_TYPE Release)
+set(root ${PROJECT_SOURCE_DIR}/../..)
+include(${root}/cmake/toolchain_flags.cmake)
+include_directories(${root}/include ${root}/src ${root}/tests)
+add_compile_definitions(FMT_HEADER_ONLY XXH_INLINE_ALL)
+add_link_options(-static)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/formats/*.cpp
+     ${root}/src/backend/*.cpp ${root}/src/memory/*.cpp ${root}/src/models/*.cpp ${root}/src/store/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/store/(hub/|digest|model_source)")
+foreach(name engine evaluate logits sequence)
+  list(APPEND sources ${root}/src/engine/${name}.cpp)
+endforeach()
+add_library(numerical STATIC ${sources})
+target_compile_options(numerical PRIVATE -fno-strict-aliasing)
+
+add_executable(logits_hash logits_hash.cpp)
+target_link_libraries(logits_hash numerical)
+
+set(googletest /usr/src/googletest/googletest)
+file(GLOB tests CONFIGURE_DEPENDS ${root}/tests/backend/*.cpp ${root}/tests/formats/*.cpp)
+add_executable(test_kernels ${tests} ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
+target_include_directories(test_kernels SYSTEM PRIVATE ${googletest} ${googletest}/include)
+target_compile_options(test_kernels PRIVATE -O1)
+target_link_libraries(test_kernels numerical)

@@ -1,0 +1,147 @@
+#include <gtest/gtest.h>
+
+#include "backend/cpu/cpu_backend.h"
+#include "engine/tiny_model.h"
+#include "support/fails_with.h"
+
+namespace zubda::testing {
+namespace {
+
+using Logits = std::vector<std::vector<float>>;  // By position.
+
+Logits read(Engine& engine, Sequence& sequence, std::span<const TokenId> tokens) {
+  Logits all;
+  engine.feed({&sequence, tokens, tokens.size()}, [&](size_t, size_t, std::span<const float> logits) { all.emplace_back(logits.begin(), logits.end()); });
+  return all;
+}
+
+class EngineTest : public ::testing::Test {
+ protected:
+  Logits alone(std::span<const TokenId> tokens, size_t from = 0) {
+    Sequence sequence = engine.new_sequence();
+    const Logits all = read(engine, sequence, tokens);
+    return {all.begin() + static_cast<ptrdiff_t>(from), all.end()};
+  }
+
+  TinyModel model;
+  Engine engine{model.path(), {.threads = 1}};
+  std::vector<TokenId> text = TinyModel::tokens(300, 1);
+};
+
+TEST_F(EngineTest, ASequenceGetsTheSameLogitsBesideOthers) {
+  const std::vector<std::vector<TokenId>> texts = {text, TinyModel::tokens(1, 2), {}, TinyModel::tokens(70, 3), TinyModel::tokens(9, 4)};
+  const size_t wanted[] = {120, 1, 0, 0, 9};
+  for (const size_t batch : {1, 7, 100, 512}) {
+    Engine shared(model.path(), {.threads = 3, .batch = batch, .weights = WeightForm::kPlain});
+    std::vector<Sequence> sequences;
+    sequences.reserve(texts.size());
+    std::vector<Feed> feeds;
+    for (size_t i = 0; i < texts.size(); ++i) feeds.push_back({&sequences.emplace_back(shared.new_sequence()), texts[i], wanted[i]});
+    std::vector<Logits> got(texts.size());
+    const auto keep = [&](size_t feed, size_t, std::span<const float> logits) { got[feed].emplace_back(logits.begin(), logits.end()); };
+    shared.feed(feeds, keep);
+    for (Feed& feed : feeds) feed = {feed.sequence, std::span(text).first(1), 1};
+    shared.feed(feeds, keep);
+    for (size_t i = 0; i < texts.size(); ++i) {
+      EXPECT_TRUE(got[i] == alone(sequences[i].tokens(), texts[i].size() - wanted[i])) << "batch " << batch << ", sequence " << i;
+      EXPECT_EQ(sequences[i].length(), texts[i].size() + 1);
+    }
+  }
+}
+
+TEST_F(EngineTest, TruncatingLeavesNoTrace) {
+  Sequence sequence = engine.new_sequence();
+  read(engine, sequence, std::span(text).first(100));
+  read(engine, sequence, TinyModel::tokens(150, 9));
+  sequence.truncate(100);
+  EXPECT_TRUE(read(engine, sequence, std::span(text).subspan(100)) == alone(text, 100));
+}
+
+TEST_F(EngineTest, SequencesThatShareAPrefixDoNotDisturbEachOther) {
+  Sequence first = engine.new_sequence();
+  read(engine, first, std::span(text).first(150));
+  Sequence second = first.share_prefix(100);
+  const Logits other = read(engine, second, TinyModel::tokens(80, 5));
+  EXPECT_TRUE(other == alone(second.tokens(), 100));
+  EXPECT_TRUE(read(engine, first, std::span(text).subspan(150)) == alone(text, 150));
+}
+
+TEST_F(EngineTest, AFailedStepLeavesTheSequenceAsItWas) {
+  Sequence sequence = engine.new_sequence();
+  read(engine, sequence, std::span(text).first(50));
+  const auto refuse = [](size_t, size_t, std::span<const float>) { fail("refused"); };
+  EXPECT_TRUE(fails_with([&] { engine.feed({&sequence, text, 1}, refuse); }, {"refused"}));
+  EXPECT_TRUE(read(engine, sequence, std::span(text).subspan(50)) == alone(text, 50));
+}
+
+TEST_F(EngineTest, RefusesWhatDoesNotFit) {
+  EXPECT_TRUE(fails_with([&] { alone(TinyModel::tokens(401, 1)); }, {"401", "400", "--context"}));
+  EXPECT_TRUE(fails_with([&] { alone(std::vector<TokenId>{101}); }, {"token 101", "vocabulary"}));
+}
+
+/// The layers below the engine, for driving passes by hand.
+class PassTest : public EngineTest {
+ protected:
+  struct Recorder final : PassObserver {
+    void on_logits(size_t /*entry*/, size_t /*position*/, std::span<const float> row) override { logits.emplace_back(row.begin(), row.end()); }
+    void on_input(Step /*step*/, const Matrix& matrix, Rows input) override { inputs += matrix.columns() == input.width ? 1 : 0; }
+    Logits logits;
+    size_t inputs = 0;
+  };
+
+  PassTest() { weights.load(pool); }
+
+  Logits run(SequenceState& state, std::span<const TokenId> tokens) {
+    ForwardPass pass(decoder, arena, tokens.size());
+    const BatchEntry entry = {&state, tokens, tokens.size()};
+    Recorder recorder;
+    for (pass.begin({&entry, 1}, recorder); !pass.done();) pass.step();
+    return recorder.logits;
+  }
+
+  ThreadPool pool{2};
+  std::unique_ptr<Backend> backend = make_cpu_backend(cpu::choose_instruction_set("auto"), pool);
+  Arena arena{*backend};
+  ResidentWeights weights;
+  Checkpoint checkpoint = Checkpoint::open(model.path());
+  WeightLoader loader{checkpoint, WeightForm::kLossless, *backend, arena, weights};
+  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, arena, KvType::kF16};
+};
+
+TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
+  SequenceState state = decoder.new_state();
+  ForwardPass ahead(decoder, arena, 90);
+  ForwardPass behind(decoder, arena, 90);
+  const BatchEntry first = {&state, std::span(text).first(90), 90};
+  const BatchEntry second = {&state, std::span(text).subspan(90, 60), 60};
+  Recorder recorder;
+  ahead.begin({&first, 1}, recorder);
+  ahead.step();
+  ahead.step();
+  for (behind.begin({&second, 1}, recorder); !behind.done(); behind.step()) ahead.step();
+  EXPECT_TRUE(recorder.logits == alone(std::span(text).first(150)));
+  EXPECT_EQ(recorder.inputs, 2U * (2 * 7 + 1));
+}
+
+TEST_F(PassTest, StateMovesByRangesOfPositions) {
+  SequenceState source = decoder.new_state();
+  run(source, std::span(text).first(200));
+  SequenceState copy = decoder.new_state();
+  for (size_t layer = 0; layer < source.size(); ++layer) {
+    copy[layer]->append_exported(source[layer]->export_range(0, 37));
+    copy[layer]->append_exported(source[layer]->export_range(37, 170));
+  }
+  EXPECT_TRUE(run(copy, std::span(text).subspan(170)) == alone(text, 170));
+}
+
+TEST_F(PassTest, PagesAreReused) {
+  PagePool pages(arena, 1024);
+  const size_t offset = pages.take()->offset;
+  EXPECT_EQ(pages.pages_in_use(), 0U);
+  const PagePool::Page again = pages.take();
+  EXPECT_EQ(again->offset, offset);
+  EXPECT_NE(pages.take()->offset, offset);
+}
+
+}  // namespace
+}  // namespace zubda::testing
