@@ -9,8 +9,9 @@
 
 namespace zubda::cpu {
 
-/// How far ahead of use weights are fetched. Panels follow each other, so this runs on into the next one.
-constexpr size_t kPrefetchBytes = 4096;
+/// How far ahead of use weights are fetched. A tile's escapes are read 3 KB early, and must have arrived too.
+/// Panels follow each other, so this runs on into the next one.
+constexpr size_t kPrefetchBytes = 8192;
 
 /// Widens the `index`th vector of a BF16 column, whose word j holds rows j and 16 + j.
 template <typename Isa>
