@@ -14,6 +14,9 @@ include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
 # From the bottom layer to the top.
-foreach(folder base store text/tokenizer text/chat formats backend memory models engine cli)
+foreach(folder base formats store text/tokenizer text/chat backend memory models engine cli)
   add_subdirectory(src/${folder})
 endforeach()
+
+add_executable(archive_speed EXCLUDE_FROM_ALL bench/archive_speed.cpp)
+target_link_libraries(archive_speed PRIVATE zubda_store)

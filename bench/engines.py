@@ -34,8 +34,8 @@ class Contender:
 
 
 class Zubda(Contender):
-    def __init__(self, program: Path, model: Path, weights: str) -> None:
-        self.name = "Zubda"
+    def __init__(self, name: str, program: Path, model: Path, weights: str) -> None:
+        self.name = name
         self.program = program
         self.settings = {weights: [model, "--weights", weights]}
 

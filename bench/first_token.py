@@ -36,12 +36,13 @@ def first_output_seconds(command: list[str]) -> float:
 def main() -> None:
     parser = common_arguments(__doc__, rounds=7)
     parser.add_argument("--prompt", default="Why is the sky blue?")
+    parser.add_argument("--packed", type=Path, help="run this packed form of the model")
+    parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out, so that the runs come back to back")
     arguments = parser.parse_args()
     folder = model_folder(arguments.model)
     run = [
         str(arguments.zubda),
-        "run",
-        str(folder),
+        "run", str(arguments.packed or folder),
         arguments.prompt,
         "--max-tokens=1",
         f"--threads={arguments.threads}",
@@ -57,6 +58,8 @@ def main() -> None:
             for flash in (0, 1)
         ),
     }
+    if arguments.no_peer:
+        del timers["llama.cpp, mapped F16"]
     # The first round only fills the page cache.
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(arguments.rounds + 1)][1:]
     print(f"{arguments.model}: seconds to the first token of a prompt of {workload.prompt_tokens}")

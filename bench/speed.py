@@ -63,14 +63,23 @@ def main() -> None:
     parser.add_argument("--new-tokens", type=int, default=32)
     parser.add_argument("--depth", type=int, default=0)
     parser.add_argument("--weights", default="exact")
+    parser.add_argument("--plain", action="store_true", help="also time --weights plain")
     parser.add_argument("--llama-bench", type=Path, action="append", default=[], help="a further peer")
+    parser.add_argument("--packed", type=Path, help="also time this packed form of the model")
+    parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
     arguments = parser.parse_args()
     workload = Workload(arguments.threads, arguments.prompt_tokens, arguments.new_tokens, arguments.depth)
 
     folder = model_folder(arguments.model)
     work = work_folder(arguments)
     files = {kind: converted(folder, kind, work) for kind in FILE_TYPES}
-    contenders = [Zubda(arguments.zubda, folder, arguments.weights), LlamaCpp(files)]
+    contenders: list[Contender] = [Zubda("Zubda", arguments.zubda, folder, arguments.weights)]
+    if arguments.packed:
+        contenders.append(Zubda("Zubda, packed folder", arguments.zubda, arguments.packed, arguments.weights))
+    if arguments.plain:
+        contenders.append(Zubda("Zubda, plain weights", arguments.zubda, folder, "plain"))
+    if not arguments.no_peer:
+        contenders.append(LlamaCpp(files))
     contenders += [LlamaBench(program, files) for program in arguments.llama_bench]
     best = {
         contender.name: best_settings(contender, workload, work / "trials.json") for contender in contenders

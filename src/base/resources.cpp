@@ -1,8 +1,10 @@
 #include "base/resources.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 #include <string>
 #include <thread>
@@ -88,6 +90,14 @@ std::optional<uint64_t> available_memory_bytes(const Path& root) {
   }
   if (available) *available += kibibyte_field(root / "proc/meminfo", "SwapFree:").value_or(0);
   return available;
+}
+
+void relax_file_limits() {
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
 }
 
 // Not getrusage: its figure carries over from the parent process across exec.

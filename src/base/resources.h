@@ -19,6 +19,10 @@ std::optional<size_t> cgroup_cpu_quota(const Path& root = "/");
 /// cgroup's limit.
 std::optional<uint64_t> available_memory_bytes(const Path& root = "/");
 
+/// Lets the process hold a model of thousands of shards open, and makes a write beyond the file-size limit an
+/// error instead of a signal.
+void relax_file_limits();
+
 /// The most memory that this process has had resident.
 uint64_t peak_resident_bytes();
 

@@ -1,9 +1,11 @@
 #include "base/units.h"
 
-#include <fmt/core.h>
-
 #include <array>
+#include <cctype>
+#include <charconv>
 #include <cmath>
+
+#include "base/error.h"
 
 namespace zubda {
 
@@ -14,6 +16,32 @@ std::string format_bytes(uint64_t bytes) {
   for (; value >= 999.5; ++unit) value /= 1000;
   const int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
   return fmt::format("{:.{}f} {}", value, decimals, kUnits[unit]);
+}
+
+uint64_t parse_bytes(std::string_view flag, std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed);
+  std::string unit;
+  for (const char letter : text.substr(end - text.data())) {
+    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit[1] == 'i';
+  const size_t power = unit.empty() ? 0 : std::string_view(" kmgtp").find(unit[0]);
+  const bool known = power != std::string_view::npos && (unit.size() < 2 || binary);
+  for (size_t i = 0; known && i < power; ++i) value *= binary ? 1024 : 1000;
+  if (error != std::errc() || !known || !(value >= 1 && value < 0x1p62)) {
+    fail_usage("{} must be a size such as 80G, 1.5GiB or 800m, not {}", flag, quote(text));
+  }
+  return std::llround(value);
+}
+
+std::string with_commas(uint64_t number) {
+  return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
+}
+
+std::string counted(uint64_t number, std::string_view noun) {
+  return fmt::format("{} {}{}", with_commas(number), noun, number == 1 ? "" : "s");
 }
 
 std::string format_duration(double seconds) {

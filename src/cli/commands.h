@@ -10,5 +10,10 @@ std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_tokenize_command();
+std::unique_ptr<Command> make_inspect_command();
+std::unique_ptr<Command> make_pack_command();
+std::unique_ptr<Command> make_unpack_command();
+std::unique_ptr<Command> make_verify_command();
+
 
 }  // namespace zubda::cli

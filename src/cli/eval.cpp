@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
+#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "engine/evaluate.h"
@@ -64,9 +65,8 @@ class EvalCommand final : public Command {
                                           *engine));
     }
     write_output(
-        fmt::format("perplexity   {:.4f} +/- {:.4f} over {} tokens, in {} chunk{} of {}\nlogits hash  {}\n",
-                    result.perplexity, result.perplexity_error, result.scored_tokens, chunks,
-                    chunks == 1 ? "" : "s", context, result.logits_hash));
+        fmt::format("perplexity   {:.4f} +/- {:.4f} over {} tokens, in {} of {}\nlogits hash  {}\n",
+                    result.perplexity, result.perplexity_error, result.scored_tokens, counted(chunks, "chunk"), context, result.logits_hash));
     note(describe(*engine));
   }
 
@@ -74,7 +74,7 @@ class EvalCommand final : public Command {
   std::unique_ptr<AtomicFile> create_logits_file(const OpenedModel& opened) const {
     if (!logits_path_) return nullptr;
     std::vector<Path> inputs = {text_file_, opened.folder / "config.json", opened.folder / "tokenizer.json"};
-    for (const SafetensorsFile& file : opened.checkpoint.files()) inputs.push_back(file.file().path());
+    for (const OriginalFile& file : opened.tensors.files()) inputs.push_back(file.path);
     for (const Path& input : inputs) {
       std::error_code missing;
       if (std::filesystem::equivalent(input, *logits_path_, missing)) {

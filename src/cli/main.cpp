@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
+#include "base/resources.h"
 #include "cli/commands.h"
 
 namespace {
@@ -22,8 +23,9 @@ int report(std::string_view message, int status) {
 int main(int argc, char** argv) try {
   using namespace zubda::cli;
   zubda::catch_interrupts();
+  zubda::relax_file_limits();
   std::vector<std::unique_ptr<Command>> commands;
-  for (const auto make : {make_run_command, make_bench_command, make_eval_command, make_tokenize_command}) {
+  for (const auto make : {make_run_command, make_bench_command, make_eval_command, make_tokenize_command, make_inspect_command, make_pack_command, make_unpack_command, make_verify_command}) {
     commands.push_back(make());
   }
   if (Command* command = parse_command_line(argc, argv, commands)) command->run();

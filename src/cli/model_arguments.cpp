@@ -8,23 +8,9 @@
 #include "base/units.h"
 #include "models/families/families.h"
 #include "store/model_source.h"
+#include "store/weight_files.h"
 
 namespace zubda::cli {
-
-void declare_model(Arguments& arguments, std::string& model) {
-  arguments.required("MODEL", "", model, "A model folder, or a Hugging Face name: owner/name[@revision]");
-}
-
-void declare_json(Arguments& arguments, bool& json) {
-  arguments.flag("--json", json, "Print one JSON object");
-}
-
-void print_json(const Json& object) { write_output(object.dump() + "\n"); }
-
-Path model_folder(const Path& folder_or_file) {
-  if (std::filesystem::is_directory(folder_or_file)) return folder_or_file;
-  return folder_or_file.has_parent_path() ? folder_or_file.parent_path() : ".";
-}
 
 void ModelArguments::declare(Arguments& arguments, const std::string& context_help) {
   declare_model(arguments, model);
@@ -51,13 +37,13 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
 
 OpenedModel ModelArguments::open() const {
   const Path path = resolve_model(model, ModelParts::kAll);
-  Checkpoint checkpoint = Checkpoint::open(path);
+  ModelTensors tensors = ModelTensors::open(path);
   const Path folder = model_folder(path);
-  return {folder, std::move(checkpoint), DecoderConfig::load(folder)};
+  return {folder, std::move(tensors), DecoderConfig::load(folder)};
 }
 
 std::unique_ptr<Engine> ModelArguments::load(const OpenedModel& opened) const {
-  auto loaded = std::make_unique<Engine>(opened.checkpoint, opened.config, engine);
+  auto loaded = std::make_unique<Engine>(opened.tensors, opened.config, engine);
   if (exact_requested && loaded->weights().form != "exact") {
     note(
         fmt::format("--weights exact packs only BF16; this model's weights stay {}", loaded->weights().form));
@@ -67,10 +53,9 @@ std::unique_ptr<Engine> ModelArguments::load(const OpenedModel& opened) const {
 
 std::string describe(const Engine& engine) {
   const WeightSummary& weights = engine.weights();
-  return fmt::format("{} weights, {:.2f} bits each, {} | peak memory {} | {}, {} thread{}", weights.form,
+  return fmt::format("{} weights, {:.2f} bits each, {} | peak memory {} | {}, {}", weights.form,
                      weights.bits_per_weight(), format_bytes(weights.bytes),
-                     format_bytes(peak_resident_bytes()), engine.instruction_set(), engine.threads(),
-                     engine.threads() == 1 ? "" : "s");
+                     format_bytes(peak_resident_bytes()), engine.instruction_set(), counted(engine.threads(), "thread"));
 }
 
 Json with_engine_facts(Json::Object report, const Engine& engine) {

@@ -1,21 +1,14 @@
 #pragma once
 
-#include "base/json.h"
-#include "cli/command_line.h"
+#include "cli/common_arguments.h"
 #include "engine/engine.h"
 
 namespace zubda::cli {
 
-void declare_model(Arguments& arguments, std::string& model);
-void declare_json(Arguments& arguments, bool& json);
-void print_json(const Json& object);
-/// The folder itself, or the one that holds a weights file.
-Path model_folder(const Path& folder_or_file);
-
 /// A model whose headers and config have been read, but not yet its weights.
 struct OpenedModel {
   Path folder;
-  Checkpoint checkpoint;
+  ModelTensors tensors;
   DecoderConfig config;
 };
 

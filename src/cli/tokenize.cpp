@@ -3,8 +3,10 @@
 #include "base/text_file.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
-#include "cli/model_arguments.h"
+#include "cli/common_arguments.h"
 #include "store/model_source.h"
+#include "store/weight_files.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace zubda::cli {
 namespace {

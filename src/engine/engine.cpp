@@ -41,16 +41,16 @@ size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
   return options.context != 0 ? options.context : std::min(config.max_positions, kDefaultContext);
 }
 
-Engine::Engine(const Checkpoint& checkpoint, const DecoderConfig& config, const EngineOptions& options)
+Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const EngineOptions& options)
     : context_(context_for(config, options)),
       batch_(options.batch),
       pool_(options.threads),
       backend_(make_cpu_backend(cpu::choose_instruction_set(options.isa), pool_)),
       arena_(*backend_) {
   if (batch_ == 0 || batch_ > kMaxBatch) fail_usage("the batch must be from 1 to {} tokens", kMaxBatch);
-  WeightLoader loader(checkpoint, options.weights, *backend_, arena_, weights_);
+  WeightLoader loader(tensors, options.weights, *backend_, arena_, weights_);
   decoder_ = std::make_unique<Decoder>(config, loader, *backend_, arena_, options.kv);
-  weights_.load(pool_);
+  loader.load_matrices(pool_);
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, batch_);
 
   const DecoderWeights& loaded = decoder_->weights();

@@ -47,10 +47,10 @@ using LogitsSink = FunctionRef<void(size_t feed, size_t position, std::span<cons
 /// A loaded model that advances sequences. One thread at a time may use it.
 class Engine {
  public:
-  Engine(const Checkpoint& checkpoint, const DecoderConfig& config, const EngineOptions& options);
+  Engine(const ModelTensors& tensors, const DecoderConfig& config, const EngineOptions& options);
   /// Loads a model folder.
   Engine(const Path& folder, const EngineOptions& options)
-      : Engine(Checkpoint::open(folder), DecoderConfig::load(folder), options) {}
+      : Engine(ModelTensors::open(folder), DecoderConfig::load(folder), options) {}
 
   Sequence new_sequence();
 

@@ -42,4 +42,25 @@ size_t encode_run(const RunLayout& layout, size_t run, const Format& format, Row
   return size;
 }
 
+bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte> bytes) {
+  const size_t panels = layout.panels_in_run(run);
+  if (bytes.size() < directory_bytes(panels) || bytes.size() % kCacheLineBytes != 0) return false;
+  for (size_t index = 0; index < panels; ++index) {
+    const auto entry = load<uint32_t>(&bytes[index * sizeof(uint32_t)]);
+    const size_t offset = (entry >> 8) * kCacheLineBytes;
+    if ((entry & 0xFF) >= kFormatCount || offset > bytes.size()) return false;
+    const Format& format = format_of(static_cast<FormatId>(entry & 0xFF));
+    if (format.type != layout.type || !format.fits(bytes.subspan(offset), layout.columns)) return false;
+  }
+  return true;
+}
+
+void decode_run(const RunLayout& layout, size_t run, const std::byte* bytes, std::byte* values) {
+  for (size_t index = 0; index < layout.panels_in_run(run); ++index) {
+    const Panel panel = panel_in_run(bytes, index);
+    format_of(panel.format).decode(panel.data, layout.panel_shape(run * layout.panels_per_run + index),
+                                   values + index * kPanelRows * layout.row_bytes());
+  }
+}
+
 }  // namespace zubda

@@ -21,7 +21,10 @@ constexpr size_t kMaxMatrixColumns = 1 << 20;
 struct RunLayout {
   RunLayout() = default;
   RunLayout(DType source_type, size_t row_count, size_t column_count);
+  RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels)
+      : type(source_type), rows(row_count), columns(column_count), panels_per_run(run_panels) {}
 
+  size_t row_bytes() const { return columns * (dtype_bits(type) / 8); }
   size_t panels() const { return divide_up(rows, kPanelRows); }
   size_t runs() const { return divide_up(panels(), panels_per_run); }
   size_t panels_in_run(size_t run) const { return std::min(panels_per_run, panels() - run * panels_per_run); }
@@ -52,7 +55,12 @@ using RowReader = FunctionRef<const std::byte*(size_t first, size_t count)>;
 
 /// Writes one run to `out`, which has room for max_run_bytes(), and returns its length. A panel that `format`
 /// cannot shrink is stored plain, so no run grows.
-size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows,
-                  std::byte* out);
+size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows, std::byte* out);
+
+/// Whether bytes from outside are safe to read as this run.
+bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte> bytes);
+
+/// Writes a valid run's rows, row-major.
+void decode_run(const RunLayout& layout, size_t run, const std::byte* bytes, std::byte* values);
 
 }  // namespace zubda

@@ -28,11 +28,7 @@ void ResidentWeights::load(ThreadPool& pool) {
   // A run's length is known only once it is written, so each thread writes straight into slabs of its own.
   // Their unused ends are never touched, and take no memory.
   constexpr uint64_t kSlabBytes = 512 << 20;
-  struct alignas(kCacheLineBytes) Writer {
-    std::span<std::byte> free;
-    VirtualMemory scratch;
-  };
-  std::vector<Writer> writers(pool.size());
+  std::vector<std::span<std::byte>> unused(pool.size());
   std::mutex slabs_mutex;
   Progress progress("Loading", most_bytes);
   const uint64_t available = available_memory_bytes().value_or(UINT64_MAX);
@@ -51,16 +47,16 @@ void ResidentWeights::load(ThreadPool& pool) {
           "model",
           format_bytes(available));
     }
-    Writer& writer = writers[thread];
-    if (writer.free.size() < room) {
+    std::span<std::byte>& free = unused[thread];
+    if (free.size() < room) {
       const std::lock_guard lock(slabs_mutex);
       const VirtualMemory& slab =
           slabs_.emplace_back(std::max<size_t>(room, std::min(kSlabBytes, most_bytes / pool.size())));
-      writer.free = {slab.data(), slab.size()};
+      free = {slab.data(), slab.size()};
     }
-    const size_t length = pending.loader(run, writer.scratch, writer.free.data());
-    runs_[number] = writer.free.first(length);
-    writer.free = writer.free.subspan(length);
+    const size_t length = pending.loader(run, thread, free.data());
+    runs_[number] = free.first(length);
+    free = free.subspan(length);
     filled += length;
     progress.advance(room);
   });

@@ -14,8 +14,8 @@ namespace zubda {
 class ResidentWeights final : public WeightSource {
  public:
   /// Writes a matrix's run to `out`, which has room for its max_run_bytes(), and returns its length.
-  /// Called on any thread, with scratch memory of that thread's own.
-  using RunLoader = std::function<size_t(size_t run, VirtualMemory& scratch, std::byte* out)>;
+  /// Called on any thread of the pool.
+  using RunLoader = std::function<size_t(size_t run, size_t thread, std::byte* out)>;
 
   /// Notes a matrix, for load() to fill.
   Matrix add(const RunLayout& layout, RunLoader loader);

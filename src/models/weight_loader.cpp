@@ -7,20 +7,19 @@
 
 namespace zubda {
 
-StoredTensor WeightLoader::take(const std::string& name, const std::vector<uint64_t>& shape) {
-  const std::optional<StoredTensor> tensor = checkpoint_.find(name);
+ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64_t>& shape) {
+  const std::optional<ModelTensor> tensor = tensors_.find(name);
   if (!tensor) {
     fail("{} has no tensor {}, which config.json calls for; check that both are of the same model",
-         checkpoint_.path().string(), quote(name));
+         tensors_.path().string(), quote(name));
   }
-  const std::string file = tensor->file->file().path().string();
+  const std::string file = tensor->file->path.string();
   if (plain_format(tensor->info->dtype) == nullptr) {
-    fail("{}: tensor {} is {}; use the model's BF16, F16 or F32 weights", file, quote(name),
-         dtype_name(tensor->info->dtype));
+    fail("{}: tensor {} is {}; use the model's BF16, F16 or F32 weights", file, quote(name), dtype_name(tensor->info->dtype));
   }
   if (tensor->info->shape != shape) {
-    fail("{}: tensor {} has shape {}, but config.json implies {}; check that both are of the same model",
-         file, quote(name), format_shape(tensor->info->shape), format_shape(shape));
+    fail("{}: tensor {} has shape {}, but config.json implies {}; check that both are of the same model", file,
+         quote(name), format_shape(tensor->info->shape), format_shape(shape));
   }
   used_.insert(name);
   weight_count_ += tensor->info->elements();
@@ -28,28 +27,31 @@ StoredTensor WeightLoader::take(const std::string& name, const std::vector<uint6
 }
 
 Matrix WeightLoader::matrix(const std::string& name, size_t rows, size_t columns) {
-  const StoredTensor tensor = take(name, {rows, columns});
+  const ModelTensor tensor = take(name, {rows, columns});
   const DType type = tensor.info->dtype;
   const Format* format = form_ == WeightForm::kPlain ? plain_format(type) : lossless_format(type);
   formats_.insert(format->name);
+  if (const auto stored = tensor.stored_runs(1, rows, columns); stored && format == lossless_format(type)) {
+    return weights_.add(*stored, [=](size_t run, size_t /*thread*/, std::byte* out) { return tensor.read_run(0, run, out); });
+  }
   const RunLayout layout(type, rows, columns);
-  return weights_.add(layout, [=](size_t run, VirtualMemory& scratch, std::byte* out) {
-    const size_t row_bytes = tensor.info->bytes / rows;
-    const auto read_rows = [&](size_t first, size_t count) -> const std::byte* {
-      auto* values = scratch.at_least<std::byte>(kPanelRows * row_bytes);
-      tensor.file->file().read_at(tensor.info->offset + first * row_bytes, {values, count * row_bytes});
-      return values;
+  return weights_.add(layout, [=, this](size_t run, size_t thread, std::byte* out) {
+    const auto read_rows = [&](size_t first, size_t count) {
+      return tensor.read(readers_[thread], first * layout.row_bytes(), count * layout.row_bytes()).data();
     };
     return encode_run(layout, run, *format, read_rows, out);
   });
 }
 
+void WeightLoader::load_matrices(ThreadPool& pool) {
+  readers_.resize(pool.size());
+  weights_.load(pool);
+}
+
 Buffer WeightLoader::vector(const std::string& name, size_t width) {
-  const StoredTensor tensor = take(name, {width});
-  std::vector<std::byte> stored(tensor.info->bytes);
-  tensor.file->file().read_at(tensor.info->offset, stored);
+  const ModelTensor tensor = take(name, {width});
   std::vector<float> values(round_up(width, kPanelRows));
-  widen_to_float(tensor.info->dtype, stored, values.data());
+  widen_to_float(tensor.info->dtype, tensor.read(readers_[0], 0, tensor.info->bytes), values.data());
   const Buffer buffer = arena_.take(values.size() * sizeof(float));
   backend_.write(std::as_bytes(std::span(values)), buffer);
   vector_bytes_ += buffer.bytes;
@@ -57,34 +59,27 @@ Buffer WeightLoader::vector(const std::string& name, size_t width) {
 }
 
 bool WeightLoader::skip_if_copy(const std::string& name, const std::string& original) {
-  const std::optional<StoredTensor> first = checkpoint_.find(name);
-  const std::optional<StoredTensor> second = checkpoint_.find(original);
-  if (!first || !second || first->info->dtype != second->info->dtype ||
-      first->info->shape != second->info->shape)
-    return false;
+  const std::optional<ModelTensor> first = tensors_.find(name);
+  const std::optional<ModelTensor> second = tensors_.find(original);
+  if (!first || !second || first->info->dtype != second->info->dtype || first->info->shape != second->info->shape) return false;
   constexpr uint64_t kStep = 256 << 10;
-  std::vector<std::byte> ours;
-  std::vector<std::byte> theirs;
+  OriginalReader other;
   for (uint64_t at = 0; at < first->info->bytes; at += kStep) {
-    ours.resize(std::min(kStep, first->info->bytes - at));
-    theirs.resize(ours.size());
-    first->file->file().read_at(first->info->offset + at, ours);
-    second->file->file().read_at(second->info->offset + at, theirs);
-    if (std::memcmp(ours.data(), theirs.data(), ours.size()) != 0) return false;
+    const size_t bytes = std::min(kStep, first->info->bytes - at);
+    if (std::memcmp(first->read(readers_[0], at, bytes).data(), second->read(other, at, bytes).data(), bytes) != 0) return false;
   }
   used_.insert(name);
   return true;
 }
 
 void WeightLoader::refuse_unused(std::span<const std::string_view> ignored) const {
-  for (const StoredTensor& tensor : checkpoint_.tensors()) {
-    const std::string& name = tensor.info->name;
-    const auto is_in_name = [&](std::string_view part) { return name.find(part) != std::string::npos; };
-    if (used_.contains(name) || std::ranges::any_of(ignored, is_in_name)) continue;
-    fail(
-        "{}: tensor {} has no place in the model that config.json describes; check that both are of the same "
-        "model",
-        tensor.file->file().path().string(), quote(name));
+  for (const OriginalFile& file : tensors_.files()) {
+    for (const TensorInfo& tensor : file.tensors) {
+      const auto is_in_name = [&](std::string_view part) { return tensor.name.find(part) != std::string::npos; };
+      if (used_.contains(tensor.name) || std::ranges::any_of(ignored, is_in_name)) continue;
+      fail("{}: tensor {} has no place in the model that config.json describes; check that both are of the same model",
+           file.path.string(), quote(tensor.name));
+    }
   }
 }
 

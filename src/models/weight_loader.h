@@ -6,7 +6,7 @@
 
 #include "memory/arena.h"
 #include "memory/resident_weights.h"
-#include "store/checkpoint.h"
+#include "store/packed/model_tensors.h"
 
 namespace zubda {
 
@@ -16,14 +16,14 @@ enum class WeightForm {
 };
 
 /// Takes tensors from a checkpoint by name, checking each against the shape that the config implies.
-/// Matrices are only noted in `weights`, whose load() reads them from the checkpoint.
+/// Matrices are only noted, until load_matrices().
 class WeightLoader {
  public:
-  WeightLoader(const Checkpoint& checkpoint, WeightForm form, Backend& backend, Arena& arena,
+  WeightLoader(const ModelTensors& tensors, WeightForm form, Backend& backend, Arena& arena,
                ResidentWeights& weights)
-      : checkpoint_(checkpoint), form_(form), backend_(backend), arena_(arena), weights_(weights) {}
+      : tensors_(tensors), form_(form), backend_(backend), arena_(arena), weights_(weights) {}
 
-  bool has(const std::string& name) const { return checkpoint_.find(name).has_value(); }
+  bool has(const std::string& name) const { return tensors_.find(name).has_value(); }
   Matrix matrix(const std::string& name, size_t rows, size_t columns);
   /// F32, padded like a row of activations.
   Buffer vector(const std::string& name, size_t width);
@@ -32,19 +32,22 @@ class WeightLoader {
   /// A tensor that was not taken would have changed the result, unless its name holds one of `ignored`.
   void refuse_unused(std::span<const std::string_view> ignored) const;
 
+  void load_matrices(ThreadPool& pool);
+
   uint64_t weight_count() const { return weight_count_; }
   uint64_t vector_bytes() const { return vector_bytes_; }
   /// The names of the matrices' formats: "exact", or "f16+f32".
   std::string format_names() const;
 
  private:
-  StoredTensor take(const std::string& name, const std::vector<uint64_t>& shape);
+  ModelTensor take(const std::string& name, const std::vector<uint64_t>& shape);
 
-  const Checkpoint& checkpoint_;
+  const ModelTensors& tensors_;
   WeightForm form_;
   Backend& backend_;
   Arena& arena_;
   ResidentWeights& weights_;
+  std::vector<OriginalReader> readers_ = std::vector<OriginalReader>(1);  ///< By thread.
   std::unordered_set<std::string> used_;
   std::set<std::string_view> formats_;
   uint64_t weight_count_ = 0;

@@ -1,1 +1,1 @@
-zubda_layer(store zubda_base CURL::libcurl OpenSSL::Crypto)
+zubda_layer(store zubda_formats CURL::libcurl OpenSSL::Crypto PkgConfig::XXHASH)

@@ -146,6 +146,11 @@ std::vector<std::string> list_folder(const Path& folder) {
   return names;
 }
 
+Path model_folder(const Path& folder_or_file) {
+  if (std::filesystem::is_directory(folder_or_file)) return folder_or_file;
+  return folder_or_file.has_parent_path() ? folder_or_file.parent_path() : ".";
+}
+
 ShardIndex ShardIndex::load(const Path& path) {
   refuse_foreign_format(File::open(path));  // Large indexes are kept in Git LFS too.
   const Json json = Json::load(path);

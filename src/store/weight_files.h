@@ -39,6 +39,9 @@ bool stays_inside_folder(std::string_view name);
 /// The names in a folder, sorted; dangling links too.
 std::vector<std::string> list_folder(const Path& folder);
 
+/// The folder itself, or the one that holds a weights file.
+Path model_folder(const Path& folder_or_file);
+
 /// A *.safetensors.index.json file.
 struct ShardIndex {
   struct Entry {

@@ -89,7 +89,7 @@ class PassTest : public EngineTest {
     size_t inputs = 0;
   };
 
-  PassTest() { weights.load(pool); }
+  PassTest() { loader.load_matrices(pool); }
 
   Logits run(SequenceState& state, std::span<const TokenId> tokens) {
     ForwardPass pass(decoder, arena, tokens.size());
@@ -103,8 +103,8 @@ class PassTest : public EngineTest {
   std::unique_ptr<Backend> backend = make_cpu_backend(cpu::choose_instruction_set("auto"), pool);
   Arena arena{*backend};
   ResidentWeights weights;
-  Checkpoint checkpoint = Checkpoint::open(model.path());
-  WeightLoader loader{checkpoint, WeightForm::kLossless, *backend, arena, weights};
+  ModelTensors tensors = ModelTensors::open(model.path());
+  WeightLoader loader{tensors, WeightForm::kLossless, *backend, arena, weights};
   Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, arena, KvType::kF16};
 };
 

@@ -16,7 +16,7 @@ namespace zubda::hub {
 std::vector<std::string> choose_support_files(std::span<const std::string> names);
 
 /// With no listing, a snapshot is complete only if each of these is in it or marked as absent.
-constexpr std::array kDecisiveFiles = {"config.json", "generation_config.json", "tokenizer.json",
+inline constexpr std::array kDecisiveFiles = {"config.json", "generation_config.json", "tokenizer.json",
                                        "tokenizer_config.json", "chat_template.jinja"};
 
 struct SnapshotState {

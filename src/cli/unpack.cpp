@@ -1,0 +1,45 @@
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/terminal.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/common_arguments.h"
+#include "cli/file_arguments.h"
+
+namespace zubda::cli {
+namespace {
+
+class UnpackCommand final : public Command {
+ public:
+  Help help() const override {
+    return {"unpack", "Restore the original files of a packed model or an archive", "zubda unpack smol-packed -o smol"};
+  }
+
+  void declare(Arguments& arguments) override {
+    arguments.required("PACKED", "", packed_, "What `zubda pack` wrote");
+    output_.declare(arguments);
+    arguments.flag("--accept-changes", accept_changes_, "Take configs and other side files as they now are, even if edited or missing");
+    declare_json(arguments, json_);
+  }
+
+  void run() override {
+    const OriginalFiles source = open_packed(packed_);
+    const std::vector<std::string> changed = unpack(source, output_.options(), accept_changes_);
+    for (const std::string& name : changed) note(fmt::format("{} is not as it was when packed", quote(name)));
+    const size_t restored = source.files().size() - changed.size();
+    if (json_) return print_json(Json::Object{{"restored_files", restored}, {"changed_files", Json::Array(changed.begin(), changed.end())}});
+    write_output(fmt::format("{}: {} restored, with the original SHA-256\n", printable(output_.folder), counted(restored, "file")));
+  }
+
+ private:
+  std::string packed_;
+  OutputArguments output_;
+  bool accept_changes_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_unpack_command() { return std::make_unique<UnpackCommand>(); }
+
+}  // namespace zubda::cli

@@ -1,0 +1,133 @@
+#include "store/packed/index.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/json_field.h"
+#include "store/weight_files.h"
+
+namespace zubda {
+namespace {
+
+constexpr std::array<std::string_view, 2> kFormNames = {"panels", "archive"};
+constexpr std::array<std::string_view, 3> kRoleNames = {"tensors", "embedded", "copied"};
+constexpr uint64_t kMaxIndexBytes = 1 << 30;
+
+template <typename Row>
+std::string bytes_of(const std::vector<Row>& rows) {
+  return {reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(Row)};
+}
+
+template <typename Row>
+std::vector<Row> rows_of(std::string_view bytes) {
+  std::vector<Row> rows(bytes.size() / sizeof(Row));
+  std::copy_n(bytes.data(), rows.size() * sizeof(Row), reinterpret_cast<char*>(rows.data()));
+  return rows;
+}
+
+std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, std::string_view tail) {
+  const auto [data, places, layouts, files] = lengths;
+  Json::Object header = {{"__metadata__", Json::Object{{"format", "zubda"},
+                                                       {"zubda.version", std::to_string(kPackedVersion)},
+                                                       {"zubda.form", kFormNames[static_cast<size_t>(form)]},
+                                                       {"zubda.checksum", fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(tail))))}}}};
+  uint64_t offset = 0;
+  const auto add = [&](const char* name, const char* type, Json::Array shape, uint64_t bytes) {
+    header.emplace_back(name, Json::Object{{"dtype", type}, {"shape", std::move(shape)}, {"data_offsets", Json::Array{offset, offset + bytes}}});
+    offset += bytes;
+  };
+  add("zubda.data", "U8", {data}, data);
+  add("zubda.chunks", "U64", {places / sizeof(ChunkPlace), 3}, places);
+  add("zubda.layouts", "U64", {layouts / sizeof(TensorLayout), 4}, layouts);
+  add("zubda.files", "U8", {files}, files);
+  std::string bytes = std::string(kSafetensorsLengthBytes, '\0') + Json(header).dump();
+  store(bytes.data(), kPackedHeaderBytes - kSafetensorsLengthBytes);
+  bytes.resize(kPackedHeaderBytes, ' ');
+  return bytes;
+}
+
+Json file_to_json(const FileRecord& file) {
+  Json::Object entry = {{"name", file.name}, {"role", kRoleNames[static_cast<size_t>(file.role)]}, {"bytes", file.bytes}, {"sha256", file.sha256}};
+  if (file.role == FileRole::kTensors) entry.insert(entry.end(), {{"header_bytes", file.header_bytes}, {"in_model", file.in_model}});
+  return entry;
+}
+
+FileRecord file_from_json(const JsonField& entry) {
+  FileRecord file;
+  file.name = entry["name"].string();
+  if (!stays_inside_folder(file.name)) entry["name"].refuse(fmt::format("is {}, not a path inside a folder", quote(file.name)));
+  const auto* role = std::ranges::find(kRoleNames, entry["role"].string());
+  if (role == kRoleNames.end()) entry["role"].refuse("is unknown");
+  file.role = static_cast<FileRole>(role - kRoleNames.begin());
+  file.bytes = entry["bytes"].integer(0, INT64_MAX);
+  file.sha256 = entry["sha256"].string();
+  if (file.role == FileRole::kTensors) {
+    file.header_bytes = entry["header_bytes"].integer(kSafetensorsLengthBytes, kSafetensorsLengthBytes + kMaxSafetensorsHeaderBytes);
+    file.in_model = entry["in_model"].boolean();
+  }
+  return file;
+}
+
+std::string metadata(const SafetensorsFile& file, const std::string& key) {
+  const auto found = file.metadata().find(key);
+  return found == file.metadata().end() ? "" : found->second;
+}
+
+}  // namespace
+
+uint64_t checksum_of(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+// Either mark is enough, so that damage to one is reported as damage.
+bool PackedIndex::is_packed(const SafetensorsFile& file) {
+  return metadata(file, "format") == "zubda" || file.metadata().contains("zubda.version");
+}
+
+PackedIndex PackedIndex::read(const SafetensorsFile& file) {
+  const std::string name = file.file().path().string();
+  const auto refuse = [&] { fail("{} is damaged: its header or index does not match its checksum; copy or pack it again", name); };
+  if (const std::string version = metadata(file, "zubda.version"); version != std::to_string(kPackedVersion)) {
+    if (version.empty() || version.find_first_not_of("0123456789") != std::string::npos) refuse();
+    fail("{} is in format version {}, but this Zubda reads version {}; upgrade Zubda", name, version.substr(0, 20), kPackedVersion);
+  }
+  const std::span<const TensorInfo> parts = file.tensors();
+  if (parts.size() != 4 || file.data_offset() != kPackedHeaderBytes) refuse();
+  const std::array lengths = {parts[0].bytes, parts[1].bytes, parts[2].bytes, parts[3].bytes};
+  const uint64_t tail_bytes = lengths[1] + lengths[2] + lengths[3];
+  if (tail_bytes > kMaxIndexBytes) fail("{} has an index of {} bytes, beyond the limit of {}", name, tail_bytes, kMaxIndexBytes);
+
+  PackedIndex index;
+  index.form = metadata(file, "zubda.form") == kFormNames[1] ? PackedForm::kArchive : PackedForm::kPanels;
+  index.data_end = kPackedHeaderBytes + lengths[0];
+  std::string header(kPackedHeaderBytes, '\0');
+  std::string tail(tail_bytes, '\0');
+  file.file().read_at(0, std::as_writable_bytes(std::span(header)));
+  file.file().read_at(index.data_end, std::as_writable_bytes(std::span(tail)));
+  // The header has one spelling, so writing it again checks every byte of it, and of the tail.
+  if (header != header_for(index.form, lengths, tail)) refuse();
+
+  const std::string_view view = tail;
+  index.places = rows_of<ChunkPlace>(view.substr(0, lengths[1]));
+  index.layouts = rows_of<TensorLayout>(view.substr(lengths[1], lengths[2]));
+  const Json files = Json::parse(view.substr(lengths[1] + lengths[2]), name + " (its list of files)");
+  std::set<std::string> names;
+  for (const JsonField& entry : JsonField(files, name).items()) {
+    index.files.push_back(file_from_json(entry));
+    if (!names.insert(index.files.back().name).second) entry["name"].refuse("is listed twice");
+  }
+  return index;
+}
+
+PackedIndex::Bytes PackedIndex::serialize() const {
+  Json::Array entries;
+  for (const FileRecord& file : files) entries.push_back(file_to_json(file));
+  const std::string list = Json(std::move(entries)).dump();
+  std::string tail = bytes_of(places) + bytes_of(layouts) + list;
+  std::string header = header_for(form, {data_end - kPackedHeaderBytes, places.size() * sizeof(ChunkPlace), layouts.size() * sizeof(TensorLayout), list.size()}, tail);
+  return {std::move(header), std::move(tail)};
+}
+
+}  // namespace zubda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/function_ref.h"
+#include "formats/run.h"
+#include "store/safetensors.h"
+
+// How a packed file cuts the original files into chunks. docs/file-format.md is the specification.
+
+namespace zubda {
+
+enum class PackedForm {
+  kPanels,   ///< Matrices as runs of panels, ready for the kernels.
+  kArchive,  ///< Entropy-coded.
+};
+
+/// Bytes that are not in runs are cut into chunks of this length.
+constexpr uint64_t kChunkBytes = 1 << 20;
+/// Runs start and end at multiples of this in the file, for direct I/O.
+constexpr uint64_t kRunAlignment = 4096;
+
+/// A tensor is `blocks` equal parts, such as experts. Each begins with a matrix stored as runs, if `rows` is
+/// not 0, and the rest of it is chunks. Stored in files as four u64.
+struct TensorLayout {
+  static TensorLayout choose(const TensorInfo& tensor, PackedForm form);
+
+  /// Whether a layout from a file can describe this tensor.
+  bool suits(const TensorInfo& tensor) const;
+  RunLayout runs(DType type) const { return {type, rows, columns, panels_per_run}; }
+
+  uint64_t blocks = 1;
+  uint64_t rows = 0;
+  uint64_t columns = 0;
+  uint64_t panels_per_run = 0;
+};
+
+/// A stretch of an original file that is stored, checked and decoded as a whole.
+struct Chunk {
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  bool is_run() const { return run != kNone; }
+
+  uint32_t file;
+  uint32_t tensor;  ///< Within the file; kNone for its header, or if it is not a safetensors file.
+  uint32_t run;     ///< Within the block, or kNone.
+  uint32_t bytes;
+  uint64_t offset;  ///< In the original file.
+};
+
+/// Calls `visit` for each chunk of a file, in order. `leading_bytes` is its header, or all of it if it has no tensors.
+void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const TensorInfo> tensors,
+                    std::span<const TensorLayout> layouts, FunctionRef<void(const Chunk&)> visit);
+
+}  // namespace zubda

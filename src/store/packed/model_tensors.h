@@ -1,0 +1,39 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "store/packed/original_files.h"
+
+namespace zubda {
+
+struct ModelTensor {
+  /// Bytes from `offset` in the tensor, valid until the reader's next call.
+  std::span<const std::byte> read(OriginalReader& reader, uint64_t offset, size_t bytes) const {
+    return reader.read(*file, info->offset + offset, bytes);
+  }
+
+  /// The tensor's runs of panels, if it is stored as `blocks` matrices of this shape.
+  std::optional<RunLayout> stored_runs(size_t blocks, size_t rows, size_t columns) const;
+  /// Reads one of those runs into `out`, which has room for its max_run_bytes(). Returns its length.
+  size_t read_run(size_t block, size_t run, std::byte* out) const;
+
+  const OriginalFile* file;
+  const TensorInfo* info;
+};
+
+/// A model's tensors by name, from a plain, packed or archived folder. Pointers into it survive a move.
+class ModelTensors {
+ public:
+  static ModelTensors open(const Path& folder_or_file);
+
+  const Path& path() const { return path_; }
+  std::span<const OriginalFile> files() const { return files_.files(); }
+  std::optional<ModelTensor> find(std::string_view name) const;
+
+ private:
+  Path path_;
+  OriginalFiles files_;
+  std::unordered_map<std::string_view, ModelTensor> by_name_;
+};
+
+}  // namespace zubda

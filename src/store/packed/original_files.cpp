@@ -1,0 +1,147 @@
+#include "store/packed/original_files.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "store/checkpoint.h"
+#include "store/weight_files.h"
+
+namespace zubda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxFiles = 100'000;
+constexpr size_t kMaxFolderDepth = 16;
+
+bool is_tensor_file(const Path& name) { return name.extension() == ".safetensors" && !name.filename().string().starts_with('.'); }
+
+/// Follows links, as a snapshot in the hub's cache consists of them.
+void list_below(const Path& folder, const std::string& prefix, size_t depth, std::vector<std::string>& files,
+                std::vector<std::string>& skipped) {
+  if (depth > kMaxFolderDepth) fail("{} nests deeper than {} folders; is a link going round in a circle?", folder.string(), kMaxFolderDepth);
+  for (const std::string& name : list_folder(folder)) {
+    const Path path = folder / name;
+    std::error_code ignored;
+    if (fs::is_directory(path, ignored)) {
+      name.starts_with('.') ? skipped.push_back(prefix + name) : list_below(path, prefix + name + "/", depth + 1, files, skipped);
+      continue;
+    }
+    if (!stays_inside_folder(name)) fail("the name of {} cannot be stored; rename it", quote(path.string()));
+    if (files.size() == kMaxFiles) fail("{} holds more than {} files; give the model's own folder", folder.string(), kMaxFiles);
+    files.push_back(prefix + name);
+  }
+}
+
+}  // namespace
+
+std::span<const std::byte> OriginalReader::read(const OriginalFile& file, uint64_t offset, size_t bytes) {
+  result_.resize(std::max(result_.size(), bytes));
+  const std::span<std::byte> result(result_.data(), bytes);
+  if (file.packed == nullptr) {
+    file.open_file != nullptr ? file.open_file->read_at(offset, result) : File::open(file.path).read_at(offset, result);
+    return result;
+  }
+  for (size_t done = 0; done < bytes;) {
+    const size_t number = file.packed->chunk_at(file.packed_number, offset + done);
+    const Chunk& chunk = file.packed->chunks()[number];
+    if (decoded_file_ != file.packed || decoded_chunk_ != number) {
+      decoded_file_ = nullptr;
+      decoded_.resize(std::max<size_t>(decoded_.size(), chunk.bytes));
+      file.packed->decode(number, scratch_, {decoded_.data(), chunk.bytes});
+      decoded_file_ = file.packed;
+      decoded_chunk_ = number;
+    }
+    const size_t skip = offset + done - chunk.offset;
+    const size_t count = std::min<size_t>(bytes - done, chunk.bytes - skip);
+    if (count == bytes) return {&decoded_[skip], bytes};
+    std::memcpy(&result[done], &decoded_[skip], count);
+    done += count;
+  }
+  return result;
+}
+
+bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(folder_or_file, ignored);
+  const Path path = is_folder ? folder_or_file / kPackedFileName : folder_or_file;
+  if (!fs::is_regular_file(path, ignored) || path.string().ends_with(kIndexSuffix)) return false;
+  SafetensorsFile file = SafetensorsFile::open(path);
+  if (!PackedIndex::is_packed(file)) return false;
+  for (const std::string& name : is_folder ? list_folder(folder_or_file) : std::vector<std::string>()) {
+    if (is_tensor_file(name) && name != kPackedFileName) {
+      fail("{} holds both packed weights and {}; give the path of the one to use", folder_or_file.string(), quote(name));
+    }
+  }
+
+  packed_ = std::make_unique<PackedFile>(std::move(file));
+  for (size_t number = 0; number < packed_->index().files.size(); ++number) {
+    const FileRecord& record = packed_->index().files[number];
+    if (model_only && !record.in_model) continue;
+    const bool beside = record.role == FileRole::kCopied;
+    files_.push_back({record, packed_->tensors(number), beside ? path.parent_path() / record.name : path, nullptr,
+                      beside ? nullptr : packed_.get(), number});
+  }
+  if (files_.empty()) fail("{} was not packed from the weights of one model; unpack it, and give the part to run", path.string());
+  return true;
+}
+
+void OriginalFiles::add_tensors(const Path& path, std::string name, bool in_model) {
+  const SafetensorsFile& file = *opened_.emplace_back(std::make_unique<SafetensorsFile>(SafetensorsFile::open(path)));
+  if (PackedIndex::is_packed(file)) fail("{} is already packed; move it out of the model's folder, or give its own path", path.string());
+  const uint64_t bytes = file.tensors().empty() ? file.data_offset() : file.tensors().back().offset + file.tensors().back().bytes;
+  files_.push_back({{std::move(name), FileRole::kTensors, bytes, file.data_offset(), in_model, ""}, file.tensors(), path, &file.file()});
+}
+
+void OriginalFiles::add_other(const Path& path, std::string name) {
+  const FileRole role = name.ends_with(kIndexSuffix) || name == kPackedFileName ? FileRole::kEmbedded : FileRole::kCopied;
+  files_.push_back({{std::move(name), role, File::open(path).size(), 0, false, ""}, {}, path});
+}
+
+void OriginalFiles::add_folder(const Path& folder) {
+  std::vector<std::string> names;
+  list_below(folder, "", 0, names, skipped_);
+  std::set<Path> model_files;
+  try {
+    const Checkpoint model = Checkpoint::open(folder);
+    for (const SafetensorsFile& file : model.files()) model_files.insert(file.file().path());
+  } catch (const Error&) {
+    // A folder of several models, or an adapter, can still be packed. One with missing shards cannot.
+    const auto is_shard = [](const std::string& name) { return name.find("-of-") != std::string::npos && name.find('/') == std::string::npos; };
+    const bool has_index = std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(kIndexSuffix); });
+    if (std::ranges::none_of(names, is_tensor_file) || (std::ranges::any_of(names, is_shard) && !has_index)) throw;
+  }
+  for (std::string& name : names) {
+    const Path path = folder / name;
+    if (name.ends_with(kIndexSuffix) && !path.filename().string().starts_with('.')) Checkpoint::open(path);
+    const bool in_model = model_files.contains(path);
+    in_model || is_tensor_file(name) ? add_tensors(path, std::move(name), in_model) : add_other(path, std::move(name));
+  }
+}
+
+OriginalFiles OriginalFiles::open_model(const Path& folder_or_file) {
+  OriginalFiles model;
+  if (model.add_if_packed(folder_or_file, true)) return model;
+  const Checkpoint checkpoint = Checkpoint::open(folder_or_file);
+  const Path folder = model_folder(folder_or_file);
+  for (const SafetensorsFile& file : checkpoint.files()) {
+    const Path& path = file.file().path();
+    model.add_tensors(path, (path.has_parent_path() ? path.lexically_relative(folder) : path).string(), true);
+  }
+  return model;
+}
+
+OriginalFiles OriginalFiles::open_all(const Path& folder_or_file) {
+  OriginalFiles all;
+  if (all.add_if_packed(folder_or_file, false)) return all;
+  if (std::error_code ignored; fs::is_directory(folder_or_file, ignored)) {
+    all.add_folder(folder_or_file);
+    return all;
+  }
+  all = open_model(folder_or_file);
+  if (folder_or_file.string().ends_with(kIndexSuffix)) all.add_other(folder_or_file, folder_or_file.filename().string());
+  return all;
+}
+
+}  // namespace zubda

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "store/packed/packed_file.h"
+
+namespace zubda {
+
+/// One file of a model as its publisher made it, whether it lies on disk or inside a packed file.
+struct OriginalFile {
+  FileRecord record;
+  std::span<const TensorInfo> tensors;
+  Path path;  ///< On disk: the file itself, or the packed file that holds it.
+  const File* open_file = nullptr;
+  const PackedFile* packed = nullptr;
+  size_t packed_number = 0;
+};
+
+/// Reads original bytes. It keeps the last chunk that it decoded, so each thread needs its own.
+class OriginalReader {
+ public:
+  /// Valid until the next call.
+  std::span<const std::byte> read(const OriginalFile& file, uint64_t offset, size_t bytes);
+
+ private:
+  std::vector<std::byte> result_;
+  std::vector<std::byte> decoded_;
+  const PackedFile* decoded_file_ = nullptr;
+  size_t decoded_chunk_ = 0;
+  ChunkScratch scratch_;
+};
+
+/// The files of a model: plain, packed or archived. Pointers into it survive a move.
+class OriginalFiles {
+ public:
+  /// The weights that loading the model reads.
+  static OriginalFiles open_model(const Path& folder_or_file);
+  /// Every file below a folder, except in hidden folders; or one safetensors file; or an index and its shards.
+  static OriginalFiles open_all(const Path& folder_or_file);
+
+  std::span<const OriginalFile> files() const { return files_; }
+  /// Null unless the model is packed.
+  const PackedFile* packed() const { return packed_.get(); }
+  /// What open_all() passed over, for a note.
+  std::span<const std::string> skipped() const { return skipped_; }
+
+ private:
+  bool add_if_packed(const Path& folder_or_file, bool model_only);
+  void add_tensors(const Path& path, std::string name, bool in_model);
+  void add_other(const Path& path, std::string name);
+  void add_folder(const Path& folder);
+
+  std::vector<OriginalFile> files_;
+  std::vector<std::unique_ptr<SafetensorsFile>> opened_;
+  std::unique_ptr<PackedFile> packed_;
+  std::vector<std::string> skipped_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <vector>
+
+#include "formats/entropy/chunk_coder.h"
+#include "store/packed/index.h"
+#include "zubda/error.h"
+
+namespace zubda {
+
+/// A chunk that cannot be trusted. The file's other chunks may still be good.
+class DamagedChunk : public Error {
+ public:
+  using Error::Error;
+};
+
+/// One thread's memory for decoding chunks.
+struct ChunkScratch {
+  std::vector<std::byte> stored;
+  ChunkCoder coder;
+};
+
+/// An open packed file or archive, whose index has been checked. Thread-safe. Every read checks its checksum.
+class PackedFile {
+ public:
+  explicit PackedFile(SafetensorsFile file);
+
+  const File& file() const { return file_.file(); }
+  const PackedIndex& index() const { return index_; }
+  std::span<const Chunk> chunks() const { return chunks_; }
+  std::span<const TensorInfo> tensors(size_t file) const { return headers_[file].tensors; }
+  const TensorLayout& layout(size_t file, size_t tensor) const { return index_.layouts[first_layouts_[file] + tensor]; }
+
+  /// The chunk that holds a byte of an original file.
+  size_t chunk_at(size_t file, uint64_t offset) const;
+  /// "tensor 'name' of 'file'", or the part of a file.
+  std::string describe(const Chunk& chunk) const;
+
+  /// Reads a run as the kernels take it. `out` has room for its max_run_bytes(). Returns its length.
+  size_t read_run(size_t chunk, std::byte* out) const;
+  /// Gives a chunk's original bytes.
+  void decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte> out) const;
+  /// Whether the bytes between a chunk and the next are all zero.
+  bool padding_is_clean(size_t chunk) const;
+
+ private:
+  void add_file(uint32_t file);
+  void add_chunk(const Chunk& chunk);
+  RunLayout runs_of(const Chunk& chunk) const;
+  void read_checked(size_t chunk, std::byte* out) const;
+  [[noreturn]] void refuse_chunk(size_t chunk, std::string_view problem) const;
+  [[noreturn]] void refuse_index() const;
+
+  SafetensorsFile file_;
+  PackedIndex index_;
+  std::vector<SafetensorsHeader> headers_;  ///< By file.
+  std::vector<size_t> first_layouts_;       ///< By file.
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,61 @@
+#include "store/packed/packer.h"
+
+namespace zubda {
+
+struct Packer::Worker {
+  OriginalReader reader;
+  ChunkCoder coder;
+  std::vector<std::byte> run;
+};
+
+Packer::Packer(const OriginalFiles& source, PackedForm form) : source_(source) {
+  index_.form = form;
+  for (const OriginalFile& file : source.files()) {
+    first_layouts_.push_back(index_.layouts.size());
+    for (const TensorInfo& tensor : file.tensors) index_.layouts.push_back(TensorLayout::choose(tensor, form));
+    for_each_chunk(index_.files.size(), file.record.leading_bytes(), file.tensors, std::span(index_.layouts).subspan(first_layouts_.back()),
+                   [&](const Chunk& chunk) { chunks_.push_back(chunk); });
+    index_.files.push_back(file.record);
+  }
+  index_.places.resize(chunks_.size());
+}
+
+std::span<const std::byte> Packer::encode(const Chunk& chunk, std::span<const std::byte> original, Worker& worker) const {
+  if (chunk.tensor == Chunk::kNone) return original;
+  const DType type = source_.files()[chunk.file].tensors[chunk.tensor].dtype;
+  if (index_.form == PackedForm::kArchive) return worker.coder.encode(type, original);
+  if (!chunk.is_run()) return original;
+
+  const RunLayout layout = index_.layouts[first_layouts_[chunk.file] + chunk.tensor].runs(type);
+  const auto rows_at = [&](size_t first, size_t /*count*/) {
+    return original.data() + first % (layout.panels_per_run * kPanelRows) * layout.row_bytes();
+  };
+  worker.run.resize(kMaxRunBytes);
+  return {worker.run.data(), encode_run(layout, chunk.run, *lossless_format(type), rows_at, worker.run.data())};
+}
+
+void Packer::run(ThreadPool& pool, std::string_view label, OnOriginal on_original, OnStored on_stored) {
+  uint64_t total = 0;
+  for (const Chunk& chunk : chunks_) total += chunk.bytes;
+  Progress progress(label, total);
+  std::vector<Worker> workers(pool.size());
+  OrderedStream stream;
+  stream.run(pool, chunks_.size(), [&](size_t number, size_t thread) {
+    const Chunk& chunk = chunks_[number];
+    const auto original = workers[thread].reader.read(source_.files()[chunk.file], chunk.offset, chunk.bytes);
+    on_original(stream, number, original, thread);
+    const auto stored = encode(chunk, original, workers[thread]);
+    ChunkPlace& place = index_.places[number];
+    place = {0, stored.size(), checksum_of(stored)};
+    stream.in_turn(1, number, [&] {
+      const size_t alignment = chunk.is_run() ? kRunAlignment : 1;
+      place.offset = round_up(index_.data_end, alignment);
+      index_.data_end = round_up(place.offset + place.bytes, alignment);
+    });
+    on_stored(place.offset, stored);
+    progress.advance(chunk.bytes);
+  });
+  index_.data_end = round_up(index_.data_end, sizeof(uint64_t));
+}
+
+}  // namespace zubda

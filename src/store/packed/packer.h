@@ -1,0 +1,34 @@
+#pragma once
+
+#include "base/progress.h"
+#include "store/packed/chunk_stream.h"
+
+namespace zubda {
+
+/// Encodes a model's chunks and lays them out. Packing and measuring differ only in what they do with them.
+class Packer {
+ public:
+  Packer(const OriginalFiles& source, PackedForm form);
+
+  /// Called on any thread, with a chunk's original bytes. It may use stage 0 of the stream.
+  using OnOriginal = FunctionRef<void(OrderedStream& stream, size_t number, std::span<const std::byte> bytes, size_t thread)>;
+  /// Called on any thread, with a chunk as it is stored.
+  using OnStored = FunctionRef<void(uint64_t offset, std::span<const std::byte> bytes)>;
+
+  void run(ThreadPool& pool, std::string_view label, OnOriginal on_original, OnStored on_stored);
+
+  std::span<const Chunk> chunks() const { return chunks_; }
+  /// Complete after run(), but for the files' hashes.
+  PackedIndex& index() { return index_; }
+
+ private:
+  struct Worker;
+  std::span<const std::byte> encode(const Chunk& chunk, std::span<const std::byte> original, Worker& worker) const;
+
+  const OriginalFiles& source_;
+  PackedIndex index_;
+  std::vector<size_t> first_layouts_;  ///< By file.
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace zubda
