@@ -23,7 +23,11 @@ def time_zipnn(data: bytes, threads: int) -> dict[str, Any]:
     end = time.perf_counter()
     if bytes(restored) != data:
         raise SystemExit("ZipNN's round trip changed the data")
-    return {"pack_bytes_per_s": len(data) / (middle - start), "unpack_bytes_per_s": len(data) / (end - middle), "coded_bytes": len(coded)}
+    return {
+        "pack_bytes_per_s": len(data) / (middle - start),
+        "unpack_bytes_per_s": len(data) / (end - middle),
+        "coded_bytes": len(coded),
+    }
 
 
 def main() -> None:
@@ -41,8 +45,14 @@ def main() -> None:
     print(f"{arguments.model}, {arguments.threads} threads")
     for key, title in (("pack_bytes_per_s", "Pack"), ("unpack_bytes_per_s", "Unpack")):
         rates = [[run[key] / 1e9 for run in runs] for runs in (ours, theirs)]
-        print(f"  {title:<7}Zubda {statistics.median(rates[0]):.2f} GB/s, ZipNN {statistics.median(rates[1]):.2f} GB/s: {ratio(*rates)}")
-    print("  Bits per weight: Zubda {:.3f}, ZipNN {:.3f}".format(*(16 * runs[0]["coded_bytes"] / len(data) for runs in (ours, theirs))))
+        print(
+            f"  {title:<7}Zubda {statistics.median(rates[0]):.2f} GB/s, ZipNN {statistics.median(rates[1]):.2f} GB/s: {ratio(*rates)}"
+        )
+    print(
+        "  Bits per weight: Zubda {:.3f}, ZipNN {:.3f}".format(
+            *(16 * runs[0]["coded_bytes"] / len(data) for runs in (ours, theirs))
+        )
+    )
 
 
 if __name__ == "__main__":

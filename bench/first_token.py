@@ -37,12 +37,15 @@ def main() -> None:
     parser = common_arguments(__doc__, rounds=7)
     parser.add_argument("--prompt", default="Why is the sky blue?")
     parser.add_argument("--packed", type=Path, help="run this packed form of the model")
-    parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out, so that the runs come back to back")
+    parser.add_argument(
+        "--no-peer", action="store_true", help="leave llama.cpp out, so that the runs come back to back"
+    )
     arguments = parser.parse_args()
     folder = model_folder(arguments.model)
     run = [
         str(arguments.zubda),
-        "run", str(arguments.packed or folder),
+        "run",
+        str(arguments.packed or folder),
         arguments.prompt,
         "--max-tokens=1",
         f"--threads={arguments.threads}",

@@ -1,0 +1,151 @@
+"""A reader that follows docs/file-format.md and shares nothing with Zubda's own."""
+
+import io
+import json
+import struct
+
+import numpy as np
+import xxhash
+from safetensors import safe_open
+
+PIECE = 1 << 20
+PAIRED_ROWS = np.arange(32) // 2 + np.arange(32) % 2 * 16
+POSITIONS = np.arange(32)
+ROW_AT_POSITION = PAIRED_ROWS[POSITIONS % 8 + POSITIONS // 16 * 8 + POSITIONS % 16 // 8 * 16]
+# For each column of a group, the (array, bit) that give bits 0, 1 and 7 of the high byte.
+CODE_BITS = [
+    *[[(array, 0), (array, 1), (array, 7)] for array in range(3)],
+    *[[(array, 2), (array, 3), (array, 4)] for array in range(3)],
+    [(0, 5), (0, 6), (2, 5)],
+    [(1, 5), (1, 6), (2, 6)],
+]
+
+
+def take(stream, dtype, count=1):
+    return np.frombuffer(stream.read(count * np.dtype(dtype).itemsize), dtype).astype(np.int64)
+
+
+def exact_panel(stream, columns):
+    base, tiles = take(stream, "<u2")[0], []
+    for first in range(0, columns, 64):
+        escapes = take(stream, "<u2", take(stream, "<u2")[0])
+        high, low = [], []
+        for _ in range(first, min(first + 64, columns), 8):
+            codes = take(stream, "u1", 96).reshape(3, 32)
+            for sources in CODE_BITS:
+                bits = [codes[array] >> bit & 1 for array, bit in sources]
+                high.append(bits[0] | bits[1] << 1 | bits[2] << 7)
+            low.append(take(stream, "u1", 256))
+        high = np.concatenate(high)
+        high[escapes >> 5] ^= escapes << 2 & 0xFF
+        tiles.append((high << 8 | np.concatenate(low)) + base)
+    return np.concatenate(tiles).reshape(-1, 32)[:columns, np.argsort(ROW_AT_POSITION)].T.astype("<u2")
+
+
+def decode_run(stored, rows, columns):
+    panels = []
+    for entry in take(io.BytesIO(stored), "<u4", -(-rows // 32)):
+        stream, form = io.BytesIO(stored[(entry >> 8) * 64 :]), entry & 0xFF
+        if form == 3:
+            panels.append(exact_panel(stream, columns))
+            continue
+        dtype = "<u4" if form == 2 else "<u2"
+        values = take(stream, dtype, 32 * columns).reshape(columns, 32).T.astype(dtype)
+        panels.append(values[np.argsort(PAIRED_ROWS)] if form == 0 else values)
+    return np.concatenate(panels)[:rows].tobytes()
+
+
+def rans_plane(stream, count):
+    first, last = stream.read(2)
+    slots = []
+    for symbol in range(first, last + 1):
+        frequency = stream.read(1)[0]
+        if frequency >= 128:
+            frequency = frequency & 127 | stream.read(1)[0] << 7
+        slots += [(symbol, frequency, len(slots))] * frequency
+    length = take(stream, "<u4")[0]
+    states, words = take(stream, "<u4", 32).tolist(), iter(take(stream, "<u2", (length - 128) // 2).tolist())
+    values = []
+    for i in range(count):
+        quotient, slot = divmod(states[i % 32], 4096)
+        symbol, frequency, start = slots[slot]
+        state = frequency * quotient + slot - start
+        states[i % 32] = state << 16 | next(words) if state < 1 << 16 else state
+        values.append(symbol)
+    assert len(slots) == 4096 and states == [1 << 16] * 32 and next(words, None) is None
+    return np.array(values)
+
+
+def plane(stream, count, bits):
+    mode = stream.read(1)[0]
+    if mode == 0:
+        return np.full(count, stream.read(1)[0])
+    if mode == 2:
+        return rans_plane(stream, count)
+    if bits != 7:
+        return take(stream, "u1", count)
+    folded = take(stream, "u1", count // 8 * 7).reshape(7, -1)
+    eighth = sum((folded[k] >> 7) << k for k in range(7))
+    return np.concatenate([folded.ravel() & 127, eighth, take(stream, "u1", count % 8)])
+
+
+def decode_piece(stored, dtype, length):
+    stream = io.BytesIO(stored)
+    shift = stream.read(1)[0]
+    if dtype.startswith("F8_"):
+        return plane(stream, length, 8).astype("u1").tobytes()
+    if dtype == "F16":
+        p = [plane(stream, length // 2, 8) for _ in range(2)]
+        return (p[0] << 7 | p[1] & 127 | (p[1] & 128) << 8).astype("<u2").tobytes()
+    width = 2 if dtype == "BF16" else 4
+    p = [plane(stream, length // width, bits) for bits in (8, 7, 1, 8, 8)[: width + 1]]
+    v = (p[0] << 6 | p[1] & 63 | (p[1] & 64) << 9 | p[2] << 14) + (shift << 7) & 0xFFFF
+    return (v if width == 2 else v << 16 | p[3] << 8 | p[4]).astype(f"<u{width}").tobytes()
+
+
+class PackedReader:
+    def __init__(self, path):
+        self.bytes = path.read_bytes()
+        with safe_open(path, "np") as file:
+            self.metadata = file.metadata()
+            tail = [file.get_tensor(f"zubda.{name}") for name in ("chunks", "layouts", "files")]
+        assert self.metadata["zubda.version"] == "1"
+        assert self.metadata["zubda.checksum"] == xxhash.xxh3_64_hexdigest(
+            b"".join(t.tobytes() for t in tail)
+        )
+        self.places = tail[0].tolist()
+        self.chunks, self.layouts = iter(self.places), iter(tail[1].tolist())
+        self.records = json.loads(tail[2].tobytes())
+        self.runs = []  # (tensor, offset, length)
+        self.files = {r["name"]: self.read_file(r) for r in self.records if r["role"] != "copied"}
+
+    def next_chunk(self):
+        offset, length, checksum = next(self.chunks)
+        stored = self.bytes[offset : offset + length]
+        assert xxhash.xxh3_64_intdigest(stored) == checksum
+        return offset, stored
+
+    def read_pieces(self, total, dtype=None):
+        out = b""
+        for at in range(0, total, PIECE):
+            stored, length = self.next_chunk()[1], min(PIECE, total - at)
+            out += stored if len(stored) == length else decode_piece(stored, dtype, length)
+        return out
+
+    def read_file(self, record):
+        if record["role"] == "embedded":
+            return self.read_pieces(record["bytes"])
+        out = self.read_pieces(record["header_bytes"])
+        header = json.loads(out[8 : 8 + struct.unpack_from("<Q", out)[0]])
+        header.pop("__metadata__", None)
+        for name, tensor in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+            blocks, rows, columns, panels_per_run = next(self.layouts)
+            for _ in range(blocks):
+                block = b""
+                for row in range(0, rows, 32 * panels_per_run or 1):
+                    offset, stored = self.next_chunk()
+                    self.runs.append((name, offset, len(stored)))
+                    block += decode_run(stored, min(32 * panels_per_run, rows - row), columns)
+                begin, end = tensor["data_offsets"]
+                out += block + self.read_pieces((end - begin) // blocks - len(block), tensor["dtype"])
+        return out
