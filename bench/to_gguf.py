@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA}
+ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "granitemoe": gguf.MODEL_ARCH.GRANITE_MOE}
 FILE_TYPES = {"f16": gguf.LlamaFileType.MOSTLY_F16, "bf16": gguf.LlamaFileType.MOSTLY_BF16}
 
 Tensor = NDArray[Any]
@@ -37,6 +37,16 @@ def pair_rotary_rows(weight: Tensor, heads: int) -> Tensor:
     return halves.transpose(0, 2, 1, 3).reshape(weight.shape)
 
 
+def split_experts(tensors: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    """Granite stacks gate and up in one tensor, and GGUF wants two."""
+    for name, values in tensors:
+        if not name.endswith("input_linear.weight"):
+            yield name, values
+            continue
+        for part, half in zip(("gate", "up"), np.split(values, 2, axis=1), strict=True):
+            yield f"blk.{name.split('.')[2]}.ffn_{part}_exps.weight", np.ascontiguousarray(half)
+
+
 def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -47,6 +57,13 @@ def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base((config.get("rope_parameters") or config)["rope_theta"])
+    if config["model_type"] == "granitemoe":
+        writer.add_expert_count(config["num_local_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
@@ -77,7 +94,7 @@ def converted(folder: Path, kind: str, work: Path) -> Path:
 
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     matrix_type = gguf.GGMLQuantizationType[kind.upper()]
-    for name, values in read_tensors(folder):
+    for name, values in split_experts(read_tensors(folder)):
         if name.endswith("q_proj.weight"):
             values = pair_rotary_rows(values, config["num_attention_heads"])
         if name.endswith("k_proj.weight"):
@@ -85,7 +102,7 @@ def converted(folder: Path, kind: str, work: Path) -> Path:
         target = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if target is None:
             raise SystemExit(f"GGUF has no name for {name}")
-        stored = matrix_type if values.ndim > 1 else gguf.GGMLQuantizationType.F32
+        stored = matrix_type if values.ndim > 1 and "router" not in name else gguf.GGMLQuantizationType.F32
         writer.add_tensor(target, gguf.quantize(values, stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -5,29 +5,67 @@
 #include <span>
 #include <string_view>
 
+#include "backend/activation.h"
 #include "backend/buffer.h"
 #include "backend/kv_layout.h"
 #include "backend/weights.h"
 
 namespace zubda {
 
-/// out = in x matrix^T + bias, or with `accumulate`, out += that.
-struct Projection {
-  const Matrix* matrix;
-  Buffer bias;  ///< F32 [rows], padded like a row of activations; or empty.
-  Rows out;
-  bool accumulate = false;
+struct Linear {
+  bool empty() const { return matrix.rows == 0; }
+
+  Matrix matrix;
+  Buffer bias;  ///< F32 [rows], padded to whole panels; or empty.
 };
 
-struct RmsNorm {
-  Buffer gain;  ///< F32 [width], padded like a row of activations.
+/// With y = activation(linear(in)) * factor(in): out = scale * y, or with `accumulate`, out += that.
+struct Projection {
+  const Linear* linear;
+  Rows out;
+  bool accumulate = false;
+  float scale = 1;
+  Activation activation = Activation::kNone;
+  const Linear* factor = nullptr;
+};
+
+/// Projections of one input, which share a pass over it.
+struct ProjectionGroup {
+  size_t tokens() const { return picks.empty() ? in.count : picks.size(); }
+
+  Rows in;
+  std::span<const Projection> projections;
+  std::span<const uint32_t> picks = {};  ///< The rows of `in` to take; if empty, all.
+};
+
+/// RMSNorm, or with a bias LayerNorm. A wider row is normalized in stretches of `width`, such as heads.
+struct Norm {
+  bool empty() const { return width == 0; }
+
+  Buffer gain;  ///< F32 [width]
+  Buffer bias;
+  size_t width = 0;
   float epsilon = 0;
+};
+
+/// Which values of each head turn: 2n from `first` on, in the pairs (i, i + n), or (2i, 2i + 1) if
+/// interleaved.
+struct Rotation {
+  size_t head_width;
+  size_t first = 0;
+  bool interleaved = false;
 };
 
 struct Attention {
   KvLayout layout;
   size_t query_heads;
   float scale;
+  size_t window = 0;  ///< The positions that a query sees, its own included; 0 for all.
+};
+
+struct WeightedRow {
+  uint32_t row;
+  float weight;
 };
 
 /// The operations that models are written in. They take effect in the order of the calls, possibly later:
@@ -45,18 +83,21 @@ class Backend {
   virtual void read(Buffer from, std::span<std::byte> to) = 0;
   virtual void copy(Buffer from, Buffer to) = 0;
 
-  /// out[i] = table[ids[i]]
-  virtual void embed(const Matrix& table, std::span<const int32_t> ids, Rows out) = 0;
+  /// out[i] = scale * table[ids[i]]
+  virtual void embed(const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) = 0;
   /// out[i] = in[indices[i]]. May be in place if the indices rise.
   virtual void gather(Rows in, std::span<const uint32_t> indices, Rows out) = 0;
-  virtual void normalize(Rows in, const RmsNorm& norm, Rows out) = 0;
-  /// Several projections of one input, in one pass.
-  virtual void project(Rows in, std::span<const Projection> projections) = 0;
-  /// gate.out = silu(gate) * up. `up.out` is not used.
-  virtual void project_gated(Rows in, const Projection& gate, const Projection& up) = 0;
+  /// out += in
+  virtual void add(Rows in, Rows out) = 0;
+  /// Each row of `out` has as many `terms` as the others: out[i] += scale * (their weighted sum, in order).
+  virtual void add_weighted(Rows in, std::span<const WeightedRow> terms, float scale, Rows out) = 0;
+  /// May be in place.
+  virtual void normalize(Rows in, const Norm& norm, Rows out) = 0;
+  /// The groups run together, so none may write what another reads or writes.
+  virtual void project(std::span<const ProjectionGroup> groups) = 0;
 
-  /// In each head, turns the pairs (i, i + n) by the angles of that row: [cos x n, sin x n].
-  virtual void rotate(Rows rows, size_t head_width, Rows angles) = 0;
+  /// Each row has its own angles: [cos x n, sin x n].
+  virtual void rotate(Rows rows, const Rotation& rotation, Rows angles) = 0;
   virtual void store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) = 0;
   /// Causal attention over the pages, which already hold the spans' own positions.
   virtual void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) = 0;

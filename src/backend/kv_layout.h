@@ -16,21 +16,25 @@ enum class KvType { kF16, kF32 };
 ///
 ///   keys    [2][key_width][32 positions]
 ///   values  [value_width / 32, rounded up][64 positions][32]
+///
+/// In latent attention a value is the start of its key. Then only keys are stored, and attention transposes
+/// them.
 struct KvLayout {
   KvType type;
   size_t heads;
   size_t key_width;
   size_t value_width;
+  bool values_in_keys = false;
 
   size_t element_bytes() const { return type == KvType::kF16 ? 2 : 4; }
   size_t padded_value_width() const { return round_up(value_width, kPanelRows); }
   size_t head_key_bytes() const { return kPagePositions * key_width * element_bytes(); }
-  size_t head_bytes() const {
-    return head_key_bytes() + kPagePositions * padded_value_width() * element_bytes();
-  }
+  size_t head_value_bytes() const { return kPagePositions * padded_value_width() * element_bytes(); }
+  size_t head_bytes() const { return head_key_bytes() + (values_in_keys ? 0 : head_value_bytes()); }
+  size_t stored_value_width() const { return values_in_keys ? 0 : value_width; }
   size_t page_bytes() const { return heads * head_bytes(); }
   /// Without padding.
-  size_t position_bytes() const { return heads * (key_width + value_width) * element_bytes(); }
+  size_t position_bytes() const { return heads * (key_width + stored_value_width()) * element_bytes(); }
 
   /// In bytes from the start of the page, for element `index` of the page's `slot`th position.
   size_t key_offset(size_t head, size_t slot, size_t index) const {
@@ -48,7 +52,7 @@ struct KvSpan {
   size_t first_row;
   size_t rows;
   size_t first_position;
-  std::span<const Buffer> pages;  ///< By position / kPagePositions.
+  std::span<const Buffer> pages;  ///< By position / kPagePositions. Those behind a window may be empty.
 };
 
 }  // namespace zubda

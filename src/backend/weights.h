@@ -8,14 +8,29 @@ namespace zubda {
 
 class WeightSource;
 
-/// A handle to a weight matrix, [rows][columns], wherever its runs are.
+/// A handle to a weight matrix, [rows][columns], wherever its runs are. It may be some rows of a stored one.
 struct Matrix {
-  WeightSource* source = nullptr;
-  size_t first_run = 0;  ///< Its runs are numbered consecutively.
-  RunLayout layout;
+  Matrix() = default;
+  Matrix(WeightSource* owner, size_t run, const RunLayout& stored)
+      : source(owner), first_run(run), layout(stored), rows(stored.rows), columns(stored.columns) {}
 
-  size_t rows() const { return layout.rows; }
-  size_t columns() const { return layout.columns; }
+  size_t panels() const { return divide_up(rows, kPanelRows); }
+  /// The source's number for the run that holds a panel.
+  size_t run_of(size_t panel) const { return first_run + (first_panel + panel) / layout.panels_per_run; }
+  /// `first` is a multiple of kPanelRows.
+  Matrix slice(size_t first, size_t count) const {
+    Matrix part = *this;
+    part.first_panel += first / kPanelRows;
+    part.rows = count;
+    return part;
+  }
+
+  WeightSource* source = nullptr;
+  size_t first_run = 0;  ///< The stored matrix's runs are numbered consecutively.
+  RunLayout layout;      ///< Of the stored matrix.
+  size_t first_panel = 0;
+  size_t rows = 0;
+  size_t columns = 0;
 };
 
 /// Lends runs of panels. Resident and paged weights differ only behind this interface. Thread-safe.
@@ -35,8 +50,9 @@ class PanelLoan {
  public:
   PanelLoan(const Matrix& matrix, size_t panel)
       : source_(*matrix.source),
-        run_(matrix.first_run + panel / matrix.layout.panels_per_run),
-        panel_(panel_in_run(source_.borrow(run_), panel % matrix.layout.panels_per_run)) {}
+        run_(matrix.run_of(panel)),
+        panel_(panel_in_run(source_.borrow(run_),
+                            (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {}
   PanelLoan(const PanelLoan&) = delete;
   PanelLoan& operator=(const PanelLoan&) = delete;
   ~PanelLoan() { source_.give_back(run_); }

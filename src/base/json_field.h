@@ -18,6 +18,8 @@ class JsonField {
   /// A member of this object; absent if this is absent.
   JsonField operator[](std::string_view key) const;
   bool present() const { return value_ != nullptr && !value_->is_null(); }
+  /// Whether it is written out as null, which some settings tell from being left out.
+  bool is_null() const { return value_ != nullptr && value_->is_null(); }
   /// This field if it is present, else `other`.
   const JsonField& or_else(const JsonField& other) const {
     return present() || !other.present() ? *this : other;

@@ -35,6 +35,7 @@ class Cohort {
 
   void truncate(size_t length) {
     for (Sequence& sequence : sequences_) sequence.truncate(length);
+    read_random(length - sequences_[0].length());  // What sliding windows have forgotten.
   }
 
  private:

@@ -31,6 +31,21 @@ class LogitsRelay final : public PassObserver {
   LogitsSink sink_;
 };
 
+/// The weights that one token does not read.
+uint64_t idle_bytes(const Decoder& decoder, const ResidentWeights& resident) {
+  const DecoderWeights& weights = decoder.weights();
+  const Routing& routing = decoder.config().routing;
+  uint64_t expert_bytes = 0;
+  for (const LayerWeights& layer : weights.layers) {
+    for (const Mlp& expert : layer.feed_forward.experts) {
+      for (const Linear* linear : expert.linears()) expert_bytes += resident.bytes_of(linear->matrix);
+    }
+  }
+  const bool tied = weights.head.matrix.first_run == weights.embedding.first_run;
+  return (tied ? 0 : resident.bytes_of(weights.embedding)) + resident.bytes_of(weights.positions) +
+         (expert_bytes == 0 ? 0 : expert_bytes / routing.experts * (routing.experts - routing.chosen));
+}
+
 }  // namespace
 
 size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
@@ -49,15 +64,12 @@ Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const E
       arena_(*backend_) {
   if (batch_ == 0 || batch_ > kMaxBatch) fail_usage("the batch must be from 1 to {} tokens", kMaxBatch);
   WeightLoader loader(tensors, options.weights, *backend_, arena_, weights_);
-  decoder_ = std::make_unique<Decoder>(config, loader, *backend_, arena_, options.kv);
+  decoder_ = std::make_unique<Decoder>(config, loader, *backend_, arena_, options.kv, context_);
   loader.load_matrices(pool_);
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, batch_);
 
-  const DecoderWeights& loaded = decoder_->weights();
-  const bool tied = loaded.head.matrix.first_run == loaded.embedding.first_run;
-  const uint64_t bytes = weights_.bytes() + loader.vector_bytes();
-  summary_ = {loader.format_names(), loader.weight_count(), bytes,
-              bytes - (tied ? 0 : weights_.bytes_of(loaded.embedding))};
+  summary_ = {loader.format_names(), loader.weight_count(), weights_.bytes() + loader.vector_bytes(), 0};
+  summary_.bytes_per_step = summary_.bytes - idle_bytes(*decoder_, weights_);
 }
 
 Sequence Engine::new_sequence() {
@@ -113,7 +125,7 @@ void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
 void Engine::run_batch(std::span<const BatchEntry> entries, std::span<const Feed> feeds, size_t first_feed,
                        LogitsSink sink) {
   feeds = feeds.subspan(first_feed, entries.size());
-  LogitsRelay relay(first_feed, decoder_->attention().layout.type, sink);
+  LogitsRelay relay(first_feed, decoder_->kv_layout().type, sink);
   try {
     for (pass_->begin(entries, relay); !pass_->done(); pass_->step()) throw_if_interrupted();
   } catch (...) {

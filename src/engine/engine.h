@@ -30,7 +30,8 @@ struct WeightSummary {
   std::string form;
   uint64_t count = 0;
   uint64_t bytes = 0;
-  uint64_t bytes_per_step = 0;  ///< What decoding one token reads: all but an untied embedding.
+  uint64_t bytes_per_step =
+      0;  ///< What decoding one token reads: no untied embedding, and only its own experts.
 
   double bits_per_weight() const { return 8.0 * static_cast<double>(bytes) / static_cast<double>(count); }
 };

@@ -23,9 +23,9 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
   Generation result;
   result.prompt_tokens = prompt.size();
   // The prompt's last token runs in any case, for its logits.
-  result.cached_tokens =
-      std::ranges::mismatch(prompt.first(prompt.size() - 1), sequence.tokens()).in1 - prompt.begin();
-  sequence.truncate(result.cached_tokens);
+  sequence.truncate(std::ranges::mismatch(prompt.first(prompt.size() - 1), sequence.tokens()).in1 -
+                    prompt.begin());
+  result.cached_tokens = sequence.length();
 
   Sampler sampler(options.sampling);
   std::vector<TokenId> history(prompt.begin(), prompt.end());

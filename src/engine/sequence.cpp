@@ -4,14 +4,20 @@
 
 namespace zubda {
 
+size_t Sequence::reachable(size_t length) const {
+  length = std::min(length, tokens_.size());
+  return std::ranges::all_of(state_, [&](const auto& layer) { return layer->can_return_to(length); }) ? length
+                                                                                                      : 0;
+}
+
 void Sequence::truncate(size_t length) {
-  tokens_.resize(std::min(length, tokens_.size()));
+  tokens_.resize(reachable(length));
   for (const auto& layer : state_) layer->truncate(tokens_.size());
 }
 
 Sequence Sequence::share_prefix(size_t length) const {
   Sequence prefix;
-  const auto shared = tokens().first(std::min(length, tokens_.size()));
+  const auto shared = tokens().first(reachable(length));
   prefix.tokens_.assign(shared.begin(), shared.end());
   for (const auto& layer : state_) prefix.state_.push_back(layer->share_prefix(shared.size()));
   return prefix;

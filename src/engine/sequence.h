@@ -14,6 +14,7 @@ class Sequence {
   std::span<const TokenId> tokens() const { return tokens_; }
   size_t length() const { return tokens_.size(); }
 
+  /// If a sliding window has moved too far past `length`, this and share_prefix() keep nothing.
   void truncate(size_t length);
   /// A new sequence of the first `length` tokens, which shares their memory with this one.
   Sequence share_prefix(size_t length) const;
@@ -21,6 +22,7 @@ class Sequence {
  private:
   friend class Engine;
   Sequence() = default;
+  size_t reachable(size_t length) const;
 
   std::vector<TokenId> tokens_;
   SequenceState state_;

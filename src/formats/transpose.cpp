@@ -26,11 +26,13 @@ inline void transpose_square(Words (&square)[kSide]) {
 }
 
 /// Eight rows at a time: all 32 would compete for one cache set when a row's length is a power of two.
-void transpose_whole_block(const std::byte* values, size_t row_bytes, RowOrder order, ColumnBlock& out) {
+template <size_t kColumns>
+void transpose_whole_block(const std::byte* values, size_t row_bytes, RowOrder order,
+                           uint16_t (&out)[kColumns][kPanelRows]) {
   for (size_t slot = 0; slot < kPanelRows; slot += kSide) {
     const std::byte* rows[kSide];
     for (size_t i = 0; i < kSide; ++i) rows[i] = values + row_in_slot(order, slot + i) * row_bytes;
-    for (size_t column = 0; column < kTransposeColumns; column += kSide) {
+    for (size_t column = 0; column < kColumns; column += kSide) {
       Words square[kSide];
 #pragma GCC unroll 8
       for (size_t i = 0; i < kSide; ++i) square[i] = load<Words>(rows[i] + column * sizeof(uint16_t));
@@ -57,6 +59,21 @@ void transpose_columns(const std::byte* values, PanelShape shape, size_t first, 
     if (row < shape.rows) std::memcpy(padded[row], values + row * row_bytes, count * sizeof(uint16_t));
   }
   transpose_whole_block(reinterpret_cast<const std::byte*>(padded), sizeof padded[0], order, out);
+}
+
+void transpose_panel_square(const std::byte* in, size_t rows, size_t element_bytes, std::byte* out) {
+  if (rows == kPanelRows && element_bytes == sizeof(uint16_t)) {
+    return transpose_whole_block(in, kPanelRows * element_bytes, RowOrder::kNatural,
+                                 *reinterpret_cast<uint16_t(*)[kPanelRows][kPanelRows]>(out));
+  }
+  if (rows < kPanelRows) std::memset(out, 0, kPanelRows * kPanelRows * element_bytes);
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t column = 0; column < kPanelRows; ++column) {
+      std::byte* to = out + (column * kPanelRows + row) * element_bytes;
+      const std::byte* from = in + (row * kPanelRows + column) * element_bytes;
+      element_bytes == sizeof(uint16_t) ? store(to, load<uint16_t>(from)) : store(to, load<uint32_t>(from));
+    }
+  }
 }
 
 }  // namespace zubda

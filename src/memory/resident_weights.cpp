@@ -12,7 +12,7 @@
 namespace zubda {
 
 Matrix ResidentWeights::add(const RunLayout& layout, RunLoader loader) {
-  const Matrix matrix = {this, runs_.size(), layout};
+  const Matrix matrix(this, runs_.size(), layout);
   runs_.resize(runs_.size() + layout.runs());
   pending_.push_back({matrix, std::move(loader)});
   return matrix;
@@ -72,7 +72,7 @@ uint64_t ResidentWeights::bytes() const {
 uint64_t ResidentWeights::bytes_of(const Matrix& matrix) const {
   uint64_t total = 0;
   for (size_t run = 0; run < matrix.layout.runs(); ++run) total += runs_[matrix.first_run + run].size();
-  return total;
+  return total == 0 ? 0 : total * matrix.panels() / matrix.layout.panels();
 }
 
 }  // namespace zubda

@@ -1,29 +1,40 @@
 #include "models/decoder.h"
 
-#include <cmath>
-
 #include "models/kv_cache.h"
 
 namespace zubda {
+namespace {
 
-Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, Arena& arena, KvType kv_type)
+KvLayout layout_for(const DecoderConfig& config, KvType type) {
+  if (const auto& latent = config.latent)
+    return {type, 1, latent->rank + latent->turned_width, latent->rank, true};
+  return {type, config.kv_heads, config.head_width, config.head_width};
+}
+
+}  // namespace
+
+Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, Arena& arena, KvType kv_type,
+                 size_t context)
     : config_(std::move(config)),
       weights_(config_, loader),
-      attention_{.layout = {kv_type, config_.kv_heads, config_.head_width, config_.head_width},
-                 .query_heads = config_.query_heads,
-                 .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(config_.head_width)))},
+      kv_layout_(layout_for(config_, kv_type)),
       backend_(backend),
-      pages_(arena, attention_.layout.page_bytes()) {}
+      pages_(arena, kv_layout_.page_bytes()) {
+  for (Rope& rope : config_.ropes) rope.choose_for_context(context);
+}
 
 SequenceState Decoder::new_state() {
   SequenceState state;
-  while (state.size() < config_.layers)
-    state.push_back(std::make_unique<KvCache>(backend_, pages_, attention_.layout));
+  for (const LayerConfig& layer : config_.layers)
+    state.push_back(std::make_unique<KvCache>(backend_, pages_, kv_layout_, layer.window));
   return state;
 }
 
 uint64_t Decoder::state_bytes_at(size_t position) const {
-  return config_.layers * (position + 1) * attention_.layout.position_bytes();
+  uint64_t positions = 0;
+  for (const LayerConfig& layer : config_.layers)
+    positions += layer.window == 0 ? position + 1 : std::min(position + 1, layer.window);
+  return positions * kv_layout_.position_bytes();
 }
 
 }  // namespace zubda

@@ -15,11 +15,13 @@ using SequenceState = std::vector<std::unique_ptr<LayerState>>;
 /// A decoder on a back end: its description, its weights, and the source of its sequences' states.
 class Decoder {
  public:
-  Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, Arena& arena, KvType kv_type);
+  Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, Arena& arena, KvType kv_type,
+          size_t context);
 
   const DecoderConfig& config() const { return config_; }
   const DecoderWeights& weights() const { return weights_; }
-  const Attention& attention() const { return attention_; }
+  const KvLayout& kv_layout() const { return kv_layout_; }
+  size_t pages_in_use() const { return pages_.pages_in_use(); }
   Backend& backend() const { return backend_; }
 
   /// Must not outlive the decoder.
@@ -30,7 +32,7 @@ class Decoder {
  private:
   DecoderConfig config_;
   DecoderWeights weights_;
-  Attention attention_;
+  KvLayout kv_layout_;
   Backend& backend_;
   PagePool pages_;
 };

@@ -14,7 +14,20 @@ struct Family {
 };
 
 constexpr Family kFamilies[] = {
+    {"deepseek_v3", "DeepseekV3ForCausalLM", read_deepseek_v3},
+    {"gemma3", "Gemma3ForConditionalGeneration", read_gemma3},
+    {"gemma3_text", "Gemma3ForCausalLM", read_gemma3_text},
+    {"gpt2", "GPT2LMHeadModel", read_gpt2},
+    {"granite", "GraniteForCausalLM", read_granite},
+    {"granitemoe", "GraniteMoeForCausalLM", read_granite_moe},
     {"llama", "LlamaForCausalLM", read_llama},
+    {"mistral", "MistralForCausalLM", read_mistral},
+    {"mixtral", "MixtralForCausalLM", read_mixtral},
+    {"olmoe", "OlmoeForCausalLM", read_olmoe},
+    {"phi3", "Phi3ForCausalLM", read_phi3},
+    {"qwen2", "Qwen2ForCausalLM", read_qwen2},
+    {"qwen3", "Qwen3ForCausalLM", read_qwen3},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", read_qwen3_moe},
 };
 
 const Family& family_of(const JsonField& config) {
@@ -26,8 +39,7 @@ const Family& family_of(const JsonField& config) {
   for (const Family& family : kFamilies) {
     const bool type_fits = type.present() ? type.string() == family.model_type : named;
     if (type_fits && (!named || architecture == family.architecture)) return family;
-    supported +=
-        fmt::format("{}{} ({})", supported.empty() ? "" : ", ", family.architecture, family.model_type);
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.architecture);
   }
   if (!named && !type.present())
     type.refuse("is missing, so the architecture is unknown; supported: " + supported);
@@ -51,6 +63,12 @@ void check_declared_type(const JsonField& config) {
 DecoderConfig DecoderConfig::load(const Path& folder) {
   const Path path = folder / "config.json";
   std::error_code ignored;
+  if (std::filesystem::exists(folder / "adapter_config.json", ignored)) {
+    fail(
+        "{} holds an adapter (adapter_config.json), which would not be applied; merge it into its base model "
+        "first",
+        folder.string());
+  }
   if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored))) {
     fail("{} has no config.json; give the model's whole folder", folder.string());
   }

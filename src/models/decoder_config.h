@@ -1,32 +1,38 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include <optional>
 #include <vector>
 
+#include "backend/activation.h"
 #include "base/file.h"
 #include "models/rope.h"
+#include "models/router.h"
+#include "models/tensor_names.h"
 
 namespace zubda {
 
-/// Where a family keeps its tensors. ".weight" or ".bias" follows each name.
-struct TensorNames {
-  std::string_view body;  ///< Before every name but the head's; a checkpoint of the body alone omits it.
-  std::string_view embedding;
-  std::string_view final_norm;
-  std::string_view head;
-  std::string_view layers;  ///< Then the layer's number, a dot, and one of these:
-  std::string_view attention_norm;
-  std::string_view query;
-  std::string_view key;
-  std::string_view value;
-  std::string_view attention_out;
-  std::string_view mlp_norm;
-  std::string_view gate;
-  std::string_view up;
-  std::string_view down;
-  /// Tensors whose names hold one of these may be present and unused.
-  std::vector<std::string_view> ignored;
+enum class NormKind {
+  kRms,
+  kRmsAroundOne,  ///< The stored gain is the difference from 1.
+  kLayer,
+};
+
+/// DeepSeek's attention, in which all heads share one compressed key and value.
+struct LatentShape {
+  size_t query_rank = 0;  ///< 0 if queries are not compressed.
+  size_t rank = 0;
+  size_t still_width = 0;   ///< The part of a head's key that does not turn.
+  size_t turned_width = 0;  ///< The rest, which is the same for all heads.
+  size_t value_width = 0;
+  float norm_epsilon = 0;
+  bool interleaved = false;
+};
+
+struct LayerConfig {
+  float attention_scale = 0;
+  size_t window = 0;  ///< 0 for none.
+  size_t rope = 0;    ///< Which of the ropes.
+  bool has_experts = false;
 };
 
 /// Everything that tells one decoder from another. Nothing else looks at the architecture.
@@ -36,17 +42,32 @@ struct DecoderConfig {
 
   size_t vocabulary = 0;
   size_t hidden = 0;
-  size_t layers = 0;
+  size_t max_positions = 0;
+  std::vector<LayerConfig> layers;
+  bool tied_head = false;
+  NormKind norm = NormKind::kRms;
+  float norm_epsilon = 0;
+
   size_t query_heads = 0;
   size_t kv_heads = 0;
   size_t head_width = 0;
-  size_t mlp_width = 0;
-  size_t max_positions = 0;
-  float norm_epsilon = 0;
-  bool tied_head = false;
   bool attention_bias = false;
+  bool attention_out_bias = false;
+  bool norms_span_heads = false;  ///< Whether QK-norm is over all heads at once.
+  std::vector<Rope> ropes;        ///< Empty if positions are learned.
+  std::optional<LatentShape> latent;
+
+  size_t mlp_width = 0;
   bool mlp_bias = false;
-  Rope rope;
+  Activation activation = Activation::kSilu;
+  Routing routing;
+  size_t expert_width = 0;
+  size_t shared_expert_width = 0;
+
+  float embedding_scale = 1;
+  float residual_scale = 1;  ///< Of what attention and the MLP add.
+  float logit_scale = 1;
+
   TensorNames names;
 };
 

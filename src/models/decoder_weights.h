@@ -5,34 +5,65 @@
 #include "models/decoder_config.h"
 #include "models/weight_loader.h"
 
+// Parts that a family lacks are empty.
+
 namespace zubda {
 
-struct Linear {
-  Matrix matrix;
-  Buffer bias;
-
-  Projection into(Rows out) const { return {&matrix, bias, out, false}; }
-  Projection onto(Rows out) const { return {&matrix, bias, out, true}; }
+/// Latent attention never expands its cache. A head's key expansion is applied to its query instead,
+/// transposed, and its value expansion to the attention's result.
+struct LatentWeights {
+  Linear query_down;
+  Norm query_norm;
+  Linear down;  ///< To the latent, then the turned part of the key.
+  Norm norm;
+  std::vector<Linear> key_up;    ///< By head: [rank][still width].
+  std::vector<Linear> value_up;  ///< By head: [value width][rank].
 };
 
-struct LayerWeights {
-  RmsNorm attention_norm;
+struct AttentionWeights {
+  /// In the order of use.
+  std::vector<const Linear*> linears() const;
+
+  Norm norm;
   Linear query;
   Linear key;
   Linear value;
-  Linear attention_out;
-  RmsNorm mlp_norm;
+  Norm query_norm;
+  Norm key_norm;
+  LatentWeights latent;
+  Linear out;
+  Norm out_norm;
+};
+
+struct Mlp {
+  std::vector<const Linear*> linears() const;
+
   Linear gate;
   Linear up;
   Linear down;
+};
+
+struct FeedForwardWeights {
+  Norm norm;
+  Mlp dense;  ///< Beside experts, these are the shared ones.
+  Linear router;
+  std::vector<float> choice_bias;
+  std::vector<Mlp> experts;
+  Norm out_norm;
+};
+
+struct LayerWeights {
+  AttentionWeights attention;
+  FeedForwardWeights feed_forward;
 };
 
 struct DecoderWeights {
   DecoderWeights(const DecoderConfig& config, WeightLoader& loader);
 
   Matrix embedding;
+  Matrix positions;
   std::vector<LayerWeights> layers;
-  RmsNorm final_norm;
+  Norm final_norm;
   Linear head;
 };
 

@@ -15,57 +15,60 @@ using Kind = Step::Kind;
 }  // namespace
 
 ForwardPass::ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens)
-    : decoder_(decoder), backend_(decoder.backend()) {
-  const DecoderConfig& config = decoder.config();
-  residual_ = arena.take_rows(max_tokens, config.hidden);
-  normed_ = arena.take_rows(max_tokens, config.hidden);
-  queries_ = arena.take_rows(max_tokens, config.query_heads * config.head_width);
-  keys_ = arena.take_rows(max_tokens, config.kv_heads * config.head_width);
-  values_ = arena.take_rows(max_tokens, keys_.width);
-  attended_ = arena.take_rows(max_tokens, queries_.width);
-  expanded_ = arena.take_rows(max_tokens, config.mlp_width);
-  angles_ = arena.take_rows(max_tokens, 2 * config.rope.pairs());
-  logits_ = arena.take_rows(std::min(max_tokens, kHeadTokens), config.vocabulary);
-}
+    : decoder_(decoder),
+      backend_(decoder.backend()),
+      state_{decoder, backend_, arena.take_rows(max_tokens, decoder.config().hidden),
+             arena.take_rows(max_tokens, decoder.config().hidden)},
+      attention_(state_, arena, max_tokens),
+      feed_forward_(state_, arena, max_tokens),
+      logits_(arena.take_rows(std::min(max_tokens, kHeadTokens), decoder.config().vocabulary)),
+      host_logits_(logits_.width) {}
 
 void ForwardPass::begin(std::span<const BatchEntry> entries, PassObserver& observer) {
   entries_ = entries;
-  observer_ = &observer;
+  state_.observer = &observer;
   spans_.clear();
   outputs_.clear();
-  rows_ = emitted_ = 0;
+  state_.rows = emitted_ = 0;
   for (size_t entry = 0; entry < entries.size(); ++entry) {
     const size_t count = entries[entry].tokens.size();
     const size_t first_position = entries[entry].state->front()->length();
-    spans_.push_back({rows_, count, first_position, {}});
-    rows_ += count;
+    spans_.push_back({state_.rows, count, first_position, {}});
+    state_.rows += count;
     for (size_t i = count - entries[entry].logit_count; i < count; ++i)
       outputs_.push_back({entry, first_position + i});
   }
-  if (rows_ > residual_.count)
-    fail("a batch of {} tokens is larger than the {} planned for", rows_, residual_.count);
-  next_ = {Kind::kEmbed, 0};
+  if (state_.rows > state_.residual.count)
+    fail("a batch of {} tokens is larger than the {} planned for", state_.rows, state_.residual.count);
+  state_.step = {Kind::kEmbed, 0};
 }
 
 void ForwardPass::step() {
-  const Step after = following(next_);
-  announce(after);
-  switch (next_.kind) {
+  const Step after = following(state_.step);
+  announce_step(after);
+  switch (state_.step.kind) {
     case Kind::kEmbed: embed(); break;
-    case Kind::kAttention: attend(next_.layer); break;
-    case Kind::kMlp: feed_forward(decoder_.weights().layers[next_.layer]); break;
+    case Kind::kAttention: attend(state_.step.layer); break;
+    case Kind::kMlp: feed_forward_.run_mlp(); break;
+    case Kind::kRoute: feed_forward_.route(); break;
+    case Kind::kExperts: feed_forward_.run_experts(); break;
     case Kind::kHead: emit_logits(); break;
     case Kind::kDone: break;
   }
-  next_ = after;
+  state_.step = after;
 }
 
 Step ForwardPass::following(Step step) const {
-  const bool last_layer = step.layer + 1 == decoder_.config().layers;
+  const std::vector<LayerConfig>& layers = decoder_.config().layers;
+  const bool last_layer = step.layer + 1 == layers.size();
   switch (step.kind) {
     case Kind::kEmbed: return {Kind::kAttention, 0};
-    case Kind::kAttention: return {last_layer && outputs_.empty() ? Kind::kDone : Kind::kMlp, step.layer};
+    case Kind::kAttention:
+      if (last_layer && outputs_.empty()) return {Kind::kDone, step.layer};
+      return {layers[step.layer].has_experts ? Kind::kRoute : Kind::kMlp, step.layer};
+    case Kind::kRoute: return {Kind::kExperts, step.layer};
     case Kind::kMlp:
+    case Kind::kExperts:
       return last_layer ? Step{Kind::kHead, step.layer} : Step{Kind::kAttention, step.layer + 1};
     case Kind::kHead:
       return {emitted_ + logits_.count < outputs_.size() ? Kind::kHead : Kind::kDone, step.layer};
@@ -74,61 +77,43 @@ Step ForwardPass::following(Step step) const {
   return step;
 }
 
-void ForwardPass::announce(Step step) const {
-  const auto announce_all = [](std::initializer_list<const Linear*> linears) {
-    for (const Linear* linear : linears) linear->matrix.source->announce(linear->matrix);
-  };
+void ForwardPass::announce_step(Step step) const {
   const LayerWeights& layer = decoder_.weights().layers[step.layer];
-  if (step.kind == Kind::kAttention)
-    announce_all({&layer.query, &layer.key, &layer.value, &layer.attention_out});
-  if (step.kind == Kind::kMlp) announce_all({&layer.gate, &layer.up, &layer.down});
-  if (step.kind == Kind::kHead) announce_all({&decoder_.weights().head});
-}
-
-void ForwardPass::project(Rows in, std::initializer_list<Projection> projections) {
-  for (const Projection& projection : projections) observer_->on_input(next_, *projection.matrix, in);
-  backend_.project(in, projections);
+  if (step.kind == Kind::kAttention) announce(layer.attention.linears());
+  if (step.kind == Kind::kRoute) announce({&layer.feed_forward.router});
+  if (step.kind == Kind::kMlp || step.kind == Kind::kExperts) announce(layer.feed_forward.dense.linears());
+  if (step.kind == Kind::kHead) announce({&decoder_.weights().head});
 }
 
 void ForwardPass::embed() {
   std::vector<int32_t> tokens;
-  host_floats_.assign(rows_ * angles_.stride(), 0);
+  std::vector<int32_t> positions;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     tokens.insert(tokens.end(), entries_[entry].tokens.begin(), entries_[entry].tokens.end());
-    const KvSpan& span = spans_[entry];
-    for (size_t i = 0; i < span.rows; ++i) {
-      decoder_.config().rope.angles_at(span.first_position + i,
-                                       &host_floats_[(span.first_row + i) * angles_.stride()]);
-    }
+    for (size_t i = 0; i < spans_[entry].rows; ++i)
+      positions.push_back(static_cast<int32_t>(spans_[entry].first_position + i));
   }
-  backend_.write(std::as_bytes(std::span(host_floats_)), angles_.first(rows_).buffer);
-  backend_.embed(decoder_.weights().embedding, tokens, residual_.first(rows_));
+  attention_.set_positions(positions);
+  const DecoderWeights& weights = decoder_.weights();
+  const Rows residual = state_.residual.first(state_.rows);
+  backend_.embed(weights.embedding, tokens, decoder_.config().embedding_scale, residual);
+  if (weights.positions.rows == 0) return;
+  backend_.embed(weights.positions, positions, 1, state_.scratch.first(state_.rows));
+  backend_.add(state_.scratch.first(state_.rows), residual);
 }
 
 void ForwardPass::attend(size_t layer) {
-  const LayerWeights& weights = decoder_.weights().layers[layer];
-  const Attention& attention = decoder_.attention();
-  const Rows keys = keys_.first(rows_);
-  const Rows values = values_.first(rows_);
-  backend_.normalize(residual_.first(rows_), weights.attention_norm, normed_.first(rows_));
-  project(normed_.first(rows_),
-          {weights.query.into(queries_.first(rows_)), weights.key.into(keys), weights.value.into(values)});
-  backend_.rotate(queries_.first(rows_), attention.layout.key_width, angles_.first(rows_));
-  backend_.rotate(keys, attention.layout.key_width, angles_.first(rows_));
-
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     spans_[entry].pages = (*entries_[entry].state)[layer]->extend(spans_[entry].rows);
   }
-  backend_.store_kv(keys, values, attention.layout, spans_);
-
-  if (layer + 1 == decoder_.config().layers) keep_only_outputs();
-  backend_.attend(queries_.first(rows_), attention, spans_, attended_.first(rows_));
-  project(attended_.first(rows_), {weights.attention_out.onto(residual_.first(rows_))});
+  attention_.remember(spans_);
+  if (layer + 1 == decoder_.config().layers.size()) keep_only_outputs();
+  attention_.attend(spans_);
 }
 
 /// Once the last layer has its keys and values, only the tokens whose logits are wanted go on.
 void ForwardPass::keep_only_outputs() {
-  if (outputs_.size() == rows_) return;
+  if (outputs_.size() == state_.rows) return;
   std::vector<uint32_t> kept;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
     KvSpan& span = spans_[entry];
@@ -137,29 +122,21 @@ void ForwardPass::keep_only_outputs() {
     for (size_t i = dropped; i < span.rows; ++i) kept.push_back(span.first_row + i);
     span = {first_row, span.rows - dropped, span.first_position + dropped, span.pages};
   }
-  backend_.gather(residual_.first(rows_), kept, residual_.first(kept.size()));
-  backend_.gather(queries_.first(rows_), kept, queries_.first(kept.size()));
-  rows_ = kept.size();
-}
-
-void ForwardPass::feed_forward(const LayerWeights& weights) {
-  const Rows normed = normed_.first(rows_);
-  const Rows expanded = expanded_.first(rows_);
-  backend_.normalize(residual_.first(rows_), weights.mlp_norm, normed);
-  observer_->on_input(next_, weights.gate.matrix, normed);
-  observer_->on_input(next_, weights.up.matrix, normed);
-  backend_.project_gated(normed, weights.gate.into(expanded), weights.up.into(expanded));
-  project(expanded, {weights.down.onto(residual_.first(rows_))});
+  backend_.gather(state_.residual, kept, state_.residual.first(kept.size()));
+  attention_.keep(kept);
+  state_.rows = kept.size();
 }
 
 void ForwardPass::emit_logits() {
   const size_t count = std::min(logits_.count, outputs_.size() - emitted_);
-  backend_.normalize(residual_.slice(emitted_, count), decoder_.weights().final_norm, normed_.first(count));
-  project(normed_.first(count), {decoder_.weights().head.into(logits_.first(count))});
-  host_floats_.resize(logits_.width);
+  const Rows normed = state_.scratch.first(count);
+  backend_.normalize(state_.residual.slice(emitted_, count), decoder_.weights().final_norm, normed);
+  state_.project(normed, {{.linear = &decoder_.weights().head,
+                           .out = logits_.first(count),
+                           .scale = decoder_.config().logit_scale}});
   for (size_t row = 0; row < count; ++row, ++emitted_) {
-    backend_.read(logits_.slice(row, 1).buffer, std::as_writable_bytes(std::span(host_floats_)));
-    observer_->on_logits(outputs_[emitted_].entry, outputs_[emitted_].position, host_floats_);
+    backend_.read(logits_.slice(row, 1).buffer, std::as_writable_bytes(std::span(host_logits_)));
+    state_.observer->on_logits(outputs_[emitted_].entry, outputs_[emitted_].position, host_logits_);
   }
 }
 

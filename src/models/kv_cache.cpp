@@ -7,6 +7,10 @@
 namespace zubda {
 namespace {
 
+/// Positions kept behind a window, so that a chat can take back the end of an answer without reading all
+/// again.
+constexpr size_t kWindowSlack = 256;
+
 /// Calls visit(offset in the page) for each element of the positions [begin, end) of one page, in export
 /// order.
 template <typename Visit>
@@ -15,7 +19,7 @@ void for_each_element(const KvLayout& layout, size_t begin, size_t end, const Vi
     const size_t slot = position % kPagePositions;
     for (size_t head = 0; head < layout.heads; ++head) {
       for (size_t i = 0; i < layout.key_width; ++i) visit(layout.key_offset(head, slot, i));
-      for (size_t i = 0; i < layout.value_width; ++i) visit(layout.value_offset(head, slot, i));
+      for (size_t i = 0; i < layout.stored_value_width(); ++i) visit(layout.value_offset(head, slot, i));
     }
   }
 }
@@ -25,6 +29,11 @@ size_t page_end(size_t position) { return round_up(position + 1, kPagePositions)
 }  // namespace
 
 std::span<const Buffer> KvCache::extend(size_t count) {
+  for (; window_ != 0 && (first_page_ + 1) * kPagePositions + window_ + kWindowSlack <= length_;
+       ++first_page_) {
+    pages_[first_page_].reset();
+    buffers_[first_page_] = {};
+  }
   if (length_ % kPagePositions != 0 && pages_.back().use_count() > 1) {
     PagePool::Page own = pool_.take();
     backend_.copy(buffers_.back(), *own);
@@ -37,7 +46,13 @@ std::span<const Buffer> KvCache::extend(size_t count) {
   return buffers_;
 }
 
+bool KvCache::can_return_to(size_t length) const {
+  return length == 0 || first_page_ == 0 || length + 1 >= first_page_ * kPagePositions + window_;
+}
+
 void KvCache::truncate(size_t length) {
+  if (!can_return_to(length)) fail("a sliding window cannot go back to position {}", length);
+  if (length == 0) first_page_ = 0;
   length_ = std::min(length_, length);
   pages_.resize(divide_up(length_, kPagePositions));
   buffers_.resize(pages_.size());
@@ -50,7 +65,7 @@ std::unique_ptr<LayerState> KvCache::share_prefix(size_t length) const {
 }
 
 std::vector<std::byte> KvCache::export_range(size_t begin, size_t end) const {
-  if (begin > end || end > length_)
+  if (begin > end || end > length_ || begin < first_page_ * kPagePositions)
     fail("cannot export positions {} to {} of a cache of {}", begin, end, length_);
   std::vector<std::byte> bytes;
   std::vector<std::byte> page(layout_.page_bytes());

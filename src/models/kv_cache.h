@@ -6,15 +6,16 @@
 
 namespace zubda {
 
-/// Every position's keys and values, in pages that are taken as they fill and copied when written while
-/// shared.
+/// Keys and values, in pages that are taken as they fill and copied when written while shared. With a window,
+/// pages are given back once they are well behind it.
 class KvCache final : public LayerState {
  public:
-  KvCache(Backend& backend, PagePool& pool, const KvLayout& layout)
-      : backend_(backend), pool_(pool), layout_(layout) {}
+  KvCache(Backend& backend, PagePool& pool, const KvLayout& layout, size_t window)
+      : backend_(backend), pool_(pool), layout_(layout), window_(window) {}
 
   size_t length() const override { return length_; }
   std::span<const Buffer> extend(size_t count) override;
+  bool can_return_to(size_t length) const override;
   void truncate(size_t length) override;
   std::unique_ptr<LayerState> share_prefix(size_t length) const override;
   /// [positions][heads][key, value], in the cache's own type.
@@ -25,7 +26,9 @@ class KvCache final : public LayerState {
   Backend& backend_;
   PagePool& pool_;
   KvLayout layout_;
+  size_t window_;
   size_t length_ = 0;
+  size_t first_page_ = 0;  ///< Those before it are gone.
   std::vector<PagePool::Page> pages_;
   std::vector<Buffer> buffers_;  ///< The pages again, as the back end takes them.
 };

@@ -18,6 +18,9 @@ class LayerState {
   /// Makes room for `count` more positions. Returns the buffers that the layer's step reads and writes, valid
   /// until the state next changes.
   virtual std::span<const Buffer> extend(size_t count) = 0;
+  /// A state that forgets old positions cannot go back far. It can always undo its last extend(), or go back
+  /// to 0.
+  virtual bool can_return_to(size_t length) const = 0;
   /// Forgets the positions from `length` on.
   virtual void truncate(size_t length) = 0;
   /// A state of the first `length` positions, which shares memory with this one until either changes.

@@ -1,5 +1,7 @@
 #include "models/rope.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "base/error.h"
@@ -17,14 +19,89 @@ float positive(const JsonField& field) {
   return static_cast<float>(value);
 }
 
+double positive_or(const JsonField& field, double fallback) {
+  return field.present() ? positive(field) : fallback;
+}
+
+JsonField parameters_of(const JsonField& config) {
+  const JsonField legacy = config["rope_scaling"];
+  return legacy.present() && !legacy.object().empty() ? legacy : config["rope_parameters"];
+}
+
+std::vector<float> slowed(std::vector<float> frequencies, const JsonField& factors) {
+  const std::vector<JsonField> items = factors.items();
+  if (items.size() != frequencies.size())
+    factors.refuse(
+        fmt::format("has {} numbers, but {} pairs of a head turn", items.size(), frequencies.size()));
+  for (size_t pair = 0; pair < items.size(); ++pair) frequencies[pair] /= positive(items[pair]);
+  return frequencies;
+}
+
+}  // namespace
+
+double yarn_amplitude(double factor, double strength) {
+  return factor <= 1 ? 1 : 1 + 0.1 * strength * portable::log(factor);
+}
+
+RopeSettings::RopeSettings(const JsonField& model)
+    : config(model),
+      parameters(parameters_of(model)),
+      theta(parameters["rope_theta"].or_else(model["rope_theta"])),
+      type(parameters["rope_type"].or_else(parameters["type"]).string_or("default")) {}
+
+Rope::Rope(const RopeSettings& settings, size_t head_width, size_t max_positions) {
+  const JsonField& parameters = settings.parameters;
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
+    if (parameters[layer_type].present())
+      parameters[layer_type].refuse("is not supported: this family has one RoPE for all layers");
+  }
+  const JsonField part =
+      parameters["partial_rotary_factor"].or_else(settings.config["partial_rotary_factor"]);
+  const double share = part.number_or(1);
+  if (share != 1 && !settings.may_be_partial)
+    part.refuse("is not supported: this family rotates whole heads");
+  const size_t width =
+      share > 0 && share <= 1 ? static_cast<size_t>(static_cast<double>(head_width) * share) : 0;
+  if (width == 0 || width % 2 != 0) part.refuse("must leave an even number of each head's values to turn");
+
+  const double base = positive_or(settings.theta, settings.default_theta);
+  for (size_t i = 0; i < width; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(width);
+    frequencies_.push_back(1 / static_cast<float>(portable::pow(base, exponent)));
+  }
+
+  const char* original = "original_max_position_embeddings";
+  const auto limit = static_cast<double>(max_positions);
+  original_context_ = static_cast<float>(
+      positive_or(settings.config[original],
+                  settings.default_original_context.value_or(positive_or(parameters[original], limit))));
+  const double stretch = positive_or(parameters["factor"], limit / original_context_);
+  if (settings.type == "llama3") {
+    scale_llama3(parameters);
+  } else if (settings.type == "yarn") {
+    if (base <= 1) settings.theta.refuse("must be above 1");
+    scale_yarn(parameters, base, stretch);
+  } else if (settings.type == "longrope") {
+    scale_longrope(parameters, stretch);
+  } else if (settings.type == "linear") {
+    for (float& frequency : frequencies_) frequency /= positive(parameters["factor"]);
+  } else if (settings.type != "default") {
+    parameters["rope_type"]
+        .or_else(parameters["type"])
+        .refuse(fmt::format(
+            "is {}, which is not supported; the RoPE types are default, linear, llama3, yarn and longrope",
+            quote(settings.type)));
+  }
+}
+
 /// Slows the waves that are longer than the original context, keeps the short ones, and blends between.
-void scale_llama3(const JsonField& parameters, float original_context, std::vector<float>& frequencies) {
+void Rope::scale_llama3(const JsonField& parameters) {
   const float factor = positive(parameters["factor"]);
   const float fewest_turns = positive(parameters["low_freq_factor"]);
   const float most_turns = positive(parameters["high_freq_factor"]);
   if (most_turns < fewest_turns) parameters["high_freq_factor"].refuse("must not be below low_freq_factor");
-  for (float& frequency : frequencies) {
-    const float turns = original_context / (2 * std::numbers::pi_v<float> / frequency);
+  for (float& frequency : frequencies_) {
+    const float turns = original_context_ / (2 * std::numbers::pi_v<float> / frequency);
     if (turns <= fewest_turns) {
       frequency /= factor;
     } else if (turns < most_turns) {
@@ -34,47 +111,51 @@ void scale_llama3(const JsonField& parameters, float original_context, std::vect
   }
 }
 
-}  // namespace
-
-Rope::Rope(const JsonField& config, size_t head_width, size_t max_positions) {
-  const JsonField legacy = config["rope_scaling"];
-  const JsonField parameters =
-      legacy.present() && !legacy.object().empty() ? legacy : config["rope_parameters"];
-  const auto setting = [&](std::string_view name) {
-    return JsonField(parameters[name].or_else(config[name]));
+/// The same idea, with a blend that is linear in the pair's number.
+void Rope::scale_yarn(const JsonField& parameters, double base, double stretch) {
+  const auto pair_that_turns = [&](const char* key, double usual_turns) {
+    const double turns = parameters[key].number_or(0) == 0 ? usual_turns : positive(parameters[key]);
+    return static_cast<double>(pairs()) * portable::log(original_context_ / (2 * std::numbers::pi * turns)) /
+           portable::log(base);
   };
+  double low = pair_that_turns("beta_fast", 32);
+  double high = pair_that_turns("beta_slow", 1);
+  if (parameters["truncate"].boolean_or(true))
+    std::tie(low, high) = std::pair(std::floor(low), std::ceil(high));
+  low = std::max(low, 0.0);
+  high = std::min(high, static_cast<double>(2 * pairs() - 1));
+  for (size_t pair = 0; pair < pairs(); ++pair) {
+    const double slow =
+        std::clamp((static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
+    frequencies_[pair] = static_cast<float>(frequencies_[pair] * (slow / stretch + (1 - slow)));
+  }
 
-  if (const JsonField part = setting("partial_rotary_factor"); part.number_or(1) != 1) {
-    part.refuse("is not supported: only whole heads are rotated");
-  }
-  const JsonField theta = setting("rope_theta");
-  const float base = theta.present() ? positive(theta) : 10000;
-  for (size_t i = 0; i < head_width; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_width);
-    frequencies_.push_back(1 / static_cast<float>(portable::pow(base, exponent)));
-  }
+  const double strength = parameters["mscale"].number_or(0);
+  const double shared_strength = parameters["mscale_all_dim"].number_or(0);
+  const double usual = strength != 0 && shared_strength != 0
+                           ? yarn_amplitude(stretch, strength) / yarn_amplitude(stretch, shared_strength)
+                           : yarn_amplitude(stretch, 1);
+  amplitude_ = static_cast<float>(positive_or(parameters["attention_factor"], usual));
+}
 
-  const JsonField type_field = parameters["rope_type"].or_else(parameters["type"]);
-  const std::string type = type_field.string_or("default");
-  if (type == "llama3") {
-    const char* key = "original_max_position_embeddings";
-    const JsonField original = config[key].or_else(parameters[key]);
-    scale_llama3(parameters, original.present() ? positive(original) : static_cast<float>(max_positions),
-                 frequencies_);
-  } else if (type == "linear") {
-    const float factor = positive(parameters["factor"]);
-    for (float& frequency : frequencies_) frequency /= factor;
-  } else if (type != "default") {
-    type_field.refuse(fmt::format(
-        "is {}, which is not supported; the RoPE types are default, linear and llama3", quote(type)));
-  }
+void Rope::scale_longrope(const JsonField& parameters, double stretch) {
+  long_frequencies_ = slowed(frequencies_, parameters["long_factor"]);
+  frequencies_ = slowed(frequencies_, parameters["short_factor"]);
+  const double usual =
+      stretch <= 1 ? 1 : std::sqrt(1 + portable::log(stretch) / portable::log(original_context_));
+  amplitude_ = static_cast<float>(positive_or(parameters["attention_factor"], usual));
+}
+
+void Rope::choose_for_context(size_t context) {
+  if (!long_frequencies_.empty() && static_cast<float>(context) > original_context_)
+    frequencies_ = long_frequencies_;
 }
 
 void Rope::angles_at(size_t position, float* out) const {
   for (size_t pair = 0; pair < pairs(); ++pair) {
     const auto [sin, cos] = portable::sin_cos(static_cast<float>(position) * frequencies_[pair]);
-    out[pair] = static_cast<float>(cos);
-    out[pairs() + pair] = static_cast<float>(sin);
+    out[pair] = static_cast<float>(cos) * amplitude_;
+    out[pairs() + pair] = static_cast<float>(sin) * amplitude_;
   }
 }
 

@@ -1,25 +1,53 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "base/json_field.h"
 
 namespace zubda {
 
+/// Where a family's config keeps its rotary settings, and what it assumes without them.
+struct RopeSettings {
+  /// Finds either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`.
+  explicit RopeSettings(const JsonField& model);
+
+  JsonField config;
+  JsonField parameters;
+  JsonField theta;
+  std::string type;
+  double default_theta = 10000;
+  /// If set, it stands in for a missing top-level original_max_position_embeddings.
+  std::optional<double> default_original_context;
+  bool may_be_partial = false;
+};
+
 /// Rotary position embedding: the angle of each pair of a head at each position.
 class Rope {
  public:
-  Rope() = default;
-  /// Reads either spelling (`rope_theta` with `rope_scaling`, or `rope_parameters`) from a model's config.
-  Rope(const JsonField& config, size_t head_width, size_t max_positions);
+  Rope(const RopeSettings& settings, size_t head_width, size_t max_positions);
+
+  /// LongRoPE has other frequencies for long contexts. They are chosen once, so that no cached key goes
+  /// stale.
+  void choose_for_context(size_t context);
 
   size_t pairs() const { return frequencies_.size(); }
   /// Writes [cos x pairs, sin x pairs].
   void angles_at(size_t position, float* out) const;
 
  private:
+  void scale_llama3(const JsonField& parameters);
+  void scale_yarn(const JsonField& parameters, double base, double stretch);
+  void scale_longrope(const JsonField& parameters, double stretch);
+
   std::vector<float> frequencies_;  ///< Radians per position.
+  std::vector<float> long_frequencies_;
+  float original_context_ = 0;
+  float amplitude_ = 1;
 };
+
+/// How much YaRN sharpens attention for a context stretched by `factor`.
+double yarn_amplitude(double factor, double strength);
 
 }  // namespace zubda

@@ -6,7 +6,7 @@
 
 #include "memory/arena.h"
 #include "memory/resident_weights.h"
-#include "store/packed/model_tensors.h"
+#include "models/matrix_view.h"
 
 namespace zubda {
 
@@ -24,13 +24,20 @@ class WeightLoader {
       : tensors_(tensors), form_(form), backend_(backend), arena_(arena), weights_(weights) {}
 
   bool has(const std::string& name) const { return tensors_.find(name).has_value(); }
-  Matrix matrix(const std::string& name, size_t rows, size_t columns);
-  /// F32, padded like a row of activations.
-  Buffer vector(const std::string& name, size_t width);
+  MatrixView view(const std::string& name, size_t rows, size_t columns);
+  /// One of `count` matrices in a tensor.
+  MatrixView stacked_view(const std::string& name, size_t count, size_t index, size_t rows, size_t columns);
+  Matrix matrix(const MatrixView& view);
+  /// Consecutive matrices with these numbers of rows.
+  std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
+
+  std::vector<float> values(const std::string& name, size_t count);
+  /// Padded to whole panels.
+  Buffer upload(std::span<const float> values);
   /// Whether `name` repeats `original` bit for bit. If so, it counts as used.
   bool skip_if_copy(const std::string& name, const std::string& original);
   /// A tensor that was not taken would have changed the result, unless its name holds one of `ignored`.
-  void refuse_unused(std::span<const std::string_view> ignored) const;
+  void refuse_unused(std::span<const std::string> ignored) const;
 
   void load_matrices(ThreadPool& pool);
 
@@ -47,7 +54,8 @@ class WeightLoader {
   Backend& backend_;
   Arena& arena_;
   ResidentWeights& weights_;
-  std::vector<OriginalReader> readers_ = std::vector<OriginalReader>(1);  ///< By thread.
+  OriginalReader reader_;
+  std::vector<MatrixReader> matrix_readers_;  ///< By thread.
   std::unordered_set<std::string> used_;
   std::set<std::string_view> formats_;
   uint64_t weight_count_ = 0;

@@ -15,7 +15,10 @@ struct Problem {
         tokens(count),
         queries(normal_floats(tokens * shape.query_heads * layout.key_width, 1)),
         keys(normal_floats(tokens * layout.heads * layout.key_width, 2)),
-        values(normal_floats(tokens * layout.heads * layout.value_width, 3)) {}
+        values(normal_floats(tokens * layout.heads * layout.value_width, 3)) {
+    for (size_t i = 0; layout.values_in_keys && i < values.size(); ++i)
+      values[i] = keys[i / layout.value_width * layout.key_width + i % layout.value_width];
+  }
 
   std::vector<float> run(Rig& rig, size_t batch) const {
     std::vector<Buffer> pages;
@@ -33,14 +36,17 @@ struct Problem {
     return rig.download(out);
   }
 
-  double stored(float value) const { return layout.type == KvType::kF16 ? f16_to_float(float_to_f16(value)) : value; }
+  double stored(float value) const {
+    return layout.type == KvType::kF16 ? f16_to_float(float_to_f16(value)) : value;
+  }
 
   /// By the definition, in doubles.
   std::vector<double> expected(size_t token, size_t head) const {
     const size_t kv_head = head / (attention.query_heads / layout.heads);
     std::vector<double> sums(layout.value_width);
     double mass = 0;
-    for (size_t other = 0; other <= token; ++other) {
+    for (size_t other = attention.window == 0 ? 0 : token - std::min(token, attention.window - 1);
+         other <= token; ++other) {
       double score = 0;
       for (size_t i = 0; i < layout.key_width; ++i) {
         score += queries[(token * attention.query_heads + head) * layout.key_width + i] *
@@ -48,7 +54,8 @@ struct Problem {
       }
       const double weight = std::exp(score * attention.scale);
       mass += weight;
-      for (size_t i = 0; i < sums.size(); ++i) sums[i] += weight * stored(values[(other * layout.heads + kv_head) * sums.size() + i]);
+      for (size_t i = 0; i < sums.size(); ++i)
+        sums[i] += weight * stored(values[(other * layout.heads + kv_head) * sums.size() + i]);
     }
     for (double& sum : sums) sum /= mass;
     return sums;
@@ -63,13 +70,20 @@ struct Problem {
 };
 
 TEST_P(EachSet, AttentionIsRightAndTheSameInAnyBatch) {
-  const Problem problems[] = {{{{KvType::kF16, 1, 10, 6}, 3, 0.6F}, 530}, {{{KvType::kF32, 2, 34, 40}, 2, 0.3F}, 270}};
+  const Problem problems[] = {{{{KvType::kF16, 1, 10, 6}, 3, 0.6F}, 530},
+                              {{{KvType::kF32, 2, 34, 40}, 2, 0.3F}, 270},
+                              {{{KvType::kF16, 1, 8, 8}, 2, 0.6F, 5}, 530},
+                              {{{KvType::kF32, 1, 8, 8}, 1, 0.6F, 300}, 600},
+                              {{{KvType::kF16, 1, 44, 40, true}, 2, 0.3F}, 270}};
   for (const Problem& problem : problems) {
     const std::vector<float> whole = problem.run(portable, problem.tokens);
-    for (const size_t batch : {1, 7, 600}) EXPECT_TRUE(same_bits(problem.run(rig, batch), whole)) << "batch " << batch;
+    for (const size_t batch : {1, 7, 600})
+      EXPECT_TRUE(same_bits(problem.run(rig, batch), whole)) << "batch " << batch;
     for (size_t row = 0; row < problem.tokens * problem.attention.query_heads; row += 5) {
-      const std::vector<double> expected = problem.expected(row / problem.attention.query_heads, row % problem.attention.query_heads);
-      for (size_t i = 0; i < expected.size(); ++i) ASSERT_NEAR(whole[row * expected.size() + i], expected[i], 1e-5) << row;
+      const std::vector<double> expected =
+          problem.expected(row / problem.attention.query_heads, row % problem.attention.query_heads);
+      for (size_t i = 0; i < expected.size(); ++i)
+        ASSERT_NEAR(whole[row * expected.size() + i], expected[i], 1e-5) << row;
     }
   }
 }
@@ -87,7 +101,8 @@ TEST_P(EachSet, ALaterTokenCannotSpoilAnEarlierOne) {
 TEST_P(EachSet, RoundsToF16LikeTheScalarCode) {
   std::vector<float> in;
   for (uint32_t high = 0; high < 0x7F800; high += 3) {
-    for (const uint32_t low : {0x000, 0x001, 0xFFF}) in.push_back(std::bit_cast<float>(high << 31 | high << 12 | low));
+    for (const uint32_t low : {0x000, 0x001, 0xFFF})
+      in.push_back(std::bit_cast<float>(high << 31 | high << 12 | low));
   }
   in.resize(round_up(in.size(), kPanelRows));
   std::vector<uint16_t> out(in.size());

@@ -25,7 +25,8 @@ std::vector<float> product(const std::vector<float>& weights, const std::vector<
   for (size_t token = 0; token < in.size(); token += columns) {
     for (size_t row = 0; row < weights.size(); row += columns) {
       float sum = 0;
-      for (size_t column = 0; column < columns; ++column) sum = std::fma(weights[row + column], in[token + column], sum);
+      for (size_t column = 0; column < columns; ++column)
+        sum = std::fma(weights[row + column], in[token + column], sum);
       out.push_back(sum);
     }
   }
@@ -33,8 +34,9 @@ std::vector<float> product(const std::vector<float>& weights, const std::vector<
 }
 
 std::vector<float> project(Rig& rig, const Matrix& matrix, const std::vector<float>& in) {
-  const Projection projection = {&matrix, {}, rig.rows(in.size() / matrix.columns(), matrix.rows())};
-  rig->project(rig.upload(in, matrix.columns()), {&projection, 1});
+  const Linear linear = {matrix, {}};
+  const Projection projection = {&linear, rig.rows(in.size() / matrix.columns, matrix.rows)};
+  rig.project(rig.upload(in, matrix.columns), projection);
   return rig.download(projection.out);
 }
 
@@ -46,10 +48,12 @@ TEST_P(EachSet, ProductsFollowTheContractAtAnyShape) {
     for (const size_t tokens : {1, 2, 3, 4, 7, 25, 50}) {
       const std::vector<float> in = normal_floats(tokens * columns, tokens);
       for (const Format* format : {&kExactFormat, &kBF16Format, &kF16Format}) {
-        EXPECT_TRUE(same_bits(project(rig, rig.matrix(*format, bits, columns), in), product(widened(format->type, bits), in, columns)))
+        EXPECT_TRUE(same_bits(project(rig, rig.matrix(*format, bits, columns), in),
+                              product(widened(format->type, bits), in, columns)))
             << format->name << " " << rows << " x " << columns << ", " << tokens << " tokens";
       }
-      EXPECT_TRUE(same_bits(project(rig, rig.matrix(kF32Format, floats, columns), in), product(floats, in, columns)));
+      EXPECT_TRUE(
+          same_bits(project(rig, rig.matrix(kF32Format, floats, columns), in), product(floats, in, columns)));
     }
   }
 }
@@ -57,7 +61,8 @@ TEST_P(EachSet, ProductsFollowTheContractAtAnyShape) {
 TEST_P(EachSet, LongInputsAndTallMatricesAreSplitWithoutATrace) {
   const std::vector<uint16_t> bits = normal_bf16(6201 * 9, 1);
   const std::vector<float> in = normal_floats(271 * 9, 2);
-  EXPECT_TRUE(same_bits(project(rig, rig.matrix(kExactFormat, bits, 9), in), product(widened(DType::kBF16, bits), in, 9)));
+  EXPECT_TRUE(same_bits(project(rig, rig.matrix(kExactFormat, bits, 9), in),
+                        product(widened(DType::kBF16, bits), in, 9)));
 }
 
 TEST_P(EachSet, TheOrderOfSummationIsTheColumns) {
@@ -74,8 +79,10 @@ TEST_P(EachSet, TheOrderOfSummationIsTheColumns) {
   }
   for (const Format* format : {&kExactFormat, &kBF16Format}) {
     for (const size_t tokens : {1, 2, 5, 30}) {
-      const std::vector<float> out = project(rig, rig.matrix(*format, bits, kColumns), std::vector<float>(tokens * kColumns, 1));
-      for (size_t token = 0; token < tokens; ++token) EXPECT_TRUE(same_bits(std::span(out).subspan(64 * token, 64), expected));
+      const std::vector<float> out =
+          project(rig, rig.matrix(*format, bits, kColumns), std::vector<float>(tokens * kColumns, 1));
+      for (size_t token = 0; token < tokens; ++token)
+        EXPECT_TRUE(same_bits(std::span(out).subspan(64 * token, 64), expected));
     }
   }
 }
@@ -97,7 +104,7 @@ TEST_P(EachSet, EveryPatternIsDecoded) {
     const Matrix table = rig.matrix(*format, bits, 1001);
     ASSERT_EQ(PanelLoan(table, 0).panel().format, format->id);
     const Rows out = rig.rows(ids.size(), 1001);
-    rig->embed(table, ids, out);
+    rig->embed(table, ids, 1, out);
     EXPECT_TRUE(same_bits(rig.download(out), widened(DType::kBF16, bits)));
   }
 }
@@ -108,31 +115,62 @@ TEST_P(EachSet, ProjectionsShareAPassAndAddBiasesAndResiduals) {
   const std::vector<float> in = normal_floats(5 * 50, 3);
   const std::vector<float> bias = normal_floats(70, 4);
   std::vector<float> expected = normal_floats(5 * 70, 5);
-  const Matrix matrices[] = {rig.matrix(kF32Format, first, 50), rig.matrix(kF32Format, second, 50)};
-  const Projection projections[] = {{&matrices[0], {}, rig.rows(5, 40)},
-                                    {&matrices[1], rig.upload(bias, 70).buffer, rig.upload(expected, 70), true}};
-  rig->project(rig.upload(in, 50), projections);
+  const Linear linears[] = {{rig.matrix(kF32Format, first, 50), {}},
+                            {rig.matrix(kF32Format, second, 50), rig.upload(bias, 70).buffer}};
+  const Projection projections[] = {{&linears[0], rig.rows(5, 40)},
+                                    {&linears[1], rig.upload(expected, 70), true}};
+  const ProjectionGroup group = {rig.upload(in, 50), projections};
+  rig->project({&group, 1});
   const std::vector<float> plain = product(second, in, 50);
   for (size_t i = 0; i < expected.size(); ++i) expected[i] += plain[i] + bias[i % 70];
   EXPECT_TRUE(same_bits(rig.download(projections[0].out), product(first, in, 50)));
   EXPECT_TRUE(same_bits(rig.download(projections[1].out), expected));
 }
 
-TEST_P(EachSet, TheGateIsSilu) {
-  std::vector<float> gates = normal_floats(3000, 1, 20);
+TEST_P(EachSet, GroupsTakeTheirOwnRowsAndWriteOnlyTheirOwnColumns) {
+  const std::vector<uint16_t> bits = normal_bf16(45 * 70, 1);
+  const std::vector<float> in = normal_floats(300 * 70, 2);
+  const std::vector<float> whole = product(widened(DType::kBF16, bits), in, 70);
+  const Linear lower = {rig.matrix(kExactFormat, bits, 70).slice(32, 13), {}};
+  std::vector<uint32_t> many(280);
+  std::iota(many.rbegin(), many.rend(), 9);
+  const std::vector<uint32_t> picks[] = {{7}, {299, 3}, many, {5, 5, 0, 8}};
+  const Rows out = rig.upload(std::vector<float>(280 * 52), 52);
+  Projection projections[4];
+  ProjectionGroup groups[4];
+  std::vector<float> expected(280 * 52);
+  for (size_t i = 0; i < 4; ++i) {
+    projections[i] = {&lower, out.columns(13 * i, 13)};
+    groups[i] = {rig.upload(in, 70), {&projections[i], 1}, picks[i]};
+    for (size_t row = 0; row < picks[i].size(); ++row)
+      std::copy_n(&whole[picks[i][row] * 45 + 32], 13, &expected[row * 52 + 13 * i]);
+  }
+  rig->project(groups);
+  EXPECT_TRUE(same_bits(rig.download(out), expected));
+}
+
+TEST_P(EachSet, ActivationsFollowTheirDefinitions) {
+  std::vector<float> gates = normal_floats(3000, 1, 6);
   gates.insert(gates.end(), {0, -0.0F, 87.5F, -87.5F, 88.5F, -88.5F, 1e6F, -1e6F});
-  const auto run = [&](Rig& on) {
-    const Matrix gate = on.matrix(kF32Format, gates, 1);
-    const Matrix up = on.matrix(kF32Format, std::vector<float>(gates.size(), 2), 1);
-    const Rows out = on.rows(1, gates.size());
-    on->project_gated(on.upload(std::vector<float>{1}, 1), {&gate, {}, out}, {&up, {}, out});
-    return on.download(out);
-  };
-  const std::vector<float> out = run(rig);
-  EXPECT_TRUE(same_bits(out, run(portable)));
-  for (size_t i = 0; i < gates.size(); ++i) {
-    const double expected = 2 * gates[i] / (1 + std::exp(-double{gates[i]}));
-    ASSERT_NEAR(out[i], expected, 5e-7 * std::abs(expected) + 1e-30) << gates[i];
+  const std::pair<Activation, double (*)(double)> definitions[] = {
+      {Activation::kSilu, [](double x) { return x / (1 + std::exp(-x)); }},
+      {Activation::kGelu, [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }},
+      {Activation::kGeluTanh,
+       [](double x) { return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2; }},
+      {Activation::kRelu, [](double x) { return std::max(x, 0.0); }}};
+  for (const auto& definition : definitions) {
+    const auto run = [&](Rig& on) {
+      const Linear gate = {on.matrix(kF32Format, gates, 1), {}};
+      const Linear up = {on.matrix(kF32Format, std::vector<float>(gates.size(), 2), 1), {}};
+      const Rows out = on.rows(1, gates.size());
+      on.project(on.upload(std::vector<float>{1}, 1),
+                 {.linear = &gate, .out = out, .activation = definition.first, .factor = &up});
+      return on.download(out);
+    };
+    const std::vector<float> out = run(rig);
+    EXPECT_TRUE(same_bits(out, run(portable)));
+    for (size_t i = 0; i < gates.size(); ++i)
+      ASSERT_NEAR(out[i], 2 * definition.second(gates[i]), 1e-6 * std::abs(gates[i])) << gates[i];
   }
 }
 
@@ -142,7 +180,7 @@ TEST_P(EachSet, NormsIgnorePadding) {
     const std::vector<float> gain = normal_floats(width, 2);
     const auto run = [&](Rig& on) {
       const Rows out = on.rows(1, width);
-      on->normalize(on.upload(in, width), {on.upload(gain, width).buffer, 0.5F}, out);
+      on->normalize(on.upload(in, width), {on.upload(gain, width).buffer, {}, width, 0.5F}, out);
       return on.download(out);
     };
     const std::vector<float> out = run(rig);

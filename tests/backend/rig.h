@@ -56,15 +56,23 @@ class Rig final : private WeightSource {
   std::vector<float> download(Rows from) {
     std::vector<float> values(from.count * from.width);
     for (size_t row = 0; row < from.count; ++row) {
-      backend_->read(from.slice(row, 1).buffer, std::as_writable_bytes(std::span(values).subspan(row * from.width, from.width)));
+      backend_->read(from.slice(row, 1).buffer,
+                     std::as_writable_bytes(std::span(values).subspan(row * from.width, from.width)));
     }
     return values;
   }
 
+  void project(Rows in, const Projection& projection) {
+    const ProjectionGroup group = {in, {&projection, 1}};
+    backend_->project({&group, 1});
+  }
+
   template <typename Value>
   Matrix matrix(const Format& format, const std::vector<Value>& values, size_t columns) {
-    const Matrix made = {this, runs_.size(), RunLayout(format.type, values.size() / columns, columns)};
-    const auto rows_at = [&](size_t first, size_t /*count*/) { return reinterpret_cast<const std::byte*>(&values[first * columns]); };
+    const Matrix made(this, runs_.size(), RunLayout(format.type, values.size() / columns, columns));
+    const auto rows_at = [&](size_t first, size_t /*count*/) {
+      return reinterpret_cast<const std::byte*>(&values[first * columns]);
+    };
     for (size_t run = 0; run < made.layout.runs(); ++run) {
       std::vector<std::byte>& bytes = runs_.emplace_back(made.layout.max_run_bytes(run));
       bytes.resize(encode_run(made.layout, run, format, rows_at, bytes.data()));

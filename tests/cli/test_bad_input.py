@@ -42,6 +42,37 @@ def test_config(zubda, tmp_path, changes, parts):
 
 
 @pytest.mark.parametrize(
+    ("case", "changes", "part"),
+    [
+        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"layer_types": ["linear_attention"] * 3}, "linear_attention"),
+        ("gemma3", {"layer_types": ["full_attention"]}, "layer_types"),
+        ("qwen3", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("qwen3", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
+        ("phi3-short", {"partial_rotary_factor": 1.0}, "long_factor"),
+        ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("olmoe", {"clip_qkv": 8.0}, "clip_qkv"),
+        ("olmoe", {"num_experts_per_tok": 7}, "num_experts_per_tok"),
+        ("mixtral", {"num_local_experts": 5}, "gate.weight"),
+        ("moonlight", {"scoring_func": "softmax"}, "scoring_func"),
+        ("moonlight", {"topk_method": "greedy"}, "topk_method"),
+        ("moonlight", {"moe_layer_freq": 2}, "moe_layer_freq"),
+        ("moonlight", {"n_group": 3}, "n_group"),
+        ("moonlight", {"n_shared_experts": 0}, "shared_experts"),
+    ],
+)
+def test_config_of_a_family(zubda, tmp_path, case, changes, part):
+    assert holds(zubda.fails("run", tiny.write_model(tmp_path, case, **changes), "hi"), "config.json", part)
+
+
+def test_an_adapter_beside_its_base(zubda, model):
+    (model / "adapter_config.json").write_text("{}")
+    assert holds(zubda.fails("run", model, "hi"), "adapter", "merge")
+
+
+@pytest.mark.parametrize(
     ("tensor", "parts"),
     [(Tensor("I8", [100, 72], bytes(7200)), [UP, "I8"]), (as_tensor(np.full((100, 72), np.nan)), ["NaN"])],
 )

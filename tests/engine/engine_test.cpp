@@ -11,7 +11,9 @@ using Logits = std::vector<std::vector<float>>;  // By position.
 
 Logits read(Engine& engine, Sequence& sequence, std::span<const TokenId> tokens) {
   Logits all;
-  engine.feed({&sequence, tokens, tokens.size()}, [&](size_t, size_t, std::span<const float> logits) { all.emplace_back(logits.begin(), logits.end()); });
+  engine.feed({&sequence, tokens, tokens.size()}, [&](size_t, size_t, std::span<const float> logits) {
+    all.emplace_back(logits.begin(), logits.end());
+  });
   return all;
 }
 
@@ -29,21 +31,26 @@ class EngineTest : public ::testing::Test {
 };
 
 TEST_F(EngineTest, ASequenceGetsTheSameLogitsBesideOthers) {
-  const std::vector<std::vector<TokenId>> texts = {text, TinyModel::tokens(1, 2), {}, TinyModel::tokens(70, 3), TinyModel::tokens(9, 4)};
+  const std::vector<std::vector<TokenId>> texts = {
+      text, TinyModel::tokens(1, 2), {}, TinyModel::tokens(70, 3), TinyModel::tokens(9, 4)};
   const size_t wanted[] = {120, 1, 0, 0, 9};
   for (const size_t batch : {1, 7, 100, 512}) {
     Engine shared(model.path(), {.threads = 3, .batch = batch, .weights = WeightForm::kPlain});
     std::vector<Sequence> sequences;
     sequences.reserve(texts.size());
     std::vector<Feed> feeds;
-    for (size_t i = 0; i < texts.size(); ++i) feeds.push_back({&sequences.emplace_back(shared.new_sequence()), texts[i], wanted[i]});
+    for (size_t i = 0; i < texts.size(); ++i)
+      feeds.push_back({&sequences.emplace_back(shared.new_sequence()), texts[i], wanted[i]});
     std::vector<Logits> got(texts.size());
-    const auto keep = [&](size_t feed, size_t, std::span<const float> logits) { got[feed].emplace_back(logits.begin(), logits.end()); };
+    const auto keep = [&](size_t feed, size_t, std::span<const float> logits) {
+      got[feed].emplace_back(logits.begin(), logits.end());
+    };
     shared.feed(feeds, keep);
     for (Feed& feed : feeds) feed = {feed.sequence, std::span(text).first(1), 1};
     shared.feed(feeds, keep);
     for (size_t i = 0; i < texts.size(); ++i) {
-      EXPECT_TRUE(got[i] == alone(sequences[i].tokens(), texts[i].size() - wanted[i])) << "batch " << batch << ", sequence " << i;
+      EXPECT_TRUE(got[i] == alone(sequences[i].tokens(), texts[i].size() - wanted[i]))
+          << "batch " << batch << ", sequence " << i;
       EXPECT_EQ(sequences[i].length(), texts[i].size() + 1);
     }
   }
@@ -79,12 +86,32 @@ TEST_F(EngineTest, RefusesWhatDoesNotFit) {
   EXPECT_TRUE(fails_with([&] { alone(std::vector<TokenId>{101}); }, {"token 101", "vocabulary"}));
 }
 
+TEST(SlidingWindow, KeepsItsCacheBoundedAndStartsOverWhenItMust) {
+  const TinyModel model(R"("model_type": "mistral", "sliding_window": 50, "max_position_embeddings": 4000)");
+  Engine engine(model.path(), {.threads = 2, .batch = 64});
+  const std::vector<TokenId> text = TinyModel::tokens(3000, 1);
+  Sequence sequence = engine.new_sequence();
+  const Logits all = read(engine, sequence, text);
+  EXPECT_LE(engine.decoder().pages_in_use(), 2U * 8);  // Of 2 x 47.
+
+  for (const size_t length : {2999, 2800, 2673, 2672, 1000}) {
+    Sequence prefix = sequence.share_prefix(length);
+    EXPECT_EQ(prefix.length(), length >= 2673 ? length : 0);
+    const auto rest = std::span(text).subspan(prefix.length(), 1);
+    EXPECT_EQ(read(engine, prefix, rest)[0], all[prefix.length() - 1]);
+  }
+}
+
 /// The layers below the engine, for driving passes by hand.
 class PassTest : public EngineTest {
  protected:
   struct Recorder final : PassObserver {
-    void on_logits(size_t /*entry*/, size_t /*position*/, std::span<const float> row) override { logits.emplace_back(row.begin(), row.end()); }
-    void on_input(Step /*step*/, const Matrix& matrix, Rows input) override { inputs += matrix.columns() == input.width ? 1 : 0; }
+    void on_logits(size_t /*entry*/, size_t /*position*/, std::span<const float> row) override {
+      logits.emplace_back(row.begin(), row.end());
+    }
+    void on_input(Step /*step*/, const ProjectionGroup& group) override {
+      inputs += group.projections.size();
+    }
     Logits logits;
     size_t inputs = 0;
   };
@@ -105,7 +132,7 @@ class PassTest : public EngineTest {
   ResidentWeights weights;
   ModelTensors tensors = ModelTensors::open(model.path());
   WeightLoader loader{tensors, WeightForm::kLossless, *backend, arena, weights};
-  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, arena, KvType::kF16};
+  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, arena, KvType::kF16, 400};
 };
 
 TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
@@ -120,7 +147,7 @@ TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
   ahead.step();
   for (behind.begin({&second, 1}, recorder); !behind.done(); behind.step()) ahead.step();
   EXPECT_TRUE(recorder.logits == alone(std::span(text).first(150)));
-  EXPECT_EQ(recorder.inputs, 2U * (2 * 7 + 1));
+  EXPECT_EQ(recorder.inputs, 2U * (2 * 6 + 1));
 }
 
 TEST_F(PassTest, StateMovesByRangesOfPositions) {

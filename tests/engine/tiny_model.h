@@ -6,15 +6,15 @@
 
 namespace zubda::testing {
 
-/// A random Llama in a scratch folder.
+/// A random model with Llama's tensors, in a scratch folder.
 class TinyModel {
  public:
   static constexpr size_t kVocabulary = 101;
 
-  TinyModel() {
-    folder_.write("config.json", R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 72,
+  explicit TinyModel(const std::string& family = R"("model_type": "llama", "max_position_embeddings": 400)") {
+    folder_.write("config.json", "{" + family + R"(, "vocab_size": 101, "hidden_size": 72,
         "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2,
-        "tie_word_embeddings": true, "max_position_embeddings": 400})");
+        "tie_word_embeddings": true})");
     add("embed_tokens", {kVocabulary, 72});
     add("norm", {72});
     for (const std::string layer : {"layers.0.", "layers.1."}) {
@@ -26,7 +26,8 @@ class TinyModel {
     }
     const std::string header = Json(header_).dump();
     const uint64_t length = header.size();
-    folder_.write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data_);
+    folder_.write("model.safetensors",
+                  std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data_);
   }
 
   const Path& path() const { return folder_.path(); }
@@ -40,12 +41,14 @@ class TinyModel {
 
  private:
   void add(const std::string& name, const std::vector<size_t>& shape) {
-    const std::vector<uint16_t> bits = normal_bf16(shape.size() == 1 ? shape[0] : shape[0] * shape[1], header_.size(), 0.4F);
+    const std::vector<uint16_t> bits =
+        normal_bf16(shape.size() == 1 ? shape[0] : shape[0] * shape[1], header_.size(), 0.4F);
     const size_t begin = data_.size();
     data_.append(reinterpret_cast<const char*>(bits.data()), 2 * bits.size());
-    header_.emplace_back("model." + name + ".weight", Json::Object{{"dtype", "BF16"},
-                                                                   {"shape", Json::Array(shape.begin(), shape.end())},
-                                                                   {"data_offsets", Json::Array{begin, data_.size()}}});
+    header_.emplace_back("model." + name + ".weight",
+                         Json::Object{{"dtype", "BF16"},
+                                      {"shape", Json::Array(shape.begin(), shape.end())},
+                                      {"data_offsets", Json::Array{begin, data_.size()}}});
   }
 
   ScratchFolder folder_;

@@ -1,10 +1,12 @@
 """Every family on a random checkpoint: agreement with transformers, and the same bits however it is run."""
 
+import re
+
 import numpy as np
 import pytest
 import tiny_models as tiny
 from logits import evaluate, kl_divergence, log_softmax, runnable_instruction_sets
-from tensor_files import as_tensor, write_shards
+from tensor_files import Tensor, as_tensor, write_shards
 
 
 def run(zubda, model, *flags):
@@ -80,3 +82,32 @@ def test_reads_every_way_of_saving_one_model(zubda, tmp_path):
     (sharded / "model.safetensors").unlink()
     write_shards(sharded, tensors, 3)
     assert run(zubda, sharded)[0]["logits_hash"] == expected
+
+
+@pytest.mark.parametrize("case", ["mixtral", "olmoe", "moonlight"])
+def test_stacked_experts_give_the_same_logits(zubda, tmp_path, case):
+    tensors, stacks = {}, {}
+    for name, tensor in tiny.random_tensors(case).items():
+        if found := re.fullmatch(r"(.*)\.\w+\.experts\.(\d+)\.(\w+)\.weight", name):
+            layer, number, part = found.groups()
+            stack = "down_proj" if part in ("w2", "down_proj") else "gate_up_proj"
+            stacks.setdefault(f"{layer}.mlp.experts.{stack}", {})[int(number), part] = tensor
+        else:
+            tensors[name.replace("block_sparse_moe", "mlp")] = tensor
+    for name, parts in stacks.items():
+        count, (rows, columns) = max(parts)[0] + 1, parts[max(parts)].shape
+        data = b"".join(parts[key].data for key in sorted(parts))
+        tensors[name] = Tensor("BF16", [count, rows * len(parts) // count, columns], data)
+    models = tiny.write_model(tmp_path / "apart", case), tiny.write_model(tmp_path / "stacked", case, tensors)
+    assert stacks and len({run(zubda, model)[0]["logits_hash"] for model in models}) == 1
+
+
+@pytest.mark.parametrize(
+    "case, extra",
+    [("gpt2", "transformer.h.0.attn.masked_bias"), ("moonlight", "model.layers.2.enorm.weight")],
+)
+def test_only_listed_tensors_may_go_unused(zubda, tmp_path, case, extra):
+    tensors = tiny.random_tensors(case) | {extra: as_tensor([1.0])}
+    run(zubda, tiny.write_model(tmp_path, case, tensors))
+    model = tiny.write_model(tmp_path, case, tensors | {"score.weight": as_tensor([1.0])})
+    assert "score.weight" in zubda.fails("run", model, "hi")

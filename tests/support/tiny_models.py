@@ -62,6 +62,135 @@ CONFIGS = {
 }
 
 
+def family(model_type, architecture, **settings):
+    return COMMON | {"model_type": model_type, "architectures": [architecture]} | settings
+
+
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
+LONGROPE = {"type": "longrope", "short_factor": [1.0, 1.3, 2.0], "long_factor": [1.5, 4.0, 9.0]}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.2,
+    "logits_scaling": 1.5,
+}
+GEMMA = {
+    "head_dim": 20,
+    "num_hidden_layers": 3,
+    "sliding_window": 40,
+    "sliding_window_pattern": 2,
+    "query_pre_attn_scalar": 30,
+    "rope_theta": 2000.0,
+    "rope_local_base_freq": 100.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+}
+GEMMA_NEWER = {
+    "head_dim": 32,
+    "sliding_window": 64,
+    "layer_types": ["full_attention", "sliding_attention"],
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 3000.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    },
+}
+VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 32,
+}
+DEEPSEEK = {
+    "num_key_value_heads": 6,
+    "kv_lora_rank": 40,
+    "qk_nope_head_dim": 12,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 10,
+    "moe_intermediate_size": 24,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "first_k_dense_replace": 1,
+    "rms_norm_eps": 0.01,
+}
+GPT2 = {"vocab_size": 263, "n_embd": 72, "n_layer": 2, "n_head": 6, "bos_token_id": BOS, "eos_token_id": EOS}
+GPT2 |= {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "n_positions": 320}
+
+CONFIGS |= {
+    "qwen2": family(
+        "qwen2", "Qwen2ForCausalLM", use_sliding_window=True, sliding_window=40, max_window_layers=1
+    ),
+    "qwen2-yarn": family(
+        "qwen2", "Qwen2ForCausalLM", sliding_window=40, max_window_layers=0, rope_scaling=YARN
+    ),
+    "qwen3": family("qwen3", "Qwen3ForCausalLM", head_dim=20, tie_word_embeddings=True),
+    "mistral": family("mistral", "MistralForCausalLM", sliding_window=40),
+    "gemma3": family("gemma3_text", "Gemma3ForCausalLM", **GEMMA),
+    "gemma3-multimodal": {
+        "model_type": "gemma3",
+        "architectures": ["Gemma3ForConditionalGeneration"],
+        "text_config": COMMON | GEMMA_NEWER | {"model_type": "gemma3_text"},
+        "vision_config": VISION,
+        "mm_tokens_per_image": 4,
+    },
+    "phi3-short": family(
+        "phi3",
+        "Phi3ForCausalLM",
+        partial_rotary_factor=0.5,
+        original_max_position_embeddings=CONTEXT,
+        rope_scaling=LONGROPE,
+        sliding_window=40,
+    ),
+    "phi3-long": family(
+        "phi3",
+        "Phi3ForCausalLM",
+        hidden_size=96,
+        intermediate_size=128,
+        partial_rotary_factor=0.4,
+        original_max_position_embeddings=CONTEXT - 1,
+        rope_scaling=LONGROPE,
+    ),
+    "granite": family("granite", "GraniteForCausalLM", **GRANITE, hidden_act="relu"),
+    "gpt2": GPT2 | {"dtype": "float32"},
+    "gpt2-variant": GPT2
+    | {"activation_function": "gelu", "scale_attn_by_inverse_layer_idx": True, "n_inner": 90},
+    "granite-moe": family(
+        "granitemoe", "GraniteMoeForCausalLM", **GRANITE, intermediate_size=64, num_local_experts=5
+    ),
+    "qwen3-moe": family(
+        "qwen3_moe",
+        "Qwen3MoeForCausalLM",
+        num_hidden_layers=3,
+        num_experts=6,
+        num_experts_per_tok=3,
+        moe_intermediate_size=36,
+        norm_topk_prob=True,
+        mlp_only_layers=[1],
+    ),
+    "mixtral": family("mixtral", "MixtralForCausalLM", num_local_experts=4, sliding_window=40),
+    "olmoe": family("olmoe", "OlmoeForCausalLM", intermediate_size=20, num_experts=6, num_experts_per_tok=4),
+    "deepseek-v3": family(
+        "deepseek_v3",
+        "DeepseekV3ForCausalLM",
+        **DEEPSEEK,
+        q_lora_rank=28,
+        n_group=4,
+        topk_group=2,
+        rope_scaling=YARN | {"mscale": 1.0, "mscale_all_dim": 0.7, "beta_fast": 8},
+    ),
+    "moonlight": family(
+        "deepseek_v3",
+        "DeepseekV3ForCausalLM",
+        **DEEPSEEK,
+        q_lora_rank=None,
+        n_group=1,
+        topk_group=1,
+        n_shared_experts=2,
+        norm_topk_prob=False,
+        rope_interleave=False,
+    ),
+}
+
+
 def byte_tokenizer():
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))

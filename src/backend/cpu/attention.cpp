@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "formats/transpose.h"
+
 namespace zubda::cpu {
 namespace {
 
@@ -30,6 +32,18 @@ struct Partial {
   SoftmaxState* states;
 };
 
+/// Writes the value panels of one head of a page, from its key panels.
+void values_from_keys(const KvLayout& layout, const std::byte* keys, std::byte* values) {
+  const size_t element = layout.element_bytes();
+  const size_t square = kPanelRows * kPanelRows * element;
+  for (size_t index = 0; index < layout.value_width; index += kPanelRows) {
+    for (size_t slot = 0; slot < kPagePositions; slot += kPanelRows, values += square) {
+      transpose_panel_square(keys + layout.key_offset(0, slot, index),
+                             std::min(kPanelRows, layout.value_width - index), element, values);
+    }
+  }
+}
+
 class AttentionRun {
  public:
   AttentionRun(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
@@ -39,6 +53,7 @@ class AttentionRun {
         out_(out),
         layout_(attention.layout),
         scale_(attention.scale),
+        window_(attention.window),
         group_(attention.query_heads / layout_.heads),
         width_(layout_.padded_value_width()) {
     for (const KvSpan& span : spans) {
@@ -69,12 +84,22 @@ class AttentionRun {
     float* queries;
     Partial segment;
     Partial total;
+    std::byte* values;  ///< A segment's, if they have to be made from its keys.
   };
 
   size_t position(const Unit& unit, size_t query) const {
     return unit.span->first_position + (unit.first_query + query) / group_;
   }
-  size_t segments(const Unit& unit) const { return position(unit, unit.queries - 1) / kSegmentPositions + 1; }
+  /// The first position that a query sees.
+  size_t horizon(const Unit& unit, size_t query) const {
+    const size_t end = position(unit, query) + 1;
+    return window_ != 0 && end > window_ ? end - window_ : 0;
+  }
+  size_t first_segment(const Unit& unit) const { return horizon(unit, 0) / kSegmentPositions; }
+  size_t end_segment(const Unit& unit) const {
+    return position(unit, unit.queries - 1) / kSegmentPositions + 1;
+  }
+  size_t segments(const Unit& unit) const { return end_segment(unit) - first_segment(unit); }
 
   /// A query's place in activations whose heads are `head_width` wide.
   float* place(const Rows& rows, size_t head_width, const Unit& unit, size_t query) const {
@@ -85,9 +110,13 @@ class AttentionRun {
 
   Scratch scratch(size_t thread) const {
     const size_t partial = Partial::floats_for(kUnitQueries, width_);
-    float* memory =
-        workers_.own_scratch[thread].at_least<float>(2 * partial + kUnitQueries * layout_.key_width);
-    return {memory + 2 * partial, {memory, kUnitQueries, width_}, {memory + partial, kUnitQueries, width_}};
+    const size_t queries = kUnitQueries * layout_.key_width;
+    const size_t values = layout_.values_in_keys ? kSegmentPositions * width_ : 0;
+    float* memory = workers_.own_scratch[thread].at_least<float>(2 * partial + queries + values);
+    return {memory + 2 * partial,
+            {memory, kUnitQueries, width_},
+            {memory + partial, kUnitQueries, width_},
+            reinterpret_cast<std::byte*>(memory + 2 * partial + queries)};
   }
 
   void scale_queries(const Unit& unit, float* to) const {
@@ -97,37 +126,48 @@ class AttentionRun {
     }
   }
 
-  /// The first of a unit's queries that sees any of a segment.
-  size_t first_seeing(const Unit& unit, size_t segment) const {
-    size_t query = 0;
-    while (position(unit, query) < segment * kSegmentPositions) ++query;
-    return query;
+  /// The first and the end of a unit's queries that see any of a segment.
+  std::pair<size_t, size_t> queries_seeing(const Unit& unit, size_t segment) const {
+    size_t first = 0;
+    size_t end = unit.queries;
+    while (position(unit, first) < segment * kSegmentPositions) ++first;
+    while (horizon(unit, end - 1) >= (segment + 1) * kSegmentPositions) --end;
+    return {first, end};
   }
 
-  void attend_segment(const Unit& unit, size_t segment, const float* queries, const Partial& result) const {
-    const std::span<const Buffer> pages = unit.span->pages;
+  void attend_segment(const Unit& unit, size_t segment, const Scratch& own, const Partial& result) const {
+    const size_t first_page = horizon(unit, 0) / kPagePositions;
+    const size_t last_page = position(unit, unit.queries - 1) / kPagePositions;
     const auto keys_of = [&](size_t page) -> const std::byte* {
-      return address(pages[std::min(page, pages.size() - 1)]) + unit.head * layout_.head_bytes();
+      return address(unit.span->pages[std::clamp(page, first_page, last_page)]) +
+             unit.head * layout_.head_bytes();
     };
     KeyRange visible[kSegmentQueries];
     SegmentJob job{};
     job.visible = visible;
     job.key_width = layout_.key_width;
     job.value_width = width_;
-    for (size_t page = 0; page < kSegmentPages; ++page) {
-      job.keys[page] = keys_of(segment * kSegmentPages + page);
-      job.values[page] = job.keys[page] + layout_.head_key_bytes();
+    for (size_t i = 0; i < kSegmentPages; ++i) {
+      const size_t page = segment * kSegmentPages + i;
+      job.keys[i] = keys_of(page);
+      job.values[i] = job.keys[i] + layout_.head_key_bytes();
+      if (!layout_.values_in_keys || page > last_page) continue;
+      std::byte* values = own.values + i * layout_.head_value_bytes();
+      values_from_keys(layout_, job.keys[i], values);
+      job.values[i] = values;
     }
-    job.upcoming = segment + 1 < segments(unit) ? keys_of((segment + 1) * kSegmentPages)
-                                                : keys_of(0) + layout_.head_bytes();
+    job.upcoming = segment + 1 < end_segment(unit) ? keys_of((segment + 1) * kSegmentPages)
+                                                   : keys_of(0) + layout_.head_bytes();
 
-    for (size_t first = first_seeing(unit, segment); first < unit.queries; first += kSegmentQueries) {
-      job.count = std::min(kSegmentQueries, unit.queries - first);
-      for (size_t i = 0; i < job.count; ++i) {
-        const size_t end = position(unit, first + i) + 1 - segment * kSegmentPositions;
-        visible[i] = {0, static_cast<uint32_t>(std::min(end, kSegmentPositions))};
-      }
-      job.queries = queries + first * layout_.key_width;
+    const size_t start = segment * kSegmentPositions;
+    const auto within = [&](size_t at) {
+      return static_cast<uint32_t>(std::clamp(at, start, start + kSegmentPositions) - start);
+    };
+    for (auto [first, end] = queries_seeing(unit, segment); first < end; first += kSegmentQueries) {
+      job.count = std::min(kSegmentQueries, end - first);
+      for (size_t i = 0; i < job.count; ++i)
+        visible[i] = {within(horizon(unit, first + i)), within(position(unit, first + i) + 1)};
+      job.queries = own.queries + first * layout_.key_width;
       job.sums = result.sums + first * width_;
       job.states = result.states + first;
       workers_.kernels.attend_segment[static_cast<size_t>(layout_.type)](job);
@@ -138,9 +178,10 @@ class AttentionRun {
   void merge(const Unit& unit, const Partial& total, FunctionRef<Partial(size_t segment)> partial_of) const {
     std::fill_n(total.sums, unit.queries * width_, 0.0F);
     std::fill_n(total.states, unit.queries, SoftmaxState{-std::numeric_limits<float>::infinity(), 0});
-    for (size_t segment = 0; segment < segments(unit); ++segment) {
+    for (size_t segment = first_segment(unit); segment < end_segment(unit); ++segment) {
       const Partial partial = partial_of(segment);
-      for (size_t query = first_seeing(unit, segment); query < unit.queries; ++query) {
+      const auto [first, end] = queries_seeing(unit, segment);
+      for (size_t query = first; query < end; ++query) {
         workers_.kernels.merge_segment(partial.sums + query * width_, partial.states[query], width_,
                                        total.sums + query * width_, total.states[query]);
       }
@@ -158,7 +199,7 @@ class AttentionRun {
       const Scratch own = scratch(thread);
       scale_queries(unit, own.queries);
       merge(unit, own.total, [&](size_t segment) {
-        attend_segment(unit, segment, own.queries, own.segment);
+        attend_segment(unit, segment, own, own.segment);
         return own.segment;
       });
     });
@@ -177,13 +218,15 @@ class AttentionRun {
 
     workers_.pool.run(first_task.back(), [&](size_t task, size_t thread) {
       const size_t index = std::ranges::upper_bound(first_task, task) - first_task.begin() - 1;
-      float* scaled = scratch(thread).queries;
-      scale_queries(units_[index], scaled);
-      attend_segment(units_[index], task - first_task[index], scaled, partial_of(task));
+      const Scratch own = scratch(thread);
+      scale_queries(units_[index], own.queries);
+      attend_segment(units_[index], first_segment(units_[index]) + task - first_task[index], own,
+                     partial_of(task));
     });
     workers_.pool.run(units_.size(), [&](size_t index, size_t thread) {
-      merge(units_[index], scratch(thread).total,
-            [&](size_t segment) { return partial_of(first_task[index] + segment); });
+      merge(units_[index], scratch(thread).total, [&](size_t segment) {
+        return partial_of(first_task[index] + segment - first_segment(units_[index]));
+      });
     });
   }
 
@@ -192,6 +235,7 @@ class AttentionRun {
   Rows out_;
   KvLayout layout_;
   float scale_;
+  size_t window_;
   size_t group_;  ///< Query heads for each KV head.
   size_t width_;  ///< Of a padded value.
   std::vector<Unit> units_;

@@ -1,5 +1,8 @@
 #include "backend/cpu/cpu_backend.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "backend/cpu/attention.h"
 #include "backend/cpu/projection.h"
 
@@ -9,13 +12,28 @@ namespace {
 using cpu::address;
 using cpu::row_of;
 
+/// Pair i is first[i * kStep] and second[i * kStep].
+template <size_t kStep>
 void turn_pairs(float* __restrict first, float* __restrict second, const float* cos, const float* sin,
                 size_t pairs) {
   for (size_t i = 0; i < pairs; ++i) {
-    const float x = first[i];
-    const float y = second[i];
-    first[i] = x * cos[i] - y * sin[i];
-    second[i] = y * cos[i] + x * sin[i];
+    const float x = first[i * kStep];
+    const float y = second[i * kStep];
+    first[i * kStep] = x * cos[i] - y * sin[i];
+    second[i * kStep] = y * cos[i] + x * sin[i];
+  }
+}
+
+void add_weighted_rows(const Rows& in, std::span<const WeightedRow> terms, float scale, float* out) {
+  constexpr size_t kStretch = 256;
+  for (size_t first = 0; first < in.width; first += kStretch) {
+    const size_t count = std::min(kStretch, in.width - first);
+    float sums[kStretch] = {};
+    for (const auto& [row, weight] : terms) {
+      const float* values = row_of(in, row) + first;
+      for (size_t i = 0; i < count; ++i) sums[i] += values[i] * weight;
+    }
+    for (size_t i = 0; i < count; ++i) out[first + i] += sums[i] * scale;
   }
 }
 
@@ -36,8 +54,8 @@ class CpuBackend final : public Backend {
   }
   void copy(Buffer from, Buffer to) override { std::memcpy(address(to), address(from), from.bytes); }
 
-  void embed(const Matrix& table, std::span<const int32_t> ids, Rows out) override {
-    cpu::embed(workers_, table, ids, out);
+  void embed(const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) override {
+    cpu::embed(workers_, table, ids, scale, out);
   }
 
   void gather(Rows in, std::span<const uint32_t> indices, Rows out) override {
@@ -45,28 +63,40 @@ class CpuBackend final : public Backend {
       std::memmove(row_of(out, i), row_of(in, indices[i]), in.width * sizeof(float));
   }
 
-  void normalize(Rows in, const RmsNorm& norm, Rows out) override {
+  void add(Rows in, Rows out) override {
     workers_.for_each(in.count, in.width, [&](size_t row) {
-      workers_.kernels.rms_norm(row_of(in, row), cpu::floats(norm.gain), norm.epsilon, in.width,
-                                row_of(out, row));
+      std::transform(row_of(in, row), row_of(in, row) + in.width, row_of(out, row), row_of(out, row),
+                     std::plus());
     });
   }
 
-  void project(Rows in, std::span<const Projection> projections) override {
-    cpu::project(workers_, in, projections);
+  void add_weighted(Rows in, std::span<const WeightedRow> terms, float scale, Rows out) override {
+    const size_t each = terms.size() / out.count;
+    workers_.for_each(out.count, each * in.width, [&](size_t row) {
+      add_weighted_rows(in, terms.subspan(row * each, each), scale, row_of(out, row));
+    });
   }
 
-  void project_gated(Rows in, const Projection& gate, const Projection& up) override {
-    cpu::project_gated(workers_, in, gate, up);
+  void normalize(Rows in, const Norm& norm, Rows out) override {
+    const float* bias = norm.bias.empty() ? nullptr : cpu::floats(norm.bias);
+    workers_.for_each(in.count, in.width, [&](size_t row) {
+      for (size_t at = 0; at < in.width; at += norm.width) {
+        workers_.kernels.normalize(row_of(in, row) + at, cpu::floats(norm.gain), bias, norm.epsilon,
+                                   norm.width, row_of(out, row) + at);
+      }
+    });
   }
 
-  void rotate(Rows rows, size_t head_width, Rows angles) override {
+  void project(std::span<const ProjectionGroup> groups) override { cpu::project(workers_, groups); }
+
+  void rotate(Rows rows, const Rotation& rotation, Rows angles) override {
     const size_t pairs = angles.width / 2;
     workers_.for_each(rows.count, rows.width, [&](size_t row) {
       const float* cos = row_of(angles, row);
-      for (size_t at = 0; at < rows.width; at += head_width) {
+      for (size_t at = rotation.first; at < rows.width; at += rotation.head_width) {
         float* head = row_of(rows, row) + at;
-        turn_pairs(head, head + pairs, cos, cos + pairs, pairs);
+        rotation.interleaved ? turn_pairs<2>(head, head + 1, cos, cos + pairs, pairs)
+                             : turn_pairs<1>(head, head + pairs, cos, cos + pairs, pairs);
       }
     });
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/activation.h"
 #include "backend/kv_layout.h"
 #include "formats/format.h"
 
@@ -21,7 +22,7 @@ constexpr size_t kSegmentQueries = 12;
 
 struct FormatKernels {
   /// out[t][32] = panel x in[t], for the index + 1 tokens at `in`, `stride` floats apart.
-  void (*multiply[kFusedTokens])(const std::byte* panel, size_t columns, const float* in, size_t stride,
+  void (*multiply[kFusedTokens])(const std::byte* panel, size_t columns, const float* in, ptrdiff_t stride,
                                  float* out);
   /// Decodes the next `columns` (a multiple of 64, but for the last call) into out[columns][32]. `resume` is
   /// null at first, then what the call before returned.
@@ -67,9 +68,13 @@ struct KernelTable {
   void (*merge_segment)(const float* sums, SoftmaxState state, size_t width, float* total_sums,
                         SoftmaxState& total);
 
-  // These read and write whole panels, so rows must be padded.
-  void (*rms_norm)(const float* in, const float* gain, float epsilon, size_t width, float* out);
-  void (*silu_gate)(const float* gate, const float* up, size_t width, float* out);
+  /// `bias` is null for RMSNorm.
+  void (*normalize)(const float* in, const float* gain, const float* bias, float epsilon, size_t width,
+                    float* out);
+
+  // For these, `width` is a multiple of 32.
+  /// values = activation(values) * factors, which may be null.
+  void (*activate)(Activation activation, float* values, const float* factors, size_t width);
   void (*to_f16)(const float* in, size_t width, uint16_t* out);
 };
 

@@ -1,176 +1,148 @@
 #include "backend/cpu/projection.h"
 
 #include <algorithm>
-#include <optional>
+#include <utility>
+
+#include "backend/cpu/panel_products.h"
 
 namespace zubda::cpu {
 namespace {
 
-/// Longer inputs are split, so that their blocks stay in the L2 cache while several panels pass over them.
-constexpr size_t kMostTokens = 264;
-/// Panels that a task multiplies together.
-constexpr size_t kMostPanels = 4;
-constexpr size_t kBlockFloats = kBlockColumns * kPanelRows;
+/// An input, and how its group's output panels are shared among tasks.
+struct Part {
+  ProductInput input;
+  size_t panels;
+  size_t panels_per_task;
+  size_t first_task = 0;
 
-const FormatKernels& kernels_for(const Workers& workers, const Panel& panel) {
-  return workers.kernels.formats[static_cast<size_t>(panel.format)];
-}
-
-struct PanelRef {
-  const Projection* projection;
-  size_t index;
+  size_t tasks() const { return divide_up(panels, panels_per_task); }
 };
 
-/// Some rows of activations, ready to be multiplied by panels on any thread.
-class Input {
- public:
-  Input(Workers& workers, Rows in, size_t first, size_t count)
-      : workers_(workers), rows_(in.slice(first, count)), first_(first) {
-    if (fused()) return;
-    // [blocks][tokens][kBlockColumns], so that a block's inputs are one stream.
-    blocked_ = workers.shared_scratch.at_least<float>(kMostTokens * round_up(in.width, kBlockColumns));
-    workers.for_each(count, in.width, [&](size_t token) {
-      for (size_t column = 0; column < in.width; column += kBlockColumns) {
-        std::copy_n(row_of(rows_, token) + column, std::min(kBlockColumns, in.width - column),
-                    blocked_ + column * count + token * kBlockColumns);
-      }
-    });
-  }
-
-  size_t tokens() const { return rows_.count; }
-  bool fused() const { return tokens() <= kFusedTokens; }
-  float* output(const PanelRef& panel, size_t token) const {
-    return row_of(panel.projection->out, first_ + token) + panel.index * kPanelRows;
-  }
-
-  /// How many of `panels` each task should take: several if the input is large, and if that leaves enough
-  /// tasks.
-  size_t panels_per_task(size_t panels) const {
-    if (tokens() < 32) return 1;
-    return std::clamp<size_t>(panels / (workers_.pool.size() * 16), 1, kMostPanels);
-  }
-
-  /// The products with their biases, [panels][tokens][32], in this thread's scratch.
-  float* multiply(std::span<const PanelRef> panels, size_t thread) const {
-    float* block =
-        workers_.own_scratch[thread].at_least<float>(kBlockFloats + kMostPanels * kMostTokens * kPanelRows);
-    float* sums = block + kBlockFloats;
-    const size_t panel_floats = tokens() * kPanelRows;
-    std::optional<PanelLoan> loans[kMostPanels];
-    for (size_t i = 0; i < panels.size(); ++i)
-      loans[i].emplace(*panels[i].projection->matrix, panels[i].index);
-
-    if (fused()) {
-      for (size_t i = 0; i < panels.size(); ++i) {
-        const Panel& panel = loans[i]->panel();
-        kernels_for(workers_, panel)
-            .multiply[tokens() - 1](panel.data, rows_.width, row_of(rows_, 0), rows_.stride(),
-                                    sums + i * panel_floats);
-      }
-    } else {
-      const std::byte* resume[kMostPanels] = {};
-      // With few tokens decoding is much of the work, and it is faster into a block that leaves the cache
-      // room.
-      const size_t step = tokens() <= 24 ? kBlockColumns / 3 : kBlockColumns;
-      for (size_t column = 0; column < rows_.width; column += step) {
-        const size_t count = std::min(step, rows_.width - column);
-        const float* inputs =
-            blocked_ + column / kBlockColumns * kBlockColumns * tokens() + column % kBlockColumns;
-        for (size_t i = 0; i < panels.size(); ++i) {
-          const Panel& panel = loans[i]->panel();
-          resume[i] = kernels_for(workers_, panel).decode(panel.data, resume[i], count, block);
-          workers_.kernels.multiply_block(block, count, inputs, tokens(), column > 0, sums + i * panel_floats,
-                                          resume[i]);
-        }
-      }
+std::vector<Part> cut_into_parts(std::span<const ProjectionGroup> groups, size_t threads) {
+  std::vector<Part> parts;
+  for (const ProjectionGroup& group : groups) {
+    if (group.tokens() == 0) continue;
+    size_t panels = 0;
+    size_t most = kMostPanels;
+    for (const Projection& projection : group.projections) {
+      panels += projection.linear->matrix.panels();
+      if (projection.factor != nullptr) most = kMostPanels / 2;
     }
-    for (size_t i = 0; i < panels.size(); ++i) add_bias(panels[i], sums + i * panel_floats);
-    return sums;
+    constexpr size_t kWholeTiles = 6;
+    const size_t step =
+        round_up(divide_up(group.tokens(), divide_up(group.tokens(), kMostTokens)), kWholeTiles);
+    // A task takes several panels if the input is large, and if that leaves enough tasks.
+    const size_t per_task =
+        step < 32 ? 1 : std::clamp<size_t>(panels * groups.size() / (threads * 16), 1, most);
+    for (size_t first = 0; first < group.tokens(); first += step) {
+      parts.push_back({{group, first, std::min(step, group.tokens() - first)}, panels, per_task});
+    }
   }
-
- private:
-  void add_bias(const PanelRef& panel, float* sums) const {
-    if (panel.projection->bias.empty()) return;
-    const float* bias = floats(panel.projection->bias) + panel.index * kPanelRows;
-    for (size_t i = 0; i < tokens() * kPanelRows; ++i) sums[i] += bias[i % kPanelRows];
-  }
-
-  Workers& workers_;
-  Rows rows_;
-  size_t first_;
-  float* blocked_ = nullptr;
-};
-
-void for_each_part(Workers& workers, Rows in, FunctionRef<void(const Input&)> body) {
-  if (in.count == 0) return;
-  constexpr size_t kWholeTiles = 6;
-  const size_t part = round_up(divide_up(in.count, divide_up(in.count, kMostTokens)), kWholeTiles);
-  for (size_t first = 0; first < in.count; first += part)
-    body(Input(workers, in, first, std::min(part, in.count - first)));
+  return parts;
 }
 
-void deliver(const float* __restrict sums, bool accumulate, float* __restrict out) {
-  if (accumulate) {
-    for (size_t row = 0; row < kPanelRows; ++row) out[row] += sums[row];
+void deliver(const float* __restrict sums, size_t count, const Projection& projection,
+             float* __restrict out) {
+  const float scale = projection.scale;
+  if (projection.accumulate) {
+    for (size_t row = 0; row < count; ++row) out[row] += sums[row] * scale;
   } else {
-    std::memcpy(out, sums, kPanelRows * sizeof(float));
+    for (size_t row = 0; row < count; ++row) out[row] = sums[row] * scale;
   }
+}
+
+void run_task(Workers& workers, const Part& part, size_t task, const float* arranged, size_t thread) {
+  const ProductInput& input = part.input;
+  PanelRef panels[kMostPanels];
+  const Projection* owners[kMostPanels];  // Null for a factor, which follows the panel that it multiplies.
+  size_t count = 0;
+  for (size_t number = task * part.panels_per_task;
+       number < std::min(part.panels, (task + 1) * part.panels_per_task); ++number) {
+    const Projection* projection = input.group().projections.data();
+    size_t index = number;
+    for (; index >= projection->linear->matrix.panels(); ++projection)
+      index -= projection->linear->matrix.panels();
+    owners[count] = projection;
+    panels[count++] = {projection->linear, index};
+    if (projection->factor == nullptr) continue;
+    owners[count] = nullptr;
+    panels[count++] = {projection->factor, index};
+  }
+
+  const size_t panel_floats = input.tokens() * kPanelRows;
+  float* sums = input.multiply(workers, arranged, {panels, count}, thread);
+  for (size_t i = 0; i < count; ++i) {
+    if (owners[i] == nullptr || (owners[i]->activation == Activation::kNone && owners[i]->factor == nullptr))
+      continue;
+    float* values = sums + i * panel_floats;
+    workers.kernels.activate(owners[i]->activation, values,
+                             owners[i]->factor != nullptr ? values + panel_floats : nullptr, panel_floats);
+  }
+  for (size_t token = 0; token < input.tokens(); ++token) {
+    for (size_t i = 0; i < count; ++i) {
+      if (owners[i] == nullptr) continue;
+      const size_t first = panels[i].index * kPanelRows;
+      const size_t rows = panels[i].linear->matrix.rows - first;
+      const float* from = sums + i * panel_floats + token * kPanelRows;
+      float* to = row_of(owners[i]->out, input.first() + token) + first;
+      rows >= kPanelRows ? deliver(from, kPanelRows, *owners[i], to) : deliver(from, rows, *owners[i], to);
+    }
+  }
+}
+
+/// All threads work on one part at a time, and share its arranged input.
+void run_in_turn(Workers& workers, std::span<const Part> parts) {
+  for (const Part& part : parts) {
+    float* arranged = nullptr;
+    if (const size_t floats = part.input.arranged_floats(); floats != 0) {
+      arranged = workers.shared_scratch.at_least<float>(floats);
+      workers.for_each(part.input.tokens(), part.input.group().in.width,
+                       [&](size_t token) { part.input.arrange(token, arranged); });
+    }
+    workers.pool.run(part.tasks(),
+                     [&](size_t task, size_t thread) { run_task(workers, part, task, arranged, thread); });
+  }
+}
+
+/// One parallel region for all parts. A thread arranges an input when it comes to it, so that stays in its
+/// own cache.
+void run_together(Workers& workers, std::span<Part> parts) {
+  size_t tasks = 0;
+  for (Part& part : parts) part.first_task = std::exchange(tasks, tasks + part.tasks());
+  std::vector<const Part*> arranged_part(workers.pool.size());
+  workers.pool.run(tasks, [&](size_t task, size_t thread) {
+    const Part& part = std::ranges::upper_bound(parts, task, {}, &Part::first_task)[-1];
+    float* arranged = nullptr;
+    if (const size_t floats = part.input.arranged_floats(); floats != 0) {
+      arranged = workers.own_inputs[thread].at_least<float>(floats);
+      for (size_t token = 0; arranged_part[thread] != &part && token < part.input.tokens(); ++token)
+        part.input.arrange(token, arranged);
+      arranged_part[thread] = &part;
+    }
+    run_task(workers, part, task - part.first_task, arranged, thread);
+  });
 }
 
 }  // namespace
 
-void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, Rows out) {
+void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
   workers.pool.run(ids.size(), [&](size_t token, size_t thread) {
     float* block = workers.own_scratch[thread].at_least<float>(kBlockFloats);
     const PanelLoan loan(table, ids[token] / kPanelRows);
     const std::byte* resume = nullptr;
-    for (size_t column = 0; column < table.columns(); column += kBlockColumns) {
-      const size_t count = std::min(kBlockColumns, table.columns() - column);
+    for (size_t column = 0; column < table.columns; column += kBlockColumns) {
+      const size_t count = std::min(kBlockColumns, table.columns - column);
       resume = kernels_for(workers, loan.panel()).decode(loan.panel().data, resume, count, block);
       float* to = row_of(out, token) + column;
       for (size_t i = 0; i < count; ++i) to[i] = block[i * kPanelRows + ids[token] % kPanelRows];
+      for (size_t i = 0; scale != 1 && i < count; ++i) to[i] *= scale;
     }
   });
 }
 
-void project(Workers& workers, Rows in, std::span<const Projection> projections) {
-  size_t total = 0;
-  for (const Projection& projection : projections) total += projection.matrix->layout.panels();
-  const auto locate = [&](size_t index) {
-    const Projection* projection = projections.data();
-    for (; index >= projection->matrix->layout.panels(); ++projection)
-      index -= projection->matrix->layout.panels();
-    return PanelRef{projection, index};
-  };
-  for_each_part(workers, in, [&](const Input& input) {
-    const size_t per_task = input.panels_per_task(total);
-    workers.pool.run(divide_up(total, per_task), [&](size_t task, size_t thread) {
-      const size_t count = std::min(per_task, total - task * per_task);
-      PanelRef panels[kMostPanels];
-      for (size_t i = 0; i < count; ++i) panels[i] = locate(task * per_task + i);
-      const float* sums = input.multiply({panels, count}, thread);
-      for (size_t token = 0; token < input.tokens(); ++token) {
-        for (size_t i = 0; i < count; ++i) {
-          deliver(sums + (i * input.tokens() + token) * kPanelRows, panels[i].projection->accumulate,
-                  input.output(panels[i], token));
-        }
-      }
-    });
-  });
-}
-
-void project_gated(Workers& workers, Rows in, const Projection& gate, const Projection& up) {
-  for_each_part(workers, in, [&](const Input& input) {
-    workers.pool.run(gate.matrix->layout.panels(), [&](size_t index, size_t thread) {
-      const PanelRef panels[] = {{&gate, index}, {&up, index}};
-      float* sums = input.multiply(panels, thread);
-      const size_t count = input.tokens() * kPanelRows;
-      workers.kernels.silu_gate(sums, sums + count, count, sums);
-      for (size_t token = 0; token < input.tokens(); ++token) {
-        deliver(sums + token * kPanelRows, false, input.output(panels[0], token));
-      }
-    });
-  });
+void project(Workers& workers, std::span<const ProjectionGroup> groups) {
+  std::vector<Part> parts = cut_into_parts(groups, workers.pool.size());
+  groups.size() == 1 ? run_in_turn(workers, parts) : run_together(workers, parts);
 }
 
 }  // namespace zubda::cpu

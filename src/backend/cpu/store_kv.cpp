@@ -31,7 +31,7 @@ void store_head(const KernelTable& kernels, const float* key, const float* value
     const Converted<Element> converted(kernels, key + first, count);
     for (size_t i = 0; i < count; ++i) keys[(first + i) * kPanelRows] = converted.values[i];
   }
-  for (size_t first = 0; first < layout.value_width; first += kPanelRows) {
+  for (size_t first = 0; first < layout.stored_value_width(); first += kPanelRows) {
     const Converted<Element> converted(kernels, value + first,
                                        std::min(kPanelRows, layout.value_width - first));
     std::memcpy(page + layout.value_offset(head, slot, first), converted.values, sizeof converted.values);

@@ -18,12 +18,12 @@ inline std::byte* address(Buffer buffer) {
   return static_cast<HostMemory*>(buffer.memory)->block.data() + buffer.offset;
 }
 inline float* floats(Buffer buffer) { return reinterpret_cast<float*>(address(buffer)); }
-inline float* row_of(const Rows& rows, size_t index) { return floats(rows.buffer) + index * rows.stride(); }
+inline float* row_of(const Rows& rows, size_t index) { return floats(rows.buffer) + index * rows.stride; }
 
 /// What every operation runs on.
 struct Workers {
   Workers(const KernelTable& table, ThreadPool& threads)
-      : kernels(table), pool(threads), own_scratch(threads.size()) {}
+      : kernels(table), pool(threads), own_scratch(threads.size()), own_inputs(threads.size()) {}
 
   /// Calls body(item) for each of `count` items that cost about `item_floats` each. Light work stays on the
   /// calling thread.
@@ -39,6 +39,7 @@ struct Workers {
   ThreadPool& pool;
   VirtualMemory shared_scratch;
   std::vector<VirtualMemory> own_scratch;  ///< By thread.
+  std::vector<VirtualMemory> own_inputs;   ///< By thread.
 };
 
 }  // namespace zubda::cpu

@@ -11,9 +11,23 @@ constexpr int64_t kMaxWidth = 1 << 18;
 constexpr int64_t kMaxLayers = 1024;
 constexpr int64_t kMaxHeads = 1024;
 constexpr int64_t kMaxHeadWidth = 1024;
+constexpr int64_t kMaxExperts = 4096;
 /// Beyond this, F32 cannot tell positions apart.
 constexpr int64_t kMaxPositions = 1 << 24;
 
+DecoderConfig read_deepseek_v3(const JsonField& config);
+DecoderConfig read_gemma3(const JsonField& config);
+DecoderConfig read_gemma3_text(const JsonField& config);
+DecoderConfig read_gpt2(const JsonField& config);
+DecoderConfig read_granite(const JsonField& config);
+DecoderConfig read_granite_moe(const JsonField& config);
 DecoderConfig read_llama(const JsonField& config);
+DecoderConfig read_mistral(const JsonField& config);
+DecoderConfig read_mixtral(const JsonField& config);
+DecoderConfig read_olmoe(const JsonField& config);
+DecoderConfig read_phi3(const JsonField& config);
+DecoderConfig read_qwen2(const JsonField& config);
+DecoderConfig read_qwen3(const JsonField& config);
+DecoderConfig read_qwen3_moe(const JsonField& config);
 
 }  // namespace zubda

@@ -21,8 +21,8 @@ constexpr KernelTable kKernelTable = {
     .multiply_block = multiply_block<Isa>,
     .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run},
     .merge_segment = merge_segment<Isa>,
-    .rms_norm = rms_norm<Isa>,
-    .silu_gate = silu_gate<Isa>,
+    .normalize = normalize<Isa>,
+    .activate = activate<Isa>,
     .to_f16 = to_f16<Isa>,
 };
 

@@ -1,38 +1,69 @@
 #pragma once
 
+#include "backend/activation.h"
 #include "backend/cpu/kernels/math.h"
 
 namespace zubda::cpu {
 
-/// The sum of squares runs in 32 lanes, by position.
-template <typename Isa>
-void rms_norm(const float* in, const float* gain, float epsilon, size_t width, float* out) {
-  using F32 = typename Isa::F32;
-  Column<Isa> squares = {};
-  const auto add_squares = [&](const float* values) ZUBDA_INLINE_LAMBDA {
+/// The sum of (in[i] - centre), or of its squares, in 32 lanes by position.
+template <typename Isa, bool kSquares>
+ZUBDA_INLINE float sum_about(const float* in, size_t width, float centre) {
+  Column<Isa> sums = {};
+  const auto add_column = [&](const float* values) ZUBDA_INLINE_LAMBDA {
     unrolled<Isa::kPerColumn>([&](auto i) ZUBDA_INLINE_LAMBDA {
-      const auto value = load<F32>(values + i * Isa::kLanes);
-      squares.part[i] = Isa::fma(value, value, squares.part[i]);
+      const auto value = load_floats<Isa>(values + i * Isa::kLanes) - centre;
+      sums.part[i] = kSquares ? Isa::fma(value, value, sums.part[i]) : sums.part[i] + value;
     });
   };
   const size_t whole = width / kPanelRows * kPanelRows;
-  for (size_t at = 0; at < whole; at += kPanelRows) add_squares(in + at);
+  for (size_t at = 0; at < whole; at += kPanelRows) add_column(in + at);
   if (whole < width) {
-    float last[kPanelRows] = {};
-    std::memcpy(last, in + whole, (width - whole) * sizeof(float));
-    add_squares(last);
+    float last[kPanelRows];
+    for (size_t i = 0; i < kPanelRows; ++i) last[i] = whole + i < width ? in[whole + i] : centre;
+    add_column(last);
   }
-  const float scale = 1 / __builtin_sqrtf(sum_of<Isa>(squares) / static_cast<float>(width) + epsilon);
-  for (size_t at = 0; at < width; at += Isa::kLanes)
-    store(out + at, load<F32>(in + at) * scale * load<F32>(gain + at));
+  return sum_of<Isa>(sums);
 }
 
 template <typename Isa>
-void silu_gate(const float* gate, const float* up, size_t width, float* out) {
+void normalize(const float* in, const float* gain, const float* bias, float epsilon, size_t width,
+               float* out) {
+  const auto count = static_cast<float>(width);
+  const float mean = bias == nullptr ? 0 : sum_about<Isa, false>(in, width, 0) / count;
+  const float scale = 1 / __builtin_sqrtf(sum_about<Isa, true>(in, width, mean) / count + epsilon);
+  for (size_t i = 0; i < width; ++i) out[i] = (in[i] - mean) * scale * gain[i];
+  for (size_t i = 0; bias != nullptr && i < width; ++i) out[i] += bias[i];
+}
+
+/// x times the normal distribution's share below x, by Abramowitz and Stegun's 7.1.26: within 1e-7 of it.
+template <typename Isa>
+ZUBDA_INLINE typename Isa::F32 gelu(typename Isa::F32 x) {
+  const auto z = Isa::max(x, -x) * 0.70710678F;
+  const auto t = 1.0F / (z * 0.3275911F + 1.0F);
+  const auto series =
+      ((((t * 1.061405429F - 1.453152027F) * t + 1.421413741F) * t - 0.284496736F) * t + 0.254829592F) * t;
+  const auto tail = series * exp<Isa>(-z * z) * 0.5F;
+  return x * (x < 0.0F ? tail : 1.0F - tail);
+}
+
+template <typename Isa>
+void activate(Activation activation, float* values, const float* factors, size_t width) {
   using F32 = typename Isa::F32;
-  for (size_t at = 0; at < width; at += Isa::kLanes) {
-    const auto x = load<F32>(gate + at);
-    store(out + at, scaled_sigmoid<Isa>(x, x) * load<F32>(up + at));
+  const auto apply = [&](const auto& function) ZUBDA_INLINE_LAMBDA {
+    for (size_t at = 0; at < width; at += Isa::kLanes) {
+      const F32 result = function(load<F32>(values + at));
+      store(values + at, factors == nullptr ? result : result * load<F32>(factors + at));
+    }
+  };
+  switch (activation) {
+    case Activation::kNone: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x; });
+    case Activation::kSilu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return scaled_sigmoid<Isa>(x, x); });
+    case Activation::kGelu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return gelu<Isa>(x); });
+    case Activation::kRelu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x < 0.0F ? F32{} : x; });
+    case Activation::kGeluTanh:  // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+      return apply([](F32 x) ZUBDA_INLINE_LAMBDA {
+        return scaled_sigmoid<Isa>((x * x * 0.044715F + 1.0F) * x * 1.59576912F, x);
+      });
   }
 }
 

@@ -13,11 +13,11 @@ namespace zubda::cpu {
 constexpr size_t kFewTokens = 48;
 
 template <typename Isa, typename Reader, size_t kTokens>
-void multiply_panel(const std::byte* panel, size_t columns, const float* in, size_t stride, float* out) {
+void multiply_panel(const std::byte* panel, size_t columns, const float* in, ptrdiff_t stride, float* out) {
   Column<Isa> sums[kTokens] = {};
   Reader::read(panel, nullptr, columns, [&](size_t index, const Column<Isa>& column) ZUBDA_INLINE_LAMBDA {
     unrolled<kTokens>([&](auto token) ZUBDA_INLINE_LAMBDA {
-      const auto input = Isa::broadcast(in[token * stride + index]);
+      const auto input = Isa::broadcast((in + static_cast<ptrdiff_t>(token) * stride)[index]);
       unrolled<Isa::kPerColumn>([&](auto i) ZUBDA_INLINE_LAMBDA {
         sums[token].part[i] = Isa::fma(column.part[i], input, sums[token].part[i]);
       });

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/workers.h"
+
+namespace zubda::cpu {
+
+/// Longer inputs are split, so that their blocks stay in the L2 cache while several panels pass over them.
+constexpr size_t kMostTokens = 264;
+/// Panels that are multiplied together.
+constexpr size_t kMostPanels = 4;
+constexpr size_t kBlockFloats = kBlockColumns * kPanelRows;
+
+inline const FormatKernels& kernels_for(const Workers& workers, const Panel& panel) {
+  return workers.kernels.formats[static_cast<size_t>(panel.format)];
+}
+
+struct PanelRef {
+  const Linear* linear;
+  size_t index;
+};
+
+/// Up to kMostTokens of a group's tokens, to be multiplied by panels.
+class ProductInput {
+ public:
+  ProductInput(const ProjectionGroup& group, size_t first, size_t count)
+      : group_(&group), first_(first), tokens_(count) {}
+
+  const ProjectionGroup& group() const { return *group_; }
+  size_t first() const { return first_; }
+  size_t tokens() const { return tokens_; }
+
+  /// The room that the kernels' own arrangement of the tokens takes; 0 if they read the rows where they are.
+  size_t arranged_floats() const;
+  void arrange(size_t token, float* arranged) const;
+
+  /// The products with their biases, [panels][tokens][32], in this thread's scratch.
+  float* multiply(Workers& workers, const float* arranged, std::span<const PanelRef> panels,
+                  size_t thread) const;
+
+ private:
+  const float* row(size_t token) const {
+    return row_of(group_->in, group_->picks.empty() ? first_ + token : group_->picks[first_ + token]);
+  }
+
+  const ProjectionGroup* group_;
+  size_t first_;
+  size_t tokens_;
+};
+
+}  // namespace zubda::cpu

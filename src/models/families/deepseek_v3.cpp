@@ -1,0 +1,96 @@
+#include "base/error.h"
+
+#include "models/families/common_fields.h"
+
+namespace zubda {
+namespace {
+
+void require_text(const JsonField& field, std::string_view wanted) {
+  if (field.string_or(wanted) != wanted)
+    field.refuse(fmt::format("is {}, but only {} is implemented", quote(field.string()), wanted));
+}
+
+void read_latent_attention(const JsonField& config, DecoderConfig& model) {
+  const JsonField query_rank = config["q_lora_rank"];
+  LatentShape& latent = model.latent.emplace();
+  latent.query_rank = query_rank.is_null() ? 0 : query_rank.integer_or(1536, 1, kMaxWidth);
+  latent.rank = config["kv_lora_rank"].integer_or(512, 1, 4 * kMaxHeadWidth);
+  latent.still_width = config["qk_nope_head_dim"].integer_or(128, 1, kMaxHeadWidth);
+  latent.turned_width = config["qk_rope_head_dim"].integer_or(64, 2, kMaxHeadWidth);
+  if (latent.turned_width % 2 != 0) config["qk_rope_head_dim"].refuse("must be even");
+  latent.value_width = config["v_head_dim"].integer_or(128, 1, kMaxHeadWidth);
+  latent.norm_epsilon = 1e-6F;  // Whatever rms_norm_eps says.
+  latent.interleaved = config["rope_interleave"].boolean_or(true);
+  if (model.kv_heads != model.query_heads)
+    config["num_key_value_heads"].refuse("must equal num_attention_heads");
+  read_attention_bias(config, model);
+
+  const RopeSettings rope(config);
+  model.ropes.emplace_back(rope, latent.turned_width, model.max_positions);
+  const double strength = rope.type == "default" ? 0 : rope.parameters["mscale_all_dim"].number_or(0);
+  const double amplitude = strength == 0 ? 1 : yarn_amplitude(rope.parameters["factor"].number(), strength);
+  for (LayerConfig& layer : model.layers) {
+    layer.attention_scale =
+        static_cast<float>(inverse_root(latent.still_width + latent.turned_width) * amplitude * amplitude);
+  }
+
+  TensorNames& names = model.names;
+  if (latent.query_rank != 0) names.query = "self_attn.q_b_proj";
+  names.query_down = "self_attn.q_a_proj";
+  names.query_latent_norm = "self_attn.q_a_layernorm";
+  names.latent_down = "self_attn.kv_a_proj_with_mqa";
+  names.latent_norm = "self_attn.kv_a_layernorm";
+  names.latent_up = "self_attn.kv_b_proj";
+}
+
+void read_grouped_routing(const JsonField& config, DecoderConfig& model) {
+  require_text(config["scoring_func"], "sigmoid");
+  require_text(config["topk_method"], "noaux_tc");
+  config["moe_layer_freq"].integer_or(1, 1, 1);
+  read_experts(config, 256, 8, model);
+  Routing& routing = model.routing;
+  routing.sigmoid = true;
+  routing.normalized = config["norm_topk_prob"].boolean_or(true);
+  routing.scale = read_scale(config["routed_scaling_factor"], 2.5);
+  routing.groups = config["n_group"].integer_or(8, 1, kMaxExperts);
+  routing.chosen_groups = config["topk_group"].integer_or(4, 1, kMaxExperts);
+  const size_t group_size = routing.experts / routing.groups;
+  if (routing.experts % routing.groups != 0 || group_size < 2)
+    config["n_group"].refuse("must divide n_routed_experts into groups of at least 2");
+  if (routing.chosen_groups > routing.groups || routing.chosen_groups * group_size < routing.chosen) {
+    config["topk_group"].refuse("must be at most n_group, and leave num_experts_per_tok experts to choose");
+  }
+
+  model.expert_width = config["moe_intermediate_size"].integer_or(2048, 1, kMaxWidth);
+  model.shared_expert_width =
+      model.expert_width * config["n_shared_experts"].integer_or(1, 0, kMaxWidth / model.expert_width);
+  const size_t dense_layers = config["first_k_dense_replace"].integer_or(3, 0, INT32_MAX);
+  for (size_t layer = 0; layer < model.layers.size(); ++layer)
+    model.layers[layer].has_experts = layer >= dense_layers;
+  model.names.choice_bias = "mlp.gate.e_score_correction_bias";
+  model.names.shared_experts = "mlp.shared_experts.";
+}
+
+}  // namespace
+
+DecoderConfig read_deepseek_v3(const JsonField& config) {
+  DecoderConfig model = read_common_fields(config, {.vocabulary = 129280,
+                                                    .hidden = 7168,
+                                                    .mlp_width = 18432,
+                                                    .layers = 61,
+                                                    .query_heads = 128,
+                                                    .kv_heads = 128,
+                                                    .head_width = 64,
+                                                    .max_positions = 4096,
+                                                    .rope_theta = 0});
+  read_latent_attention(config, model);
+  read_grouped_routing(config, model);
+  // Layers beyond the last predict further tokens, for training and speculation.
+  const size_t extra =
+      config["num_nextn_predict_layers"].or_else(config["num_mtp_layers"]).integer_or(1, 0, kMaxLayers);
+  for (size_t i = 0; i < extra; ++i)
+    model.names.ignored.push_back(fmt::format("layers.{}.", model.layers.size() + i));
+  return model;
+}
+
+}  // namespace zubda

@@ -1,0 +1,66 @@
+#include "models/families/common_fields.h"
+
+namespace zubda {
+namespace {
+
+constexpr Defaults kQwen2 = {
+    .vocabulary = 151936, .mlp_width = 22016, .kv_heads = 32, .max_positions = 32768};
+
+DecoderConfig read_qwen_body(const JsonField& config, const Defaults& defaults, size_t first_sliding) {
+  DecoderConfig model = read_common_fields(config, defaults);
+  const size_t window = config["use_sliding_window"].boolean_or(false) ? read_window(config, 4096) : 0;
+  place_windows(
+      config, window, [&](size_t layer) { return layer >= first_sliding; }, model);
+  return model;
+}
+
+size_t first_sliding_layer(const JsonField& config) {
+  return config["max_window_layers"].integer_or(28, 0, INT32_MAX);
+}
+
+void add_qwen3_attention(const JsonField& config, DecoderConfig& model) {
+  read_attention_bias(config, model);
+  model.names.query_norm = "self_attn.q_norm";
+  model.names.key_norm = "self_attn.k_norm";
+}
+
+}  // namespace
+
+DecoderConfig read_qwen2(const JsonField& config) {
+  DecoderConfig model = read_qwen_body(config, kQwen2, first_sliding_layer(config));
+  model.attention_bias = true;
+  return model;
+}
+
+DecoderConfig read_qwen3(const JsonField& config) {
+  Defaults defaults = kQwen2;
+  defaults.head_width = 128;
+  DecoderConfig model = read_qwen_body(config, defaults, first_sliding_layer(config));
+  add_qwen3_attention(config, model);
+  return model;
+}
+
+DecoderConfig read_qwen3_moe(const JsonField& config) {
+  DecoderConfig model = read_qwen_body(config,
+                                       {.vocabulary = 151936,
+                                        .hidden = 2048,
+                                        .mlp_width = 6144,
+                                        .layers = 24,
+                                        .kv_heads = 4,
+                                        .max_positions = 32768},
+                                       0);
+  add_qwen3_attention(config, model);
+  read_experts(config, 128, 8, model);
+  model.routing.normalized = config["norm_topk_prob"].boolean_or(false);
+  model.expert_width = config["moe_intermediate_size"].integer_or(768, 1, kMaxWidth);
+  const size_t step = config["decoder_sparse_step"].integer_or(1, 1, INT32_MAX);
+  for (size_t layer = 0; layer < model.layers.size(); ++layer)
+    model.layers[layer].has_experts = (layer + 1) % step == 0;
+  if (const JsonField dense = config["mlp_only_layers"]; dense.present()) {
+    for (const JsonField& layer : dense.items())
+      model.layers[layer.integer(0, model.layers.size() - 1)].has_experts = false;
+  }
+  return model;
+}
+
+}  // namespace zubda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "models/steps.h"
+
+namespace zubda {
+
+/// The MLP or the experts of a layer, and the activations that only they need.
+class FeedForwardBlock {
+ public:
+  FeedForwardBlock(const PassState& pass, Arena& arena, size_t max_tokens);
+
+  void run_mlp();
+  /// Chooses each token's experts, and announces their weights.
+  void route();
+  void run_experts();
+
+ private:
+  const FeedForwardWeights& weights() const {
+    return pass_.decoder.weights().layers[pass_.step.layer].feed_forward;
+  }
+  Projection expansion(const Mlp& mlp, Rows out) const;
+
+  const PassState& pass_;
+  Rows expanded_;       ///< [tokens][MLP or shared experts' width]
+  Rows router_logits_;  ///< [tokens][experts]
+  Rows slot_expanded_;  ///< [slots][expert width]
+  Rows slot_results_;   ///< [slots][hidden]
+  Assignment assignment_;
+};
+
+}  // namespace zubda

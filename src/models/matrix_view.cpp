@@ -1,0 +1,54 @@
+#include "models/matrix_view.h"
+
+#include "base/error.h"
+
+namespace zubda {
+namespace {
+
+template <typename Element>
+void gather_rows(const std::byte* from, size_t rows, size_t columns, size_t column_step, std::byte* to) {
+  for (size_t column = 0; column < columns; ++column) {
+    for (size_t row = 0; row < rows; ++row) {
+      store(to + (row * columns + column) * sizeof(Element),
+            load<Element>(from + (column * column_step + row) * sizeof(Element)));
+    }
+  }
+}
+
+}  // namespace
+
+MatrixView MatrixView::slice(size_t first, size_t count) const {
+  return {tensor, first_element + first * row_step, count, columns, row_step, column_step};
+}
+
+MatrixView MatrixView::transpose() const {
+  return {tensor, first_element, columns, rows, column_step, row_step};
+}
+
+std::string MatrixView::name() const {
+  const bool whole = rows * columns == tensor.info->elements();
+  return whole ? tensor.info->name : fmt::format("{}@{}", tensor.info->name, first_element);
+}
+
+const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, size_t count) {
+  const size_t width = dtype_bits(view.tensor.info->dtype) / 8;
+  if (view.column_step == 1) {
+    whole_ = {};
+    return view.tensor
+        .read(reader_, (view.first_element + first * view.row_step) * width, count * view.columns * width)
+        .data();
+  }
+  const size_t bytes = ((view.columns - 1) * view.column_step + view.rows) * width;
+  if (const std::pair key(view.tensor.info, view.first_element);
+      key != whole_key_ || whole_.size() != bytes) {
+    whole_ = {};
+    whole_ = view.tensor.read(reader_, view.first_element * width, bytes);
+    whole_key_ = key;
+  }
+  rows_.resize(count * view.columns * width);
+  (width == 2 ? gather_rows<uint16_t> : gather_rows<uint32_t>)(&whole_[first * width], count, view.columns,
+                                                               view.column_step, rows_.data());
+  return rows_.data();
+}
+
+}  // namespace zubda

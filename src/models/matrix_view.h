@@ -1,0 +1,38 @@
+#pragma once
+
+#include "store/packed/model_tensors.h"
+
+namespace zubda {
+
+/// A matrix, [rows][columns], as it lies in a checkpoint: a tensor, or part of one.
+struct MatrixView {
+  /// Some of its rows.
+  MatrixView slice(size_t first, size_t count) const;
+  MatrixView transpose() const;
+  /// For messages and as a key: the tensor's name, and which part if it is not the whole.
+  std::string name() const;
+
+  ModelTensor tensor;
+  size_t first_element;
+  size_t rows;
+  size_t columns;
+  /// Elements from one row to the next, and from one column to the next. One of them is 1.
+  size_t row_step;
+  size_t column_step;
+};
+
+/// Reads matrices row-major, in their stored type. Each thread needs its own.
+class MatrixReader {
+ public:
+  /// Valid until the next call.
+  const std::byte* read_rows(const MatrixView& view, size_t first, size_t count);
+
+ private:
+  OriginalReader reader_;
+  /// A transposed matrix is read whole, and kept for its other rows.
+  std::span<const std::byte> whole_;
+  std::pair<const TensorInfo*, size_t> whole_key_;
+  std::vector<std::byte> rows_;
+};
+
+}  // namespace zubda
