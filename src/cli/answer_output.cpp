@@ -52,9 +52,11 @@ std::string describe_answer(const Engine& engine, const Generation& answer) {
   const Speed speed(engine, answer);
   const std::string cached =
       answer.cached_tokens == 0 ? "" : fmt::format(" ({} cached)", answer.cached_tokens);
-  return fmt::format("{} | prompt {}{} at {:.1f} tokens/s | answer {} at {:.1f} tokens/s, {:.1f} GB/s",
-                     describe(engine), answer.prompt_tokens, cached, speed.prefill, answer.tokens.size(),
-                     speed.decode, speed.decode_bytes / 1e9);
+  const std::string rate = answer.decode_steps == 0 ? ""
+                                                    : fmt::format(" at {:.1f} tokens/s, {:.1f} GB/s",
+                                                                  speed.decode, speed.decode_bytes / 1e9);
+  return fmt::format("{} | prompt {}{} at {:.1f} tokens/s | answer {}{}", describe(engine),
+                     answer.prompt_tokens, cached, speed.prefill, answer.tokens.size(), rate);
 }
 
 Json answer_json(const Engine& engine, const Generation& answer, const GenerationOptions& options) {

@@ -7,7 +7,7 @@ namespace zubda::testing {
 namespace {
 
 struct Wide : cpu::PortableVectors<16> {
-  static constexpr size_t kTileRows = 6;
+  static constexpr size_t kTileRows = 8;
   static constexpr size_t kTileUnroll = 2;
 };
 

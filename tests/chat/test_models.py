@@ -1,7 +1,10 @@
 """Finding a model's template and special tokens, and rendering real ones."""
 
 import json
+import os
+from pathlib import Path
 
+import jinja2
 import pytest
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
@@ -123,3 +126,22 @@ def test_layout_against_transformers(ours, tmp_path, files):
     for tools in (None, []):
         expected = tokenizer.apply_chat_template(REASONING, tools=tools, tokenize=False)
         assert ours(tmp_path, REASONING, tools)["text"] == expected
+
+
+TEMPLATES = sorted(
+    Path(os.environ.get("ZUBDA_TEST_TEMPLATES", Path(__file__).parent / "templates")).glob("*.jinja")
+)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("file", TEMPLATES, ids=lambda file: file.stem)
+def test_a_folder_of_templates(ours, reference, chat, tmp_path, file):
+    """ZUBDA_TEST_TEMPLATES names published templates, which are not kept here."""
+    source = file.read_text(encoding="utf-8")
+    request = chat | {"variables": {"bos_token": "<s>", "eos_token": "</s>"} | chat.get("variables", {})}
+    (tmp_path / "chat_template.jinja").write_text(source, encoding="utf-8")
+    try:
+        expected = reference(source, **request)
+    except (jinja2.TemplateError, TypeError):
+        expected = None
+    assert ours(tmp_path, **request).get("text") == expected

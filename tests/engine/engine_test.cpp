@@ -97,8 +97,8 @@ TEST(SlidingWindow, KeepsItsCacheBoundedAndStartsOverWhenItMust) {
   for (const size_t length : {2999, 2800, 2673, 2672, 1000}) {
     Sequence prefix = sequence.share_prefix(length);
     EXPECT_EQ(prefix.length(), length >= 2673 ? length : 0);
-    const auto rest = std::span(text).subspan(prefix.length(), 1);
-    EXPECT_EQ(read(engine, prefix, rest)[0], all[prefix.length() - 1]);
+    const size_t next = prefix.length();
+    EXPECT_TRUE(read(engine, prefix, std::span(text).subspan(next, 1))[0] == all[next]);
   }
 }
 

@@ -8,7 +8,7 @@ namespace zubda::cpu {
 namespace {
 
 struct Avx512 : Vectors<16> {
-  static constexpr size_t kTileRows = 6;
+  static constexpr size_t kTileRows = 8;
   static constexpr size_t kTileUnroll = 2;
   // The masked conversions compile to the unmasked instructions, whose own intrinsics make GCC 12 warn.
   static constexpr __mmask16 kAllLanes = 0xFFFF;

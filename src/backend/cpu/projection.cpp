@@ -28,12 +28,12 @@ std::vector<Part> cut_into_parts(std::span<const ProjectionGroup> groups, size_t
       panels += projection.linear->matrix.panels();
       if (projection.factor != nullptr) most = kMostPanels / 2;
     }
-    constexpr size_t kWholeTiles = 6;
+    constexpr size_t kWholeTiles = 24;
     const size_t step =
         round_up(divide_up(group.tokens(), divide_up(group.tokens(), kMostTokens)), kWholeTiles);
-    // A task takes several panels if the input is large, and if that leaves enough tasks.
+    // A task takes several panels, if that leaves enough tasks.
     const size_t per_task =
-        step < 32 ? 1 : std::clamp<size_t>(panels * groups.size() / (threads * 16), 1, most);
+        std::clamp<size_t>(panels * groups.size() / (threads * (step < 32 ? 32 : 16)), 1, most);
     for (size_t first = 0; first < group.tokens(); first += step) {
       parts.push_back({{group, first, std::min(step, group.tokens() - first)}, panels, per_task});
     }

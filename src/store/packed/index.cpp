@@ -1,6 +1,9 @@
 #include "store/packed/index.h"
 
 #include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // Makes XXH3 use the CPU's widest vectors.
+#endif
 
 #include <algorithm>
 #include <array>
@@ -31,13 +34,17 @@ std::vector<Row> rows_of(std::string_view bytes) {
 
 std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, std::string_view tail) {
   const auto [data, places, layouts, files] = lengths;
-  Json::Object header = {{"__metadata__", Json::Object{{"format", "zubda"},
-                                                       {"zubda.version", std::to_string(kPackedVersion)},
-                                                       {"zubda.form", kFormNames[static_cast<size_t>(form)]},
-                                                       {"zubda.checksum", fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(tail))))}}}};
+  Json::Object header = {
+      {"__metadata__", Json::Object{{"format", "zubda"},
+                                    {"zubda.version", std::to_string(kPackedVersion)},
+                                    {"zubda.form", kFormNames[static_cast<size_t>(form)]},
+                                    {"zubda.checksum",
+                                     fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(tail))))}}}};
   uint64_t offset = 0;
   const auto add = [&](const char* name, const char* type, Json::Array shape, uint64_t bytes) {
-    header.emplace_back(name, Json::Object{{"dtype", type}, {"shape", std::move(shape)}, {"data_offsets", Json::Array{offset, offset + bytes}}});
+    header.emplace_back(name, Json::Object{{"dtype", type},
+                                           {"shape", std::move(shape)},
+                                           {"data_offsets", Json::Array{offset, offset + bytes}}});
     offset += bytes;
   };
   add("zubda.data", "U8", {data}, data);
@@ -51,22 +58,28 @@ std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, 
 }
 
 Json file_to_json(const FileRecord& file) {
-  Json::Object entry = {{"name", file.name}, {"role", kRoleNames[static_cast<size_t>(file.role)]}, {"bytes", file.bytes}, {"sha256", file.sha256}};
-  if (file.role == FileRole::kTensors) entry.insert(entry.end(), {{"header_bytes", file.header_bytes}, {"in_model", file.in_model}});
+  Json::Object entry = {{"name", file.name},
+                        {"role", kRoleNames[static_cast<size_t>(file.role)]},
+                        {"bytes", file.bytes},
+                        {"sha256", file.sha256}};
+  if (file.role == FileRole::kTensors)
+    entry.insert(entry.end(), {{"header_bytes", file.header_bytes}, {"in_model", file.in_model}});
   return entry;
 }
 
 FileRecord file_from_json(const JsonField& entry) {
   FileRecord file;
   file.name = entry["name"].string();
-  if (!stays_inside_folder(file.name)) entry["name"].refuse(fmt::format("is {}, not a path inside a folder", quote(file.name)));
+  if (!stays_inside_folder(file.name))
+    entry["name"].refuse(fmt::format("is {}, not a path inside a folder", quote(file.name)));
   const auto* role = std::ranges::find(kRoleNames, entry["role"].string());
   if (role == kRoleNames.end()) entry["role"].refuse("is unknown");
   file.role = static_cast<FileRole>(role - kRoleNames.begin());
   file.bytes = entry["bytes"].integer(0, INT64_MAX);
   file.sha256 = entry["sha256"].string();
   if (file.role == FileRole::kTensors) {
-    file.header_bytes = entry["header_bytes"].integer(kSafetensorsLengthBytes, kSafetensorsLengthBytes + kMaxSafetensorsHeaderBytes);
+    file.header_bytes = entry["header_bytes"].integer(kSafetensorsLengthBytes,
+                                                      kSafetensorsLengthBytes + kMaxSafetensorsHeaderBytes);
     file.in_model = entry["in_model"].boolean();
   }
   return file;
@@ -88,16 +101,21 @@ bool PackedIndex::is_packed(const SafetensorsFile& file) {
 
 PackedIndex PackedIndex::read(const SafetensorsFile& file) {
   const std::string name = file.file().path().string();
-  const auto refuse = [&] { fail("{} is damaged: its header or index does not match its checksum; copy or pack it again", name); };
-  if (const std::string version = metadata(file, "zubda.version"); version != std::to_string(kPackedVersion)) {
+  const auto refuse = [&] {
+    fail("{} is damaged: its header or index does not match its checksum; copy or pack it again", name);
+  };
+  if (const std::string version = metadata(file, "zubda.version");
+      version != std::to_string(kPackedVersion)) {
     if (version.empty() || version.find_first_not_of("0123456789") != std::string::npos) refuse();
-    fail("{} is in format version {}, but this Zubda reads version {}; upgrade Zubda", name, version.substr(0, 20), kPackedVersion);
+    fail("{} is in format version {}, but this Zubda reads version {}; upgrade Zubda", name,
+         version.substr(0, 20), kPackedVersion);
   }
   const std::span<const TensorInfo> parts = file.tensors();
   if (parts.size() != 4 || file.data_offset() != kPackedHeaderBytes) refuse();
   const std::array lengths = {parts[0].bytes, parts[1].bytes, parts[2].bytes, parts[3].bytes};
   const uint64_t tail_bytes = lengths[1] + lengths[2] + lengths[3];
-  if (tail_bytes > kMaxIndexBytes) fail("{} has an index of {} bytes, beyond the limit of {}", name, tail_bytes, kMaxIndexBytes);
+  if (tail_bytes > kMaxIndexBytes)
+    fail("{} has an index of {} bytes, beyond the limit of {}", name, tail_bytes, kMaxIndexBytes);
 
   PackedIndex index;
   index.form = metadata(file, "zubda.form") == kFormNames[1] ? PackedForm::kArchive : PackedForm::kPanels;
@@ -126,7 +144,10 @@ PackedIndex::Bytes PackedIndex::serialize() const {
   for (const FileRecord& file : files) entries.push_back(file_to_json(file));
   const std::string list = Json(std::move(entries)).dump();
   std::string tail = bytes_of(places) + bytes_of(layouts) + list;
-  std::string header = header_for(form, {data_end - kPackedHeaderBytes, places.size() * sizeof(ChunkPlace), layouts.size() * sizeof(TensorLayout), list.size()}, tail);
+  std::string header = header_for(form,
+                                  {data_end - kPackedHeaderBytes, places.size() * sizeof(ChunkPlace),
+                                   layouts.size() * sizeof(TensorLayout), list.size()},
+                                  tail);
   return {std::move(header), std::move(tail)};
 }
 

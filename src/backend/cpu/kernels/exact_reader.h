@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/plain_readers.h"
-#include "formats/exact.h"
+#include "backend/cpu/kernels/exact_groups.h"
 
 namespace zubda::cpu {
 
@@ -9,56 +8,7 @@ namespace zubda::cpu {
 /// buffer, early enough that its stores have retired; the vector loop applies and clears them with no branch.
 template <typename Isa>
 struct ExactReader {
-  /// A column's 32 bytes take one vector, or two of 16 bytes.
-  static constexpr size_t kWidth = Isa::kLanes == 4 ? 16 : 32;
-  static constexpr size_t kParts = kPanelRows / kWidth;
-  using Bytes = typename VectorOf<uint8_t, kWidth>::Type;
-  using Words = typename VectorOf<uint16_t, kWidth>::Type;
   using U16 = typename Isa::U16;
-  using U32 = typename Isa::U32;
-
-  /// Joins low and high bytes from the first or the second half of each 16-byte block.
-  template <size_t kHalf, size_t... kByte>
-  ZUBDA_INLINE static Words interleave(Bytes low, Bytes high, std::index_sequence<kByte...> /*bytes*/) {
-    return Words(__builtin_shufflevector(
-        low, high, (kByte / 16 * 16 + kHalf * 8 + kByte % 16 / 2 + kByte % 2 * kWidth)...));
-  }
-
-  template <size_t... kWord>
-  ZUBDA_INLINE static U16 concatenate(Words first, Words second, std::index_sequence<kWord...> /*words*/) {
-    return __builtin_shufflevector(first, second, kWord...);
-  }
-
-  ZUBDA_INLINE static void widen(Bytes low, Bytes high, U16 base, size_t part, Column<Isa>& column) {
-    const Words first = interleave<0>(low, high, std::make_index_sequence<kWidth>());
-    const Words second = interleave<1>(low, high, std::make_index_sequence<kWidth>());
-    if constexpr (sizeof(U16) > kWidth) {
-      widen_pairs<Isa>(U32(concatenate(first, second, std::make_index_sequence<kPanelRows>()) + base), 0,
-                       column);
-    } else {
-      widen_pairs<Isa>(U32(first + base), part, column);
-      widen_pairs<Isa>(U32(second + base), kParts + part, column);
-    }
-  }
-
-  template <typename Sink>
-  ZUBDA_INLINE static void read_group(const std::byte* group, uint8_t* corrections, U16 base, size_t first,
-                                      const Sink& sink) {
-    Bytes codes[kParts][3];
-#pragma GCC unroll 6
-    for (size_t i = 0; i < kParts * 3; ++i) codes[i % kParts][i / kParts] = load<Bytes>(group + i * kWidth);
-    unrolled<exact::kGroupColumns>([&](auto index) ZUBDA_INLINE_LAMBDA {
-      Column<Isa> column;
-#pragma GCC unroll 2
-      for (size_t part = 0; part < kParts; ++part) {
-        const size_t at = index * kPanelRows + part * kWidth;
-        const Bytes high = exact::high_bytes<index, Words>(codes[part]) ^ load<Bytes>(corrections + at);
-        store(corrections + at, Bytes{});
-        widen(load<Bytes>(group + exact::kCodeBytes + at), high, base, part, column);
-      }
-      sink(first + index, column);
-    });
-  }
 
   template <typename Sink>
   ZUBDA_INLINE static const std::byte* read(const std::byte* panel, const std::byte* resume, size_t columns,
@@ -83,7 +33,7 @@ struct ExactReader {
         next_groups = exact::scatter_escapes(group + kTileGroupBytes, corrections[1 - tile % 2]);
       for (; index + kGroupColumns <= end; index += kGroupColumns) {
         prefetch<kGroupBytes>(group + kPrefetchBytes);
-        read_group(group, pending, base, index, sink);
+        ExactGroup<Isa>::read(group, pending, base, index, sink);
         group += kGroupBytes;
         pending += kGroupColumns * kPanelRows;
       }
@@ -91,8 +41,9 @@ struct ExactReader {
     }
     if (index < columns) {
       Column<Isa> last[kGroupColumns];
-      read_group(group, pending, base, 0,
-                 [&](size_t i, const Column<Isa>& column) ZUBDA_INLINE_LAMBDA { last[i] = column; });
+      ExactGroup<Isa>::read(group, pending, base, 0,
+                            [&](size_t i, const Column<Isa>& column)
+                                ZUBDA_INLINE_LAMBDA { last[i] = column; });
       for (size_t i = 0; index + i < columns; ++i) sink(index + i, last[i]);
     }
     return group;
