@@ -14,7 +14,7 @@ include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
 # From the bottom layer to the top.
-foreach(folder base formats store text/tokenizer text/chat backend memory models engine cli)
+foreach(folder base formats store text/tokenizer text/chat backend memory models engine quantize cli)
   add_subdirectory(src/${folder})
 endforeach()
 

@@ -26,7 +26,7 @@ struct Projection {
   bool accumulate = false;
   float scale = 1;
   Activation activation = Activation::kNone;
-  const Linear* factor = nullptr;
+  const Linear* factor = nullptr;  ///< Quantized if `linear` is, and with the same input scales.
 };
 
 /// Projections of one input, which share a pass over it.

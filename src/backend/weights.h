@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "backend/buffer.h"
 #include "formats/run.h"
 
 namespace zubda {
@@ -26,12 +27,23 @@ struct Matrix {
   }
 
   WeightSource* source = nullptr;
+  size_t number = 0;     ///< Of the stored matrix, among its source's.
   size_t first_run = 0;  ///< The stored matrix's runs are numbered consecutively.
   RunLayout layout;      ///< Of the stored matrix.
   size_t first_panel = 0;
   size_t rows = 0;
   size_t columns = 0;
+  /// For a quantized matrix: empty, or F32 factors for its inputs, which its weights have been divided by.
+  /// Padded to whole groups.
+  Buffer input_scales;
 };
+
+/// Whether two matrices take their input in the same form.
+inline bool share_input(const Matrix& first, const Matrix& second) {
+  return first.layout.quantized() == second.layout.quantized() &&
+         first.input_scales.memory == second.input_scales.memory &&
+         first.input_scales.offset == second.input_scales.offset;
+}
 
 /// Lends runs of panels. Resident and paged weights differ only behind this interface. Thread-safe.
 class WeightSource {
@@ -51,8 +63,14 @@ class PanelLoan {
   PanelLoan(const Matrix& matrix, size_t panel)
       : source_(*matrix.source),
         run_(matrix.run_of(panel)),
-        panel_(panel_in_run(source_.borrow(run_),
-                            (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {}
+        panel_(
+            panel_in_run(source_.borrow(run_), (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {
+    // A mapped file may be overwritten at any time. That is reported before any result is; until then, stay
+    // in bounds.
+    const auto format = static_cast<size_t>(panel_.format);
+    if (format >= kFormatCount || (format >= kFloatFormatCount) != matrix.layout.quantized())
+      panel_.format = matrix.layout.quantized() ? FormatId::kQ3 : FormatId::kBF16;
+  }
   PanelLoan(const PanelLoan&) = delete;
   PanelLoan& operator=(const PanelLoan&) = delete;
   ~PanelLoan() { source_.give_back(run_); }

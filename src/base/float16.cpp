@@ -1,5 +1,7 @@
 #include "base/float16.h"
 
+#include <algorithm>
+
 #include "base/bits.h"
 
 namespace zubda {
@@ -26,12 +28,25 @@ uint16_t float_to_f16(float value) {
   return sign | (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
 }
 
+uint16_t float_to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+bool all_finite(std::span<const float> values) {
+  uint32_t carries = 0;
+  for (const float value : values) carries |= (std::bit_cast<uint32_t>(value) & 0x7F800000) + 0x00800000;
+  return carries >> 31 == 0;
+}
+
 void widen_to_float(DType type, std::span<const std::byte> values, float* out) {
-  const size_t width = dtype_bits(type) / 8;
-  for (size_t at = 0; at < values.size(); at += width) {
-    *out++ = type == DType::kF32    ? load<float>(&values[at])
-             : type == DType::kBF16 ? bf16_to_float(load<uint16_t>(&values[at]))
-                                    : f16_to_float(load<uint16_t>(&values[at]));
+  const std::byte* in = values.data();
+  if (type == DType::kF32) {
+    std::copy_n(in, values.size(), reinterpret_cast<std::byte*>(out));
+  } else if (type == DType::kBF16) {
+    for (size_t i = 0; i < values.size() / 2; ++i) out[i] = bf16_to_float(load<uint16_t>(in + 2 * i));
+  } else {
+    for (size_t i = 0; i < values.size() / 2; ++i) out[i] = f16_to_float(load<uint16_t>(in + 2 * i));
   }
 }
 

@@ -13,6 +13,11 @@ float f16_to_float(uint16_t bits);
 /// Rounds to nearest, ties to even, as the F16C and NEON instructions do.
 uint16_t float_to_f16(float value);
 
+/// Rounds a finite value to nearest, ties to even.
+uint16_t float_to_bf16(float value);
+
+bool all_finite(std::span<const float> values);
+
 /// Widens BF16, F16 or F32 values, exactly.
 void widen_to_float(DType type, std::span<const std::byte> values, float* out);
 

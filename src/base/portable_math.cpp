@@ -1,6 +1,7 @@
 #include "base/portable_math.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -43,7 +44,9 @@ double exp(double x) {
   if (x > 710) return std::numeric_limits<double>::infinity();
   const double octaves = nearest_integer(x * std::numbers::log2e);
   const double rest = (x - octaves * kLn2High) - octaves * kLn2Low;
-  return std::ldexp(taylor_series(rest, 0, 1, 13), static_cast<int>(octaves));
+  const double fraction = taylor_series(rest, 0, 1, 13);
+  if (std::abs(octaves) > 1000) return std::ldexp(fraction, static_cast<int>(octaves));
+  return fraction * std::bit_cast<double>(static_cast<uint64_t>(octaves + 1023) << 52);
 }
 
 double log(double x) {

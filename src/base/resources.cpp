@@ -1,5 +1,6 @@
 #include "base/resources.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -101,6 +102,13 @@ void relax_file_limits() {
 }
 
 // Not getrusage: its figure carries over from the parent process across exec.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+#endif
+}
+
 uint64_t peak_resident_bytes() { return kibibyte_field("/proc/self/status", "VmHWM:").value_or(0); }
 
 }  // namespace zubda

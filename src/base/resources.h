@@ -23,6 +23,10 @@ std::optional<uint64_t> available_memory_bytes(const Path& root = "/");
 /// error instead of a signal.
 void relax_file_limits();
 
+/// For work that allocates and frees large blocks over and over: keeps them, instead of faulting them in
+/// again.
+void keep_freed_memory();
+
 /// The most memory that this process has had resident.
 uint64_t peak_resident_bytes();
 

@@ -14,6 +14,6 @@ std::unique_ptr<Command> make_inspect_command();
 std::unique_ptr<Command> make_pack_command();
 std::unique_ptr<Command> make_unpack_command();
 std::unique_ptr<Command> make_verify_command();
-
+std::unique_ptr<Command> make_quantize_command();
 
 }  // namespace zubda::cli

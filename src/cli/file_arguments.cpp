@@ -10,7 +10,8 @@
 namespace zubda::cli {
 
 void declare_stream_threads(Arguments& arguments, size_t& threads) {
-  arguments.count("--threads", threads, 1, kMaxThreads, fmt::format("Default: the usable CPUs. At most {} are used", kMaxStreamThreads));
+  arguments.count("--threads", threads, 1, kMaxThreads,
+                  fmt::format("Default: the usable CPUs. At most {} are used", kMaxStreamThreads));
 }
 
 void OutputArguments::declare(Arguments& arguments) {
@@ -21,8 +22,17 @@ void OutputArguments::declare(Arguments& arguments) {
 
 OriginalFiles open_files(const std::string& model) {
   OriginalFiles files = OriginalFiles::open_all(resolve_model(model, ModelParts::kAll));
-  for (const std::string& folder : files.skipped()) note(fmt::format("Leaving out the hidden folder {}", quote(folder)));
+  for (const std::string& folder : files.skipped())
+    note(fmt::format("Leaving out the folder {}, which is hidden or already packed", quote(folder)));
   return files;
+}
+
+void refuse_quantized(const OriginalFiles& files, const std::string& model) {
+  if (files.quantized())
+    fail(
+        "{} is already quantized: it has no original bits to restore, and nothing to gain from packing; give "
+        "the original model",
+        model);
 }
 
 OriginalFiles open_packed(const std::string& model) {

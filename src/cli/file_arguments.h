@@ -22,6 +22,7 @@ struct OutputArguments {
 OriginalFiles open_files(const std::string& model);
 /// The same, or an error if the model is not packed.
 OriginalFiles open_packed(const std::string& model);
+void refuse_quantized(const OriginalFiles& files, const std::string& model);
 
 /// 0 if there are no weights.
 double bits_per_weight(uint64_t bytes, uint64_t weights);

@@ -11,20 +11,24 @@ namespace {
 class InspectCommand final : public Command {
  public:
   Help help() const override {
-    return {"inspect", "Say how much smaller a model can be without losing a bit", "zubda inspect HuggingFaceTB/SmolLM2-360M-Instruct --gpu-memory 80G"};
+    return {"inspect", "Say how much smaller a model can be without losing a bit",
+            "zubda inspect HuggingFaceTB/SmolLM2-360M-Instruct --gpu-memory 80G"};
   }
 
   void declare(Arguments& arguments) override {
     declare_model(arguments, model_);
-    arguments.flag("--tensors", options_.list_tensors, "List each tensor, with its bits per weight in each form");
-    arguments.text("--gpu-memory", "SIZE", "Count the cards of this size that the weights need",
-                   [this](const std::string& size) { options_.card_bytes = parse_bytes("--gpu-memory", size); });
+    arguments.flag("--tensors", options_.list_tensors,
+                   "List each tensor, with its bits per weight in each form");
+    arguments.text(
+        "--gpu-memory", "SIZE", "Count the cards of this size that the weights need",
+        [this](const std::string& size) { options_.card_bytes = parse_bytes("--gpu-memory", size); });
     declare_stream_threads(arguments, threads_);
     declare_json(arguments, json_);
   }
 
   void run() override {
     const OriginalFiles source = open_files(model_);
+    refuse_quantized(source, model_);
     const Survey survey = Survey::take(source, threads_);
     json_ ? print_json(survey_json(survey, options_)) : write_output(survey_text(survey, options_));
   }

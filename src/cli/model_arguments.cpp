@@ -20,12 +20,17 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
   arguments.count("--context", engine.context, 1, kMaxPositions, context_help);
   arguments.count("--batch", engine.batch, 1, kMaxBatch,
                   fmt::format("Tokens per step. Default: {}", kDefaultBatch));
-  arguments.choice("--weights", {"exact", "plain"},
-                   "exact (the default for BF16) is lossless in about 11 bits; plain keeps the source type",
+  arguments.choice("--weights", {"exact", "plain", "f16", "bf16", "q8", "q4"},
+                   "exact (the default for BF16) is lossless in about 11 bits; plain keeps the source type; "
+                   "the others round the weights as they load",
                    [this](size_t index) {
                      exact_requested = index == 0;
-                     engine.weights = exact_requested ? WeightForm::kLossless : WeightForm::kPlain;
+                     engine.weights = static_cast<WeightForm>(index);
                    });
+  arguments.choice("--load", {"map", "copy"},
+                   "How a packed model gets into memory. map (the default) starts at once; copy may decode a "
+                   "little faster",
+                   [this](size_t index) { engine.map = index == 0; });
   arguments.choice("--kv", {"f16", "f32"}, "The KV cache's type. Default: f16",
                    [this](size_t index) { engine.kv = index == 0 ? KvType::kF16 : KvType::kF32; });
   std::vector<std::string> sets = {"auto"};
@@ -44,6 +49,12 @@ OpenedModel ModelArguments::open() const {
 
 std::unique_ptr<Engine> ModelArguments::load(const OpenedModel& opened) const {
   auto loaded = std::make_unique<Engine>(opened.tensors, opened.config, engine);
+  for (const Rope& rope : opened.config.ropes) {
+    if (engine.context != 0 || rope.short_context() == 0 || loaded->context() <= rope.short_context())
+      continue;
+    note(fmt::format("Using LongRoPE's long factors, for a context of {}; --context {} uses the short ones",
+                     loaded->context(), rope.short_context()));
+  }
   if (exact_requested && loaded->weights().form != "exact") {
     note(
         fmt::format("--weights exact packs only BF16; this model's weights stay {}", loaded->weights().form));
@@ -53,14 +64,16 @@ std::unique_ptr<Engine> ModelArguments::load(const OpenedModel& opened) const {
 
 std::string describe(const Engine& engine) {
   const WeightSummary& weights = engine.weights();
-  return fmt::format("{} weights, {:.2f} bits each, {} | peak memory {} | {}, {}", weights.form,
-                     weights.bits_per_weight(), format_bytes(weights.bytes),
-                     format_bytes(peak_resident_bytes()), engine.instruction_set(), counted(engine.threads(), "thread"));
+  return fmt::format("{} weights{}, {:.2f} bits each, {} | peak memory {} | {}, {}", weights.form,
+                     weights.lossy ? " (lossy)" : "", weights.bits_per_weight(), format_bytes(weights.bytes),
+                     format_bytes(peak_resident_bytes()), engine.instruction_set(),
+                     counted(engine.threads(), "thread"));
 }
 
 Json with_engine_facts(Json::Object report, const Engine& engine) {
   const WeightSummary& weights = engine.weights();
   report.insert(report.end(), {{"weight_form", weights.form},
+                               {"lossy", weights.lossy},
                                {"weight_bytes", weights.bytes},
                                {"bits_per_weight", weights.bits_per_weight()},
                                {"peak_rss_bytes", peak_resident_bytes()},

@@ -45,6 +45,11 @@ class RunCommand final : public Command {
     arguments.flag("--raw", raw_, "Continue the text as it is, without the chat template");
     arguments.text("--system", "TEXT", "The system message",
                    [this](const std::string& text) { system_ = text; });
+    arguments.choice("--thinking", {"on", "off"},
+                     "For templates that have enable_thinking. Default: the template's own",
+                     [this](size_t index) {
+                       variables_ = {{"enable_thinking", index == 0}};
+                     });
     generation_.declare(arguments);
   }
 
@@ -65,7 +70,7 @@ class RunCommand final : public Command {
       template_ = ChatTemplate::load(opened.folder);
       if (!template_)
         fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
-      conversation_.emplace(*template_, *tokenizer_, system_);
+      conversation_.emplace(*template_, *tokenizer_, system_, variables_);
     }
     chatting ? chat(opened) : answer_once(opened);
   }
@@ -116,7 +121,7 @@ class RunCommand final : public Command {
         const std::optional<std::string> message = read_message("> ");
         if (!message || *message == "/exit") return note("");
         if (*message == "/clear") {
-          if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_);
+          if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_, variables_);
         } else if (!message->empty()) {
           require_utf8("the message", *message);
           const Generation reply = answer(*engine, sequence, tokens_for(*message));
@@ -154,6 +159,7 @@ class RunCommand final : public Command {
   std::optional<std::string> prompt_;
   bool wait_for_pipe_ = false;
   std::optional<std::string> system_;
+  Json::Object variables_;
   bool raw_ = false;
 
   Stopwatch started_;

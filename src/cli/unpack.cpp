@@ -12,23 +12,29 @@ namespace {
 class UnpackCommand final : public Command {
  public:
   Help help() const override {
-    return {"unpack", "Restore the original files of a packed model or an archive", "zubda unpack smol-packed -o smol"};
+    return {"unpack", "Restore the original files of a packed model or an archive",
+            "zubda unpack smol-packed -o smol"};
   }
 
   void declare(Arguments& arguments) override {
     arguments.required("PACKED", "", packed_, "What `zubda pack` wrote");
     output_.declare(arguments);
-    arguments.flag("--accept-changes", accept_changes_, "Take configs and other side files as they now are, even if edited or missing");
+    arguments.flag("--accept-changes", accept_changes_,
+                   "Take configs and other side files as they now are, even if edited or missing");
     declare_json(arguments, json_);
   }
 
   void run() override {
     const OriginalFiles source = open_packed(packed_);
+    refuse_quantized(source, packed_);
     const std::vector<std::string> changed = unpack(source, output_.options(), accept_changes_);
     for (const std::string& name : changed) note(fmt::format("{} is not as it was when packed", quote(name)));
     const size_t restored = source.files().size() - changed.size();
-    if (json_) return print_json(Json::Object{{"restored_files", restored}, {"changed_files", Json::Array(changed.begin(), changed.end())}});
-    write_output(fmt::format("{}: {} restored, with the original SHA-256\n", printable(output_.folder), counted(restored, "file")));
+    if (json_)
+      return print_json(Json::Object{{"restored_files", restored},
+                                     {"changed_files", Json::Array(changed.begin(), changed.end())}});
+    write_output(fmt::format("{}: {} restored, with the original SHA-256\n", printable(output_.folder),
+                             counted(restored, "file")));
   }
 
  private:

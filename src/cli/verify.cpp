@@ -18,19 +18,23 @@ std::string describe(const Problem& problem) {
 class VerifyCommand final : public Command {
  public:
   Help help() const override {
-    return {"verify", "Decode all of a packed model, and check every bit", "zubda verify smol-packed HuggingFaceTB/SmolLM2-360M-Instruct"};
+    return {"verify", "Decode all of a packed model, and check every bit",
+            "zubda verify smol-packed HuggingFaceTB/SmolLM2-360M-Instruct"};
   }
 
   void declare(Arguments& arguments) override {
     arguments.required("PACKED", "", packed_, "What `zubda pack` wrote");
-    arguments.text("ORIGINAL", "", "Also compare with this model", [this](const std::string& model) { original_ = model; });
+    arguments.text("ORIGINAL", "", "Also compare with this model",
+                   [this](const std::string& model) { original_ = model; });
     declare_stream_threads(arguments, threads_);
     declare_json(arguments, json_);
   }
 
   void run() override {
     const OriginalFiles source = open_packed(packed_);
-    const std::optional<OriginalFiles> original = original_ ? std::optional(open_files(*original_)) : std::nullopt;
+    if (original_) refuse_quantized(source, packed_);
+    const std::optional<OriginalFiles> original =
+        original_ ? std::optional(open_files(*original_)) : std::nullopt;
     const std::vector<Problem> problems = verify(source, original ? &*original : nullptr, threads_);
     size_t tensors = 0;
     for (const OriginalFile& file : source.files()) tensors += file.tensors.size();
@@ -38,12 +42,18 @@ class VerifyCommand final : public Command {
     if (json_) {
       Json::Array listed;
       for (const Problem& problem : problems) {
-        listed.emplace_back(Json::Object{{"file", problem.file}, {"tensor", problem.tensor ? Json(*problem.tensor) : Json()}, {"problem", problem.what}});
+        listed.emplace_back(Json::Object{{"file", problem.file},
+                                         {"tensor", problem.tensor ? Json(*problem.tensor) : Json()},
+                                         {"problem", problem.what}});
       }
-      print_json(Json::Object{{"ok", problems.empty()}, {"files", source.files().size()}, {"tensors", tensors}, {"problems", listed}});
+      print_json(Json::Object{{"ok", problems.empty()},
+                              {"files", source.files().size()},
+                              {"tensors", tensors},
+                              {"problems", listed}});
     } else if (problems.empty()) {
-      write_output(fmt::format("{}: intact. {} in {} match the recorded hashes{}\n", printable(packed_), counted(tensors, "tensor"),
-                               counted(source.files().size(), "file"), original ? " and the original" : ""));
+      write_output(fmt::format("{}: intact. {} in {} match the recorded hashes{}\n", printable(packed_),
+                               counted(tensors, "tensor"), counted(source.files().size(), "file"),
+                               original ? " and the original" : ""));
     } else {
       for (const Problem& problem : problems) write_output(describe(problem) + "\n");
     }

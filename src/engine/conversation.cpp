@@ -10,14 +10,15 @@ Json message(const char* role, const std::string& content) {
 }  // namespace
 
 Conversation::Conversation(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
-                           const std::optional<std::string>& system)
-    : template_(&chat_template), tokenizer_(&tokenizer) {
+                           const std::optional<std::string>& system, Json::Object variables)
+    : template_(&chat_template), tokenizer_(&tokenizer), variables_(std::move(variables)) {
   if (system) messages_.push_back(message("system", *system));
 }
 
 std::vector<TokenId> Conversation::prompt_for(const std::string& question) const {
   ChatRequest request;
   request.messages = messages_;
+  request.variables = variables_;
   request.messages.push_back(message("user", question));
   const ChatPrompt prompt = template_->render(request);
   return tokenizer_->encode(prompt.text, prompt.literal);

@@ -12,7 +12,7 @@ namespace zubda {
 class Conversation {
  public:
   Conversation(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
-               const std::optional<std::string>& system);
+               const std::optional<std::string>& system, Json::Object variables = {});
 
   /// The tokens that ask for an answer to `question`. The template alone decides on a BOS, as in
   /// transformers.
@@ -23,6 +23,7 @@ class Conversation {
   const ChatTemplate* template_;
   const Tokenizer* tokenizer_;
   Json::Array messages_;
+  Json::Object variables_;
 };
 
 }  // namespace zubda

@@ -5,18 +5,19 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
+#include "base/float16.h"
 #include "base/interrupt.h"
-#include "engine/logits.h"
 
 namespace zubda {
 namespace {
 
 class LogitsRelay final : public PassObserver {
  public:
-  LogitsRelay(size_t first_feed, KvType kv, LogitsSink sink)
-      : first_feed_(first_feed), kv_(kv), sink_(sink) {}
+  LogitsRelay(size_t first_feed, KvType kv, MappedRuns* mapped, LogitsSink sink)
+      : first_feed_(first_feed), kv_(kv), mapped_(mapped), sink_(sink) {}
 
   void on_logits(size_t entry, size_t position, std::span<const float> logits) override {
+    if (mapped_ != nullptr) mapped_->check();
     if (!all_finite(logits)) {
       fail("the model gave NaN or infinite logits at position {}: {}", position,
            kv_ == KvType::kF16 ? "its weights are damaged, or its keys or values overflow F16; try --kv f32"
@@ -28,6 +29,7 @@ class LogitsRelay final : public PassObserver {
  private:
   size_t first_feed_;
   KvType kv_;
+  MappedRuns* mapped_;
   LogitsSink sink_;
 };
 
@@ -64,11 +66,18 @@ Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const E
       arena_(*backend_) {
   if (batch_ == 0 || batch_ > kMaxBatch) fail_usage("the batch must be from 1 to {} tokens", kMaxBatch);
   WeightLoader loader(tensors, options.weights, *backend_, arena_, weights_);
+  if (const PackedFile* packed = tensors.source().packed();
+      options.map && packed != nullptr && packed->index().form != PackedForm::kArchive) {
+    mapped_ = std::make_unique<MappedRuns>(*packed);
+    loader.borrow_from(*mapped_);
+  }
   decoder_ = std::make_unique<Decoder>(config, loader, *backend_, arena_, options.kv, context_);
   loader.load_matrices(pool_);
+  if (mapped_) mapped_->settle();
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, batch_);
 
-  summary_ = {loader.format_names(), loader.weight_count(), weights_.bytes() + loader.vector_bytes(), 0};
+  summary_ = {loader.format_names(), loader.lossy(), loader.weight_count(),
+              weights_.bytes() + loader.vector_bytes(), 0};
   summary_.bytes_per_step = summary_.bytes - idle_bytes(*decoder_, weights_);
 }
 
@@ -125,11 +134,13 @@ void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
 void Engine::run_batch(std::span<const BatchEntry> entries, std::span<const Feed> feeds, size_t first_feed,
                        LogitsSink sink) {
   feeds = feeds.subspan(first_feed, entries.size());
-  LogitsRelay relay(first_feed, decoder_->kv_layout().type, sink);
+  LogitsRelay relay(first_feed, decoder_->kv_layout().type, mapped_.get(), sink);
+  if (mapped_) mapped_->check();
   try {
     for (pass_->begin(entries, relay); !pass_->done(); pass_->step()) throw_if_interrupted();
   } catch (...) {
     for (const Feed& feed : feeds) feed.sequence->truncate(feed.sequence->length());  // Evens out the layers.
+    if (mapped_) mapped_->check();  // If the file has changed, that is the cause.
     throw;
   }
   for (size_t i = 0; i < entries.size(); ++i) {

@@ -13,7 +13,7 @@ constexpr size_t kDefaultContext = 8192;
 constexpr size_t kDefaultBatch = 512;
 constexpr size_t kMaxBatch = 65536;
 
-/// None of these but `kv` changes a bit of the logits.
+/// None of these but `kv` and a lossy form of `weights` changes a bit of the logits.
 struct EngineOptions {
   size_t threads = 0;  ///< 0: one for each usable CPU.
   size_t context = 0;  ///< Tokens per sequence. 0: the model's limit or kDefaultContext, whichever is less.
@@ -21,6 +21,8 @@ struct EngineOptions {
   WeightForm weights = WeightForm::kLossless;
   std::string isa = "auto";
   KvType kv = KvType::kF16;
+  bool map =
+      true;  ///< Whether to use a packed file's weights where they lie in the page cache, or to copy them.
 };
 
 /// The context that `options` give this model; an error if the model does not allow it.
@@ -28,6 +30,7 @@ size_t context_for(const DecoderConfig& config, const EngineOptions& options);
 
 struct WeightSummary {
   std::string form;
+  bool lossy = false;
   uint64_t count = 0;
   uint64_t bytes = 0;
   uint64_t bytes_per_step =
@@ -77,6 +80,7 @@ class Engine {
   ThreadPool pool_;
   std::unique_ptr<Backend> backend_;
   Arena arena_;
+  std::unique_ptr<MappedRuns> mapped_;  ///< For a packed model.
   ResidentWeights weights_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<ForwardPass> pass_;

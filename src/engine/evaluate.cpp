@@ -2,8 +2,6 @@
 
 #include <xxhash.h>
 
-#include <cmath>
-
 #include "base/error.h"
 #include "base/portable_math.h"
 #include "base/progress.h"
@@ -27,7 +25,7 @@ std::string npy_header(size_t chunks, size_t context, size_t vocabulary) {
 }  // namespace
 
 Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::optional<TokenId> beginning,
-                    AtomicFile* logits_file) {
+                    AtomicFile* logits_file, Engine* reference) {
   const size_t context = engine.context();
   const size_t chunks = tokens.size() / context;
   if (context < kMinEvaluationContext || chunks == 0)
@@ -37,31 +35,37 @@ Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::option
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
   XXH3_128bits_reset(hash.get());
   Evaluation result;
-  double sum = 0;
-  double sum_of_squares = 0;
+  Mean loss;
+  std::vector<float> expected;  // [scored positions][vocabulary]
   Progress progress("Scoring tokens", chunks * context, Progress::Unit::kItems);
   for (size_t chunk = 0; chunk < chunks; ++chunk) {
     const auto text = tokens.subspan(chunk * context, context);
     std::vector<TokenId> input(text.begin(), text.end());
     input[0] = beginning.value_or(input[0]);
+    if (reference != nullptr) {
+      expected.clear();
+      Sequence sequence = reference->new_sequence();
+      reference->feed({&sequence, input, context - context / 2},
+                      [&](size_t, size_t, std::span<const float> logits) {
+                        expected.insert(expected.end(), logits.begin(), logits.end());
+                      });
+    }
     Sequence sequence = engine.new_sequence();
     engine.feed({&sequence, input, context}, [&](size_t, size_t position, std::span<const float> logits) {
       XXH3_128bits_update(hash.get(), logits.data(), logits.size_bytes());
       if (logits_file != nullptr) logits_file->append(std::as_bytes(logits));
       progress.advance(1);
       if (position < context / 2 || position + 1 == context) return;
-      const double loss = -log_probability(logits, text[position + 1]);
-      sum += loss;
-      sum_of_squares += loss * loss;
-      ++result.scored_tokens;
+      loss.add(-log_probability(logits, text[position + 1]));
+      if (reference == nullptr) return;
+      result.against_reference.add(compare_token(
+          {&expected[(position - context / 2) * logits.size()], logits.size()}, logits, text[position + 1]));
     });
   }
 
-  const auto count = static_cast<double>(result.scored_tokens);
-  const double mean = sum / count;
-  const double variance = std::max(0.0, sum_of_squares / count - mean * mean);
-  result.perplexity = portable::exp(mean);
-  result.perplexity_error = result.perplexity * std::sqrt(variance / std::max(1.0, count - 1));
+  result.scored_tokens = loss.count();
+  result.perplexity = portable::exp(loss.mean());
+  result.perplexity_error = result.perplexity * loss.error();
   const XXH128_hash_t digest = XXH3_128bits_digest(hash.get());
   result.logits_hash = fmt::format("{:016x}{:016x}", digest.high64, digest.low64);
   return result;

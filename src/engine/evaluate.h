@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/engine.h"
+#include "engine/quality.h"
 
 namespace zubda {
 
@@ -14,13 +15,14 @@ struct Evaluation {
   double perplexity = 0;
   double perplexity_error = 0;  ///< One standard error.
   size_t scored_tokens = 0;
-  std::string logits_hash;  ///< XXH3-128 of every position's F32 logits.
+  std::string logits_hash;    ///< XXH3-128 of every position's F32 logits.
+  Quality against_reference;  ///< If there is one.
 };
 
 /// Cuts `tokens` into whole chunks of the engine's context and scores the second half of each, as
 /// llama-perplexity does; `beginning` replaces each chunk's first token. `logits_file` gets
 /// [chunks][context][vocabulary] as .npy.
 Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::optional<TokenId> beginning,
-                    AtomicFile* logits_file);
+                    AtomicFile* logits_file, Engine* reference = nullptr);
 
 }  // namespace zubda

@@ -41,7 +41,9 @@ GenerationDefaults GenerationDefaults::load(const Path& folder, const Tokenizer&
     read_number(config["min_p"], 0, 1, sampling.min_p);
     read_number(config["repetition_penalty"], 1 / kMaxRepeatPenalty, kMaxRepeatPenalty,
                 sampling.repeat_penalty);
-    sampling.top_k = std::max<int64_t>(config["top_k"].integer_or(0, -1, INT32_MAX), 0);
+    // A config that samples leaves out top_k when it is transformers' default.
+    const int64_t usual_top_k = defaults.samples && !config["top_k"].is_null() ? 50 : 0;
+    sampling.top_k = std::max<int64_t>(config["top_k"].integer_or(usual_top_k, -1, INT32_MAX), 0);
   });
   with_optional_file(folder / "tokenizer_config.json", [&](const JsonField& config) {
     const JsonField token = config["eos_token"];

@@ -17,12 +17,6 @@ int32_t rank_of(float value) {
 
 }  // namespace
 
-bool all_finite(std::span<const float> logits) {
-  uint32_t carries = 0;
-  for (const float logit : logits) carries |= (std::bit_cast<uint32_t>(logit) & 0x7F800000) + 0x00800000;
-  return carries >> 31 == 0;
-}
-
 size_t index_of_highest(std::span<const float> logits) {
   constexpr size_t kBlock = 256;
   int32_t best = INT32_MIN;
@@ -41,14 +35,18 @@ size_t index_of_highest(std::span<const float> logits) {
   return index;
 }
 
-double log_probability(std::span<const float> logits, size_t token) {
+double log_partition(std::span<const float> logits) {
   constexpr double kNegligible = -40;
   const double peak = logits[index_of_highest(logits)];
   double mass = 0;
   for (const float logit : logits) {
     if (logit - peak > kNegligible) mass += portable::exp(logit - peak);
   }
-  return logits[token] - peak - portable::log(mass);
+  return peak + portable::log(mass);
+}
+
+double log_probability(std::span<const float> logits, size_t token) {
+  return logits[token] - log_partition(logits);
 }
 
 }  // namespace zubda

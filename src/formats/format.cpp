@@ -4,13 +4,15 @@
 
 #include "formats/exact.h"
 #include "formats/plain.h"
+#include "formats/quant/codec.h"
 
 namespace zubda {
 namespace {
 
 /// In the order of FormatId, in which a type's plain format comes before its others.
-constexpr std::array<const Format*, kFormatCount> kFormats = {&kBF16Format, &kF16Format, &kF32Format,
-                                                              &kExactFormat};
+constexpr std::array<const Format*, kFormatCount> kFormats = {
+    &kBF16Format,        &kF16Format,         &kF32Format,         &kExactFormat,      &quant::kFormats[0],
+    &quant::kFormats[1], &quant::kFormats[2], &quant::kFormats[3], &quant::kFormats[4]};
 
 }  // namespace
 

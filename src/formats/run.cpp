@@ -1,56 +1,66 @@
 #include "formats/run.h"
 
+#include "formats/quant/layout.h"
+
 namespace zubda {
-namespace {
 
-size_t directory_bytes(size_t panels) { return round_up(panels * sizeof(uint32_t), kCacheLineBytes); }
+size_t run_directory_bytes(size_t panels) { return round_up(panels * sizeof(uint32_t), kCacheLineBytes); }
 
-}  // namespace
+size_t RunLayout::max_panel_bytes() const {
+  return quantized() ? round_up(quant::panel_bytes(8, columns), kCacheLineBytes)
+                     : plain_panel_bytes(type, columns);
+}
 
 RunLayout::RunLayout(DType source_type, size_t row_count, size_t column_count)
     : type(source_type), rows(row_count), columns(column_count) {
-  const size_t most =
-      (kMaxRunBytes - kCacheLineBytes) / (plain_panel_bytes(type, columns) + sizeof(uint32_t));
+  const size_t most = (kMaxRunBytes - kCacheLineBytes) / (max_panel_bytes() + sizeof(uint32_t));
   // As few runs as fit, then as even as they can be.
   const size_t run_count = divide_up(panels(), std::max<size_t>(most, 1));
   panels_per_run = divide_up(panels(), run_count);
 }
 
 size_t RunLayout::max_run_bytes(size_t run) const {
-  return directory_bytes(panels_in_run(run)) + panels_in_run(run) * plain_panel_bytes(type, columns);
+  return run_directory_bytes(panels_in_run(run)) + panels_in_run(run) * max_panel_bytes();
 }
 
-size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows,
-                  std::byte* out) {
-  size_t size = directory_bytes(layout.panels_in_run(run));
+size_t assemble_run(const RunLayout& layout, size_t run,
+                    FunctionRef<std::pair<FormatId, size_t>(size_t panel, std::byte* out)> write_panel,
+                    std::byte* out) {
+  size_t size = run_directory_bytes(layout.panels_in_run(run));
   std::memset(out, 0, size);
   for (size_t index = 0; index < layout.panels_in_run(run); ++index) {
-    const size_t panel = run * layout.panels_per_run + index;
-    const PanelShape shape = layout.panel_shape(panel);
-    const std::byte* values = read_rows(panel * kPanelRows, shape.rows);
-    const Format* chosen = &format;
-    size_t bytes = chosen->encode(values, shape, out + size);
-    if (bytes == 0) {
-      chosen = plain_format(layout.type);
-      bytes = chosen->encode(values, shape, out + size);
-    }
+    const auto [format, bytes] = write_panel(run * layout.panels_per_run + index, out + size);
     store<uint32_t>(out + index * sizeof(uint32_t),
-                    size / kCacheLineBytes << 8 | static_cast<uint8_t>(chosen->id));
+                    size / kCacheLineBytes << 8 | static_cast<uint8_t>(format));
     std::memset(out + size + bytes, 0, round_up(bytes, kCacheLineBytes) - bytes);
     size += round_up(bytes, kCacheLineBytes);
   }
   return size;
 }
 
+size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows,
+                  std::byte* out) {
+  const auto encode_panel = [&](size_t panel, std::byte* to) {
+    const PanelShape shape = layout.panel_shape(panel);
+    const std::byte* values = read_rows(panel * kPanelRows, shape.rows);
+    if (const size_t bytes = format.encode(values, shape, to); bytes != 0) return std::pair(format.id, bytes);
+    const Format* plain = plain_format(layout.type);
+    return std::pair(plain->id, plain->encode(values, shape, to));
+  };
+  return assemble_run(layout, run, encode_panel, out);
+}
+
 bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte> bytes) {
   const size_t panels = layout.panels_in_run(run);
-  if (bytes.size() < directory_bytes(panels) || bytes.size() % kCacheLineBytes != 0) return false;
+  if (bytes.size() < run_directory_bytes(panels) || bytes.size() % kCacheLineBytes != 0) return false;
   for (size_t index = 0; index < panels; ++index) {
     const auto entry = load<uint32_t>(&bytes[index * sizeof(uint32_t)]);
     const size_t offset = (entry >> 8) * kCacheLineBytes;
     if ((entry & 0xFF) >= kFormatCount || offset > bytes.size()) return false;
     const Format& format = format_of(static_cast<FormatId>(entry & 0xFF));
-    if (format.type != layout.type || !format.fits(bytes.subspan(offset), layout.columns)) return false;
+    if ((format.quantized_bits != 0 ? kQuantizedType : format.type) != layout.type ||
+        !format.fits(bytes.subspan(offset), layout.columns))
+      return false;
   }
   return true;
 }
@@ -58,8 +68,9 @@ bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte
 void decode_run(const RunLayout& layout, size_t run, const std::byte* bytes, std::byte* values) {
   for (size_t index = 0; index < layout.panels_in_run(run); ++index) {
     const Panel panel = panel_in_run(bytes, index);
-    format_of(panel.format).decode(panel.data, layout.panel_shape(run * layout.panels_per_run + index),
-                                   values + index * kPanelRows * layout.row_bytes());
+    format_of(panel.format)
+        .decode(panel.data, layout.panel_shape(run * layout.panels_per_run + index),
+                values + index * kPanelRows * layout.row_bytes());
   }
 }
 

@@ -17,13 +17,18 @@ constexpr size_t kMaxRunBytes = 2 << 20;
 /// Keeps a panel's length within the directory's reach.
 constexpr size_t kMaxMatrixColumns = 1 << 20;
 
+constexpr DType kQuantizedType = DType::kI8;
+
 /// How a matrix divides into panels and runs. It depends on the shape and the source's type alone.
+/// The type of a quantized matrix is kQuantizedType; its panels may differ in their bits.
 struct RunLayout {
   RunLayout() = default;
   RunLayout(DType source_type, size_t row_count, size_t column_count);
   RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels)
       : type(source_type), rows(row_count), columns(column_count), panels_per_run(run_panels) {}
 
+  bool quantized() const { return type == kQuantizedType; }
+  size_t max_panel_bytes() const;
   size_t row_bytes() const { return columns * (dtype_bits(type) / 8); }
   size_t panels() const { return divide_up(rows, kPanelRows); }
   size_t runs() const { return divide_up(panels(), panels_per_run); }
@@ -55,7 +60,15 @@ using RowReader = FunctionRef<const std::byte*(size_t first, size_t count)>;
 
 /// Writes one run to `out`, which has room for max_run_bytes(), and returns its length. A panel that `format`
 /// cannot shrink is stored plain, so no run grows.
-size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows, std::byte* out);
+size_t encode_run(const RunLayout& layout, size_t run, const Format& format, RowReader read_rows,
+                  std::byte* out);
+
+/// The same from any source of panels. `write_panel` gets the panel's number in the matrix, and returns its
+/// format and length.
+size_t assemble_run(const RunLayout& layout, size_t run,
+                    FunctionRef<std::pair<FormatId, size_t>(size_t panel, std::byte* out)> write_panel,
+                    std::byte* out);
+size_t run_directory_bytes(size_t panels);
 
 /// Whether bytes from outside are safe to read as this run.
 bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte> bytes);

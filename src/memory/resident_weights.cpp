@@ -12,17 +12,24 @@
 namespace zubda {
 
 Matrix ResidentWeights::add(const RunLayout& layout, RunLoader loader) {
-  const Matrix matrix(this, runs_.size(), layout);
+  Matrix matrix(this, runs_.size(), layout);
+  matrix.number = pending_.size();
   runs_.resize(runs_.size() + layout.runs());
   pending_.push_back({matrix, std::move(loader)});
   return matrix;
 }
 
-void ResidentWeights::load(ThreadPool& pool) {
+void ResidentWeights::load(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted) {
+  slabs_.clear();
+  runs_.assign(runs_.size(), {});
   uint64_t most_bytes = 0;
+  std::vector<std::pair<const Pending*, size_t>> tasks;
   for (const Pending& pending : pending_) {
-    for (size_t run = 0; run < pending.matrix.layout.runs(); ++run)
+    if (!wanted(pending.matrix)) continue;
+    for (size_t run = 0; run < pending.matrix.layout.runs(); ++run) {
       most_bytes += pending.matrix.layout.max_run_bytes(run);
+      tasks.emplace_back(&pending, run);
+    }
   }
 
   // A run's length is known only once it is written, so each thread writes straight into slabs of its own.
@@ -34,11 +41,10 @@ void ResidentWeights::load(ThreadPool& pool) {
   const uint64_t available = available_memory_bytes().value_or(UINT64_MAX);
   std::atomic<uint64_t> filled = 0;
 
-  pool.run(runs_.size(), [&](size_t number, size_t thread) {
+  pool.run(tasks.size(), [&](size_t task, size_t thread) {
     throw_if_interrupted();
-    const Pending& pending = std::ranges::upper_bound(
-        pending_, number, {}, [](const Pending& p) { return p.matrix.first_run; })[-1];
-    const size_t run = number - pending.matrix.first_run;
+    const Pending& pending = *tasks[task].first;
+    const size_t run = tasks[task].second;
     const size_t room = pending.matrix.layout.max_run_bytes(run);
     // Stops short of the kernel's out-of-memory kill, which would say nothing.
     if (filled > available - available / 16) {
@@ -54,13 +60,12 @@ void ResidentWeights::load(ThreadPool& pool) {
           slabs_.emplace_back(std::max<size_t>(room, std::min(kSlabBytes, most_bytes / pool.size())));
       free = {slab.data(), slab.size()};
     }
-    const size_t length = pending.loader(run, thread, free.data());
-    runs_[number] = free.first(length);
-    free = free.subspan(length);
-    filled += length;
+    const std::span<const std::byte> bytes = pending.loader(run, thread, free.data());
+    runs_[pending.matrix.first_run + run] = bytes;
+    if (bytes.data() == free.data()) free = free.subspan(bytes.size());
+    filled += bytes.size();
     progress.advance(room);
   });
-  pending_.clear();
 }
 
 uint64_t ResidentWeights::bytes() const {

@@ -10,16 +10,17 @@
 
 namespace zubda {
 
-/// Weights that all stay in host memory.
+/// Weights that stay in host memory.
 class ResidentWeights final : public WeightSource {
  public:
-  /// Writes a matrix's run to `out`, which has room for its max_run_bytes(), and returns its length.
-  /// Called on any thread of the pool.
-  using RunLoader = std::function<size_t(size_t run, size_t thread, std::byte* out)>;
+  /// Gives a matrix's run, either written to `room`, which holds its max_run_bytes(), or from memory that
+  /// lasts. Called on any thread of the pool.
+  using RunLoader = std::function<std::span<const std::byte>(size_t run, size_t thread, std::byte* room)>;
 
   /// Notes a matrix, for load() to fill.
   Matrix add(const RunLayout& layout, RunLoader loader);
-  void load(ThreadPool& pool);
+  /// Loads the matrices that are `wanted`, and drops those that were loaded before.
+  void load(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted);
 
   uint64_t bytes() const;
   uint64_t bytes_of(const Matrix& matrix) const;

@@ -79,7 +79,15 @@ DecoderConfig DecoderConfig::load(const Path& folder) {
     quantization.refuse("is not supported; use the model's original BF16, F16 or F32 weights");
   }
   check_declared_type(config);
-  return family.read(config);
+  for (const JsonField& text : {config, config["text_config"]}) {
+    if (!text["is_causal"].boolean_or(true))
+      text["is_causal"].refuse("is false, but only causal attention is implemented");
+  }
+  DecoderConfig model = family.read(config);
+  for (const Rope& rope : model.ropes)
+    model.max_positions =
+        std::max(model.max_positions, std::min<size_t>(rope.stretched_context(), kMaxPositions));
+  return model;
 }
 
 }  // namespace zubda

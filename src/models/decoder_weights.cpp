@@ -58,8 +58,9 @@ class Reader {
       return weights;
     }
     const size_t count = config_.routing.experts;
-    weights.router = linear(spelling(loader_, names_.routers, [&](auto name) { return weight_of(name); }),
-                            count, config_.hidden, false);
+    const std::string router =
+        weight_of(spelling(loader_, names_.routers, [&](auto name) { return weight_of(name); }));
+    weights.router.matrix = loader_.matrix(loader_.view(router, count, config_.hidden), true);
     if (!names_.choice_bias.empty())
       weights.choice_bias = loader_.values(prefix_ + std::string(names_.choice_bias), count);
     if (config_.shared_expert_width != 0)
@@ -136,6 +137,12 @@ class Reader {
       latent.value_up.push_back({loader_.matrix(up.slice(first, shape.value_width)), {}});
   }
 
+  Mlp checked(const Mlp& weights) const {
+    if (weights.gate.empty() || share_input(weights.gate.matrix, weights.up.matrix)) return weights;
+    fail("{} is damaged: a gate and its up projection in {} take their input differently; quantize again",
+         loader_.path().string(), prefix_);
+  }
+
   Mlp mlp(std::string_view prefix, size_t width) {
     const auto name = [&](std::string_view part) { return fmt::format("{}{}", prefix, part); };
     Mlp weights;
@@ -148,7 +155,7 @@ class Reader {
       weights.up = linear(name(names_.up), width, config_.hidden, config_.mlp_bias);
     }
     weights.down = linear(name(names_.down), config_.hidden, width, config_.mlp_bias);
-    return weights;
+    return checked(weights);
   }
 
   Mlp expert(const ExpertNames& names, size_t number) {
@@ -162,7 +169,8 @@ class Reader {
         names.up.empty() ? loader_.split(view(names.gate, 2 * width, config_.hidden), {width, width})
                          : std::vector{loader_.matrix(view(names.gate, width, config_.hidden)),
                                        loader_.matrix(view(names.up, width, config_.hidden))};
-    return {{inner[0], {}}, {inner[1], {}}, {loader_.matrix(view(names.down, config_.hidden, width)), {}}};
+    return checked(
+        {{inner[0], {}}, {inner[1], {}}, {loader_.matrix(view(names.down, config_.hidden, width)), {}}});
   }
 
   const DecoderConfig& config_;

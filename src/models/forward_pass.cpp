@@ -85,20 +85,29 @@ void ForwardPass::announce_step(Step step) const {
   if (step.kind == Kind::kHead) announce({&decoder_.weights().head});
 }
 
+void ForwardPass::seek(Step step) {
+  attention_.set_positions(positions());
+  state_.step = step;
+}
+
+std::vector<int32_t> ForwardPass::positions() const {
+  std::vector<int32_t> all;
+  for (const KvSpan& span : spans_) {
+    for (size_t i = 0; i < span.rows; ++i) all.push_back(static_cast<int32_t>(span.first_position + i));
+  }
+  return all;
+}
+
 void ForwardPass::embed() {
   std::vector<int32_t> tokens;
-  std::vector<int32_t> positions;
-  for (size_t entry = 0; entry < entries_.size(); ++entry) {
-    tokens.insert(tokens.end(), entries_[entry].tokens.begin(), entries_[entry].tokens.end());
-    for (size_t i = 0; i < spans_[entry].rows; ++i)
-      positions.push_back(static_cast<int32_t>(spans_[entry].first_position + i));
-  }
-  attention_.set_positions(positions);
+  for (const BatchEntry& entry : entries_)
+    tokens.insert(tokens.end(), entry.tokens.begin(), entry.tokens.end());
+  attention_.set_positions(positions());
   const DecoderWeights& weights = decoder_.weights();
   const Rows residual = state_.residual.first(state_.rows);
   backend_.embed(weights.embedding, tokens, decoder_.config().embedding_scale, residual);
   if (weights.positions.rows == 0) return;
-  backend_.embed(weights.positions, positions, 1, state_.scratch.first(state_.rows));
+  backend_.embed(weights.positions, positions(), 1, state_.scratch.first(state_.rows));
   backend_.add(state_.scratch.first(state_.rows), residual);
 }
 

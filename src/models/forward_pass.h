@@ -24,6 +24,10 @@ class ForwardPass {
 
   /// The entries are of different sequences. They and the observer must last until the pass is done.
   void begin(std::span<const BatchEntry> entries, PassObserver& observer);
+  /// After begin(): goes on from a later step, with whatever is put into residual(). For working layer by
+  /// layer.
+  void seek(Step step);
+  Rows residual() const { return state_.residual.first(state_.rows); }
   Step next() const { return state_.step; }
   bool done() const { return state_.step.kind == Step::Kind::kDone; }
   /// Announces the following step's weights, then runs next().
@@ -37,6 +41,7 @@ class ForwardPass {
 
   Step following(Step step) const;
   void announce_step(Step step) const;
+  std::vector<int32_t> positions() const;
   void embed();
   void attend(size_t layer);
   void keep_only_outputs();

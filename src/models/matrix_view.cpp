@@ -1,6 +1,7 @@
 #include "models/matrix_view.h"
 
 #include "base/error.h"
+#include "base/float16.h"
 
 namespace zubda {
 namespace {
@@ -18,16 +19,30 @@ void gather_rows(const std::byte* from, size_t rows, size_t columns, size_t colu
 }  // namespace
 
 MatrixView MatrixView::slice(size_t first, size_t count) const {
-  return {tensor, first_element + first * row_step, count, columns, row_step, column_step};
+  return {
+      tensor_name, whole && count == rows, tensor, first_element + first * row_step, count, columns, row_step,
+      column_step};
 }
 
 MatrixView MatrixView::transpose() const {
-  return {tensor, first_element, columns, rows, column_step, row_step};
+  return {tensor_name, whole, tensor, first_element, columns, rows, column_step, row_step};
 }
 
 std::string MatrixView::name() const {
-  const bool whole = rows * columns == tensor.info->elements();
-  return whole ? tensor.info->name : fmt::format("{}@{}", tensor.info->name, first_element);
+  return whole ? tensor_name : fmt::format("{}@{}", tensor_name, first_element);
+}
+
+const float* MatrixReader::read_floats(const MatrixView& view, size_t first, size_t count) {
+  const DType type = view.tensor.info->dtype;
+  floats_.resize(count * view.columns);
+  widen_to_float(type, {read_rows(view, first, count), floats_.size() * dtype_bits(type) / 8},
+                 floats_.data());
+  if (!all_finite(floats_))
+    fail(
+        "{}: tensor {} holds NaN or an infinity, which cannot be rounded; check the model's download or "
+        "training",
+        view.tensor.file->path.string(), quote(view.tensor_name));
+  return floats_.data();
 }
 
 const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, size_t count) {

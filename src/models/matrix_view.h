@@ -12,7 +12,9 @@ struct MatrixView {
   /// For messages and as a key: the tensor's name, and which part if it is not the whole.
   std::string name() const;
 
-  ModelTensor tensor;
+  std::string tensor_name;
+  bool whole;
+  ModelTensor tensor;  ///< Null in a quantized model, which holds each matrix under its own name().
   size_t first_element;
   size_t rows;
   size_t columns;
@@ -24,6 +26,8 @@ struct MatrixView {
 /// Reads matrices row-major, in their stored type. Each thread needs its own.
 class MatrixReader {
  public:
+  /// Valid until the next call. Refuses NaN and infinities.
+  const float* read_floats(const MatrixView& view, size_t first, size_t count);
   /// Valid until the next call.
   const std::byte* read_rows(const MatrixView& view, size_t first, size_t count);
 
@@ -33,6 +37,7 @@ class MatrixReader {
   std::span<const std::byte> whole_;
   std::pair<const TensorInfo*, size_t> whole_key_;
   std::vector<std::byte> rows_;
+  std::vector<float> floats_;
 };
 
 }  // namespace zubda

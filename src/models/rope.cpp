@@ -81,6 +81,7 @@ Rope::Rope(const RopeSettings& settings, size_t head_width, size_t max_positions
   } else if (settings.type == "yarn") {
     if (base <= 1) settings.theta.refuse("must be above 1");
     scale_yarn(parameters, base, stretch);
+    stretched_context_ = static_cast<size_t>(std::min(stretch * original_context_, 1e18));
   } else if (settings.type == "longrope") {
     scale_longrope(parameters, stretch);
   } else if (settings.type == "linear") {

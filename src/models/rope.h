@@ -32,6 +32,12 @@ class Rope {
   /// stale.
   void choose_for_context(size_t context);
 
+  /// The context that YaRN stretches to, which a config may leave out of max_position_embeddings; else 0.
+  size_t stretched_context() const { return stretched_context_; }
+  /// The longest context with LongRoPE's short factors; else 0.
+  size_t short_context() const {
+    return long_frequencies_.empty() ? 0 : static_cast<size_t>(original_context_);
+  }
   size_t pairs() const { return frequencies_.size(); }
   /// Writes [cos x pairs, sin x pairs].
   void angles_at(size_t position, float* out) const;
@@ -45,6 +51,7 @@ class Rope {
   std::vector<float> long_frequencies_;
   float original_context_ = 0;
   float amplitude_ = 1;
+  size_t stretched_context_ = 0;
 };
 
 /// How much YaRN sharpens attention for a context stretched by `factor`.

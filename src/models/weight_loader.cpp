@@ -4,8 +4,40 @@
 
 #include "base/error.h"
 #include "base/float16.h"
+#include "formats/quant/layout.h"
+#include "store/packed/quantized_file.h"
 
 namespace zubda {
+namespace {
+
+const Format& format_for(WeightForm form, DType type) {
+  switch (form) {
+    case WeightForm::kLossless: return *lossless_format(type);
+    case WeightForm::kF16: return format_of(FormatId::kF16);
+    case WeightForm::kBF16: return format_of(FormatId::kBF16);
+    case WeightForm::kQ8: return format_of(FormatId::kQ8);
+    case WeightForm::kQ4: return format_of(FormatId::kQ4);
+    case WeightForm::kPlain: break;
+  }
+  return *plain_format(type);
+}
+
+void round_to_16_bits(const MatrixView& view, std::span<const float> values, DType type,
+                      std::vector<uint16_t>& out) {
+  out.resize(values.size());
+  std::ranges::transform(values, out.begin(), type == DType::kF16 ? float_to_f16 : float_to_bf16);
+  const uint16_t infinity = type == DType::kF16 ? 0x7C00 : 0x7F80;
+  if (std::ranges::any_of(out, [&](uint16_t bits) { return (bits & 0x7FFF) == infinity; })) {
+    fail("tensor {} has values too large for {}; choose other --weights", quote(view.tensor_name),
+         dtype_name(type));
+  }
+}
+
+}  // namespace
+
+bool WeightLoader::has(const std::string& name) const {
+  return tensors_.find(name) || (tensors_.quantized() && tensors_.find(name + "@0"));
+}
 
 ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64_t>& shape) {
   const std::optional<ModelTensor> tensor = tensors_.find(name);
@@ -14,7 +46,8 @@ ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64
          tensors_.path().string(), quote(name));
   }
   const std::string file = tensor->file->path.string();
-  if (plain_format(tensor->info->dtype) == nullptr) {
+  const bool quantized = tensors_.quantized() && shape.size() == 2 && tensor->info->dtype == kQuantizedType;
+  if (!quantized && plain_format(tensor->info->dtype) == nullptr) {
     fail("{}: tensor {} is {}; use the model's BF16, F16 or F32 weights", file, quote(name),
          dtype_name(tensor->info->dtype));
   }
@@ -27,39 +60,103 @@ ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64
 }
 
 MatrixView WeightLoader::view(const std::string& name, size_t rows, size_t columns) {
-  return {take(name, {rows, columns}), 0, rows, columns, columns, 1};
+  return {name,    true, tensors_.quantized() ? ModelTensor() : take(name, {rows, columns}), 0, rows, columns,
+          columns, 1};
 }
 
 MatrixView WeightLoader::stacked_view(const std::string& name, size_t count, size_t index, size_t rows,
                                       size_t columns) {
-  return {take(name, {count, rows, columns}), index * rows * columns, rows, columns, columns, 1};
+  return {name,
+          false,
+          tensors_.quantized() ? ModelTensor() : take(name, {count, rows, columns}),
+          index * rows * columns,
+          rows,
+          columns,
+          columns,
+          1};
 }
 
-Matrix WeightLoader::matrix(const MatrixView& view) {
+Matrix WeightLoader::matrix(const MatrixView& view, bool precise) {
+  if (tensors_.quantized())
+    return matrices_.emplace_back(LoadedMatrix{view, add_from_quantized(view)}).matrix;
   const DType type = view.tensor.info->dtype;
-  const Format* format = form_ == WeightForm::kPlain ? plain_format(type) : lossless_format(type);
-  formats_.insert(format->name);
+  const Format& format =
+      format_for(precise && form_ != WeightForm::kPlain ? WeightForm::kLossless : form_, type);
+  if (!precise) formats_.insert(format.name);
+  const bool rounds = format.quantized_bits != 0 || format.type != type;
+  lossy_ = lossy_ || rounds;
+  return matrices_
+      .emplace_back(LoadedMatrix{view, rounds ? add_rounded(view, format) : add_lossless(view, format)})
+      .matrix;
+}
+
+Matrix WeightLoader::add_stored(const ModelTensor& tensor, size_t block, const RunLayout& layout) {
+  return weights_.add(layout,
+                      [=, this](size_t run, size_t /*thread*/, std::byte* out) -> std::span<const std::byte> {
+                        if (mapped_ != nullptr) return mapped_->lend(tensor, block, run);
+                        return {out, tensor.file->packed->read_run(tensor.chunk_of(block, run), out)};
+                      });
+}
+
+Matrix WeightLoader::add_lossless(const MatrixView& view, const Format& format) {
   const size_t elements = view.rows * view.columns;
-  if (view.column_step == 1 && view.first_element % elements == 0 && format == lossless_format(type)) {
+  if (view.column_step == 1 && view.first_element % elements == 0 &&
+      &format == lossless_format(format.type)) {
     if (const auto stored =
             view.tensor.stored_runs(view.tensor.info->elements() / elements, view.rows, view.columns)) {
-      return weights_.add(*stored, [=](size_t run, size_t /*thread*/, std::byte* out) {
-        return view.tensor.read_run(view.first_element / elements, run, out);
-      });
+      return add_stored(view.tensor, view.first_element / elements, *stored);
     }
   }
-  const RunLayout layout(type, view.rows, view.columns);
-  return weights_.add(layout, [=, this](size_t run, size_t thread, std::byte* out) {
+  const RunLayout layout(format.type, view.rows, view.columns);
+  return weights_.add(layout, [=, this, &format](size_t run, size_t thread, std::byte* out) {
     const auto read_rows = [&](size_t first, size_t count) {
       return matrix_readers_[thread].read_rows(view, first, count);
     };
-    return encode_run(layout, run, *format, read_rows, out);
+    return std::span(out, encode_run(layout, run, format, read_rows, out));
   });
+}
+
+Matrix WeightLoader::add_rounded(const MatrixView& view, const Format& format) {
+  const RunLayout layout(format.quantized_bits != 0 ? kQuantizedType : format.type, view.rows, view.columns);
+  return weights_.add(layout, [=, this, &format](size_t run, size_t thread, std::byte* out) {
+    std::vector<uint16_t> narrowed;
+    const auto read_rows = [&](size_t first, size_t count) {
+      const float* values = matrix_readers_[thread].read_floats(view, first, count);
+      if (layout.quantized()) return reinterpret_cast<const std::byte*>(values);
+      round_to_16_bits(view, {values, count * view.columns}, format.type, narrowed);
+      return std::as_bytes(std::span(narrowed)).data();
+    };
+    return std::span(out, encode_run(layout, run, format, read_rows, out));
+  });
+}
+
+Matrix WeightLoader::add_from_quantized(const MatrixView& view) {
+  if (form_ != WeightForm::kLossless)
+    fail("{} is already quantized; leave out --weights, or give the original model", path().string());
+  const ModelTensor tensor = take(view.name(), {view.rows, view.columns});
+  const std::optional<RunLayout> stored = tensor.stored_runs(1, view.rows, view.columns);
+  if (!stored)
+    fail("{} is damaged: {} is not stored as a matrix; quantize again", path().string(), quote(view.name()));
+  formats_ = {"quantized"};
+  lossy_ = lossy_ || stored->quantized();
+  Matrix made = add_stored(tensor, 0, *stored);
+  if (const std::optional<std::string> name = input_scales_of(tensor)) {
+    if (!input_scales_.contains(*name)) {
+      std::vector<float> scales = values(*name, view.columns);
+      weight_count_ -= scales.size();
+      scales.resize(round_up(scales.size(), quant::kGroupColumns));
+      input_scales_[*name] = upload(scales);
+    }
+    take(*name, {view.columns});
+    made.input_scales = input_scales_[*name];
+  }
+  return made;
 }
 
 std::vector<Matrix> WeightLoader::split(const MatrixView& view, const std::vector<size_t>& parts) {
   // Parts that begin with a panel share one matrix, which a packed file holds ready.
   const bool aligned =
+      !parts_apart_ && !tensors_.quantized() &&
       std::all_of(parts.begin(), parts.end() - 1, [](size_t rows) { return rows % kPanelRows == 0; });
   const Matrix whole = aligned ? matrix(view) : Matrix();
   std::vector<Matrix> matrices;
@@ -71,13 +168,15 @@ std::vector<Matrix> WeightLoader::split(const MatrixView& view, const std::vecto
   return matrices;
 }
 
-void WeightLoader::load_matrices(ThreadPool& pool) {
+void WeightLoader::load_matrices(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted) {
   matrix_readers_.resize(pool.size());
-  weights_.load(pool);
+  weights_.load(pool, wanted);
+  matrix_readers_.clear();
 }
 
 std::vector<float> WeightLoader::values(const std::string& name, size_t count) {
   const ModelTensor tensor = take(name, {count});
+  vectors_.push_back(tensor);
   std::vector<float> widened(count);
   widen_to_float(tensor.info->dtype, tensor.read(reader_, 0, tensor.info->bytes), widened.data());
   return widened;
@@ -95,7 +194,7 @@ Buffer WeightLoader::upload(std::span<const float> values) {
 bool WeightLoader::skip_if_copy(const std::string& name, const std::string& original) {
   const std::optional<ModelTensor> first = tensors_.find(name);
   const std::optional<ModelTensor> second = tensors_.find(original);
-  if (!first || !second || first->info->dtype != second->info->dtype ||
+  if (tensors_.quantized() || !first || !second || first->info->dtype != second->info->dtype ||
       first->info->shape != second->info->shape)
     return false;
   constexpr uint64_t kStep = 256 << 10;

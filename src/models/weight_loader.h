@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <unordered_set>
@@ -7,12 +8,23 @@
 #include "memory/arena.h"
 #include "memory/resident_weights.h"
 #include "models/matrix_view.h"
+#include "store/packed/mapped_runs.h"
 
 namespace zubda {
 
 enum class WeightForm {
   kLossless,  ///< The smallest format that keeps every bit: exact for BF16, otherwise plain.
   kPlain,
+  // These round the weights as they load.
+  kF16,
+  kBF16,
+  kQ8,
+  kQ4,
+};
+
+struct LoadedMatrix {
+  MatrixView view;
+  Matrix matrix;
 };
 
 /// Takes tensors from a checkpoint by name, checking each against the shape that the config implies.
@@ -23,11 +35,17 @@ class WeightLoader {
                ResidentWeights& weights)
       : tensors_(tensors), form_(form), backend_(backend), arena_(arena), weights_(weights) {}
 
-  bool has(const std::string& name) const { return tensors_.find(name).has_value(); }
+  /// Makes every matrix that is split from a fused tensor a matrix of its own.
+  void keep_parts_apart() { parts_apart_ = true; }
+  /// Takes a packed file's runs from here, instead of copying them.
+  void borrow_from(MappedRuns& mapped) { mapped_ = &mapped; }
+
+  bool has(const std::string& name) const;
   MatrixView view(const std::string& name, size_t rows, size_t columns);
   /// One of `count` matrices in a tensor.
   MatrixView stacked_view(const std::string& name, size_t count, size_t index, size_t rows, size_t columns);
-  Matrix matrix(const MatrixView& view);
+  /// `precise` keeps every bit, whatever the form.
+  Matrix matrix(const MatrixView& view, bool precise = false);
   /// Consecutive matrices with these numbers of rows.
   std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
 
@@ -39,7 +57,15 @@ class WeightLoader {
   /// A tensor that was not taken would have changed the result, unless its name holds one of `ignored`.
   void refuse_unused(std::span<const std::string> ignored) const;
 
-  void load_matrices(ThreadPool& pool);
+  void load_matrices(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted);
+  void load_matrices(ThreadPool& pool) {
+    load_matrices(pool, [](const Matrix&) { return true; });
+  }
+
+  const std::vector<LoadedMatrix>& matrices() const { return matrices_; }
+  const std::vector<ModelTensor>& vectors() const { return vectors_; }
+  const Path& path() const { return tensors_.path(); }
+  bool lossy() const { return lossy_; }
 
   uint64_t weight_count() const { return weight_count_; }
   uint64_t vector_bytes() const { return vector_bytes_; }
@@ -48,6 +74,10 @@ class WeightLoader {
 
  private:
   ModelTensor take(const std::string& name, const std::vector<uint64_t>& shape);
+  Matrix add_stored(const ModelTensor& tensor, size_t block, const RunLayout& layout);
+  Matrix add_lossless(const MatrixView& view, const Format& format);
+  Matrix add_rounded(const MatrixView& view, const Format& format);
+  Matrix add_from_quantized(const MatrixView& view);
 
   const ModelTensors& tensors_;
   WeightForm form_;
@@ -58,6 +88,12 @@ class WeightLoader {
   std::vector<MatrixReader> matrix_readers_;  ///< By thread.
   std::unordered_set<std::string> used_;
   std::set<std::string_view> formats_;
+  std::map<std::string, Buffer> input_scales_;
+  std::vector<LoadedMatrix> matrices_;
+  std::vector<ModelTensor> vectors_;
+  MappedRuns* mapped_ = nullptr;
+  bool parts_apart_ = false;
+  bool lossy_ = false;
   uint64_t weight_count_ = 0;
   uint64_t vector_bytes_ = 0;
 };

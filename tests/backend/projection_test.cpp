@@ -7,8 +7,11 @@
 
 namespace zubda::testing {
 
-INSTANTIATE_TEST_SUITE_P(Kernels, EachSet, ::testing::ValuesIn(runnable_sets()),
-                         [](const auto& set) { return std::string(set.param.name); });
+INSTANTIATE_TEST_SUITE_P(Kernels, EachSet, ::testing::ValuesIn(runnable_sets()), [](const auto& set) {
+  std::string name(set.param.name);
+  std::erase(name, '-');
+  return name;
+});
 
 namespace {
 

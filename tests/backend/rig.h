@@ -69,7 +69,9 @@ class Rig final : private WeightSource {
 
   template <typename Value>
   Matrix matrix(const Format& format, const std::vector<Value>& values, size_t columns) {
-    const Matrix made(this, runs_.size(), RunLayout(format.type, values.size() / columns, columns));
+    const Matrix made(this, runs_.size(),
+                      RunLayout(format.quantized_bits != 0 ? kQuantizedType : format.type,
+                                values.size() / columns, columns));
     const auto rows_at = [&](size_t first, size_t /*count*/) {
       return reinterpret_cast<const std::byte*>(&values[first * columns]);
     };

@@ -34,6 +34,7 @@ def holds(line, *parts):
         ({"num_hidden_layers": 1}, ["no place", "model.layers.1."]),
         ({"tie_word_embeddings": False}, ["lm_head.weight"]),
         ({"quantization_config": {"bits": 4}}, ["quantization_config"]),
+        ({"is_causal": False}, ["is_causal"]),
         ({"torch_dtype": "int8"}, ["torch_dtype"]),
     ],
 )

@@ -124,3 +124,19 @@ def test_bench(zubda, model):
     assert report["weight_bytes"] > max(2 * weights, zubda.json("bench", model, *flags)["weight_bytes"])
     assert min(report["prefill_tokens_per_s"], report["decode_tokens_per_s"]) > 0
     assert report["peak_rss_bytes"] > report["weight_bytes"]
+
+
+def test_thinking_reaches_the_template(zubda, model):
+    (model / "chat_template.jinja").write_text("{{ enable_thinking }}.")
+    ways = [], ["--thinking", "on"], ["--thinking", "off"]
+    assert [zubda.json("run", model, "x", "--max-tokens", 0, *way)["prompt_tokens"] for way in ways] == [
+        1,
+        5,
+        6,
+    ]
+
+
+def test_yarn_stretches_the_limit_of_the_context(zubda, tmp_path):
+    model = tiny.write_model(tmp_path, "qwen2-yarn", max_position_embeddings=64)
+    zubda.json("run", model, "x", "--max-tokens", 1, "--context", 512)
+    assert "limit of 512" in zubda.fails("run", model, "x", "--context", 513)

@@ -15,8 +15,8 @@ add_link_options(-static)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/formats/*.cpp
      ${root}/src/backend/*.cpp ${root}/src/memory/*.cpp ${root}/src/models/*.cpp ${root}/src/store/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/store/(hub/|digest|model_source)")
-foreach(name engine evaluate logits sequence)
+list(FILTER sources EXCLUDE REGEX "/store/(hub/|digest|model_source|packed/(chunk_stream|output_folder|pack\\.|packer|survey|verify))")
+foreach(name engine evaluate logits quality sequence)
   list(APPEND sources ${root}/src/engine/${name}.cpp)
 endforeach()
 add_library(numerical STATIC ${sources})

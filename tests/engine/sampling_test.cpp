@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/float16.h"
 #include "engine/logits.h"
 #include "engine/sampler.h"
 #include "engine/stop_strings.h"

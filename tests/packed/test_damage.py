@@ -2,6 +2,9 @@
 
 import json
 import random
+import subprocess
+import time
+from pathlib import Path
 
 import pytest
 import tiny_models as tiny
@@ -57,6 +60,22 @@ def test_run_refuses_damaged_weights(zubda, form, tmp_path):
         assert "is damaged" in zubda.fails("run", path.parent, "hello", "--max-tokens", 1)
 
 
+@pytest.mark.parametrize("damage", ["cut", "overwritten"])
+def test_a_file_that_changes_while_it_runs(zubda, tmp_path, damage):
+    zubda.json("pack", tiny.write_model(tmp_path / "model"), "-o", tmp_path / "packed")
+    path = tmp_path / "packed" / "zubda.safetensors"
+    command = [zubda.path, "bench", path.parent, "--repeats=10000", "--new-tokens=200"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+        while child.poll() is None and str(path) not in Path(f"/proc/{child.pid}/maps").read_text():
+            time.sleep(0.01)
+        time.sleep(0.2)
+        with path.open("r+b") as file:
+            file.truncate(0) if damage == "cut" else file.write(
+                random.Random(1).randbytes(path.stat().st_size)
+            )
+        assert "zubda.safetensors" in child.communicate(timeout=60)[1] and child.returncode == 1
+
+
 @pytest.mark.parametrize("kept", [0, 5, 4096, 0.5, -1])
 def test_a_truncated_file(zubda, packed, tmp_path, kept):
     path = packed / "zubda.safetensors"
@@ -72,13 +91,17 @@ def test_a_newer_version_is_refused_by_name(zubda, packed):
     assert "format version 9" in zubda.fails("verify", packed)
 
 
-def test_an_edited_config(zubda, packed, tmp_path):
-    (packed / "config.json").write_text("{}")
-    assert "'config.json' has changed" in zubda.fails("verify", packed)
-    assert "--accept-changes" in zubda.fails("unpack", packed, "-o", tmp_path / "out")
+@pytest.mark.parametrize(
+    ("name", "change"), [("config.json", "has changed"), ("tokenizer.json", "was added")]
+)
+def test_an_edited_or_added_config(zubda, packed, tmp_path, name, change):
+    (packed / name).write_text("{}")
+    assert f"'{name}' {change}" in zubda.fails("verify", packed)
+    for command in ("pack", "unpack"):
+        assert "--accept-changes" in zubda.fails(command, packed, "-o", tmp_path / "out")
     report = zubda.json("unpack", packed, "-o", tmp_path / "out", "--accept-changes")
-    assert report["changed_files"] == ["config.json"]
-    assert (tmp_path / "out" / "config.json").read_text() == "{}"
+    assert report["changed_files"] == [name]
+    assert (tmp_path / "out" / name).read_text() == "{}"
 
 
 def test_a_plain_model_is_not_packed(zubda, source):

@@ -31,6 +31,21 @@ def test_an_existing_output_needs_force(zubda, source, packed, tmp_path):
         assert sorted(os.listdir(out)) == sorted(["config.json", "thesis.tex", weights])
 
 
+@pytest.mark.parametrize("obstacle", ["my-lora.safetensors", "config.json/inside"])
+def test_force_loses_nothing_that_it_cannot_replace(zubda, source, packed, obstacle):
+    (packed / "config.json").unlink()
+    (packed / obstacle).parent.mkdir(exist_ok=True)
+    (packed / obstacle).write_text("mine")
+    before = hashes_below(packed)
+    assert obstacle.split("/")[0] in zubda.fails("pack", source, "-o", packed, "--force")
+    assert hashes_below(packed) == before
+
+
+def test_an_output_inside_the_source(zubda, source):
+    zubda.json("pack", source, "-o", source / "packed")
+    assert zubda.json("verify", source / "packed", source)["ok"]
+
+
 def test_the_source_is_never_overwritten(zubda, source, packed, tmp_path):
     (tmp_path / "link").symlink_to(source)
     before = hashes_below(tmp_path)

@@ -35,7 +35,7 @@ def evaluate(zubda, model, text, scratch, context, *flags):
 
 
 def runnable_instruction_sets(zubda, model):
-    sets = ["avx512", "avx2", "neon", "portable"]
+    sets = [name + way for name in ("avx512", "avx2", "neon") for way in ("", "-nodot")] + ["portable"]
     results = {isa: zubda("run", model, "x", "--raw", "--max-tokens", 0, "--isa", isa) for isa in sets}
     assert all(done.returncode == 0 or "cannot run it" in done.stderr for done in results.values())
     return [isa for isa, done in results.items() if done.returncode == 0]

@@ -73,8 +73,8 @@ TEST(TokenizerInput, RefusesBadModels) {
 
 TEST(TokenizerInput, RefusesRegularExpressionsThatPcre2WouldReadDifferently) {
   for (const std::string_view regex :
-       {R"(\\h)", R"(\\b)", R"(\\p{Han})", R"([\\P{L}])", R"(\\xE9)", R"(a\\)", "[a&&b]", "[[:alpha:]]",
-        "(?m:.)", "(?i)a", "a{,2}", "a{2}?", "a{1,2}+", "(*F)"}) {
+       {R"(\\h)", R"(\\b)", R"(\\p{Greek})", "[^a&&[b]]", "[a&&[b]c]", R"([\\P{L}])", R"(\\xE9)", R"(a\\)",
+        "[a&&b]", "[[:alpha:]]", "(?m:.)", "(?i)a", "a{,2}", "a{2}?", "a{1,2}+", "(*F)"}) {
     EXPECT_TRUE(fails_with([&] { load_sample(split_at(regex)); }, {"pattern.Regex", "not supported"}))
         << regex;
   }

@@ -21,6 +21,8 @@ CLASSES = [
     r"[\p{Lt}\p{Lm}]",
     r"\s",
     r"\S",
+    r"[\p{Han}]",
+    r"[\p{Lu}\p{Lo}\p{M}&&[^\p{Han}]]",
 ]
 NO_MERGES = {"merges": []}
 

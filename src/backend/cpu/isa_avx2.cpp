@@ -25,11 +25,42 @@ struct Avx2 : Vectors<8> {
   ZUBDA_INLINE static void store_f16(uint16_t* to, F32 values) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
+
+  /// Keeps GCC from loading a vector again for each use.
+  ZUBDA_INLINE static void pin(Bytes& bytes) { asm("" : "+x"(bytes)); }
+  static constexpr size_t kIntegerTileRows = 2;
+  static constexpr bool kDotTakesUnsigned = false;
+  ZUBDA_INLINE static U32 extend_signs(const std::byte* from) {
+    return U32(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+  }
+  ZUBDA_INLINE static Bytes look_up(const uint8_t* table, Bytes indices) {
+    return Bytes(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(indices)));
+  }
+  ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
+    const __m256i products =
+        _mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(w), __m256i(a)), _mm256_set1_epi16(1));
+    I32 pinned = sum;
+    asm("vpaddd %1, %0, %0" : "+x"(pinned) : "x"(products));
+    sum = pinned;
+  }
+  ZUBDA_INLINE static void dot_signed(I32& sum, Bytes w, Bytes a) {
+    dot(sum, Bytes(_mm256_abs_epi8(__m256i(w))), Bytes(_mm256_sign_epi8(__m256i(a), __m256i(w))));
+  }
+};
+
+struct Avx2Vnni : Avx2 {
+  static constexpr size_t kIntegerTileRows = 3;
+  static constexpr bool kDotTakesUnsigned = true;
+  ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
+    I32 pinned = sum;
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(pinned) : "x"(w), "x"(a));
+    sum = pinned;
+  }
 };
 
 }  // namespace
 
-const KernelTable& avx2_kernels() { return kKernelTable<Avx2>; }
+const KernelTable& avx2_kernels(bool dot) { return dot ? kKernelTable<Avx2, Avx2Vnni> : kKernelTable<Avx2>; }
 
 }  // namespace zubda::cpu
 

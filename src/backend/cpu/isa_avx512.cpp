@@ -21,11 +21,43 @@ struct Avx512 : Vectors<16> {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                         _mm512_maskz_cvtps_ph(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT));
   }
+
+  static constexpr size_t kIntegerTileRows = 4;
+  static constexpr bool kDotTakesUnsigned = false;
+  ZUBDA_INLINE static U32 extend_signs(const std::byte* from) {
+    return U32(_mm512_maskz_cvtepi8_epi32(kAllLanes, load<__m128i>(from)));
+  }
+  ZUBDA_INLINE static Bytes look_up(const uint8_t* table, Bytes indices) {
+    return Bytes(
+        _mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kAllLanes, load<__m128i>(table)), __m512i(indices)));
+  }
+  ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
+    const __m512i products =
+        _mm512_madd_epi16(_mm512_maddubs_epi16(__m512i(w), __m512i(a)), _mm512_set1_epi16(1));
+    I32 pinned = sum;
+    asm("vpaddd %1, %0, %0" : "+v"(pinned) : "v"(products));
+    sum = pinned;
+  }
+  ZUBDA_INLINE static void dot_signed(I32& sum, Bytes w, Bytes a) {
+    dot(sum, w > 127 ? -w : w, w > 127 ? -a : a);
+  }
+};
+
+struct Avx512Vnni : Avx512 {
+  static constexpr size_t kIntegerTileRows = 8;
+  static constexpr bool kDotTakesUnsigned = true;
+  ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
+    I32 pinned = sum;
+    asm("vpdpbusd %2, %1, %0" : "+v"(pinned) : "v"(w), "v"(a));
+    sum = pinned;
+  }
 };
 
 }  // namespace
 
-const KernelTable& avx512_kernels() { return kKernelTable<Avx512>; }
+const KernelTable& avx512_kernels(bool dot) {
+  return dot ? kKernelTable<Avx512, Avx512Vnni> : kKernelTable<Avx512>;
+}
 
 }  // namespace zubda::cpu
 

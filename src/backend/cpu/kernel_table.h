@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/activation.h"
+#include "backend/cpu/integer_kernels.h"
 #include "backend/kv_layout.h"
 #include "formats/format.h"
 
@@ -57,7 +58,8 @@ struct SegmentJob {
 
 /// The kernels of one instruction set. All tables give the same bits.
 struct KernelTable {
-  FormatKernels formats[kFormatCount];
+  FormatKernels formats[kFloatFormatCount];
+  IntegerKernels integer;
   /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from
   /// `upcoming`.
   void (*multiply_block)(const float* block, size_t columns, const float* in, size_t tokens, bool accumulate,
@@ -75,6 +77,10 @@ struct KernelTable {
   // For these, `width` is a multiple of 32.
   /// values = activation(values) * factors, which may be null.
   void (*activate)(Activation activation, float* values, const float* factors, size_t width);
+  /// values = the slope of the activation at them.
+  void (*differentiate)(Activation activation, float* values, size_t width);
+  /// values = e^(values - peak)
+  void (*exponentiate)(float* values, float peak, size_t width);
   void (*to_f16)(const float* in, size_t width, uint16_t* out);
 };
 

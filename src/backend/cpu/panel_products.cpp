@@ -5,16 +5,95 @@
 
 namespace zubda::cpu {
 
-// [blocks][tokens][kBlockColumns], so that a block's inputs are one stream.
+static_assert(kBlockGroups * sizeof(DecodedGroup) <= kBlockFloats * sizeof(float));
+
+// [blocks][tokens][the block's columns or groups], so that a block's inputs are one stream. For the fused
+// kernels, quantized inputs are [tokens][groups].
 size_t ProductInput::arranged_floats() const {
-  return tokens_ <= kFusedTokens ? 0 : kMostTokens * round_up(group_->in.width, kBlockColumns);
+  if (matrix_->layout.quantized())
+    return kMostTokens * round_up(quant::groups_in(width()), kBlockGroups) * sizeof(InputGroup) /
+           sizeof(float);
+  return tokens_ <= kFusedTokens ? 0 : kMostTokens * round_up(width(), kBlockColumns);
 }
 
-void ProductInput::arrange(size_t token, float* arranged) const {
-  const size_t width = group_->in.width;
-  for (size_t column = 0; column < width; column += kBlockColumns) {
-    std::copy_n(row(token) + column, std::min(kBlockColumns, width - column),
-                arranged + column * tokens_ + token * kBlockColumns);
+void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arranged) const {
+  if (!matrix_->layout.quantized()) {
+    for (size_t column = 0; column < width(); column += kBlockColumns) {
+      std::copy_n(row(token) + column, std::min(kBlockColumns, width() - column),
+                  arranged + column * tokens_ + token * kBlockColumns);
+    }
+    return;
+  }
+  const size_t groups = quant::groups_in(width());
+  const float* scales = matrix_->input_scales.empty() ? nullptr : floats(matrix_->input_scales);
+  for (size_t group = 0; group < groups; ++group) {
+    const size_t column = group * quant::kGroupColumns;
+    const float* values = row(token) + column;
+    float padded[quant::kGroupColumns];
+    if (column + quant::kGroupColumns > width()) {
+      std::fill(std::copy(values, row(token) + width(), padded), std::end(padded), 0.0F);
+      values = padded;
+    }
+    const size_t place = tokens_ <= kFusedTokens
+                             ? token * groups + group
+                             : (group / kBlockGroups * tokens_ + token) * kBlockGroups + group % kBlockGroups;
+    kernels.integer.round_input(values, scales == nullptr ? nullptr : scales + column,
+                                reinterpret_cast<InputGroup*>(arranged)[place]);
+  }
+}
+
+void ProductInput::multiply_floats(const Workers& workers, const float* arranged,
+                                   std::span<const Panel> panels, float* block, float* sums) const {
+  const size_t panel_floats = tokens_ * kPanelRows;
+  if (tokens_ <= kFusedTokens) {
+    for (size_t i = 0; i < panels.size(); ++i) {
+      kernels_for(workers, panels[i])
+          .multiply[tokens_ - 1](panels[i].data, width(), row(0), row(tokens_ - 1) - row(0),
+                                 sums + i * panel_floats);
+    }
+    return;
+  }
+  const std::byte* resume[kMostPanels] = {};
+  // With few tokens decoding is much of the work, and it is faster into a block that leaves the cache room.
+  const size_t step = tokens_ <= 24 ? kBlockColumns / 3 : kBlockColumns;
+  for (size_t column = 0; column < width(); column += step) {
+    const size_t count = std::min(step, width() - column);
+    const float* inputs =
+        arranged + column / kBlockColumns * kBlockColumns * tokens_ + column % kBlockColumns;
+    for (size_t i = 0; i < panels.size(); ++i) {
+      resume[i] = kernels_for(workers, panels[i]).decode(panels[i].data, resume[i], count, block);
+      workers.kernels.multiply_block(block, count, inputs, tokens_, column > 0, sums + i * panel_floats,
+                                     resume[i]);
+    }
+  }
+}
+
+void ProductInput::multiply_integers(const Workers& workers, const InputGroup* in,
+                                     std::span<const Panel> panels, float* block, float* sums) const {
+  const size_t panel_floats = tokens_ * kPanelRows;
+  const size_t groups = quant::groups_in(width());
+  const auto kernels = [&](size_t i) -> const IntegerFormatKernels& {
+    return workers.kernels.integer.formats[static_cast<size_t>(panels[i].format) - kFloatFormatCount];
+  };
+  if (tokens_ <= kFusedTokens) {
+    for (size_t i = 0; i < panels.size(); ++i)
+      kernels(i).multiply[tokens_ - 1](panels[i].data, groups, in, sums + i * panel_floats);
+    return;
+  }
+  auto* decoded = reinterpret_cast<DecodedGroup*>(block);
+  for (size_t first = 0; first < groups; first += kBlockGroups) {
+    const size_t count = std::min(kBlockGroups, groups - first);
+    for (size_t i = 0; i < panels.size(); ++i) {
+      // What is decoded next: this block of the next panel, the first panel's next block, or the next task's
+      // panel.
+      const size_t next = i + 1 < panels.size() ? i + 1 : first + count < groups ? 0 : i;
+      const size_t group_bytes = quant::group_bytes(format_of(panels[next].format).quantized_bits);
+      const std::byte* upcoming = panels[next].data + (next > i ? first : first + count) * group_bytes;
+      kernels(i).decode(panels[i].data, first, count, decoded);
+      kernels(i).multiply_block(decoded, count, in + first * tokens_, tokens_, first > 0,
+                                sums + i * panel_floats, upcoming,
+                                quant::kPanelHeaderBytes + kBlockGroups * group_bytes);
+    }
   }
 }
 
@@ -23,34 +102,18 @@ float* ProductInput::multiply(Workers& workers, const float* arranged, std::span
   float* block =
       workers.own_scratch[thread].at_least<float>(kBlockFloats + kMostPanels * kMostTokens * kPanelRows);
   float* sums = block + kBlockFloats;
-  const size_t width = group_->in.width;
-  const size_t panel_floats = tokens_ * kPanelRows;
   std::optional<PanelLoan> loans[kMostPanels];
-  for (size_t i = 0; i < panels.size(); ++i) loans[i].emplace(panels[i].linear->matrix, panels[i].index);
-
-  if (tokens_ <= kFusedTokens) {
-    for (size_t i = 0; i < panels.size(); ++i) {
-      const Panel& panel = loans[i]->panel();
-      kernels_for(workers, panel)
-          .multiply[tokens_ - 1](panel.data, width, row(0), row(tokens_ - 1) - row(0),
-                                 sums + i * panel_floats);
-    }
+  Panel borrowed[kMostPanels];
+  for (size_t i = 0; i < panels.size(); ++i)
+    borrowed[i] = loans[i].emplace(panels[i].linear->matrix, panels[i].index).panel();
+  if (matrix_->layout.quantized()) {
+    multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), {borrowed, panels.size()},
+                      block, sums);
   } else {
-    const std::byte* resume[kMostPanels] = {};
-    // With few tokens decoding is much of the work, and it is faster into a block that leaves the cache room.
-    const size_t step = tokens_ <= 24 ? kBlockColumns / 3 : kBlockColumns;
-    for (size_t column = 0; column < width; column += step) {
-      const size_t count = std::min(step, width - column);
-      const float* inputs =
-          arranged + column / kBlockColumns * kBlockColumns * tokens_ + column % kBlockColumns;
-      for (size_t i = 0; i < panels.size(); ++i) {
-        const Panel& panel = loans[i]->panel();
-        resume[i] = kernels_for(workers, panel).decode(panel.data, resume[i], count, block);
-        workers.kernels.multiply_block(block, count, inputs, tokens_, column > 0, sums + i * panel_floats,
-                                       resume[i]);
-      }
-    }
+    multiply_floats(workers, arranged, {borrowed, panels.size()}, block, sums);
   }
+
+  const size_t panel_floats = tokens_ * kPanelRows;
   for (size_t i = 0; i < panels.size(); ++i) {
     if (panels[i].linear->bias.empty()) continue;
     const float* bias = floats(panels[i].linear->bias) + panels[i].index * kPanelRows;

@@ -20,19 +20,19 @@ struct PanelRef {
   size_t index;
 };
 
-/// Up to kMostTokens of a group's tokens, to be multiplied by panels.
+/// Up to kMostTokens of a group's tokens, to be multiplied by the panels of matrices that share their input.
 class ProductInput {
  public:
-  ProductInput(const ProjectionGroup& group, size_t first, size_t count)
-      : group_(&group), first_(first), tokens_(count) {}
+  ProductInput(const ProjectionGroup& group, const Matrix& matrix, size_t first, size_t count)
+      : group_(&group), matrix_(&matrix), first_(first), tokens_(count) {}
 
-  const ProjectionGroup& group() const { return *group_; }
   size_t first() const { return first_; }
   size_t tokens() const { return tokens_; }
+  size_t width() const { return matrix_->columns; }
 
   /// The room that the kernels' own arrangement of the tokens takes; 0 if they read the rows where they are.
   size_t arranged_floats() const;
-  void arrange(size_t token, float* arranged) const;
+  void arrange(const KernelTable& kernels, size_t token, float* arranged) const;
 
   /// The products with their biases, [panels][tokens][32], in this thread's scratch.
   float* multiply(Workers& workers, const float* arranged, std::span<const PanelRef> panels,
@@ -43,7 +43,13 @@ class ProductInput {
     return row_of(group_->in, group_->picks.empty() ? first_ + token : group_->picks[first_ + token]);
   }
 
+  void multiply_floats(const Workers& workers, const float* arranged, std::span<const Panel> panels,
+                       float* block, float* sums) const;
+  void multiply_integers(const Workers& workers, const InputGroup* in, std::span<const Panel> panels,
+                         float* block, float* sums) const;
+
   const ProjectionGroup* group_;
+  const Matrix* matrix_;
   size_t first_;
   size_t tokens_;
 };

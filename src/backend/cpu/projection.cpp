@@ -4,13 +4,15 @@
 #include <utility>
 
 #include "backend/cpu/panel_products.h"
+#include "formats/quant/codec.h"
 
 namespace zubda::cpu {
 namespace {
 
-/// An input, and how its group's output panels are shared among tasks.
+/// An input, and how the panels that multiply it are shared among tasks.
 struct Part {
   ProductInput input;
+  std::span<const Projection> projections;
   size_t panels;
   size_t panels_per_task;
   size_t first_task = 0;
@@ -18,24 +20,35 @@ struct Part {
   size_t tasks() const { return divide_up(panels, panels_per_task); }
 };
 
+void add_parts(const ProjectionGroup& group, std::span<const Projection> projections, size_t groups,
+               size_t threads, std::vector<Part>& parts) {
+  size_t panels = 0;
+  size_t most = kMostPanels;
+  for (const Projection& projection : projections) {
+    panels += projection.linear->matrix.panels();
+    if (projection.factor != nullptr) most = kMostPanels / 2;
+  }
+  constexpr size_t kWholeTiles = 24;
+  const size_t step =
+      round_up(divide_up(group.tokens(), divide_up(group.tokens(), kMostTokens)), kWholeTiles);
+  // A task takes several panels, if that leaves enough tasks.
+  const size_t per_task = std::clamp<size_t>(panels * groups / (threads * (step < 32 ? 32 : 16)), 1, most);
+  for (size_t first = 0; first < group.tokens(); first += step) {
+    parts.push_back({{group, projections[0].linear->matrix, first, std::min(step, group.tokens() - first)},
+                     projections,
+                     panels,
+                     per_task});
+  }
+}
+
 std::vector<Part> cut_into_parts(std::span<const ProjectionGroup> groups, size_t threads) {
   std::vector<Part> parts;
   for (const ProjectionGroup& group : groups) {
-    if (group.tokens() == 0) continue;
-    size_t panels = 0;
-    size_t most = kMostPanels;
-    for (const Projection& projection : group.projections) {
-      panels += projection.linear->matrix.panels();
-      if (projection.factor != nullptr) most = kMostPanels / 2;
-    }
-    constexpr size_t kWholeTiles = 24;
-    const size_t step =
-        round_up(divide_up(group.tokens(), divide_up(group.tokens(), kMostTokens)), kWholeTiles);
-    // A task takes several panels, if that leaves enough tasks.
-    const size_t per_task =
-        std::clamp<size_t>(panels * groups.size() / (threads * (step < 32 ? 32 : 16)), 1, most);
-    for (size_t first = 0; first < group.tokens(); first += step) {
-      parts.push_back({{group, first, std::min(step, group.tokens() - first)}, panels, per_task});
+    for (auto rest = group.projections; group.tokens() != 0 && !rest.empty();) {
+      size_t count = 1;
+      while (count < rest.size() && share_input(rest[0].linear->matrix, rest[count].linear->matrix)) ++count;
+      add_parts(group, rest.first(count), groups.size(), threads, parts);
+      rest = rest.subspan(count);
     }
   }
   return parts;
@@ -58,7 +71,7 @@ void run_task(Workers& workers, const Part& part, size_t task, const float* arra
   size_t count = 0;
   for (size_t number = task * part.panels_per_task;
        number < std::min(part.panels, (task + 1) * part.panels_per_task); ++number) {
-    const Projection* projection = input.group().projections.data();
+    const Projection* projection = part.projections.data();
     size_t index = number;
     for (; index >= projection->linear->matrix.panels(); ++projection)
       index -= projection->linear->matrix.panels();
@@ -96,8 +109,8 @@ void run_in_turn(Workers& workers, std::span<const Part> parts) {
     float* arranged = nullptr;
     if (const size_t floats = part.input.arranged_floats(); floats != 0) {
       arranged = workers.shared_scratch.at_least<float>(floats);
-      workers.for_each(part.input.tokens(), part.input.group().in.width,
-                       [&](size_t token) { part.input.arrange(token, arranged); });
+      workers.for_each(part.input.tokens(), part.input.width(),
+                       [&](size_t token) { part.input.arrange(workers.kernels, token, arranged); });
     }
     workers.pool.run(part.tasks(),
                      [&](size_t task, size_t thread) { run_task(workers, part, task, arranged, thread); });
@@ -116,27 +129,37 @@ void run_together(Workers& workers, std::span<Part> parts) {
     if (const size_t floats = part.input.arranged_floats(); floats != 0) {
       arranged = workers.own_inputs[thread].at_least<float>(floats);
       for (size_t token = 0; arranged_part[thread] != &part && token < part.input.tokens(); ++token)
-        part.input.arrange(token, arranged);
+        part.input.arrange(workers.kernels, token, arranged);
       arranged_part[thread] = &part;
     }
     run_task(workers, part, task - part.first_task, arranged, thread);
   });
 }
 
+void look_up(const Workers& workers, const Matrix& table, size_t row, float* block, float* out) {
+  const PanelLoan loan(table, row / kPanelRows);
+  if (table.layout.quantized()) {
+    quant::decode_row(quant::Codebook::with_bits(format_of(loan.panel().format).quantized_bits),
+                      loan.panel().data, row % kPanelRows, {out, table.columns});
+    for (size_t i = 0; !table.input_scales.empty() && i < table.columns; ++i)
+      out[i] *= floats(table.input_scales)[i];
+    return;
+  }
+  const std::byte* resume = nullptr;
+  for (size_t column = 0; column < table.columns; column += kBlockColumns) {
+    const size_t count = std::min(kBlockColumns, table.columns - column);
+    resume = kernels_for(workers, loan.panel()).decode(loan.panel().data, resume, count, block);
+    for (size_t i = 0; i < count; ++i) out[column + i] = block[i * kPanelRows + row % kPanelRows];
+  }
+}
+
 }  // namespace
 
 void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
   workers.pool.run(ids.size(), [&](size_t token, size_t thread) {
-    float* block = workers.own_scratch[thread].at_least<float>(kBlockFloats);
-    const PanelLoan loan(table, ids[token] / kPanelRows);
-    const std::byte* resume = nullptr;
-    for (size_t column = 0; column < table.columns; column += kBlockColumns) {
-      const size_t count = std::min(kBlockColumns, table.columns - column);
-      resume = kernels_for(workers, loan.panel()).decode(loan.panel().data, resume, count, block);
-      float* to = row_of(out, token) + column;
-      for (size_t i = 0; i < count; ++i) to[i] = block[i * kPanelRows + ids[token] % kPanelRows];
-      for (size_t i = 0; scale != 1 && i < count; ++i) to[i] *= scale;
-    }
+    float* to = row_of(out, token);
+    look_up(workers, table, ids[token], workers.own_scratch[thread].at_least<float>(kBlockFloats), to);
+    for (size_t i = 0; scale != 1 && i < table.columns; ++i) to[i] *= scale;
   });
 }
 

@@ -96,6 +96,10 @@ void place_windows(const JsonField& config, size_t window, FunctionRef<bool(size
   }
 }
 
+void slide_all_layers(size_t window, DecoderConfig& model) {
+  for (LayerConfig& layer : model.layers) layer.window = window;
+}
+
 void read_experts(const JsonField& config, int64_t default_count, int64_t default_chosen,
                   DecoderConfig& model) {
   const JsonField count =

@@ -32,6 +32,7 @@ size_t read_window(const JsonField& config, size_t if_missing);
 /// Gives `window` to the layers that `layer_types` names, or without that field to those that `slides`.
 void place_windows(const JsonField& config, size_t window, FunctionRef<bool(size_t layer)> slides,
                    DecoderConfig& model);
+void slide_all_layers(size_t window, DecoderConfig& model);
 /// Gives every layer experts, in the spelling that transformers itself uses.
 void read_experts(const JsonField& config, int64_t default_count, int64_t default_chosen,
                   DecoderConfig& model);

@@ -9,8 +9,7 @@ DecoderConfig read_phi3(const JsonField& config) {
                                                     .max_positions = 4096,
                                                     .norm_epsilon = 1e-5,
                                                     .rope_theta = 0});
-  place_windows(
-      config, read_window(config, 0), [](size_t) { return true; }, model);
+  slide_all_layers(read_window(config, 0), model);
   RopeSettings rope(config);
   rope.may_be_partial = true;
   rope.default_original_context = 4096;

@@ -16,7 +16,7 @@
 namespace zubda {
 namespace {
 
-constexpr std::array<std::string_view, 2> kFormNames = {"panels", "archive"};
+constexpr std::array<std::string_view, 3> kFormNames = {"panels", "archive", "quantized"};
 constexpr std::array<std::string_view, 3> kRoleNames = {"tensors", "embedded", "copied"};
 constexpr uint64_t kMaxIndexBytes = 1 << 30;
 
@@ -118,7 +118,9 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
     fail("{} has an index of {} bytes, beyond the limit of {}", name, tail_bytes, kMaxIndexBytes);
 
   PackedIndex index;
-  index.form = metadata(file, "zubda.form") == kFormNames[1] ? PackedForm::kArchive : PackedForm::kPanels;
+  const auto* form = std::ranges::find(kFormNames, metadata(file, "zubda.form"));
+  if (form == kFormNames.end()) refuse();
+  index.form = static_cast<PackedForm>(form - kFormNames.begin());
   index.data_end = kPackedHeaderBytes + lengths[0];
   std::string header(kPackedHeaderBytes, '\0');
   std::string tail(tail_bytes, '\0');

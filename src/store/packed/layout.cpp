@@ -9,19 +9,22 @@ constexpr uint64_t kSmallestMatrixBytes = 16 << 10;
 constexpr uint64_t kFlatColumns = 1024;
 
 bool panel_fits_a_run(DType type, uint64_t columns) {
-  return columns <= kMaxMatrixColumns && plain_panel_bytes(type, columns) + kCacheLineBytes <= kMaxRunBytes;
+  return columns <= kMaxMatrixColumns &&
+         RunLayout(type, 1, columns, 1).max_panel_bytes() + kCacheLineBytes <= kMaxRunBytes;
 }
 
 /// Whether panels hold a matrix with little padding.
 bool is_panel_shaped(DType type, uint64_t rows, uint64_t columns) {
-  return (rows % kPanelRows == 0 || rows >= 8 * kPanelRows) && columns >= kPanelRows && panel_fits_a_run(type, columns);
+  return (rows % kPanelRows == 0 || rows >= 8 * kPanelRows) && columns >= kPanelRows &&
+         panel_fits_a_run(type, columns);
 }
 
 }  // namespace
 
 TensorLayout TensorLayout::choose(const TensorInfo& tensor, PackedForm form) {
   const DType type = tensor.dtype;
-  if (form == PackedForm::kArchive || plain_format(type) == nullptr || tensor.bytes < kSmallestMatrixBytes) return {};
+  if (form == PackedForm::kArchive || plain_format(type) == nullptr || tensor.bytes < kSmallestMatrixBytes)
+    return {};
   const std::vector<uint64_t>& shape = tensor.shape;
   const bool stacked = shape.size() == 3 && tensor.bytes / shape[0] >= kSmallestMatrixBytes;
   // Experts too small for runs of their own must not share one.
@@ -42,12 +45,15 @@ TensorLayout TensorLayout::choose(const TensorInfo& tensor, PackedForm form) {
   return layout;
 }
 
-bool TensorLayout::suits(const TensorInfo& tensor) const {
-  if (blocks == 0 || (blocks > 1 && (tensor.bytes == 0 || tensor.elements() % blocks != 0 || tensor.bytes % blocks != 0))) return false;
+bool TensorLayout::suits(const TensorInfo& tensor, PackedForm form) const {
+  if (blocks == 0 ||
+      (blocks > 1 && (tensor.bytes == 0 || tensor.elements() % blocks != 0 || tensor.bytes % blocks != 0)))
+    return false;
   if (rows == 0) return columns == 0 && panels_per_run == 0;
-  return plain_format(tensor.dtype) != nullptr && columns != 0 && panel_fits_a_run(tensor.dtype, columns) &&
-         rows <= tensor.elements() / blocks / columns && panels_per_run != 0 &&
-         panels_per_run <= kMaxRunBytes / plain_panel_bytes(tensor.dtype, columns);
+  const bool quantized = form == PackedForm::kQuantized && tensor.dtype == kQuantizedType;
+  return (quantized || plain_format(tensor.dtype) != nullptr) && columns != 0 &&
+         panel_fits_a_run(tensor.dtype, columns) && rows <= tensor.elements() / blocks / columns &&
+         panels_per_run != 0 && panels_per_run <= kMaxRunBytes / runs(tensor.dtype).max_panel_bytes();
 }
 
 void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const TensorInfo> tensors,
@@ -68,7 +74,8 @@ void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const Tenso
       const uint64_t end = offset + tensor.bytes / layout.blocks;
       const uint64_t run_rows = layout.panels_per_run * kPanelRows;
       for (uint64_t row = 0; row < layout.rows; row += run_rows) {
-        add(index, row / run_rows, std::min(run_rows, layout.rows - row) * layout.columns * dtype_bits(tensor.dtype) / 8);
+        add(index, row / run_rows,
+            std::min(run_rows, layout.rows - row) * layout.columns * dtype_bits(tensor.dtype) / 8);
       }
       add_until(index, end);
     }

@@ -11,8 +11,9 @@
 namespace zubda {
 
 enum class PackedForm {
-  kPanels,   ///< Matrices as runs of panels, ready for the kernels.
-  kArchive,  ///< Entropy-coded.
+  kPanels,     ///< Matrices as runs of panels, ready for the kernels.
+  kArchive,    ///< Entropy-coded.
+  kQuantized,  ///< A model's matrices as runs, some of them quantized. It has no original files to give back.
 };
 
 /// Bytes that are not in runs are cut into chunks of this length.
@@ -26,7 +27,7 @@ struct TensorLayout {
   static TensorLayout choose(const TensorInfo& tensor, PackedForm form);
 
   /// Whether a layout from a file can describe this tensor.
-  bool suits(const TensorInfo& tensor) const;
+  bool suits(const TensorInfo& tensor, PackedForm form) const;
   RunLayout runs(DType type) const { return {type, rows, columns, panels_per_run}; }
 
   uint64_t blocks = 1;
@@ -48,7 +49,8 @@ struct Chunk {
   uint64_t offset;  ///< In the original file.
 };
 
-/// Calls `visit` for each chunk of a file, in order. `leading_bytes` is its header, or all of it if it has no tensors.
+/// Calls `visit` for each chunk of a file, in order. `leading_bytes` is its header, or all of it if it has no
+/// tensors.
 void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const TensorInfo> tensors,
                     std::span<const TensorLayout> layouts, FunctionRef<void(const Chunk&)> visit);
 

@@ -16,9 +16,9 @@ std::optional<RunLayout> ModelTensor::stored_runs(size_t blocks, size_t rows, si
   return layout.runs(info->dtype);
 }
 
-size_t ModelTensor::read_run(size_t block, size_t run, std::byte* out) const {
+size_t ModelTensor::chunk_of(size_t block, size_t run) const {
   const uint64_t block_offset = info->offset + block * (info->bytes / layout_of(*this).blocks);
-  return file->packed->read_run(file->packed->chunk_at(file->packed_number, block_offset) + run, out);
+  return file->packed->chunk_at(file->packed_number, block_offset) + run;
 }
 
 ModelTensors ModelTensors::open(const Path& folder_or_file) {
@@ -26,7 +26,8 @@ ModelTensors ModelTensors::open(const Path& folder_or_file) {
   tensors.path_ = folder_or_file;
   tensors.files_ = OriginalFiles::open_model(folder_or_file);
   for (const OriginalFile& file : tensors.files()) {
-    for (const TensorInfo& info : file.tensors) tensors.by_name_.emplace(info.name, ModelTensor{&file, &info});
+    for (const TensorInfo& info : file.tensors)
+      tensors.by_name_.emplace(info.name, ModelTensor{&file, &info});
   }
   return tensors;
 }

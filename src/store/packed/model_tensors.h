@@ -14,8 +14,8 @@ struct ModelTensor {
 
   /// The tensor's runs of panels, if it is stored as `blocks` matrices of this shape.
   std::optional<RunLayout> stored_runs(size_t blocks, size_t rows, size_t columns) const;
-  /// Reads one of those runs into `out`, which has room for its max_run_bytes(). Returns its length.
-  size_t read_run(size_t block, size_t run, std::byte* out) const;
+  /// Which of the packed file's chunks is one of those runs.
+  size_t chunk_of(size_t block, size_t run) const;
 
   const OriginalFile* file;
   const TensorInfo* info;
@@ -28,6 +28,8 @@ class ModelTensors {
 
   const Path& path() const { return path_; }
   std::span<const OriginalFile> files() const { return files_.files(); }
+  bool quantized() const { return files_.quantized(); }
+  const OriginalFiles& source() const { return files_; }
   std::optional<ModelTensor> find(std::string_view name) const;
 
  private:

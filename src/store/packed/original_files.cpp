@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "store/checkpoint.h"
+#include "store/hub/needed_files.h"
 #include "store/weight_files.h"
 
 namespace zubda {
@@ -15,32 +16,44 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxFiles = 100'000;
 constexpr size_t kMaxFolderDepth = 16;
 
-bool is_tensor_file(const Path& name) { return name.extension() == ".safetensors" && !name.filename().string().starts_with('.'); }
+bool is_tensor_file(const Path& name) {
+  return name.extension() == ".safetensors" && !name.filename().string().starts_with('.');
+}
 
 /// Follows links, as a snapshot in the hub's cache consists of them.
 void list_below(const Path& folder, const std::string& prefix, size_t depth, std::vector<std::string>& files,
                 std::vector<std::string>& skipped) {
-  if (depth > kMaxFolderDepth) fail("{} nests deeper than {} folders; is a link going round in a circle?", folder.string(), kMaxFolderDepth);
+  if (depth > kMaxFolderDepth)
+    fail("{} nests deeper than {} folders; is a link going round in a circle?", folder.string(),
+         kMaxFolderDepth);
   for (const std::string& name : list_folder(folder)) {
     const Path path = folder / name;
     std::error_code ignored;
     if (fs::is_directory(path, ignored)) {
-      name.starts_with('.') ? skipped.push_back(prefix + name) : list_below(path, prefix + name + "/", depth + 1, files, skipped);
+      name.starts_with('.') || fs::exists(path / kPackedFileName, ignored)
+          ? skipped.push_back(prefix + name)
+          : list_below(path, prefix + name + "/", depth + 1, files, skipped);
       continue;
     }
     if (!stays_inside_folder(name)) fail("the name of {} cannot be stored; rename it", quote(path.string()));
-    if (files.size() == kMaxFiles) fail("{} holds more than {} files; give the model's own folder", folder.string(), kMaxFiles);
+    if (files.size() == kMaxFiles)
+      fail("{} holds more than {} files; give the model's own folder", folder.string(), kMaxFiles);
     files.push_back(prefix + name);
   }
 }
 
 }  // namespace
 
+const char* change_in(const OriginalFile& file) {
+  return !fs::exists(file.path) ? "has gone" : file.record.sha256.empty() ? "was added" : "has changed";
+}
+
 std::span<const std::byte> OriginalReader::read(const OriginalFile& file, uint64_t offset, size_t bytes) {
   result_.resize(std::max(result_.size(), bytes));
   const std::span<std::byte> result(result_.data(), bytes);
   if (file.packed == nullptr) {
-    file.open_file != nullptr ? file.open_file->read_at(offset, result) : File::open(file.path).read_at(offset, result);
+    file.open_file != nullptr ? file.open_file->read_at(offset, result)
+                              : File::open(file.path).read_at(offset, result);
     return result;
   }
   for (size_t done = 0; done < bytes;) {
@@ -71,7 +84,8 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
   if (!PackedIndex::is_packed(file)) return false;
   for (const std::string& name : is_folder ? list_folder(folder_or_file) : std::vector<std::string>()) {
     if (is_tensor_file(name) && name != kPackedFileName) {
-      fail("{} holds both packed weights and {}; give the path of the one to use", folder_or_file.string(), quote(name));
+      fail("{} holds both packed weights and {}; give the path of the one to use", folder_or_file.string(),
+           quote(name));
     }
   }
 
@@ -80,22 +94,38 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
     const FileRecord& record = packed_->index().files[number];
     if (model_only && !record.in_model) continue;
     const bool beside = record.role == FileRole::kCopied;
-    files_.push_back({record, packed_->tensors(number), beside ? path.parent_path() / record.name : path, nullptr,
-                      beside ? nullptr : packed_.get(), number});
+    files_.push_back({record, packed_->tensors(number), beside ? path.parent_path() / record.name : path,
+                      nullptr, beside ? nullptr : packed_.get(), number});
   }
-  if (files_.empty()) fail("{} was not packed from the weights of one model; unpack it, and give the part to run", path.string());
+  // A config or template that was added later changes how the model runs.
+  for (const std::string& name : is_folder && !model_only && !quantized()
+                                     ? hub::choose_support_files(list_folder(folder_or_file))
+                                     : std::vector<std::string>()) {
+    if (std::ranges::none_of(files_, [&](const OriginalFile& listed) { return listed.record.name == name; }))
+      add_other(folder_or_file / name, name);
+  }
+  if (files_.empty())
+    fail("{} was not packed from the weights of one model; unpack it, and give the part to run",
+         path.string());
   return true;
 }
 
 void OriginalFiles::add_tensors(const Path& path, std::string name, bool in_model) {
-  const SafetensorsFile& file = *opened_.emplace_back(std::make_unique<SafetensorsFile>(SafetensorsFile::open(path)));
-  if (PackedIndex::is_packed(file)) fail("{} is already packed; move it out of the model's folder, or give its own path", path.string());
-  const uint64_t bytes = file.tensors().empty() ? file.data_offset() : file.tensors().back().offset + file.tensors().back().bytes;
-  files_.push_back({{std::move(name), FileRole::kTensors, bytes, file.data_offset(), in_model, ""}, file.tensors(), path, &file.file()});
+  const SafetensorsFile& file =
+      *opened_.emplace_back(std::make_unique<SafetensorsFile>(SafetensorsFile::open(path)));
+  if (PackedIndex::is_packed(file))
+    fail("{} is already packed; move it out of the model's folder, or give its own path", path.string());
+  const uint64_t bytes = file.tensors().empty() ? file.data_offset()
+                                                : file.tensors().back().offset + file.tensors().back().bytes;
+  files_.push_back({{std::move(name), FileRole::kTensors, bytes, file.data_offset(), in_model, ""},
+                    file.tensors(),
+                    path,
+                    &file.file()});
 }
 
 void OriginalFiles::add_other(const Path& path, std::string name) {
-  const FileRole role = name.ends_with(kIndexSuffix) || name == kPackedFileName ? FileRole::kEmbedded : FileRole::kCopied;
+  const FileRole role =
+      name.ends_with(kIndexSuffix) || name == kPackedFileName ? FileRole::kEmbedded : FileRole::kCopied;
   files_.push_back({{std::move(name), role, File::open(path).size(), 0, false, ""}, {}, path});
 }
 
@@ -108,15 +138,20 @@ void OriginalFiles::add_folder(const Path& folder) {
     for (const SafetensorsFile& file : model.files()) model_files.insert(file.file().path());
   } catch (const Error&) {
     // A folder of several models, or an adapter, can still be packed. One with missing shards cannot.
-    const auto is_shard = [](const std::string& name) { return name.find("-of-") != std::string::npos && name.find('/') == std::string::npos; };
-    const bool has_index = std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(kIndexSuffix); });
-    if (std::ranges::none_of(names, is_tensor_file) || (std::ranges::any_of(names, is_shard) && !has_index)) throw;
+    const auto is_shard = [](const std::string& name) {
+      return name.find("-of-") != std::string::npos && name.find('/') == std::string::npos;
+    };
+    const bool has_index =
+        std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(kIndexSuffix); });
+    if (std::ranges::none_of(names, is_tensor_file) || (std::ranges::any_of(names, is_shard) && !has_index))
+      throw;
   }
   for (std::string& name : names) {
     const Path path = folder / name;
     if (name.ends_with(kIndexSuffix) && !path.filename().string().starts_with('.')) Checkpoint::open(path);
     const bool in_model = model_files.contains(path);
-    in_model || is_tensor_file(name) ? add_tensors(path, std::move(name), in_model) : add_other(path, std::move(name));
+    in_model || is_tensor_file(name) ? add_tensors(path, std::move(name), in_model)
+                                     : add_other(path, std::move(name));
   }
 }
 
@@ -140,7 +175,8 @@ OriginalFiles OriginalFiles::open_all(const Path& folder_or_file) {
     return all;
   }
   all = open_model(folder_or_file);
-  if (folder_or_file.string().ends_with(kIndexSuffix)) all.add_other(folder_or_file, folder_or_file.filename().string());
+  if (folder_or_file.string().ends_with(kIndexSuffix))
+    all.add_other(folder_or_file, folder_or_file.filename().string());
   return all;
 }
 

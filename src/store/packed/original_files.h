@@ -18,6 +18,9 @@ struct OriginalFile {
   size_t packed_number = 0;
 };
 
+/// For a file beside a packed one that does not match its record: "has gone", "was added" or "has changed".
+const char* change_in(const OriginalFile& file);
+
 /// Reads original bytes. It keeps the last chunk that it decoded, so each thread needs its own.
 class OriginalReader {
  public:
@@ -37,12 +40,14 @@ class OriginalFiles {
  public:
   /// The weights that loading the model reads.
   static OriginalFiles open_model(const Path& folder_or_file);
-  /// Every file below a folder, except in hidden folders; or one safetensors file; or an index and its shards.
+  /// Every file below a folder, except in hidden and packed folders; or one safetensors file; or an index and
+  /// its shards.
   static OriginalFiles open_all(const Path& folder_or_file);
 
   std::span<const OriginalFile> files() const { return files_; }
   /// Null unless the model is packed.
   const PackedFile* packed() const { return packed_.get(); }
+  bool quantized() const { return packed_ && packed_->index().form == PackedForm::kQuantized; }
   /// What open_all() passed over, for a note.
   std::span<const std::string> skipped() const { return skipped_; }
 

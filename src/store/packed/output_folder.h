@@ -8,8 +8,8 @@
 
 namespace zubda {
 
-/// A model folder that appears only when all of it is written and synced. Until then its files are in a hidden
-/// folder, with names that nothing takes for weights.
+/// A model folder that appears only when all of it is written and synced. Until then its files are in a
+/// hidden folder, with names that nothing takes for weights.
 class OutputFolder {
  public:
   /// Refuses a `path` that holds any of `source`, or that holds anything at all unless `force` is set.
@@ -22,6 +22,10 @@ class OutputFolder {
   File create(const std::string& name);
   /// Copies a file in, and returns its SHA-256.
   std::string copy(const Path& from, const std::string& name);
+
+  /// A name for a file that is dropped unless it is adopted.
+  Path scratch(const std::string& name) const { return staging_ / (name + ".scratch"); }
+  void adopt(const Path& scratch_file, const std::string& name);
 
   /// In a folder that exists, replaces the model's files and keeps all others.
   void commit();

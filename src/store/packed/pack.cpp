@@ -9,7 +9,8 @@ namespace {
 
 void require_same_hash(const OriginalFile& file, const std::string& hash) {
   if (file.packed == nullptr || hash == file.record.sha256) return;
-  fail("{} is damaged: {} does not decode to its recorded SHA-256; copy or pack it again", file.path.string(), quote(file.record.name));
+  fail("{} is damaged: {} does not decode to its recorded SHA-256; copy or pack it again", file.path.string(),
+       quote(file.record.name));
 }
 
 }  // namespace
@@ -23,6 +24,10 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
   for (size_t number = 0; number < files.size(); ++number) {
     if (records[number].role != FileRole::kCopied) continue;
     records[number].sha256 = folder.copy(files[number].path, records[number].name);
+    if (source.packed() != nullptr && records[number].sha256 != files[number].record.sha256) {
+      fail("{} {} since it was packed; put that right, or unpack with --accept-changes and pack the result",
+           files[number].path.string(), change_in(files[number]));
+    }
     records[number].bytes = File::open(files[number].path).size();
     result.copied_bytes += records[number].bytes;
   }
@@ -54,7 +59,8 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
   return result;
 }
 
-std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions& options, bool accept_changes) {
+std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions& options,
+                                bool accept_changes) {
   OutputFolder folder(options.output, source, options.force);
   const PackedFile& packed = *source.packed();
   const std::span<const OriginalFile> files = source.files();
@@ -71,7 +77,8 @@ std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions&
     const bool present = std::filesystem::exists(files[number].path);
     if (present && folder.copy(files[number].path, record.name) == record.sha256) continue;
     if (!accept_changes) {
-      fail("{} {} since it was packed; put it back, or add --accept-changes", files[number].path.string(), present ? "has changed" : "has gone");
+      fail("{} {} since it was packed; put it back, or add --accept-changes", files[number].path.string(),
+           change_in(files[number]));
     }
     changed.push_back(record.name);
   }

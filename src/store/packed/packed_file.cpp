@@ -7,10 +7,14 @@
 namespace zubda {
 
 PackedFile::PackedFile(SafetensorsFile file)
-    : file_(std::move(file)), index_(PackedIndex::read(file_)), headers_(index_.files.size()), first_layouts_(1, 0) {
+    : file_(std::move(file)),
+      index_(PackedIndex::read(file_)),
+      headers_(index_.files.size()),
+      first_layouts_(1, 0) {
   chunks_.reserve(index_.places.size());
   for (uint32_t number = 0; number < index_.files.size(); ++number) add_file(number);
-  if (chunks_.size() != index_.places.size() || first_layouts_.back() != index_.layouts.size()) refuse_index();
+  if (chunks_.size() != index_.places.size() || first_layouts_.back() != index_.layouts.size())
+    refuse_index();
 }
 
 void PackedFile::add_file(uint32_t file) {
@@ -23,7 +27,8 @@ void PackedFile::add_file(uint32_t file) {
     read_checked(chunks_.size() - 1, reinterpret_cast<std::byte*>(&header[chunk.offset]));
   });
   if (record.role == FileRole::kTensors) {
-    const std::string source = fmt::format("{} (the header of {})", this->file().path().string(), quote(record.name));
+    const std::string source =
+        fmt::format("{} (the header of {})", this->file().path().string(), quote(record.name));
     headers_[file] = SafetensorsHeader::parse(std::as_bytes(std::span(header)), record.bytes, source);
     if (headers_[file].data_offset != record.header_bytes) refuse_index();
   }
@@ -33,7 +38,7 @@ void PackedFile::add_file(uint32_t file) {
   if (first_layouts_.back() > index_.layouts.size()) refuse_index();
   const auto layouts = std::span(index_.layouts).subspan(first_layouts_[file], infos.size());
   for (size_t tensor = 0; tensor < infos.size(); ++tensor) {
-    if (!layouts[tensor].suits(infos[tensor])) refuse_index();
+    if (!layouts[tensor].suits(infos[tensor], index_.form)) refuse_index();
   }
   for_each_chunk(file, record.leading_bytes(), infos, layouts, [&](const Chunk& chunk) {
     if (chunk.tensor != Chunk::kNone) add_chunk(chunk);
@@ -45,12 +50,14 @@ void PackedFile::add_chunk(const Chunk& chunk) {
   if (number == index_.places.size()) refuse_index();
   const ChunkPlace& place = index_.places[number];
   const uint64_t end = number + 1 < index_.places.size() ? index_.places[number + 1].offset : index_.data_end;
-  const bool in_order = (number > 0 || place.offset == kPackedHeaderBytes) && place.offset <= end && end <= index_.data_end &&
-                        place.bytes <= end - place.offset && end - place.offset - place.bytes < kRunAlignment;
+  const bool in_order = (number > 0 || place.offset == kPackedHeaderBytes) && place.offset <= end &&
+                        end <= index_.data_end && place.bytes <= end - place.offset &&
+                        end - place.offset - place.bytes < kRunAlignment;
   const bool coded = index_.form == PackedForm::kArchive && chunk.tensor != Chunk::kNone;
-  const bool sized = chunk.is_run() ? place.bytes <= runs_of(chunk).max_run_bytes(chunk.run)
-                     : coded        ? place.bytes <= chunk.bytes
-                                    : place.bytes == chunk.bytes;
+  const bool sized = chunk.is_run() ? place.offset % kCacheLineBytes == 0 &&
+                                          place.bytes <= runs_of(chunk).max_run_bytes(chunk.run)
+                     : coded ? place.bytes <= chunk.bytes
+                             : place.bytes == chunk.bytes;
   if (!in_order || !sized) refuse_index();
   chunks_.push_back(chunk);
 }
@@ -66,7 +73,8 @@ size_t PackedFile::chunk_at(size_t file, uint64_t offset) const {
 
 std::string PackedFile::describe(const Chunk& chunk) const {
   const FileRecord& record = index_.files[chunk.file];
-  if (chunk.tensor != Chunk::kNone) return fmt::format("tensor {} of {}", quote(tensors(chunk.file)[chunk.tensor].name), quote(record.name));
+  if (chunk.tensor != Chunk::kNone)
+    return fmt::format("tensor {} of {}", quote(tensors(chunk.file)[chunk.tensor].name), quote(record.name));
   return (record.role == FileRole::kTensors ? "the header of " : "the file ") + quote(record.name);
 }
 
@@ -76,11 +84,16 @@ void PackedFile::read_checked(size_t chunk, std::byte* out) const {
   if (checksum_of({out, place.bytes}) != place.checksum) refuse_chunk(chunk, "does not match its checksum");
 }
 
+void PackedFile::check_run(size_t chunk, std::span<const std::byte> bytes) const {
+  if (checksum_of(bytes) != index_.places[chunk].checksum) refuse_chunk(chunk, "does not match its checksum");
+  if (!is_valid_run(runs_of(chunks_[chunk]), chunks_[chunk].run, bytes)) refuse_chunk(chunk, "is malformed");
+}
+
 size_t PackedFile::read_run(size_t chunk, std::byte* out) const {
-  read_checked(chunk, out);
-  const size_t length = index_.places[chunk].bytes;
-  if (!is_valid_run(runs_of(chunks_[chunk]), chunks_[chunk].run, {out, length})) refuse_chunk(chunk, "is malformed");
-  return length;
+  const ChunkPlace& place = index_.places[chunk];
+  file().read_at(place.offset, {out, place.bytes});
+  check_run(chunk, {out, place.bytes});
+  return place.bytes;
 }
 
 void PackedFile::decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte> out) const {
@@ -90,22 +103,26 @@ void PackedFile::decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte
   scratch.stored.resize(std::max(scratch.stored.size(), length));
   if (piece.is_run()) {
     read_run(chunk, scratch.stored.data());
+    if (runs_of(piece).quantized()) return void(std::ranges::fill(out, std::byte{0}));
     return decode_run(runs_of(piece), piece.run, scratch.stored.data(), out.data());
   }
   read_checked(chunk, scratch.stored.data());
-  if (!scratch.coder.decode(tensors(piece.file)[piece.tensor].dtype, {scratch.stored.data(), length}, out)) refuse_chunk(chunk, "is malformed");
+  if (!scratch.coder.decode(tensors(piece.file)[piece.tensor].dtype, {scratch.stored.data(), length}, out))
+    refuse_chunk(chunk, "is malformed");
 }
 
 bool PackedFile::padding_is_clean(size_t chunk) const {
   const uint64_t begin = index_.places[chunk].offset + index_.places[chunk].bytes;
-  std::vector<std::byte> padding((chunk + 1 < chunks_.size() ? index_.places[chunk + 1].offset : index_.data_end) - begin);
+  std::vector<std::byte> padding(
+      (chunk + 1 < chunks_.size() ? index_.places[chunk + 1].offset : index_.data_end) - begin);
   file().read_at(begin, padding);
   return std::ranges::all_of(padding, [](std::byte byte) { return byte == std::byte{0}; });
 }
 
 void PackedFile::refuse_chunk(size_t chunk, std::string_view problem) const {
-  throw DamagedChunk(fmt::format("{} is damaged: {}, at offset {}, {}; copy or pack it again", file().path().string(),
-                                 describe(chunks_[chunk]), index_.places[chunk].offset, problem));
+  throw DamagedChunk(fmt::format("{} is damaged: {}, at offset {}, {}; copy or pack it again",
+                                 file().path().string(), describe(chunks_[chunk]),
+                                 index_.places[chunk].offset, problem));
 }
 
 void PackedFile::refuse_index() const {

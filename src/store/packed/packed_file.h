@@ -29,7 +29,10 @@ class PackedFile {
   const PackedIndex& index() const { return index_; }
   std::span<const Chunk> chunks() const { return chunks_; }
   std::span<const TensorInfo> tensors(size_t file) const { return headers_[file].tensors; }
-  const TensorLayout& layout(size_t file, size_t tensor) const { return index_.layouts[first_layouts_[file] + tensor]; }
+  const std::map<std::string, std::string>& metadata(size_t file) const { return headers_[file].metadata; }
+  const TensorLayout& layout(size_t file, size_t tensor) const {
+    return index_.layouts[first_layouts_[file] + tensor];
+  }
 
   /// The chunk that holds a byte of an original file.
   size_t chunk_at(size_t file, uint64_t offset) const;
@@ -38,7 +41,9 @@ class PackedFile {
 
   /// Reads a run as the kernels take it. `out` has room for its max_run_bytes(). Returns its length.
   size_t read_run(size_t chunk, std::byte* out) const;
-  /// Gives a chunk's original bytes.
+  /// Refuses a run that does not match its checksum, or is malformed.
+  void check_run(size_t chunk, std::span<const std::byte> bytes) const;
+  /// Gives a chunk's original bytes. A quantized run has none: it is only checked, and gives zeros.
   void decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte> out) const;
   /// Whether the bytes between a chunk and the next are all zero.
   bool padding_is_clean(size_t chunk) const;

@@ -12,7 +12,11 @@ namespace {
 class Verifier {
  public:
   Verifier(const OriginalFiles& source, const OriginalFiles* original)
-      : packed_(*source.packed()), files_(source.files()), twins_(files_.size()), hashes_(files_.size()), undecodable_(files_.size()) {
+      : packed_(*source.packed()),
+        files_(source.files()),
+        twins_(files_.size()),
+        hashes_(files_.size()),
+        undecodable_(files_.size()) {
     if (original != nullptr) pair_with(*original);
   }
 
@@ -48,7 +52,10 @@ class Verifier {
       if (twin->second->record.bytes == record.bytes) {
         twins_[number] = twin->second;
       } else {
-        problems_.push_back({record.name, {}, fmt::format("has {} bytes, but the original has {}", record.bytes, twin->second->record.bytes)});
+        problems_.push_back(
+            {record.name,
+             {},
+             fmt::format("has {} bytes, but the original has {}", record.bytes, twin->second->record.bytes)});
       }
       unpaired.erase(twin);
     }
@@ -63,13 +70,16 @@ class Verifier {
     try {
       bytes = ours.read(file, chunk.offset, chunk.bytes);
     } catch (const DamagedChunk&) {
-      what = fmt::format("is damaged, at offset {} of the packed file", packed_.index().places[number].offset);
+      what =
+          fmt::format("is damaged, at offset {} of the packed file", packed_.index().places[number].offset);
     }
     if (what.empty() && twins_[chunk.file] != nullptr &&
-        std::memcmp(bytes.data(), theirs.read(*twins_[chunk.file], chunk.offset, chunk.bytes).data(), chunk.bytes) != 0) {
+        std::memcmp(bytes.data(), theirs.read(*twins_[chunk.file], chunk.offset, chunk.bytes).data(),
+                    chunk.bytes) != 0) {
       what = "differs from the original";
     }
-    if (what.empty() && !packed_.padding_is_clean(number)) what = "is intact, but the padding after it is damaged";
+    if (what.empty() && !packed_.padding_is_clean(number))
+      what = "is intact, but the padding after it is damaged";
 
     stream_.in_turn(0, number, [&] {
       if (bytes.empty()) undecodable_[chunk.file] = true;
@@ -84,14 +94,16 @@ class Verifier {
 
   void check_file(size_t number) {
     const OriginalFile& file = files_[number];
-    const auto report = [&](const char* what) { problems_.push_back({file.record.name, {}, what}); };
-    const auto hash_on_disk = [](const Path& path) { return hash_file(path, [](std::span<const std::byte>) {}); };
+    const auto report = [&](const std::string& what) { problems_.push_back({file.record.name, {}, what}); };
+    const auto hash_on_disk = [](const Path& path) {
+      return hash_file(path, [](std::span<const std::byte>) {});
+    };
     if (file.record.role != FileRole::kCopied) {
-      if (!undecodable_[number] && hashes_[number] != file.record.sha256) report("does not decode to its recorded SHA-256");
-    } else if (!std::filesystem::exists(file.path)) {
-      report("has gone since it was packed");
-    } else if (hash_on_disk(file.path) != file.record.sha256) {
-      report("has changed since it was packed");
+      if (packed_.index().form != PackedForm::kQuantized && !undecodable_[number] &&
+          hashes_[number] != file.record.sha256)
+        report("does not decode to its recorded SHA-256");
+    } else if (!std::filesystem::exists(file.path) || hash_on_disk(file.path) != file.record.sha256) {
+      report(fmt::format("{} since it was packed", change_in(file)));
     } else if (twins_[number] != nullptr && hash_on_disk(twins_[number]->path) != file.record.sha256) {
       report("differs from the original");
     }
@@ -99,7 +111,8 @@ class Verifier {
 
   const PackedFile& packed_;
   std::span<const OriginalFile> files_;
-  std::vector<const OriginalFile*> twins_;  ///< By file: its original, if that is there and of the same length.
+  std::vector<const OriginalFile*>
+      twins_;  ///< By file: its original, if that is there and of the same length.
   OrderedStream stream_;
   FileHashes hashes_;
   std::vector<bool> undecodable_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <initializer_list>
+#include <utility>
 
 #include "base/error.h"
 #include "text/tokenizer/unicode.h"
@@ -18,6 +19,8 @@ constexpr std::string_view kNotSpace =
     R"(\x{202A}-\x{202E}\x{2030}-\x{205E}\x{2060}-\x{2FFF}\x{3001}-\x{10FFFF})";
 /// Oniguruma counts these superscripts and fractions as \w, but only outside brackets.
 constexpr std::string_view kLatin1WordExtras = R"(\x{B2}\x{B3}\x{B9}\x{BC}-\x{BE})";
+/// The script alone, without its extensions, and with the characters that came after Unicode 14.
+constexpr std::string_view kHan = R"(\p{sc=Han}\x{2B739}\x{2EBF0}-\x{2EE5D}\x{31350}-\x{323AF})";
 /// Without those that lost characters after Unicode 14 (C, Cn, Mn), which no addition can correct.
 constexpr std::string_view kCategories[] = {"L",  "Lu", "Ll", "Lt", "Lm", "Lo", "M",  "N",  "Nd", "Nl",
                                             "No", "P",  "Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "S",
@@ -78,15 +81,25 @@ class Translator {
 
   void open_class() {
     in_class_ = true;
+    class_start_ = out_.size();
     // The escape keeps PCRE2 from reading a POSIX name in "[:a:]".
     out_ += take("^") ? "[^" : take(":") ? "[\\:" : "[";
     if (take("]")) refuse();
   }
 
   void class_member() {
-    if (take("[") || take("&&")) refuse();  // Nested classes and intersections are plain text to PCRE2.
+    // Nested classes and intersections are plain text to PCRE2. "[a&&[b]]" can be said with a lookahead.
+    if (!intersecting_ && out_.compare(class_start_, 2, "[^") != 0 && take("&&[")) {
+      out_.insert(class_start_, "(?:(?=").append("])");
+      intersecting_ = true;
+      return open_class();
+    }
+    if (take("[") || take("&&")) refuse();
     in_class_ = !rest_.starts_with(']');
     out_ += take_bytes(1);
+    if (in_class_ || !std::exchange(intersecting_, false)) return;
+    if (!take("]")) refuse();
+    out_ += ')';
   }
 
   void open_group() {
@@ -151,6 +164,7 @@ class Translator {
     if (!take("{")) refuse();
     if (take("^")) negated = !negated;
     const std::string_view name = take_until_brace();
+    if (name == "Han") return add_set(kHan, negated);
     if (std::ranges::count(kCategories, name) == 0) refuse();
     add_set(category_members(name), negated);
   }
@@ -171,6 +185,8 @@ class Translator {
   std::string_view construct_;
   std::string out_;
   bool in_class_ = false;
+  bool intersecting_ = false;
+  size_t class_start_ = 0;
 };
 
 }  // namespace

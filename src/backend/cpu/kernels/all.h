@@ -4,6 +4,7 @@
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/exact_reader.h"
+#include "backend/cpu/kernels/integer_products.h"
 #include "backend/cpu/kernels/products.h"
 
 namespace zubda::cpu {
@@ -12,17 +13,21 @@ template <typename Isa, typename Reader>
 constexpr FormatKernels kFormatKernels = {{multiply_panel<Isa, Reader, 1>, multiply_panel<Isa, Reader, 2>},
                                           decode_columns<Isa, Reader>};
 
-template <typename Isa>
+/// IntegerIsa may add a dot-product instruction that not every CPU with Isa has.
+template <typename Isa, typename IntegerIsa = Isa>
 constexpr KernelTable kKernelTable = {
     // In the order of FormatId.
     .formats = {kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>,
                 kFormatKernels<Isa, PlainReader<Isa, uint16_t>>, kFormatKernels<Isa, PlainReader<Isa, float>>,
                 kFormatKernels<Isa, ExactReader<Isa>>},
+    .integer = kIntegerKernels<IntegerIsa>,
     .multiply_block = multiply_block<Isa>,
     .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run},
     .merge_segment = merge_segment<Isa>,
     .normalize = normalize<Isa>,
     .activate = activate<Isa>,
+    .differentiate = differentiate<Isa>,
+    .exponentiate = exponentiate<Isa>,
     .to_f16 = to_f16<Isa>,
 };
 

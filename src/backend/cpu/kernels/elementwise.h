@@ -35,15 +35,15 @@ void normalize(const float* in, const float* gain, const float* bias, float epsi
   for (size_t i = 0; bias != nullptr && i < width; ++i) out[i] += bias[i];
 }
 
-/// x times the normal distribution's share below x, by Abramowitz and Stegun's 7.1.26: within 1e-7 of it.
+/// The normal distribution's share below x, by Abramowitz and Stegun's 7.1.26: within 1e-7 of it.
 template <typename Isa>
-ZUBDA_INLINE typename Isa::F32 gelu(typename Isa::F32 x) {
+ZUBDA_INLINE typename Isa::F32 normal_share(typename Isa::F32 x) {
   const auto z = Isa::max(x, -x) * 0.70710678F;
   const auto t = 1.0F / (z * 0.3275911F + 1.0F);
   const auto series =
       ((((t * 1.061405429F - 1.453152027F) * t + 1.421413741F) * t - 0.284496736F) * t + 0.254829592F) * t;
   const auto tail = series * exp<Isa>(-z * z) * 0.5F;
-  return x * (x < 0.0F ? tail : 1.0F - tail);
+  return x < 0.0F ? tail : 1.0F - tail;
 }
 
 template <typename Isa>
@@ -58,13 +58,42 @@ void activate(Activation activation, float* values, const float* factors, size_t
   switch (activation) {
     case Activation::kNone: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x; });
     case Activation::kSilu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return scaled_sigmoid<Isa>(x, x); });
-    case Activation::kGelu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return gelu<Isa>(x); });
+    case Activation::kGelu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x * normal_share<Isa>(x); });
     case Activation::kRelu: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x < 0.0F ? F32{} : x; });
     case Activation::kGeluTanh:  // (1 + tanh(u)) / 2 is the sigmoid of 2u.
       return apply([](F32 x) ZUBDA_INLINE_LAMBDA {
         return scaled_sigmoid<Isa>((x * x * 0.044715F + 1.0F) * x * 1.59576912F, x);
       });
   }
+}
+
+template <typename Isa>
+void differentiate(Activation activation, float* values, size_t width) {
+  using F32 = typename Isa::F32;
+  const F32 one = Isa::broadcast(1);
+  // Of x * sigmoid(u), where u has the slope du.
+  const auto gated = [&](F32 x, F32 u, F32 du) ZUBDA_INLINE_LAMBDA {
+    const F32 gate = scaled_sigmoid<Isa>(u, one);
+    return gate + x * gate * (one - gate) * du;
+  };
+  for (size_t at = 0; at < width; at += Isa::kLanes) {
+    const auto x = load<F32>(values + at);
+    F32 slope = one;
+    if (activation == Activation::kSilu) slope = gated(x, x, one);
+    if (activation == Activation::kRelu) slope = x > 0.0F ? one : F32{};
+    if (activation == Activation::kGelu)
+      slope = normal_share<Isa>(x) + x * exp<Isa>(x * x * -0.5F) * 0.39894228F;
+    if (activation == Activation::kGeluTanh)
+      slope =
+          gated(x, (x * x * 0.044715F + 1.0F) * x * 1.59576912F, (x * x * 0.134145F + 1.0F) * 1.59576912F);
+    store(values + at, slope);
+  }
+}
+
+template <typename Isa>
+void exponentiate(float* values, float peak, size_t width) {
+  for (size_t at = 0; at < width; at += Isa::kLanes)
+    store(values + at, exp<Isa>(load_floats<Isa>(values + at) - peak));
 }
 
 template <typename Isa>

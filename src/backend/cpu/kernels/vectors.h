@@ -38,7 +38,13 @@ struct Vectors {
   using F32 = typename VectorOf<float, 4 * kLanes>::Type;
   using U32 = typename VectorOf<uint32_t, 4 * kLanes>::Type;
   using U16 = typename VectorOf<uint16_t, 4 * kLanes>::Type;
+  using I32 = typename VectorOf<int32_t, 4 * kLanes>::Type;
+  using Bytes = typename VectorOf<uint8_t, 4 * kLanes>::Type;
 
+  /// From kLanes signed bytes.
+  ZUBDA_INLINE static U32 extend_signs(const std::byte* from) {
+    return U32(__builtin_convertvector(load<typename VectorOf<int8_t, kLanes>::Type>(from), I32));
+  }
   ZUBDA_INLINE static F32 broadcast(float value) { return value - F32{}; }
   ZUBDA_INLINE static F32 max(F32 a, F32 b) { return a > b ? a : b; }
 };
@@ -87,9 +93,9 @@ ZUBDA_INLINE void store_column(float* to, const Column<Isa>& column) {
 
 template <size_t kBytes>
 ZUBDA_INLINE void prefetch(const void* from) {
-#pragma GCC unroll 16
-  for (size_t at = 0; at < kBytes; at += kCacheLineBytes)
-    __builtin_prefetch(static_cast<const char*>(from) + at);
+  unrolled<divide_up(kBytes, kCacheLineBytes)>([&](auto line) ZUBDA_INLINE_LAMBDA {
+    __builtin_prefetch(static_cast<const char*>(from) + line * kCacheLineBytes);
+  });
 }
 
 ZUBDA_INLINE constexpr size_t smaller(size_t a, size_t b) { return a < b ? a : b; }

@@ -1,0 +1,222 @@
+#pragma once
+
+#include "backend/cpu/kernels/integer_input.h"
+#include "backend/cpu/kernels/plain_readers.h"
+
+// For these an instruction set adds:
+//
+//   kIntegerTileRows     tokens in a register tile
+//   look_up(table, i)    table[i] for each byte, from 16 entries
+//   dot(sum, w, a)       adds four products of bytes to each 32-bit lane; w is from 0 to 127, and a is signed
+//   kDotTakesUnsigned    whether w may be up to 255. If not, it also needs:
+//   dot_signed           the same for w from -127 to 127
+
+namespace zubda::cpu {
+
+template <typename Isa, int kBits>
+struct QuantReader {
+  using Bytes = typename Isa::Bytes;
+  using U32 = typename Isa::U32;
+  static constexpr int kLow = quant::low_bits(kBits);
+  static constexpr int kHigh = kBits - kLow;
+
+  struct Table {
+    uint8_t levels[32];
+  };
+  static constexpr Table kTable = [] {
+    Table table{};
+    for (size_t code = 0; kBits <= 5 && code < quant::kLevels<kBits>.size(); ++code)
+      table.levels[code] = quant::kLevels<kBits>[code] + quant::kLevelOffset;
+    return table;
+  }();
+
+  /// A quad's bits from a plane, moved to begin at bit kTo.
+  template <size_t kQuad, int kWidth, int kTo>
+  ZUBDA_INLINE static Bytes field(const std::byte* plane) {
+    constexpr int kShift = static_cast<int>(kQuad * kWidth % 8) - kTo;
+    const auto bytes = load<U32>(plane + kQuad * kWidth / 8 * quant::kQuadBytes);
+    return Bytes(bytes >> (kShift > 0 ? kShift : 0) << (kShift < 0 ? -kShift : 0)) &
+           (((1 << kWidth) - 1) << kTo);
+  }
+
+  /// One vector of a quad's weights, as the instruction set's dot product takes them.
+  template <size_t kQuad>
+  ZUBDA_INLINE static Bytes weights(const std::byte* group, size_t part) {
+    const std::byte* low = group + kPanelRows + part * sizeof(Bytes);
+    const std::byte* high = low + quant::plane_bytes(kLow);
+    if constexpr (kBits == 8) {
+      return load<Bytes>(low + kQuad * quant::kQuadBytes) ^ (Isa::kDotTakesUnsigned ? 0x80 : 0);
+    } else if constexpr (kBits == 6) {
+      return field<kQuad, kLow, 1>(low) | field<kQuad, kHigh, kLow + 1>(high);  // Twice the code.
+    } else if constexpr (kBits == 5) {
+      const Bytes index = field<kQuad, kLow, 0>(low);
+      return field<kQuad, 1, kQuad % 8>(high) == 0 ? Isa::look_up(kTable.levels, index)
+                                                   : Isa::look_up(kTable.levels + 16, index);
+    } else if constexpr (kBits == 4) {
+      return Isa::look_up(kTable.levels, field<kQuad, kLow, 0>(low));
+    } else {
+      return Isa::look_up(kTable.levels, field<kQuad, kLow, 0>(low) | field<kQuad, kHigh, kLow>(high));
+    }
+  }
+
+  ZUBDA_INLINE static typename Isa::F32 scales(const std::byte* panel, const std::byte* group, size_t part) {
+    using F32 = typename Isa::F32;
+    return F32(quant::scale_bits(Isa::extend_signs(group + part * Isa::kLanes))) *
+           load<F32>(panel + part * sizeof(F32));
+  }
+};
+
+/// The integer sums of one group for kTokens tokens. kFull is for weights of 8 bits.
+template <typename Isa, bool kFull, size_t kTokens>
+struct GroupSums {
+  using Bytes = typename Isa::Bytes;
+  using I32 = typename Isa::I32;
+  using U32 = typename Isa::U32;
+  static constexpr size_t kParts = Isa::kPerColumn;
+
+  ZUBDA_INLINE GroupSums(const InputGroup* first, size_t step) : in(first), stride(step) {
+    constexpr uint32_t kOffsets = !kFull ? 1 : Isa::kDotTakesUnsigned ? 2 : 0;
+    unrolled<kTokens * kParts>([&](auto i) ZUBDA_INLINE_LAMBDA {
+      sums[i / kParts][i % kParts] =
+          I32(U32{} + kOffsets * static_cast<uint32_t>(in[i / kParts * stride].offset));
+    });
+  }
+
+  /// weights(part) gives the quad's vectors.
+  ZUBDA_INLINE void add_quad(size_t quad, const auto& weights) {
+    const auto input = [&](size_t token) ZUBDA_INLINE_LAMBDA {
+      return Bytes(U32{} + load<uint32_t>(in[token * stride].values + 4 * quad));
+    };
+    const auto add = [](I32& sum, Bytes w, Bytes a) ZUBDA_INLINE_LAMBDA {
+      if constexpr (kFull && !Isa::kDotTakesUnsigned) {
+        Isa::dot_signed(sum, w, a);
+      } else {
+        Isa::dot(sum, w, a);
+      }
+    };
+    // Whichever operand takes fewer registers is the one that is held.
+    Bytes held[smaller(kTokens, kParts)];
+    if constexpr (kTokens <= kParts) {
+      unrolled<kTokens>([&](auto token) ZUBDA_INLINE_LAMBDA { held[token] = input(token); });
+      unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
+        Bytes w = weights(part);
+        if constexpr (requires { Isa::pin(w); }) Isa::pin(w);
+        unrolled<kTokens>([&](auto token) ZUBDA_INLINE_LAMBDA { add(sums[token][part], w, held[token]); });
+      });
+    } else {
+      unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA { held[part] = weights(part); });
+      unrolled<kTokens>([&](auto token) ZUBDA_INLINE_LAMBDA {
+        const Bytes a = input(token);
+        unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA { add(sums[token][part], held[part], a); });
+      });
+    }
+  }
+
+  /// Adds to out[kTokens][32].
+  ZUBDA_INLINE void finish(const auto& scales, float* out) const {
+    using F32 = typename Isa::F32;
+    unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
+      const F32 weight_scales = scales(part);
+      unrolled<kTokens>([&](auto token) ZUBDA_INLINE_LAMBDA {
+        float* to = out + token * kPanelRows + part * Isa::kLanes;
+        store(to, Isa::fma(__builtin_convertvector(sums[token][part], F32),
+                           weight_scales * in[token * stride].scale, load<F32>(to)));
+      });
+    });
+  }
+
+  const InputGroup* in;
+  size_t stride;
+  I32 sums[kTokens][kParts];
+};
+
+template <typename Isa, int kBits, size_t kTokens>
+void multiply_quantized(const std::byte* panel, size_t groups, const InputGroup* in, float* out) {
+  using Reader = QuantReader<Isa, kBits>;
+  constexpr size_t kGroupBytes = quant::group_bytes(kBits);
+  std::memset(out, 0, kTokens * kPanelRows * sizeof(float));
+  prefetch<quant::kPanelHeaderBytes>(panel + kPrefetchBytes);
+  const std::byte* group = panel + quant::kPanelHeaderBytes;
+  for (size_t index = 0; index < groups; ++index, group += kGroupBytes) {
+    GroupSums<Isa, kBits == 8, kTokens> sums(in + index, groups);
+    unrolled<quant::kQuads>([&](auto quad) ZUBDA_INLINE_LAMBDA {
+      constexpr size_t kLines = divide_up(kGroupBytes, kCacheLineBytes);
+      constexpr size_t kFirst = kLines * quad / quant::kQuads;
+      prefetch<(kLines * (quad + 1) / quant::kQuads - kFirst) * kCacheLineBytes>(group + kPrefetchBytes +
+                                                                                 kFirst * kCacheLineBytes);
+      sums.add_quad(
+          quad, [&](size_t part) ZUBDA_INLINE_LAMBDA { return Reader::template weights<quad>(group, part); });
+    });
+    sums.finish([&](size_t part) ZUBDA_INLINE_LAMBDA { return Reader::scales(panel, group, part); }, out);
+  }
+}
+
+template <typename Isa, int kBits>
+void decode_groups(const std::byte* panel, size_t first, size_t groups, DecodedGroup* out) {
+  using Reader = QuantReader<Isa, kBits>;
+  const std::byte* group = panel + quant::kPanelHeaderBytes + first * quant::group_bytes(kBits);
+  for (DecodedGroup* end = out + groups; out != end; ++out, group += quant::group_bytes(kBits)) {
+#pragma GCC unroll 1
+    for (size_t part = 0; part < Isa::kPerColumn; ++part) {
+      store(out->scales + part * Isa::kLanes, Reader::scales(panel, group, part));
+      unrolled<quant::kQuads>([&](auto quad) ZUBDA_INLINE_LAMBDA {
+        store(out->quads[quad] + part * sizeof(typename Isa::Bytes),
+              Reader::template weights<quad>(group, part));
+      });
+    }
+  }
+}
+
+/// A tile of `tokens`, which is at most kTokens. Prefetches `lines` for each group, and the next tile's
+/// inputs.
+template <typename Isa, bool kFull, size_t kTokens = Isa::kIntegerTileRows>
+ZUBDA_INLINE void multiply_integer_tile(const DecodedGroup* block, size_t groups, const InputGroup* in,
+                                        size_t tokens, float* out, const std::byte*& upcoming, size_t lines) {
+  if constexpr (kTokens > 1) {
+    if (tokens < kTokens)
+      return multiply_integer_tile<Isa, kFull, kTokens - 1>(block, groups, in, tokens, out, upcoming, lines);
+  }
+  for (size_t index = 0; index < groups; ++index) {
+    const DecodedGroup& group = block[index];
+    asm("" : "+r"(out));  // Or the compiler would hold the outputs in registers that the sums need.
+    for (size_t line = 0; line < lines; ++line, upcoming += kCacheLineBytes)
+      __builtin_prefetch(upcoming, 0, 2);
+    prefetch<kTokens * sizeof(InputGroup)>(in + kTokens * (kBlockGroups + index));
+    GroupSums<Isa, kFull, kTokens> sums(in + index, kBlockGroups);
+#pragma GCC unroll 2
+    for (size_t quad = 0; quad < quant::kQuads; ++quad) {
+      sums.add_quad(quad, [&](size_t part) ZUBDA_INLINE_LAMBDA {
+        return load<typename Isa::Bytes>(group.quads[quad] + part * sizeof(typename Isa::Bytes));
+      });
+    }
+    sums.finish([&](size_t part)
+                    ZUBDA_INLINE_LAMBDA { return load_floats<Isa>(group.scales + part * Isa::kLanes); },
+                out);
+  }
+}
+
+template <typename Isa, bool kFull>
+void multiply_integer_block(const DecodedGroup* block, size_t groups, const InputGroup* in, size_t tokens,
+                            bool accumulate, float* sums, const std::byte* upcoming, size_t upcoming_bytes) {
+  constexpr size_t kRows = Isa::kIntegerTileRows;
+  if (!accumulate) std::memset(sums, 0, tokens * kPanelRows * sizeof(float));
+  const size_t lines = divide_up(upcoming_bytes, kCacheLineBytes * groups * divide_up(tokens, kRows));
+  for (size_t token = 0; token < tokens; token += kRows) {
+    multiply_integer_tile<Isa, kFull>(block, groups, in + token * kBlockGroups, tokens - token,
+                                      sums + token * kPanelRows, upcoming, lines);
+  }
+}
+
+template <typename Isa, int kBits>
+constexpr IntegerFormatKernels kIntegerFormatKernels = {
+    {multiply_quantized<Isa, kBits, 1>, multiply_quantized<Isa, kBits, 2>},
+    decode_groups<Isa, kBits>,
+    multiply_integer_block<Isa, kBits == 8>};
+
+template <typename Isa>
+constexpr IntegerKernels kIntegerKernels = {
+    {kIntegerFormatKernels<Isa, 3>, kIntegerFormatKernels<Isa, 4>, kIntegerFormatKernels<Isa, 5>,
+     kIntegerFormatKernels<Isa, 6>, kIntegerFormatKernels<Isa, 8>},
+    round_input<Isa>};
+
+}  // namespace zubda::cpu

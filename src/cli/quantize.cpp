@@ -1,0 +1,86 @@
+#include <charconv>
+
+#include "base/error.h"
+#include "base/terminal.h"
+#include "base/thread_pool.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/common_arguments.h"
+#include "quantize/report.h"
+#include "store/model_source.h"
+
+namespace zubda::cli {
+namespace {
+
+constexpr size_t kMostTokens = 1 << 22;
+
+/// The sign is required: a bare 0.02 could be meant either way.
+double parse_percent(const std::string& text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const std::string_view rest(end, text.data() + text.size());
+  if (error != std::errc() || (rest != "%" && rest != " %") || !(value > 0 && value <= 1e4)) {
+    fail_usage("--max-drop must be a percentage above zero, such as 2% or 0.5%, not {}", quote(text));
+  }
+  return value / 100;
+}
+
+class QuantizeCommand final : public Command {
+ public:
+  Help help() const override {
+    return {"quantize", "Make the best model within a size, or the smallest within a loss of quality",
+            "zubda quantize HuggingFaceTB/SmolLM2-360M-Instruct -o smol-small --max-size 220M"};
+  }
+
+  void declare(Arguments& arguments) override {
+    declare_model(arguments, model_);
+    arguments.required("-o,--output", "DIR", output_, "The folder to write");
+    arguments.text("--max-size", "SIZE", "The most that the weights file may take",
+                   [this](const std::string& size) { options_.max_bytes = parse_bytes("--max-size", size); });
+    arguments.number("--max-kld", options_.max_divergence, 1e-9, 100,
+                     "The most KL divergence from the original, in nats");
+    arguments.text("--max-drop", "PERCENT", "The most that perplexity may rise",
+                   [this](const std::string& text) { options_.max_drop = parse_percent(text); });
+    arguments.choice("--method", {kMethodNames.begin(), kMethodNames.end()},
+                     "Use this method alone. Default: as far as the budget needs",
+                     [this](size_t index) { options_.method = static_cast<Method>(index); });
+    arguments.text("--data", "FILE", "Text to calibrate and check on. Default: text that the model writes",
+                   [this](const std::string& path) { options_.data = path; });
+    arguments.count("--calibration-tokens", options_.calibration_tokens, 512, kMostTokens,
+                    fmt::format("Default: {}", options_.calibration_tokens));
+    arguments.count("--training-tokens", options_.training_tokens, 1024, kMostTokens,
+                    fmt::format("For qat. Default: {}", options_.training_tokens));
+    arguments.count("--epochs", options_.epochs, 1, 1000,
+                    fmt::format("For qat. Default: {}", options_.epochs));
+    arguments.text("--cache", "DIR", "Keeps statistics and training for later runs. Default: ~/.cache/zubda",
+                   [this](const std::string& path) { options_.cache = path; });
+    arguments.flag("--force", options_.output.force, "Replace the model in a folder that exists");
+    arguments.count("--threads", options_.output.threads, 1, kMaxThreads, "Default: the usable CPUs");
+    declare_json(arguments, json_);
+  }
+
+  void run() override {
+    if (!options_.max_bytes && !options_.has_quality_budget())
+      fail_usage("give a budget: --max-size, --max-kld or --max-drop");
+    options_.output.output = output_;
+    const QuantizeResult result = quantize(resolve_model(model_, ModelParts::kAll), options_);
+    json_ ? print_json(report_json(result, options_)) : write_output(report_table(result));
+    const Candidate& chosen = result.candidates[result.chosen];
+    if (!chosen.meets_budget)
+      fail("the budget cannot be met, so nothing was written. The nearest is {}; raise the budget",
+           summarize(chosen));
+    if (!json_) write_output(fmt::format("{}: {}\n", printable(output_), summarize(chosen)));
+  }
+
+ private:
+  std::string model_;
+  std::string output_;
+  QuantizeOptions options_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_quantize_command() { return std::make_unique<QuantizeCommand>(); }
+
+}  // namespace zubda::cli

@@ -1,0 +1,87 @@
+#include "quantize/candidate_file.h"
+
+#include "base/float16.h"
+#include "base/progress.h"
+#include "store/packed/quantized_file.h"
+
+namespace zubda {
+namespace {
+
+RunLayout layout_of(const MatrixView& view, bool quantized) {
+  return {quantized ? kQuantizedType : view.tensor.info->dtype, view.rows, view.columns};
+}
+
+QuantizedFileWriter describe(const Ingredients& from, FunctionRef<bool(size_t matrix)> is_quantized) {
+  QuantizedFileWriter writer;
+  OriginalReader reader;
+  for (const ModelTensor& vector : from.model.loader().vectors())
+    writer.add_vector(vector.info->name, vector.info->dtype, vector.read(reader, 0, vector.info->bytes));
+  const auto scales_name = [](size_t site) { return "input_scales." + std::to_string(site); };
+  for (size_t site = 0; from.statistics != nullptr && site < from.inventory.sites.size(); ++site) {
+    if (std::ranges::none_of(from.inventory.sites[site].matrices, is_quantized)) continue;
+    std::vector<uint16_t> scales;
+    for (const float scale : from.statistics->input_scales(site)) scales.push_back(float_to_bf16(scale));
+    writer.add_vector(scales_name(site), DType::kBF16, std::as_bytes(std::span(scales)));
+  }
+  for (size_t index = 0; index < from.inventory.matrices.size(); ++index) {
+    const MatrixFacts& facts = from.inventory.matrices[index];
+    const bool scaled = is_quantized(index) && from.statistics != nullptr;
+    writer.add_matrix(facts.source.view.name(), layout_of(facts.source.view, is_quantized(index)),
+                      scaled ? scales_name(*facts.site) : "");
+  }
+  return writer;
+}
+
+}  // namespace
+
+uint64_t Ingredients::other_bytes() const {
+  // An exact matrix has a longer type name, and lengthens the offsets after it.
+  constexpr uint64_t kExactEntrySlack = 6;
+  const auto may_round = [&](size_t matrix) { return inventory.matrices[matrix].site.has_value(); };
+  return describe(*this, may_round).other_bytes() + kExactEntrySlack * (inventory.matrices.size() + 1);
+}
+
+SiteRounder Ingredients::rounder_for(size_t site) const {
+  return statistics == nullptr
+             ? SiteRounder(algebra)
+             : SiteRounder(algebra, statistics->input_scales(site), statistics->feedback(site));
+}
+
+uint64_t Ingredients::write(const Allocation& allocation, const Path& path,
+                            FunctionRef<std::optional<RoundedMatrix>(size_t matrix)> trained) const {
+  QuantizedFileWriter writer =
+      describe(*this, [&](size_t matrix) { return !allocation.matrices[matrix].empty(); });
+  writer.begin(path);
+  Progress progress("Rounding weights", inventory.weight_count, Progress::Unit::kItems);
+  ThreadPool& pool = algebra.pool;
+  std::vector<MatrixReader> readers(pool.size());
+  std::optional<SiteRounder> rounder;
+  std::optional<size_t> rounder_site;
+  for (size_t index = 0; index < inventory.matrices.size(); ++index) {
+    const MatrixFacts& facts = inventory.matrices[index];
+    const MatrixView& view = facts.source.view;
+    const bool quantized = !allocation.matrices[index].empty();
+    std::optional<RoundedMatrix> rounded = quantized ? trained(index) : std::nullopt;
+    if (quantized && !rounded) {
+      if (rounder_site != facts.site) rounder.emplace(rounder_for(*facts.site));
+      rounder_site = facts.site;
+      rounded = rounder->round(view, allocation.matrices[index], false);
+    }
+    const RunLayout layout = layout_of(view, quantized);
+    std::vector<std::vector<std::byte>> runs(layout.runs());
+    pool.run(runs.size(), [&](size_t run, size_t thread) {
+      const auto read_rows = [&](size_t first, size_t count) {
+        return readers[thread].read_rows(view, first, count);
+      };
+      runs[run].resize(layout.max_run_bytes(run));
+      runs[run].resize(
+          quantized ? rounded->pack_run(run, runs[run].data())
+                    : encode_run(layout, run, *lossless_format(layout.type), read_rows, runs[run].data()));
+    });
+    for (const auto& run : runs) writer.append_run(run);
+    progress.advance(view.rows * view.columns);
+  }
+  return writer.finish();
+}
+
+}  // namespace zubda

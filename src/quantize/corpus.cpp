@@ -1,0 +1,117 @@
+#include "quantize/corpus.h"
+
+#include <set>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "base/text_file.h"
+#include "base/units.h"
+#include "engine/sampler.h"
+
+namespace zubda {
+namespace {
+
+constexpr size_t kFewestTokens = 2048;
+constexpr size_t kFewestDistinctTokens = 20;
+/// Far more than calibration and training take.
+constexpr size_t kMostTextBytes = 256 << 20;
+
+void write_together(Engine& engine, size_t first, size_t length, std::span<Tokens> texts,
+                    Progress& progress) {
+  std::vector<Sequence> sequences;
+  std::vector<Sampler> samplers;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    sequences.push_back(engine.new_sequence());
+    samplers.emplace_back(SamplingOptions{.temperature = 1, .seed = first + i});
+    texts[i].reserve(length);
+  }
+  while (texts[0].size() < length) {
+    std::vector<Feed> feeds;
+    for (size_t i = 0; i < texts.size(); ++i)
+      feeds.push_back({&sequences[i], std::span(texts[i]).subspan(sequences[i].length()), 1});
+    engine.feed(feeds, [&](size_t i, size_t /*position*/, std::span<const float> logits) {
+      texts[i].push_back(samplers[i].sample(logits, {}));
+    });
+    progress.advance(texts.size());
+  }
+}
+
+}  // namespace
+
+Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config) {
+  const Tokens tokens = tokenizer.encode(read_text_file(path, kMostTextBytes));
+  if (tokens.size() < kFewestTokens) {
+    fail("{} has {}, too little to calibrate on; give at least {} tokens, better 20,000, or leave out --data",
+         path.string(), counted(tokens.size(), "token"), with_commas(kFewestTokens));
+  }
+  const std::set<TokenId> distinct(tokens.begin(), tokens.end());
+  if (distinct.size() < kFewestDistinctTokens)
+    fail("{} has only {}; give real text, or leave out --data", path.string(),
+         counted(distinct.size(), "distinct token"));
+  if (static_cast<size_t>(*distinct.rbegin()) >= config.vocabulary) {
+    fail("{} has token {}, outside the model's vocabulary of {}; check that tokenizer.json is of this model",
+         path.string(), *distinct.rbegin(), config.vocabulary);
+  }
+  const size_t length = std::min(kSequenceTokens, config.max_positions);
+  const size_t count = tokens.size() / length;
+  const size_t held = std::clamp<size_t>(count / 5, 1, kHeldOutSequences);
+  Corpus corpus;
+  for (size_t index = 0; index < count; ++index) {
+    Tokens& sequence = (index + held < count ? corpus.seen : corpus.held_out)
+                           .emplace_back(&tokens[index * length], &tokens[index * length] + length);
+    sequence[0] = tokenizer.beginning_token().value_or(sequence[0]);
+  }
+  return corpus;
+}
+
+std::vector<Tokens> Corpus::sample(size_t count) const {
+  count = std::min(count, seen.size());
+  std::vector<Tokens> chosen;
+  while (chosen.size() < count) chosen.push_back(seen[chosen.size() * seen.size() / count]);
+  return chosen;
+}
+
+std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) const {
+  const std::string name = fmt::format("text-{}-{}-{}", first, count, length);
+  std::vector<Tokens> texts(count);
+  if (std::optional<Record> record = cache.find(name)) {
+    for (Tokens& text : texts) text = record->take<TokenId>();
+    return texts;
+  }
+  const uint64_t available = available_memory_bytes().value_or(UINT64_MAX);
+  if (inventory.weight_count / 2 > available / 4 * 3)
+    fail("the model is too large to write its own text in {} of memory; give --data",
+         format_bytes(available));
+  const bool roomy = inventory.weight_count < available / 4 * 3;
+  if (!roomy) note("Memory is short, so the model writes its text from 4-bit weights");
+  Engine engine(
+      tensors, config,
+      {.threads = threads, .context = length, .weights = roomy ? WeightForm::kQ8 : WeightForm::kQ4});
+
+  for (size_t i = 0; i < count; ++i) {
+    // A different first word keeps the sequences from all being alike. Low ids are common words.
+    std::mt19937_64 random(first + i);
+    if (const auto beginning = tokenizer.beginning_token()) texts[i].push_back(*beginning);
+    texts[i].push_back(
+        static_cast<TokenId>(config.vocabulary / 100 + random() % divide_up(config.vocabulary, 4)));
+  }
+  const size_t together =
+      std::clamp<uint64_t>(available / 8 / engine.decoder().state_bytes_at(length), 1, 48);
+  Progress progress("Writing text", count * (length - texts[0].size()), Progress::Unit::kItems);
+  for (size_t done = 0; done < count; done += together)
+    write_together(engine, first + done, length,
+                   std::span(texts).subspan(done, std::min(together, count - done)), progress);
+  Record record;
+  for (const Tokens& text : texts) record.put(text);
+  cache.keep(name, record);
+  return texts;
+}
+
+std::string as_text(std::span<const Tokens> sequences) {
+  Record record;
+  for (const Tokens& tokens : sequences) record.put(tokens);
+  return record.bytes();
+}
+
+}  // namespace zubda

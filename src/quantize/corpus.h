@@ -1,0 +1,39 @@
+#pragma once
+
+#include "quantize/inventory.h"
+#include "quantize/work_cache.h"
+
+namespace zubda {
+
+/// Sequences of one length. Nothing is both held out and seen.
+struct Corpus {
+  /// The end of the text is held out.
+  static Corpus from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config);
+
+  /// `count` of the seen sequences, evenly spaced; or all, if there are fewer.
+  std::vector<Tokens> sample(size_t count) const;
+
+  std::vector<Tokens> seen;
+  std::vector<Tokens> held_out;
+};
+
+constexpr size_t kSequenceTokens = 512;
+constexpr size_t kHeldOutSequences = 8;
+
+/// A model that writes its own text, by sampling at temperature 1.
+struct Writer {
+  /// Sequences [first, first + count) of an endless, repeatable series.
+  std::vector<Tokens> write(size_t first, size_t count, size_t length) const;
+
+  const ModelTensors& tensors;
+  const DecoderConfig& config;
+  const Tokenizer& tokenizer;
+  const Inventory& inventory;
+  const WorkCache& cache;
+  size_t threads;
+};
+
+/// For a cache's dependencies.
+std::string as_text(std::span<const Tokens> sequences);
+
+}  // namespace zubda

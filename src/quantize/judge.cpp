@@ -1,0 +1,73 @@
+#include "quantize/judge.h"
+
+#include "base/error.h"
+#include "base/float16.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "engine/benchmark.h"
+
+namespace zubda {
+
+Judge::Judge(const ModelTensors& original, const DecoderConfig& config, const Algebra& algebra,
+             std::vector<Tokens> sequences, const WorkCache& model_cache)
+    : algebra_(algebra),
+      sequences_(std::move(sequences)),
+      original_(original, config, WeightForm::kLossless, algebra, sequences_[0].size()) {
+  const WorkCache cache = model_cache.with(as_text(sequences_));
+  if (std::optional<Record> record = cache.find("outputs")) {
+    for (const Tokens& tokens : sequences_)
+      std::ranges::copy(record->take<float>(), expected_.emplace_back(tokens.size(), config.hidden).data);
+    return;
+  }
+  expected_ = read_through(original_, "Running the original");
+  Record record;
+  for (const Dense& hidden : expected_)
+    record.put(std::vector(hidden.values().begin(), hidden.values().end()));
+  cache.keep("outputs", record);
+}
+
+std::vector<Dense> Judge::read_through(LayeredModel& model, std::string_view label) const {
+  Progress progress(label, model.config().layers.size(), Progress::Unit::kItems);
+  std::vector<Dense> hidden = model.embed(sequences_);
+  for (size_t layer = 0; layer < model.config().layers.size(); ++layer) {
+    model.advance(layer, hidden);
+    progress.advance(1);
+  }
+  model.drop_weights();
+  return hidden;
+}
+
+Quality Judge::compare(const Path& candidate) {
+  const ModelTensors tensors = ModelTensors::open(candidate);
+  const size_t length = sequences_[0].size();
+  LayeredModel model(tensors, original_.config(), WeightForm::kLossless, algebra_, length);
+  const std::vector<Dense> hidden = read_through(model, "Running a candidate");
+  model.hold_head();
+  original_.hold_head();
+  Quality quality;
+  for (size_t i = 0; i < sequences_.size(); ++i) {
+    for (size_t first = length / 2; first + 1 < length; first += LayeredModel::kPredictedRows) {
+      std::vector<TokenComparison> tokens(std::min(LayeredModel::kPredictedRows, length - 1 - first));
+      const View expected = original_.predict(expected_[i].some_rows(first, tokens.size())).second;
+      const View logits = model.predict(hidden[i].some_rows(first, tokens.size())).second;
+      algebra_.pool.run(tokens.size(), [&](size_t row, size_t /*thread*/) {
+        if (!all_finite(expected.row(row)) || !all_finite(logits.row(row)))
+          fail("the model gave NaN or infinite logits on the held-out text; check the model");
+        tokens[row] = compare_token(expected.row(row), logits.row(row), sequences_[i][first + row + 1]);
+      });
+      for (const TokenComparison& token : tokens) quality.add(token);
+    }
+  }
+  original_.drop_weights();
+  return quality;
+}
+
+std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, size_t threads) {
+  if (File::open(candidate).size() > available_memory_bytes().value_or(UINT64_MAX) / 4 * 3)
+    return std::nullopt;
+  Engine engine(ModelTensors::open(candidate), config, {.threads = threads, .batch = 1});
+  return run_benchmark(engine, {.prompt_tokens = 0, .new_tokens = std::min<size_t>(8, engine.context())})
+      .decode.median;
+}
+
+}  // namespace zubda

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "engine/quality.h"
+#include "quantize/corpus.h"
+
+namespace zubda {
+
+/// Compares weight files with the original on held-out text, a layer at a time, scoring the second half of
+/// each sequence.
+class Judge {
+ public:
+  Judge(const ModelTensors& original, const DecoderConfig& config, const Algebra& algebra,
+        std::vector<Tokens> sequences, const WorkCache& model_cache);
+
+  Quality compare(const Path& candidate);
+
+ private:
+  std::vector<Dense> read_through(LayeredModel& model, std::string_view label) const;
+
+  const Algebra& algebra_;
+  std::vector<Tokens> sequences_;
+  LayeredModel original_;
+  std::vector<Dense> expected_;  ///< The original's last hidden states.
+};
+
+/// Tokens per second of one sequence; nothing if the model does not fit in memory.
+std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, size_t threads);
+
+}  // namespace zubda

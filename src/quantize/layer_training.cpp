@@ -1,0 +1,193 @@
+#include "quantize/layer_training.h"
+
+#include <numeric>
+#include <random>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "quantize/corpus.h"
+#include "quantize/training/trained_matrix.h"
+
+namespace zubda {
+namespace {
+
+// How far, at most, training can move a code (in steps between levels) and a scale (as a share). With much
+// more, the noise of single batches undoes what error feedback has gained.
+constexpr float kCodeReach = 0.3F;
+constexpr float kScaleReach = 0.05F;
+
+size_t checked_sequences(size_t all) { return std::clamp<size_t>(all / 16, 1, 4); }
+
+std::string describe(const Allocation& allocation) {
+  std::string text;
+  for (const auto& books : allocation.matrices) {
+    for (const quant::Codebook* book : books) text += std::to_string(book->bits);
+    text += ',';
+  }
+  return text;
+}
+
+std::string record_name(size_t matrix) { return fmt::format("trained-{}", matrix); }
+
+}  // namespace
+
+/// One layer's weights: quantized ones that learn, and exact ones that stay.
+class LayerTraining::Student final : public Learner {
+ public:
+  Student(const LayerTraining& training, size_t layer)
+      : training_(training),
+        from_(training.from_),
+        model_(training.original_),
+        layer_(layer),
+        metric_(from_.statistics->output_metric(layer)) {
+    for (const Matrix* matrix : matrices_of(model_.weights().layers[layer])) {
+      const size_t index = matrix->number;
+      const MatrixFacts& facts = from_.inventory.matrices[index];
+      if (training.allocation_.matrices[index].empty()) {
+        exact_[index] = from_.inventory.read(index, from_.algebra.pool);
+      } else {
+        learning_.try_emplace(index,
+                              from_.rounder_for(*facts.site)
+                                  .round(facts.source.view, training.allocation_.matrices[index], true),
+                              from_.statistics->input_scales(*facts.site), from_.algebra.pool);
+      }
+    }
+  }
+
+  /// False if the cache does not have the whole layer.
+  bool resume() {
+    if (!training_.cache_.find(fmt::format("layer-{}", layer_))) return false;
+    for (auto& [index, matrix] : learning_) matrix.restore(*training_.trained(index), from_.algebra.pool);
+    return true;
+  }
+
+  void train(std::span<const Dense> inputs, std::span<const Dense> targets, Progress& progress) {
+    const size_t checked = checked_sequences(inputs.size());
+    const auto check = [&] {
+      double total = 0;
+      for (size_t i = inputs.size() - checked; i < inputs.size(); ++i)
+        total += compare(inputs[i], targets[i], false);
+      return total;
+    };
+    const double before = check();
+    std::vector<RoundedMatrix> untrained;
+    for (const auto& [index, matrix] : learning_) untrained.push_back(matrix.rounded());
+
+    std::vector<size_t> order(inputs.size() - checked);
+    std::iota(order.begin(), order.end(), 0);
+    std::mt19937_64 random(layer_);
+    const size_t total = training_.epochs_ * order.size();
+
+    for (size_t done = 0; done < total; ++done) {
+      std::swap(order[done % order.size()],
+                order[done % order.size() + random() % (order.size() - done % order.size())]);
+      compare(inputs[order[done % order.size()]], targets[order[done % order.size()]], true);
+      progress.advance(1);
+
+      // The rates fall to zero in a straight line, and add up to the same over any number of steps.
+      const float rate = 2 * static_cast<float>(total - done) / static_cast<float>(total * total);
+      for (auto& [index, matrix] : learning_)
+        matrix.step(kCodeReach * rate, kScaleReach * rate, from_.algebra.pool);
+    }
+    if (!(check() < before)) {
+      auto earlier = untrained.begin();
+      for (auto& [index, matrix] : learning_) matrix.restore(std::move(*earlier++), from_.algebra.pool);
+    }
+    for (const auto& [index, matrix] : learning_) {
+      Record record;
+      record.put(matrix.rounded().row_scales);
+      record.put(matrix.rounded().groups);
+      training_.cache_.keep(record_name(index), record);
+    }
+    training_.cache_.keep(fmt::format("layer-{}", layer_), {});
+  }
+
+  void advance(const Dense& hidden) {
+    copy(model_.record(layer_, hidden, *this), hidden);
+    model_.discard_record();
+  }
+
+ private:
+  View weights_of(const Matrix& matrix) override {
+    const size_t index = matrix.number;
+    return exact_.contains(index) ? View(exact_.at(index)) : learning_.at(index).weights();
+  }
+
+  void on_products(const View& inputs, std::span<const ProductGradient> products) override {
+    for (const auto& [matrix, outputs] : products) {
+      const auto found = learning_.find(matrix->number);
+      if (found != learning_.end())
+        from_.algebra.multiply(inputs.transposed(), outputs, found->second.transposed_gradient(),
+                               Update::kAdd);
+    }
+  }
+
+  /// The KL divergence that the layer's error is expected to cause.
+  double compare(const Dense& input, const Dense& target, bool learn) {
+    const Dense errors = Dense::copy_of(model_.record(layer_, input, *this));
+    add_scaled(target, -1, errors);
+    const Dense gradient(errors.rows, errors.columns);
+    from_.algebra.multiply(errors, metric_, gradient, Update::kSet);
+    double loss = 0;
+    for (size_t token = 0; token < errors.rows; ++token) {
+      const float weight = 1 / (dot(target.row(token), target.row(token)) + 1e-20F);
+      for (float& value : gradient.row(token)) value *= weight;
+      loss += dot(gradient.row(token), errors.row(token));
+    }
+    learn ? void(model_.reverse(gradient)) : model_.discard_record();
+    return loss / static_cast<double>(errors.rows);
+  }
+
+  const LayerTraining& training_;
+  const Ingredients& from_;
+  LayeredModel& model_;
+  size_t layer_;
+  Dense metric_;
+  std::map<size_t, Dense> exact_;
+  std::map<size_t, TrainedMatrix> learning_;
+};
+
+LayerTraining::LayerTraining(const Ingredients& ingredients, LayeredModel& original,
+                             const Allocation& allocation, std::span<const Tokens> sequences, size_t epochs)
+    : from_(ingredients),
+      original_(original),
+      allocation_(allocation),
+      sequences_(sequences),
+      epochs_(epochs),
+      cache_(ingredients.statistics->cache().with(as_text(sequences) + describe(allocation) +
+                                                  std::to_string(epochs))) {}
+
+void LayerTraining::run(const Path& untrained_file) {
+  const size_t layers = original_.config().layers.size();
+  std::vector<Dense> targets = original_.embed(sequences_);
+  const ModelTensors untrained = ModelTensors::open(untrained_file);
+  std::vector<Dense> inputs =
+      LayeredModel(untrained, original_.config(), WeightForm::kLossless, from_.algebra, sequences_[0].size())
+          .embed(sequences_);
+  const size_t per_layer = epochs_ * sequences_.size();
+  Progress progress("Training", layers * per_layer, Progress::Unit::kItems);
+  for (size_t layer = 0; layer < layers; ++layer) {
+    original_.advance(layer, targets);
+    original_.drop_weights();
+    Student student(*this, layer);
+    if (student.resume()) {
+      progress.restart_at((layer + 1) * per_layer);
+    } else {
+      student.train(inputs, targets, progress);
+      progress.advance(epochs_ * checked_sequences(inputs.size()));
+    }
+    for (size_t i = 0; layer + 1 < layers && i < inputs.size(); ++i) student.advance(inputs[i]);
+  }
+}
+
+std::optional<RoundedMatrix> LayerTraining::trained(size_t matrix) const {
+  const MatrixFacts& facts = from_.inventory.matrices[matrix];
+  if (from_.inventory.sites[*facts.site].layer == original_.config().layers.size()) return std::nullopt;
+  Record record = cache_.require(record_name(matrix));
+  RoundedMatrix rounded(facts.source.view.rows, facts.source.view.columns, allocation_.matrices[matrix]);
+  rounded.row_scales = record.take<float>();
+  rounded.groups = record.take<quant::Group>();
+  return rounded;
+}
+
+}  // namespace zubda

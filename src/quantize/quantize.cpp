@@ -1,0 +1,250 @@
+#include "quantize/quantize.h"
+
+#include "backend/cpu/instruction_sets.h"
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "quantize/corpus.h"
+#include "quantize/judge.h"
+#include "quantize/layer_training.h"
+#include "quantize/report.h"
+#include "store/hub/needed_files.h"
+#include "store/packed/output_folder.h"
+#include "store/weight_files.h"
+
+namespace zubda {
+namespace {
+
+/// Raise it when cached results would come out differently.
+constexpr int kCacheVersion = 1;
+/// When nothing is calibrated and no quality is promised, a short check is enough.
+constexpr size_t kQuickCheckTokens = 96;
+
+const ModelTensors& unquantized(const ModelTensors& tensors) {
+  if (tensors.quantized())
+    fail("{} is already quantized, and rounding twice would lose more; give the original model",
+         tensors.path().string());
+  return tensors;
+}
+
+/// Tries candidates, from the quickest method up, and keeps the file of the best.
+class Ladder {
+ public:
+  Ladder(const Path& model, const QuantizeOptions& options)
+      : options_(options),
+        folder_(model_folder(model)),
+        tensors_(ModelTensors::open(model)),
+        config_(DecoderConfig::load(folder_)),
+        tokenizer_(Tokenizer::load(folder_)),
+        length_(std::min(kSequenceTokens, config_.max_positions)),
+        output_(options.output.output, unquantized(tensors_).source(), options.output.force),
+        corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_) : Corpus()),
+        pool_(options.output.threads),
+        algebra_{*cpu::choose_instruction_set("auto").kernels, pool_},
+        original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
+        inventory_(original_, pool_),
+        cache_(options.cache.empty() ? WorkCache::usual_root() : options.cache,
+               fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint,
+                           Json::load(folder_ / "config.json").dump())),
+        writer_{tensors_, config_, tokenizer_, inventory_, cache_, pool_.size()} {
+    result_.weights = inventory_.weight_count;
+    result_.model_fingerprint = inventory_.fingerprint;
+  }
+
+  QuantizeResult run() {
+    const bool too_small = options_.max_bytes && size_range(Method::kDynamic).first > *options_.max_bytes;
+    prepare_judge(too_small || (options_.method == Method::kDynamic && !options_.has_quality_budget()));
+    if (too_small) {
+      try_size(Method::kDynamic, 0);
+    } else if (options_.method) {
+      options_.max_bytes ? void(try_size(*options_.method, *options_.max_bytes))
+                         : search_size(*options_.method);
+    } else {
+      options_.max_bytes ? climb_at_size(*options_.max_bytes) : climb_for_quality();
+    }
+    if (best().meets_budget) publish();
+    return std::move(result_);
+  }
+
+ private:
+  const Candidate& best() const { return result_.candidates[result_.chosen]; }
+
+  void climb_at_size(uint64_t bytes) {
+    const Candidate first = try_size(Method::kDynamic, bytes);
+    // With a size alone, calibration always gives a better model; with both budgets, any that meets them will
+    // do.
+    if (first.meets_budget && (options_.has_quality_budget() || bytes >= size_range(Method::kDynamic).second))
+      return;
+    try_size(Method::kStatic, bytes);
+    // Training wins back a fraction, so it is not tried for a budget that is far out of reach.
+    if (!best().meets_budget && strain(best().quality) < 2) try_size(Method::kQat, bytes);
+  }
+
+  void climb_for_quality() {
+    if (!try_size(Method::kDynamic, 0).meets_budget) search_size(Method::kStatic);
+  }
+
+  /// The smallest size that meets the quality budget. Each measurement corrects the expected divergences for
+  /// the next guess.
+  void search_size(Method method) {
+    constexpr int kMostTries = 5;
+    const Method guide = method == Method::kQat ? Method::kStatic : method;
+    auto [failing, passing] = size_range(guide);
+    const uint64_t exact = passing;
+    double strain_per_nat =
+        1 / std::min(options_.max_divergence.value_or(1e9), options_.max_drop.value_or(1e9));
+    for (int tries = 0; tries < kMostTries && (tries == 0 || passing - failing > passing / 100); ++tries) {
+      uint64_t low = failing;
+      uint64_t high = passing;
+      while (high - low > high / 1000) {
+        const uint64_t middle = low + (high - low) / 2;
+        (plan(guide, middle).expected_divergence * strain_per_nat <= 0.95 ? high : low) = middle;
+      }
+      const Candidate tried = try_size(method, high);
+      (tried.meets_budget ? passing : failing) = high;
+      const double measured = strain(tried.quality);
+      if (tried.meets_budget && measured > 0.88) break;
+      // Perplexity is noisy, and may even fall; the divergence keeps the next step sane.
+      const double steady =
+          std::max(measured, 0.25 * tried.quality.divergence.mean() / options_.max_drop.value_or(1e9));
+      strain_per_nat = steady / std::max(plan(guide, high).expected_divergence, 1e-12);
+    }
+    if (!best().meets_budget) try_size(method, exact);
+  }
+
+  /// The measured loss over the budget.
+  double strain(const Quality& quality) const {
+    return std::max(options_.max_divergence ? quality.divergence.mean() / *options_.max_divergence : 0,
+                    options_.max_drop ? quality.drop() / *options_.max_drop : 0);
+  }
+
+  void prepare_judge(bool quick) {
+    const size_t length = quick ? std::min(length_, kQuickCheckTokens) : length_;
+    if (!options_.data) corpus_.held_out = writer_.write(0, kHeldOutSequences, length);
+    for (Tokens& sequence : corpus_.held_out) sequence.resize(length);
+    const std::string text = as_text(corpus_.seen) + as_text(corpus_.held_out);
+    result_.text_fingerprint = fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(text))));
+    judge_.emplace(tensors_, config_, algebra_, corpus_.held_out, cache_);
+  }
+
+  Ingredients ingredients(Method method) {
+    if (method != Method::kDynamic && !statistics_) {
+      const size_t count = divide_up(options_.calibration_tokens, length_);
+      if (!options_.data) corpus_.seen = writer_.write(kHeldOutSequences, count, length_);
+      // 8-bit weights carry the text forward as well as the exact ones, and faster.
+      LayeredModel quick(tensors_, config_, WeightForm::kQ8, algebra_, length_);
+      statistics_.emplace(quick, inventory_, algebra_, corpus_.sample(count), cache_);
+    }
+    return {original_, inventory_, algebra_, method == Method::kDynamic ? nullptr : &*statistics_};
+  }
+
+  Allocation plan(Method method, uint64_t bytes) {
+    const uint64_t for_runs = bytes - std::min(bytes, ingredients(method).other_bytes());
+    return allocate(
+        inventory_,
+        method == Method::kDynamic ? usual_sensitivities(inventory_) : statistics_->sensitivities(),
+        for_runs);
+  }
+
+  /// From the smallest model to the exact one.
+  std::pair<uint64_t, uint64_t> size_range(Method method) {
+    const uint64_t other = ingredients(method).other_bytes();
+    return {plan(method, 0).bytes + other, plan(method, UINT64_MAX / 2).bytes + other};
+  }
+
+  /// What the data lacks, the model writes.
+  std::vector<Tokens> training_text() const {
+    const size_t wanted = std::max<size_t>(2, divide_up(options_.training_tokens, length_));
+    const std::vector<Tokens> given = corpus_.sample(wanted);
+    std::vector<Tokens> text = given.size() < wanted ? writer_.write(kHeldOutSequences + corpus_.seen.size(),
+                                                                     wanted - given.size(), length_)
+                                                     : std::vector<Tokens>();
+    text.insert(text.end(), given.begin(), given.end());
+    return text;
+  }
+
+  Candidate try_size(Method method, uint64_t bytes) {
+    const Ingredients from = ingredients(method);
+    const Allocation allocation = plan(method, bytes);
+    const Path path = output_.scratch("candidate");
+    uint64_t written = from.write(allocation, path, [](size_t) { return std::optional<RoundedMatrix>(); });
+    if (method == Method::kQat) {
+      const std::vector<Tokens> text = training_text();
+      LayerTraining training(from, original_, allocation, text, options_.epochs);
+      training.run(path);
+      written = from.write(allocation, path, [&](size_t matrix) { return training.trained(matrix); });
+    }
+    Candidate candidate = {method,
+                           written,
+                           judge_->compare(path),
+                           measure_decoding(path, config_, pool_.size()),
+                           count_formats(allocation),
+                           false};
+    candidate.meets_budget =
+        written <= options_.max_bytes.value_or(written) && strain(candidate.quality) <= 1;
+    note(fmt::format("{}: {}", kMethodNames[static_cast<size_t>(method)], summarize(candidate)));
+    if (result_.candidates.empty() || rank(candidate) < rank(best())) {
+      result_.chosen = result_.candidates.size();
+      rename_durably(path, output_.scratch("best"));
+    }
+    return result_.candidates.emplace_back(std::move(candidate));
+  }
+
+  /// Lower is better.
+  std::tuple<bool, bool, double> rank(const Candidate& candidate) const {
+    const bool by_size = candidate.meets_budget && !options_.max_bytes;
+    return {!candidate.meets_budget, candidate.bytes > options_.max_bytes.value_or(candidate.bytes),
+            by_size ? static_cast<double>(candidate.bytes) : candidate.quality.divergence.mean()};
+  }
+
+  std::map<std::string, uint64_t> count_formats(const Allocation& allocation) const {
+    std::map<std::string, uint64_t> counts;
+    for (size_t index = 0; index < allocation.matrices.size(); ++index) {
+      const MatrixView& view = inventory_.matrices[index].source.view;
+      if (allocation.matrices[index].empty()) counts["exact"] += view.rows * view.columns;
+      for (size_t panel = 0; panel < allocation.matrices[index].size(); ++panel) {
+        counts[std::string(format_of(allocation.matrices[index][panel]->id).name)] +=
+            std::min(kPanelRows, view.rows - panel * kPanelRows) * view.columns;
+      }
+    }
+    return counts;
+  }
+
+  void publish() {
+    for (const std::string& name : hub::choose_support_files(list_folder(folder_)))
+      output_.copy(folder_ / name, name);
+    const File report = output_.create(std::string(kQuantizeReportName));
+    const std::string text = report_json(result_, options_).dump(2) + "\n";
+    report.write_at(0, std::as_bytes(std::span(text)));
+    report.sync();
+    output_.adopt(output_.scratch("best"), std::string(kPackedFileName));
+    output_.commit();
+  }
+
+  const QuantizeOptions& options_;
+  Path folder_;
+  ModelTensors tensors_;
+  DecoderConfig config_;
+  Tokenizer tokenizer_;
+  size_t length_;
+  OutputFolder output_;
+  Corpus corpus_;
+  ThreadPool pool_;
+  Algebra algebra_;
+  LayeredModel original_;
+  Inventory inventory_;
+  WorkCache cache_;
+  Writer writer_;
+  std::optional<Judge> judge_;
+  std::optional<Statistics> statistics_;
+  QuantizeResult result_;
+};
+
+}  // namespace
+
+QuantizeResult quantize(const Path& model, const QuantizeOptions& options) {
+  keep_freed_memory();
+  return Ladder(model, options).run();
+}
+
+}  // namespace zubda

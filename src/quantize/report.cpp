@@ -1,0 +1,86 @@
+#include "quantize/report.h"
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace zubda {
+namespace {
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string_view name_of(Method method) { return kMethodNames[static_cast<size_t>(method)]; }
+
+double bits_each(const Candidate& candidate, const QuantizeResult& result) {
+  return 8 * static_cast<double>(candidate.bytes) / static_cast<double>(result.weights);
+}
+
+Json::Object candidate_json(const Candidate& candidate, const QuantizeResult& result) {
+  const Quality& quality = candidate.quality;
+  Json::Object entry = {{"method", name_of(candidate.method)},
+                        {"meets_budget", candidate.meets_budget},
+                        {"weight_bytes", candidate.bytes},
+                        {"bits_per_weight", bits_each(candidate, result)},
+                        {"weights_by_format", Json::Object(candidate.weights_by_format.begin(),
+                                                           candidate.weights_by_format.end())},
+                        {"decode_tokens_per_s", or_null(candidate.decode_tokens_per_s)},
+                        {"scored_tokens", quality.loss.count()},
+                        {"perplexity", quality.perplexity()},
+                        {"perplexity_error", quality.perplexity() * quality.loss.error()}};
+  quality.describe(entry);
+  return entry;
+}
+
+}  // namespace
+
+Json report_json(const QuantizeResult& result, const QuantizeOptions& options) {
+  Json::Object report = candidate_json(result.candidates[result.chosen], result);
+  Json::Array candidates;
+  for (const Candidate& candidate : result.candidates)
+    candidates.emplace_back(candidate_json(candidate, result));
+  report.emplace_back("candidates", std::move(candidates));
+  report.emplace_back(
+      "settings",
+      Json::Object{{"max_size_bytes", or_null(options.max_bytes)},
+                   {"max_kld", or_null(options.max_divergence)},
+                   {"max_drop_share", or_null(options.max_drop)},
+                   {"method", options.method ? Json(name_of(*options.method)) : Json()},
+                   {"data", options.data ? Json(printable(options.data->filename().string())) : Json()},
+                   {"calibration_tokens", options.calibration_tokens},
+                   {"training_tokens", options.training_tokens},
+                   {"epochs", options.epochs},
+                   {"model_fingerprint", result.model_fingerprint},
+                   {"text_fingerprint", result.text_fingerprint},
+                   {"zubda_version", ZUBDA_VERSION}});
+  return report;
+}
+
+std::string report_table(const QuantizeResult& result) {
+  constexpr std::string_view kRow = "{:<2}{:<8}{:>9}{:>7}{:>10}{:>22}{:>17}{:>12}{:>19}  {}\n";
+  std::string text = fmt::format(kRow, "", "method", "size", "bits", "tokens/s", "KL divergence",
+                                 "same top token", "perplexity", "its rise", "budget");
+  for (const Candidate& candidate : result.candidates) {
+    const Quality& quality = candidate.quality;
+    text += fmt::format(
+        kRow, &candidate == &result.candidates[result.chosen] ? "*" : "", name_of(candidate.method),
+        format_bytes(candidate.bytes), fmt::format("{:.2f}", bits_each(candidate, result)),
+        candidate.decode_tokens_per_s ? fmt::format("{:.1f}", *candidate.decode_tokens_per_s) : "-",
+        fmt::format("{:.5f} +/- {:.5f}", quality.divergence.mean(), quality.divergence.error()),
+        fmt::format("{:.1f}% +/- {:.1f}", 100 * quality.agreement.mean(), 100 * quality.agreement.error()),
+        fmt::format("{:.3f}", quality.perplexity()),
+        fmt::format("{:+.2f}% +/- {:.2f}", 100 * quality.drop(), 100 * quality.drop_error()),
+        candidate.meets_budget ? "met" : "missed");
+  }
+  return text + fmt::format("Measured on {} that calibration did not see, with standard errors.\n",
+                            counted(result.candidates[0].quality.loss.count(), "token"));
+}
+
+std::string summarize(const Candidate& candidate) {
+  return fmt::format("{} ({} bytes), KL divergence {:.5f}, perplexity {:+.2f}%",
+                     format_bytes(candidate.bytes), with_commas(candidate.bytes),
+                     candidate.quality.divergence.mean(), 100 * candidate.quality.drop());
+}
+
+}  // namespace zubda

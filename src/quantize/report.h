@@ -1,0 +1,15 @@
+#pragma once
+
+#include "quantize/quantize.h"
+
+namespace zubda {
+
+constexpr std::string_view kQuantizeReportName = "quantization.json";
+
+/// The chosen candidate's figures, every candidate, and the settings.
+Json report_json(const QuantizeResult& result, const QuantizeOptions& options);
+std::string report_table(const QuantizeResult& result);
+/// "1.05 GB, KL divergence 0.0123, perplexity +1.20%"
+std::string summarize(const Candidate& candidate);
+
+}  // namespace zubda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "formats/quant/rounding.h"
+#include "quantize/site_statistics.h"
+
+namespace zubda {
+
+/// A quantized matrix before its codes are packed.
+struct RoundedMatrix {
+  RoundedMatrix(size_t row_count, size_t column_count, std::vector<const quant::Codebook*> formats)
+      : rows(row_count),
+        columns(column_count),
+        groups_per_panel(quant::groups_in(columns)),
+        books(std::move(formats)),
+        row_scales(books.size() * kPanelRows),
+        groups(books.size() * groups_per_panel) {}
+
+  /// Writes one run to `out`, and returns its length.
+  size_t pack_run(size_t run, std::byte* out) const;
+  RunLayout layout() const { return {kQuantizedType, rows, columns}; }
+
+  size_t rows;
+  size_t columns;
+  size_t groups_per_panel;
+  std::vector<const quant::Codebook*> books;  ///< By panel.
+  std::vector<float> row_scales;
+  std::vector<quant::Group> groups;  ///< [panels][groups]
+  /// If wanted: the rotated weights as they were just before rounding, laid out like `groups`.
+  std::vector<float> unrounded;
+};
+
+/// Rounds the matrices of one site.
+class SiteRounder {
+ public:
+  /// With no statistics.
+  explicit SiteRounder(const Algebra& algebra) : algebra_(algebra) {}
+  /// Each error is made up for by the columns that are still to be rounded, as in GPTQ.
+  SiteRounder(const Algebra& algebra, std::span<const float> input_scales, const ErrorFeedback& feedback);
+
+  RoundedMatrix round(const MatrixView& view, std::vector<const quant::Codebook*> books,
+                      bool keep_unrounded) const;
+
+ private:
+  void round_panels(const View& rotated, size_t first_panel, RoundedMatrix& out) const;
+
+  const Algebra& algebra_;
+  std::span<const float> input_scales_;
+  size_t span_ = 0;
+  std::vector<Dense> transfers_;        ///< By span: L, transposed.
+  std::vector<quant::Feedback> inner_;  ///< By group.
+};
+
+}  // namespace zubda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "quantize/training/algebra.h"
+
+namespace zubda {
+
+struct AttentionRecord {
+  AttentionRecord(const View& all_keys, const View& all_values)
+      : keys(Dense::copy_of(all_keys)),
+        values(Dense::copy_of(all_values)),
+        key_gradients(keys.rows, keys.columns),
+        value_gradients(values.rows, values.columns) {}
+
+  Dense keys;
+  Dense values;
+  Dense key_gradients;
+  Dense value_gradients;
+};
+
+/// From the gradient at attention's outputs, adds those at its queries, keys and values. The spans are whole
+/// sequences.
+void reverse_attention(const Algebra& algebra, const Attention& attention, std::span<const KvSpan> spans,
+                       const View& queries, const View& outputs, AttentionRecord& record,
+                       const View& query_gradients);
+
+}  // namespace zubda

@@ -1,0 +1,144 @@
+#include "quantize/training/tape.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "backend/cpu/workers.h"
+
+namespace zubda {
+namespace {
+
+std::shared_ptr<Dense> saved(const View& view) { return std::make_shared<Dense>(Dense::copy_of(view)); }
+
+/// Adds to `to` the gradient at one stretch's input. `in` and `out` are used up.
+void reverse_norm(const Norm& norm, std::span<float> in, std::span<float> out, float* to) {
+  const auto count = static_cast<float>(norm.width);
+  const auto centre = [&](std::span<float> values) {
+    const auto mean = static_cast<float>(std::accumulate(values.begin(), values.end(), 0.0) / count);
+    for (float& value : values) value -= mean;
+  };
+  const float* gain = cpu::floats(norm.gain);
+  for (size_t i = 0; i < norm.width; ++i) out[i] *= gain[i];
+  if (!norm.bias.empty()) {
+    centre(in);
+    centre(out);
+  }
+  const float scale = 1 / std::sqrt(dot(in, in) / count + norm.epsilon);
+  const float along = dot(in, out) / count * scale * scale;
+  for (size_t i = 0; i < norm.width; ++i) to[i] += scale * (out[i] - in[i] * along);
+}
+
+}  // namespace
+
+void Tape::record(Learner& learner) {
+  steps_.clear();
+  learner_ = &learner;
+}
+
+View Tape::values(Rows rows) { return {cpu::floats(rows.buffer), rows.count, rows.width, rows.stride}; }
+
+View Tape::gradient(Rows rows) {
+  const size_t bytes = static_cast<cpu::HostMemory*>(rows.buffer.memory)->block.size();
+  std::byte* shadow = gradients_[rows.buffer.memory].at_least<std::byte>(bytes);
+  return {reinterpret_cast<float*>(shadow + rows.buffer.offset), rows.count, rows.width, rows.stride};
+}
+
+Dense Tape::take_gradient(Rows rows) {
+  const View from = gradient(rows);
+  Dense taken = Dense::copy_of(from);
+  for (size_t row = 0; row < from.rows; ++row) std::ranges::fill(from.row(row), 0.0F);
+  return taken;
+}
+
+void Tape::backward() {
+  for (; !steps_.empty(); steps_.pop_back()) steps_.back()();
+  discard();
+}
+
+void Tape::discard() {
+  steps_.clear();
+  attention_.reset();
+  learner_ = nullptr;
+}
+
+void Tape::gather(Rows in, std::span<const uint32_t> indices, Rows out) {
+  cpu_.gather(in, indices, out);
+  if (learner_ == nullptr) return;
+  steps_.emplace_back([=, this, picks = std::vector(indices.begin(), indices.end())] {
+    const Dense from = take_gradient(out);
+    for (size_t i = 0; i < picks.size(); ++i)
+      add_scaled(from.some_rows(i, 1), 1, gradient(in).some_rows(picks[i], 1));
+  });
+}
+
+void Tape::add(Rows in, Rows out) {
+  cpu_.add(in, out);
+  if (learner_ != nullptr) steps_.emplace_back([=, this] { add_scaled(gradient(out), 1, gradient(in)); });
+}
+
+void Tape::add_weighted(Rows in, std::span<const WeightedRow> terms, float scale, Rows out) {
+  cpu_.add_weighted(in, terms, scale, out);
+  if (learner_ == nullptr) return;
+  steps_.emplace_back([=, this, kept = std::vector(terms.begin(), terms.end())] {
+    for (size_t i = 0; i < kept.size(); ++i) {
+      add_scaled(gradient(out).some_rows(i * out.count / kept.size(), 1), scale * kept[i].weight,
+                 gradient(in).some_rows(kept[i].row, 1));
+    }
+  });
+}
+
+void Tape::normalize(Rows in, const Norm& norm, Rows out) {
+  if (learner_ != nullptr) {
+    steps_.emplace_back([=, this, inputs = saved(values(in))] {
+      const Dense from = take_gradient(out);
+      const View to = gradient(in);
+      algebra_.pool.run(in.count, [&](size_t row, size_t /*thread*/) {
+        for (size_t at = 0; at < in.width; at += norm.width) {
+          reverse_norm(norm, inputs->row(row).subspan(at, norm.width), from.row(row).subspan(at, norm.width),
+                       &to.at(row, at));
+        }
+      });
+    });
+  }
+  cpu_.normalize(in, norm, out);
+}
+
+void Tape::rotate(Rows rows, const Rotation& rotation, Rows angles) {
+  cpu_.rotate(rows, rotation, angles);
+  if (learner_ == nullptr) return;
+  steps_.emplace_back([=, this] {
+    const size_t pairs = angles.width / 2;
+    const View turned = gradient(rows);
+    for (size_t row = 0; row < rows.count; ++row) {
+      const float* cos = cpu::row_of(angles, row);
+      for (size_t head = rotation.first; head < rows.width; head += rotation.head_width) {
+        for (size_t i = 0; i < pairs; ++i) {
+          float& x = turned.at(row, head + (rotation.interleaved ? 2 * i : i));
+          float& y = turned.at(row, head + (rotation.interleaved ? 2 * i + 1 : pairs + i));
+          std::tie(x, y) = std::pair(x * cos[i] + y * cos[pairs + i], y * cos[i] - x * cos[pairs + i]);
+        }
+      }
+    }
+  });
+}
+
+void Tape::store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) {
+  cpu_.store_kv(keys, values, layout, spans);
+  if (learner_ == nullptr) return;
+  attention_ = std::make_shared<AttentionRecord>(Tape::values(keys), Tape::values(values));
+  steps_.emplace_back([=, this, record = attention_] {
+    add_scaled(record->key_gradients, 1, gradient(keys));
+    add_scaled(record->value_gradients, 1, gradient(values));
+  });
+}
+
+void Tape::attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) {
+  cpu_.attend(queries, attention, spans, out);
+  if (learner_ == nullptr) return;
+  steps_.emplace_back([=, this, record = attention_, inputs = saved(values(queries)),
+                       kept = std::vector(spans.begin(), spans.end())] {
+    reverse_attention(algebra_, attention, kept, *inputs, take_gradient(out), *record, gradient(queries));
+  });
+}
+
+}  // namespace zubda

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bits.h"
+#include "base/file.h"
+
+namespace zubda {
+
+/// Arrays, read back in the order in which they were put.
+class Record {
+ public:
+  Record() = default;
+  explicit Record(std::string bytes) : bytes_(std::move(bytes)) {}
+
+  template <typename T>
+  void put(const std::vector<T>& values) {
+    const uint64_t length = values.size() * sizeof(T);
+    bytes_.append(reinterpret_cast<const char*>(&length), sizeof length);
+    bytes_.append(reinterpret_cast<const char*>(values.data()), length);
+  }
+  template <typename T>
+  std::vector<T> take() {
+    const std::string_view bytes = next();
+    std::vector<T> values(bytes.size() / sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
+    return values;
+  }
+  const std::string& bytes() const { return bytes_; }
+
+ private:
+  std::string_view next();
+
+  std::string bytes_;
+  size_t read_ = 0;
+};
+
+/// A folder of results that are slow to make. Its name hashes everything that they depend on.
+class WorkCache {
+ public:
+  /// $XDG_CACHE_HOME/zubda, or ~/.cache/zubda.
+  static Path usual_root();
+
+  WorkCache(const Path& root, std::string_view dependencies);
+  /// For results that also depend on more.
+  WorkCache with(std::string_view dependencies) const { return {folder_, dependencies}; }
+
+  const Path& folder() const { return folder_; }
+  /// Nothing if it is missing or damaged.
+  std::optional<Record> find(const std::string& name) const;
+  Record require(const std::string& name) const;
+  void keep(const std::string& name, const Record& record) const;
+  /// A file with no name, which goes when it is closed.
+  File temporary() const;
+
+ private:
+  Path folder_;
+};
+
+}  // namespace zubda
