@@ -69,6 +69,8 @@ class Ladder {
  private:
   const Candidate& best() const { return result_.candidates[result_.chosen]; }
 
+  size_t calibration_sequences() const { return divide_up(options_.calibration_tokens, length_); }
+
   void climb_at_size(uint64_t bytes) {
     const Candidate first = try_size(Method::kDynamic, bytes);
     // With a size alone, calibration always gives a better model; with both budgets, any that meets them will
@@ -91,6 +93,7 @@ class Ladder {
     const Method guide = method == Method::kQat ? Method::kStatic : method;
     auto [failing, passing] = size_range(guide);
     const uint64_t exact = passing;
+    double aim = 0.95;
     double strain_per_nat =
         1 / std::min(options_.max_divergence.value_or(1e9), options_.max_drop.value_or(1e9));
     for (int tries = 0; tries < kMostTries && (tries == 0 || passing - failing > passing / 100); ++tries) {
@@ -98,10 +101,15 @@ class Ladder {
       uint64_t high = passing;
       while (high - low > high / 1000) {
         const uint64_t middle = low + (high - low) / 2;
-        (plan(guide, middle).expected_divergence * strain_per_nat <= 0.95 ? high : low) = middle;
+        (plan(guide, middle).expected_divergence * strain_per_nat <= aim ? high : low) = middle;
       }
+      // A guess at either end of the range would tell nothing new.
+      if (const uint64_t margin = (passing - failing) / 50;
+          tries > 0 && (high < failing + margin || high > passing - margin))
+        high = failing + (passing - failing) / 2;
       const Candidate tried = try_size(method, high);
       (tried.meets_budget ? passing : failing) = high;
+      if (!best().meets_budget) aim *= 0.9;
       const double measured = strain(tried.quality);
       if (tried.meets_budget && measured > 0.88) break;
       // Perplexity is noisy, and may even fall; the divergence keeps the next step sane.
@@ -129,7 +137,7 @@ class Ladder {
 
   Ingredients ingredients(Method method) {
     if (method != Method::kDynamic && !statistics_) {
-      const size_t count = divide_up(options_.calibration_tokens, length_);
+      const size_t count = calibration_sequences();
       if (!options_.data) corpus_.seen = writer_.write(kHeldOutSequences, count, length_);
       // 8-bit weights carry the text forward as well as the exact ones, and faster.
       LayeredModel quick(tensors_, config_, WeightForm::kQ8, algebra_, length_);
@@ -160,6 +168,10 @@ class Ladder {
                                                                      wanted - given.size(), length_)
                                                      : std::vector<Tokens>();
     text.insert(text.end(), given.begin(), given.end());
+    // The last few decide whether training helped, so error feedback must not have been fitted to them.
+    const std::vector<Tokens> calibrated = corpus_.sample(calibration_sequences());
+    std::ranges::stable_partition(
+        text, [&](const Tokens& tokens) { return std::ranges::count(calibrated, tokens) != 0; });
     return text;
   }
 

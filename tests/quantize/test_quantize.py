@@ -11,7 +11,7 @@ from sample_tensors import hashes_below
 from tensor_files import as_tensor
 
 SIZE = 115_000
-BRIEF_TRAINING = ["--training-tokens", 4096, "--epochs", 3]
+BRIEF_TRAINING = ["--training-tokens", 16384, "--epochs", 3]
 
 
 def weights_of(folder):
