@@ -45,9 +45,8 @@ def main() -> None:
     print(f"{arguments.model}, {arguments.threads} threads")
     for key, title in (("pack_bytes_per_s", "Pack"), ("unpack_bytes_per_s", "Unpack")):
         rates = [[run[key] / 1e9 for run in runs] for runs in (ours, theirs)]
-        print(
-            f"  {title:<7}Zubda {statistics.median(rates[0]):.2f} GB/s, ZipNN {statistics.median(rates[1]):.2f} GB/s: {ratio(*rates)}"
-        )
+        own, peer = map(statistics.median, rates)
+        print(f"  {title:<7}Zubda {own:.2f} GB/s, ZipNN {peer:.2f} GB/s: {ratio(*rates)}")
     print(
         "  Bits per weight: Zubda {:.3f}, ZipNN {:.3f}".format(
             *(16 * runs[0]["coded_bytes"] / len(data) for runs in (ours, theirs))

@@ -1,11 +1,13 @@
 """The engines that a benchmark can time, each with the settings worth trying."""
 
 import itertools
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from common import run_for_json
+from to_gguf import QUANTIZED
 
 Figures = dict[str, float]
 PREFILL = "prefill_tokens_per_s"
@@ -66,8 +68,10 @@ class LlamaBench(Contender):
 
     def __init__(self, program: Path, files: dict[str, Path]) -> None:
         self.name = str(program)
+        usage = subprocess.run([program, "--help"], capture_output=True, text=True).stdout
+        repack = ["-rtr", "1"] if "-rtr" in usage else []
         self.settings = {
-            f"{kind}, flash {flash}": ["-m", file, "-fa", flash]
+            f"{kind}, flash {flash}": ["-m", file, "-fa", flash, *(repack if kind == QUANTIZED else [])]
             for (kind, file), flash in itertools.product(files.items(), (0, 1))
         }
 

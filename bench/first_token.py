@@ -1,4 +1,4 @@
-"""Times `zubda run` from its start to its first token, beside one read of the weights and beside llama.cpp."""
+"""Times `zubda run` to its first token, beside one read of the weights and beside llama.cpp."""
 
 import statistics
 import subprocess

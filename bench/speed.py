@@ -6,7 +6,7 @@ from pathlib import Path
 
 from common import common_arguments, model_folder, note, ratio, work_folder
 from engines import DECODE, PREFILL, Contender, Figures, LlamaBench, LlamaCpp, Workload, Zubda
-from to_gguf import FILE_TYPES, converted
+from to_gguf import FILE_TYPES, QUANTIZED, converted, quantized
 
 MEMORY = "peak_rss_bytes"
 
@@ -20,9 +20,8 @@ def best_settings(contender: Contender, workload: Workload, record: Path) -> dic
     for setting in sorted(contender.settings.keys() - trials.keys()):
         trials[setting] = contender.measure(setting, workload)
         record.write_text(json.dumps(known, indent=1))
-        note(
-            f"trial: {contender.name}, {setting}: {trials[setting][PREFILL]:.1f} / {trials[setting][DECODE]:.1f}"
-        )
+        prefill, decode = trials[setting][PREFILL], trials[setting][DECODE]
+        note(f"trial: {contender.name}, {setting}: {prefill:.1f} / {decode:.1f}")
     return {
         phase: max((trials[setting][phase], setting) for setting in contender.settings)[1]
         for phase in (PREFILL, DECODE)
@@ -66,14 +65,20 @@ def main() -> None:
     parser.add_argument("--plain", action="store_true", help="also time --weights plain")
     parser.add_argument("--llama-bench", type=Path, action="append", default=[], help="a further peer")
     parser.add_argument("--packed", type=Path, help="also time this packed form of the model")
+    parser.add_argument("--quantized", type=Path, help="time this quantized form instead, against Q4_K_M")
     parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
     arguments = parser.parse_args()
     workload = Workload(arguments.threads, arguments.prompt_tokens, arguments.new_tokens, arguments.depth)
 
     folder = model_folder(arguments.model)
     work = work_folder(arguments)
-    files = {kind: converted(folder, kind, work) for kind in FILE_TYPES}
-    contenders: list[Contender] = [Zubda("Zubda", arguments.zubda, folder, arguments.weights)]
+    if arguments.quantized:
+        files = {QUANTIZED: quantized(converted(folder, "f16", work))}
+    else:
+        files = {kind: converted(folder, kind, work) for kind in FILE_TYPES}
+    contenders: list[Contender] = [
+        Zubda("Zubda", arguments.zubda, arguments.quantized or folder, arguments.weights)
+    ]
     if arguments.packed:
         contenders.append(Zubda("Zubda, packed folder", arguments.zubda, arguments.packed, arguments.weights))
     if arguments.plain:

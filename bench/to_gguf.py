@@ -1,4 +1,4 @@
-"""Writes a Hugging Face model as a 16-bit GGUF file, for the peers."""
+"""Writes a Hugging Face model as a GGUF file, for the peers."""
 
 import json
 from collections.abc import Iterator
@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
 ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "granitemoe": gguf.MODEL_ARCH.GRANITE_MOE}
 FILE_TYPES = {"f16": gguf.LlamaFileType.MOSTLY_F16, "bf16": gguf.LlamaFileType.MOSTLY_BF16}
+
+QUANTIZED = "q4_k_m"
 
 Tensor = NDArray[Any]
 
@@ -108,4 +111,17 @@ def converted(folder: Path, kind: str, work: Path) -> Path:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    return partial.rename(path)
+
+
+def quantized(source: Path) -> Path:
+    """With no importance matrix, which would not change its speed."""
+    path = source.with_stem(QUANTIZED)
+    if path.exists():
+        return path
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M
+    partial = path.with_suffix(".partial")
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(partial), settings) != 0:
+        raise SystemExit(f"llama.cpp cannot quantize {source}")
     return partial.rename(path)

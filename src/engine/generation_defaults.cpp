@@ -35,15 +35,14 @@ GenerationDefaults GenerationDefaults::load(const Path& folder, const Tokenizer&
   with_optional_file(folder / "generation_config.json", [&](const JsonField& config) {
     add_end_tokens(config, defaults.end_tokens);
     defaults.samples = config["do_sample"].boolean_or(false);
-    SamplingOptions& sampling = defaults.sampling;
-    read_number(config["temperature"], 0, kMaxTemperature, sampling.temperature);
-    read_number(config["top_p"], 0, 1, sampling.top_p);
-    read_number(config["min_p"], 0, 1, sampling.min_p);
-    read_number(config["repetition_penalty"], 1 / kMaxRepeatPenalty, kMaxRepeatPenalty,
-                sampling.repeat_penalty);
+    SamplingOptions& own = defaults.sampling;
+    read_number(config["temperature"], 0, kMaxTemperature, own.temperature);
+    read_number(config["top_p"], 0, 1, own.top_p);
+    read_number(config["min_p"], 0, 1, own.min_p);
+    read_number(config["repetition_penalty"], 1 / kMaxRepeatPenalty, kMaxRepeatPenalty, own.repeat_penalty);
     // A config that samples leaves out top_k when it is transformers' default.
     const int64_t usual_top_k = defaults.samples && !config["top_k"].is_null() ? 50 : 0;
-    sampling.top_k = std::max<int64_t>(config["top_k"].integer_or(usual_top_k, -1, INT32_MAX), 0);
+    own.top_k = std::max<int64_t>(config["top_k"].integer_or(usual_top_k, -1, INT32_MAX), 0);
   });
   with_optional_file(folder / "tokenizer_config.json", [&](const JsonField& config) {
     const JsonField token = config["eos_token"];

@@ -170,8 +170,8 @@ class Ladder {
     text.insert(text.end(), given.begin(), given.end());
     // The last few decide whether training helped, so error feedback must not have been fitted to them.
     const std::vector<Tokens> calibrated = corpus_.sample(calibration_sequences());
-    std::ranges::stable_partition(
-        text, [&](const Tokens& tokens) { return std::ranges::count(calibrated, tokens) != 0; });
+    std::stable_partition(text.begin(), text.end(),
+                          [&](const Tokens& tokens) { return std::ranges::count(calibrated, tokens) != 0; });
     return text;
   }
 

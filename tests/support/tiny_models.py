@@ -1,4 +1,4 @@
-"""Tiny random checkpoints, rebuilt from seeds. tests/reference/generate.py stores what transformers makes of them."""
+"""Tiny random checkpoints, rebuilt from seeds. reference/generate.py stores their outputs."""
 
 import json
 import zlib
@@ -15,9 +15,10 @@ CONTEXT = 300
 # Around the edges of cache pages, softmax segments and sliding windows.
 POSITIONS = [0, 1, 2, 17, 31, 32, 39, 40, 41, 63, 64, 65, 100, 128, 200, 255, 256, 257, 280, 299]
 TEXT = (
-    "A ferry crosses the strait twice a day, unless the wind is from the north. On 14 March it carried 62 sheep, "
-    "a piano and the district's only dentist, who later called the voyage \u201cinstructive\u201d. Nobody asked the sheep. "
-    "The piano was delivered to the school, where it stands, slightly out of tune, beside a map of the tides.\n"
+    "A ferry crosses the strait twice a day, unless the wind is from the north. On 14 March it carried "
+    "62 sheep, a piano and the district's only dentist, who later called the voyage "
+    "\u201cinstructive\u201d. Nobody asked the sheep. The piano was delivered to the school, "
+    "where it stands, slightly out of tune, beside a map of the tides.\n"
 )
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}: {{ m.content }}</s>{% endfor %}"

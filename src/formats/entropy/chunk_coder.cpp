@@ -20,10 +20,13 @@ template <typename Value>
 uint8_t split_wide_exponent(const std::byte* __restrict values, size_t count, uint8_t* __restrict planes) {
   int16_t largest = 0;
   for (size_t i = 0; i < count; ++i) {
-    largest = std::max<int16_t>(largest, load<Value>(values + i * sizeof(Value)) >> (8 * sizeof(Value) - 16) & 0x7FFF);
+    largest = std::max<int16_t>(largest,
+                                load<Value>(values + i * sizeof(Value)) >> (8 * sizeof(Value) - 16) & 0x7FFF);
   }
   const uint8_t offset = std::max(0, (largest >> 7) - 127);
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
   for (size_t i = 0; i < count; ++i) {
     const auto value = load<Value>(values + i * sizeof(Value));
     const uint16_t upper = (value >> (8 * sizeof(Value) - 16)) - (offset << 7);
@@ -39,12 +42,15 @@ uint8_t split_wide_exponent(const std::byte* __restrict values, size_t count, ui
 }
 
 template <typename Value>
-void join_wide_exponent(const uint8_t* __restrict planes, size_t count, uint8_t offset, std::byte* __restrict values) {
+void join_wide_exponent(const uint8_t* __restrict planes, size_t count, uint8_t offset,
+                        std::byte* __restrict values) {
   for (size_t i = 0; i < count; ++i) {
     const uint8_t noise = planes[count + i];
-    const uint16_t upper = planes[i] << 6 | (noise & 0x3F) | (noise & 0x40) << 9 | (planes[2 * count + i] & 1) << 14;
+    const uint16_t upper =
+        planes[i] << 6 | (noise & 0x3F) | (noise & 0x40) << 9 | (planes[2 * count + i] & 1) << 14;
     Value value = static_cast<uint16_t>(upper + (offset << 7));
-    if constexpr (sizeof(Value) == 4) value = value << 16 | planes[3 * count + i] << 8 | planes[4 * count + i];
+    if constexpr (sizeof(Value) == 4)
+      value = value << 16 | planes[3 * count + i] << 8 | planes[4 * count + i];
     store(values + i * sizeof(Value), value);
   }
 }
@@ -58,9 +64,11 @@ uint8_t split_f16(const std::byte* __restrict values, size_t count, uint8_t* __r
   return 0;
 }
 
-void join_f16(const uint8_t* __restrict planes, size_t count, uint8_t /*offset*/, std::byte* __restrict values) {
+void join_f16(const uint8_t* __restrict planes, size_t count, uint8_t /*offset*/,
+              std::byte* __restrict values) {
   for (size_t i = 0; i < count; ++i) {
-    store<uint16_t>(values + 2 * i, planes[i] << 7 | (planes[count + i] & 0x7F) | (planes[count + i] & 0x80) << 8);
+    store<uint16_t>(values + 2 * i,
+                    planes[i] << 7 | (planes[count + i] & 0x7F) | (planes[count + i] & 0x80) << 8);
   }
 }
 
@@ -69,7 +77,9 @@ uint8_t split_fp8(const std::byte* values, size_t count, uint8_t* plane) {
   return 0;
 }
 
-void join_fp8(const uint8_t* plane, size_t count, uint8_t /*offset*/, std::byte* values) { std::memcpy(values, plane, count); }
+void join_fp8(const uint8_t* plane, size_t count, uint8_t /*offset*/, std::byte* values) {
+  std::memcpy(values, plane, count);
+}
 
 const Splitting* splitting_of(DType type) {
   static const Splitting bf16 = {{8, 7, 1}, split_wide_exponent<uint16_t>, join_wide_exponent<uint16_t>};

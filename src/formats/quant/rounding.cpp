@@ -114,9 +114,7 @@ struct Search {
 
   // Nothing is fused, so every vector length gives the same bits.
 #ifdef __x86_64__
-  [[gnu::target("avx512f,avx512bw,avx512vl,prefer-vector-width=512")]] void search_avx512(Group& out) {
-    search(out);
-  }
+  [[gnu::target("avx512f,avx512bw,avx512vl")]] void search_avx512(Group& out) { search(out); }
   [[gnu::target("avx2")]] void search_avx2(Group& out) { search(out); }
 #endif
   void run(Group& out) {
