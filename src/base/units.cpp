@@ -20,7 +20,8 @@ std::string format_bytes(uint64_t bytes) {
 
 uint64_t parse_bytes(std::string_view flag, std::string_view text) {
   double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed);
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed);
   std::string unit;
   for (const char letter : text.substr(end - text.data())) {
     if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -37,7 +38,8 @@ uint64_t parse_bytes(std::string_view flag, std::string_view text) {
 }
 
 std::string with_commas(uint64_t number) {
-  return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
+  return number < 1000 ? std::to_string(number)
+                       : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
 }
 
 std::string counted(uint64_t number, std::string_view noun) {

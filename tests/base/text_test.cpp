@@ -22,7 +22,8 @@ TEST(Utf8, EveryCharacterSurvives) {
 }
 
 TEST(Utf8, FindsOverlongFormsSurrogatesAndCutCharacters) {
-  for (const char* bad : {"\xC0\x80", "\xE0\x80\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\xE2\x82", "\x80"}) {
+  for (const char* bad :
+       {"\xC0\x80", "\xE0\x80\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\xE2\x82", "\x80"}) {
     EXPECT_EQ(find_invalid_utf8("nine char"s + bad), 9U) << quote(bad);
   }
   EXPECT_EQ(repair_utf8("a\xE2\x82z"), "a\uFFFDz");
@@ -30,8 +31,9 @@ TEST(Utf8, FindsOverlongFormsSurrogatesAndCutCharacters) {
 
 TEST(TextFile, ReadsTheSameHoweverItWasSaved) {
   const ScratchFolder folder;
-  for (const std::string& saved : {"\u00E9\n\U0001F600\n"s, "\uFEFF\u00E9\r\n\U0001F600\r\n"s,
-                                   "\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\x00\xDE\r\0\n\0"s, "\xFE\xFF\0\xE9\0\n\xD8\x3D\xDE\x00\0\n"s}) {
+  for (const std::string& saved :
+       {"\u00E9\n\U0001F600\n"s, "\uFEFF\u00E9\r\n\U0001F600\r\n"s,
+        "\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\x00\xDE\r\0\n\0"s, "\xFE\xFF\0\xE9\0\n\xD8\x3D\xDE\x00\0\n"s}) {
     EXPECT_EQ(read_text_file(folder.write("text", saved)), "\u00E9\n\U0001F600\n");
   }
   EXPECT_EQ(read_text_file(folder.write("mixed", "a\r\nb\nc\r")), "a\r\nb\nc\r");
@@ -39,7 +41,8 @@ TEST(TextFile, ReadsTheSameHoweverItWasSaved) {
 
 TEST(TextFile, NamesWhatItCannotRead) {
   const ScratchFolder folder;
-  EXPECT_TRUE(fails_with([&] { read_text_file(folder.write("old", "one\ncaf\xE9")); }, {"old", "line 2", "UTF-8"}));
+  EXPECT_TRUE(
+      fails_with([&] { read_text_file(folder.write("old", "one\ncaf\xE9")); }, {"old", "line 2", "UTF-8"}));
   EXPECT_TRUE(fails_with([&] { read_text_file(folder.write("wide", "a\0b\0"s)); }, {"wide", "UTF-16"}));
   EXPECT_TRUE(fails_with([&] { read_text_file(folder.write("big", "12345"), 4); }, {"big", "limit"}));
   EXPECT_TRUE(fails_with([&] { read_text_file(folder.path()); }, {"folder"}));

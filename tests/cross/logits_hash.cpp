@@ -1,4 +1,5 @@
-// logits_hash FOLDER ID...  prints the instruction set, and the hash that `zubda eval` gives one chunk of those ids.
+// logits_hash FOLDER ID...  prints the instruction set, and the hash that `zubda eval` gives one chunk of
+// those ids.
 #include <fmt/core.h>
 
 #include "engine/evaluate.h"
@@ -7,7 +8,8 @@ int main(int argc, char** argv) try {
   std::vector<zubda::TokenId> ids;
   for (int i = 2; i < argc; ++i) ids.push_back(std::stoi(argv[i]));
   zubda::Engine engine(argv[1], {.context = ids.size(), .batch = 7});
-  fmt::print("{} {}\n", engine.instruction_set(), zubda::evaluate(engine, ids, std::nullopt, nullptr).logits_hash);
+  fmt::print("{} {}\n", engine.instruction_set(),
+             zubda::evaluate(engine, ids, std::nullopt, nullptr).logits_hash);
   return 0;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

@@ -17,7 +17,9 @@ struct RoundTrip {
 template <typename Value>
 RoundTrip round_trip(const Format& format, const std::vector<Value>& values, size_t columns) {
   const RunLayout layout(format.type, values.size() / columns, columns);
-  const auto rows_at = [&](size_t first, size_t /*count*/) { return reinterpret_cast<const std::byte*>(&values[first * columns]); };
+  const auto rows_at = [&](size_t first, size_t /*count*/) {
+    return reinterpret_cast<const std::byte*>(&values[first * columns]);
+  };
   std::vector<Value> decoded(values.size());
   RoundTrip result;
   for (size_t run = 0; run < layout.runs(); ++run) {
@@ -30,7 +32,8 @@ RoundTrip round_trip(const Format& format, const std::vector<Value>& values, siz
       const Panel panel = panel_in_run(bytes.data(), index);
       const Format& stored = format_of(panel.format);
       EXPECT_TRUE(stored.fits({panel.data, std::as_const(bytes).data() + bytes.size()}, columns));
-      stored.decode(panel.data, layout.panel_shape(number), reinterpret_cast<std::byte*>(&decoded[number * kPanelRows * columns]));
+      stored.decode(panel.data, layout.panel_shape(number),
+                    reinterpret_cast<std::byte*>(&decoded[number * kPanelRows * columns]));
       result.packed_panels += panel.format == FormatId::kExact ? 1 : 0;
     }
   }
@@ -40,14 +43,16 @@ RoundTrip round_trip(const Format& format, const std::vector<Value>& values, siz
 }
 
 TEST(Formats, AreRegisteredUnderTheirIds) {
-  for (size_t id = 0; id < kFormatCount; ++id) EXPECT_EQ(static_cast<size_t>(format_of(static_cast<FormatId>(id)).id), id);
+  for (size_t id = 0; id < kFormatCount; ++id)
+    EXPECT_EQ(static_cast<size_t>(format_of(static_cast<FormatId>(id)).id), id);
 }
 
 TEST(Formats, KeepEveryShape) {
   for (const size_t rows : {1, 17, 32, 33, 70}) {
     for (const size_t columns : {1, 7, 8, 9, 63, 64, 65, 130, 200}) {
       const std::vector<uint16_t> bits = normal_bf16(rows * columns, rows + columns);
-      for (const Format* format : {&kExactFormat, &kBF16Format, &kF16Format}) round_trip(*format, bits, columns);
+      for (const Format* format : {&kExactFormat, &kBF16Format, &kF16Format})
+        round_trip(*format, bits, columns);
       round_trip(kF32Format, normal_floats(rows * columns, 1), columns);
     }
   }
@@ -81,8 +86,10 @@ TEST(Exact, LeavesRandomBitsPlain) {
 TEST(Exact, DoesNotFitWhenCutShort) {
   const std::vector<uint16_t> bits = normal_bf16(32 * 100, 4);
   std::vector<std::byte> panel(plain_panel_bytes(DType::kBF16, 100));
-  const size_t size = kExactFormat.encode(reinterpret_cast<const std::byte*>(bits.data()), {32, 100}, panel.data());
-  for (size_t cut = 0; cut <= size; ++cut) ASSERT_EQ(kExactFormat.fits({panel.data(), cut}, 100), cut == size);
+  const size_t size =
+      kExactFormat.encode(reinterpret_cast<const std::byte*>(bits.data()), {32, 100}, panel.data());
+  for (size_t cut = 0; cut <= size; ++cut)
+    ASSERT_EQ(kExactFormat.fits({panel.data(), cut}, 100), cut == size);
 }
 
 TEST(RunLayout, KeepsRunsWithinTheLimit) {

@@ -9,14 +9,16 @@
 
 namespace zubda {
 
-/// Entropy-codes floating-point values in chunks that decode independently. Holds one thread's scratch memory.
+/// Entropy-codes floating-point values in chunks that decode independently. Holds one thread's scratch
+/// memory.
 ///
 /// A chunk is a byte e, then its planes. With v the value, or the upper half of an F32, less e << 7:
 ///   BF16, F32  bits 6-13 of v; bits 0-5 of v, under its sign; bit 14 of v. F32 then adds its bytes 1 and 0
 ///   F16        bits 7-14 of v; bits 0-6 of v, under its sign
 ///   FP8        v
 /// The first mantissa bit is coded with the exponent, since it is not noise: that saves 0.06 bits a weight.
-/// e, which is 0 for F16 and FP8, lowers the highest exponent to 127, so that bit 14 is nearly always constant.
+/// e, which is 0 for F16 and FP8, lowers the highest exponent to 127, so that bit 14 is nearly always
+/// constant.
 class ChunkCoder {
  public:
   static bool codes(DType type);

@@ -22,7 +22,8 @@ void fold(const uint8_t* __restrict values, size_t count, uint8_t* __restrict ou
   const size_t n = count / 8;
   for (size_t bit = 0; bit < 7; ++bit) {
     const uint8_t mask = 1U << bit;
-    for (size_t i = 0; i < n; ++i) out[bit * n + i] = values[bit * n + i] | ((values[7 * n + i] & mask) != 0 ? 0x80 : 0);
+    for (size_t i = 0; i < n; ++i)
+      out[bit * n + i] = values[bit * n + i] | ((values[7 * n + i] & mask) != 0 ? 0x80 : 0);
   }
   std::copy(values + 8 * n, values + count, out + 7 * n);
 }
@@ -48,7 +49,8 @@ bool looks_compressible(std::span<const uint8_t> values, int bits) {
   return entropy_of(counts) < (bits == kFoldedBits ? bits : 8) - kLeastGain;
 }
 
-void append_coded(std::span<const uint8_t> values, std::vector<std::byte>& scratch, std::vector<std::byte>& out) {
+void append_coded(std::span<const uint8_t> values, std::vector<std::byte>& scratch,
+                  std::vector<std::byte>& out) {
   const rans::Frequencies frequencies = rans::normalize(rans::count_symbols(values));
   size_t first = 0;
   size_t last = frequencies.size() - 1;
@@ -97,8 +99,10 @@ bool read_coded(Cursor& cursor, std::span<uint8_t> values) {
 
 }  // namespace
 
-void append_plane(std::span<const uint8_t> values, int bits, std::vector<std::byte>& scratch, std::vector<std::byte>& out) {
-  if (std::memcmp(values.data(), values.data() + 1, values.size() - 1) == 0) return append_bytes(out, {kConstant, values[0]});
+void append_plane(std::span<const uint8_t> values, int bits, std::vector<std::byte>& scratch,
+                  std::vector<std::byte>& out) {
+  if (std::memcmp(values.data(), values.data() + 1, values.size() - 1) == 0)
+    return append_bytes(out, {kConstant, values[0]});
   const size_t start = out.size();
   const size_t plain_end = start + 1 + plain_bytes(values.size(), bits);
   if (looks_compressible(values, bits)) {
@@ -121,7 +125,8 @@ bool read_plane(std::span<const std::byte>& in, int bits, std::span<uint8_t> val
   }
   const auto* plain = reinterpret_cast<const uint8_t*>(cursor.take(plain_bytes(values.size(), bits)).data());
   if (!cursor.ok) return false;
-  bits == kFoldedBits ? unfold(plain, values.size(), values.data()) : void(std::copy_n(plain, values.size(), values.data()));
+  bits == kFoldedBits ? unfold(plain, values.size(), values.data())
+                      : void(std::copy_n(plain, values.size(), values.data()));
   return true;
 }
 

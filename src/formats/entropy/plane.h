@@ -13,7 +13,8 @@
 ///   2 coded     u8 first and last symbol, their frequencies as LEB128, u32 length, and that much rANS
 namespace zubda {
 
-void append_plane(std::span<const uint8_t> values, int bits, std::vector<std::byte>& scratch, std::vector<std::byte>& out);
+void append_plane(std::span<const uint8_t> values, int bits, std::vector<std::byte>& scratch,
+                  std::vector<std::byte>& out);
 
 /// Consumes one plane from the start of `in`. False if it is malformed.
 bool read_plane(std::span<const std::byte>& in, int bits, std::span<uint8_t> values);

@@ -49,7 +49,8 @@ Frequencies normalize(const Counts& counts) {
   return frequencies;
 }
 
-std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Frequencies& frequencies, std::span<std::byte> out, Method method) {
+std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Frequencies& frequencies,
+                                  std::span<std::byte> out, Method method) {
   EncodeTable table;
   for (uint32_t symbol = 0, start = 0; symbol < table.size(); start += frequencies[symbol++]) {
     table[symbol] = start << 16 | frequencies[symbol];
@@ -77,11 +78,14 @@ std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Freque
   return {words, out.data() + out.size()};
 }
 
-bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, std::span<uint8_t> symbols, Method method) {
-  if (stream.size() < sizeof(States) || std::accumulate(frequencies.begin(), frequencies.end(), 0U) != kScale) return false;
+bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, std::span<uint8_t> symbols,
+            Method method) {
+  if (stream.size() < sizeof(States) || std::accumulate(frequencies.begin(), frequencies.end(), 0U) != kScale)
+    return false;
   DecodeTable table;
   for (uint32_t symbol = 0, slot = 0; symbol < frequencies.size(); ++symbol) {
-    for (uint32_t i = 0; i < frequencies[symbol]; ++i) table[slot++] = uint32_t{frequencies[symbol]} << 20 | i << 8 | symbol;
+    for (uint32_t i = 0; i < frequencies[symbol]; ++i)
+      table[slot++] = uint32_t{frequencies[symbol]} << 20 | i << 8 | symbol;
   }
   auto states = load<States>(stream.data());
   stream = stream.subspan(sizeof states);

@@ -32,8 +32,8 @@ Frequencies normalize(const Counts& counts);
 constexpr size_t max_encoded_bytes(size_t symbols) { return 2 * symbols + 4 * kStates + 16; }
 
 /// Fills the end of `out`, which has max_encoded_bytes(), and returns that part.
-std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Frequencies& frequencies, std::span<std::byte> out,
-                                  Method method = Method::kFastest);
+std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Frequencies& frequencies,
+                                  std::span<std::byte> out, Method method = Method::kFastest);
 
 /// False unless `stream` is exactly that many symbols.
 bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, std::span<uint8_t> symbols,

@@ -25,7 +25,8 @@ using LaneOrders = std::array<std::array<uint32_t, kLanes>, 1 << kLanes>;
 alignas(32) constexpr LaneOrders kSpread = [] {
   LaneOrders orders{};
   for (uint32_t mask = 0; mask < orders.size(); ++mask) {
-    for (uint32_t lane = 0; lane < kLanes; ++lane) orders[mask][lane] = std::popcount(mask & ((1U << lane) - 1));
+    for (uint32_t lane = 0; lane < kLanes; ++lane)
+      orders[mask][lane] = std::popcount(mask & ((1U << lane) - 1));
   }
   return orders;
 }();
@@ -41,7 +42,9 @@ alignas(32) constexpr LaneOrders kGatherAtTop = [] {
   return orders;
 }();
 
-ZUBDA_AVX2 inline __m256i load_lanes(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
+ZUBDA_AVX2 inline __m256i load_lanes(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
 ZUBDA_AVX2 inline U32 look_up(const uint32_t* table, U32 indices) {
   return U32(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(indices), sizeof *table));
 }
@@ -51,7 +54,8 @@ ZUBDA_AVX2 inline unsigned mask_of(I32 condition) { return _mm256_movemask_ps(__
 ZUBDA_AVX2 inline void spill(U32 state, I32 full, std::byte*& words) {
   const unsigned mask = mask_of(full);
   const __m256i spilt = _mm256_permutevar8x32_epi32(__m256i(state & 0xFFFF), load_lanes(&kGatherAtTop[mask]));
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(words) - 1, _mm_packus_epi32(_mm256_castsi256_si128(spilt), _mm256_extracti128_si256(spilt, 1)));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(words) - 1,
+                   _mm_packus_epi32(_mm256_castsi256_si128(spilt), _mm256_extracti128_si256(spilt, 1)));
   words -= sizeof(uint16_t) * __builtin_popcount(mask);
 }
 
@@ -68,7 +72,8 @@ ZUBDA_AVX2 inline U32 push_symbols(U32 state, U32 entry) {
   return (estimate << kScaleBits) + (entry >> 16) + remainder + once + twice;
 }
 
-ZUBDA_AVX2 void encode_avx2(std::span<const uint8_t> symbols, const EncodeTable& table, States& states, std::byte*& words) {
+ZUBDA_AVX2 void encode_avx2(std::span<const uint8_t> symbols, const EncodeTable& table, States& states,
+                            std::byte*& words) {
   // Looking up, updating and spilling are separate loops over a batch, since together their long chains of
   // dependent instructions fill the CPU's queues.
   constexpr size_t kBatch = 32 * kVectors;
@@ -100,13 +105,15 @@ ZUBDA_AVX2 void encode_avx2(std::span<const uint8_t> symbols, const EncodeTable&
   std::memcpy(&states, lanes, sizeof states);
 }
 
-ZUBDA_AVX2 size_t decode_avx2(std::span<const std::byte>& words, const DecodeTable& table, States& states, std::span<uint8_t> symbols) {
+ZUBDA_AVX2 size_t decode_avx2(std::span<const std::byte>& words, const DecodeTable& table, States& states,
+                              std::span<uint8_t> symbols) {
   U32 lanes[kVectors];
   std::memcpy(lanes, &states, sizeof states);
   const std::byte* next = words.data();
   const std::byte* const end = next + words.size();
   size_t at = 0;
-  for (; at + kStates <= symbols.size() && end - next >= static_cast<ptrdiff_t>(kStates * sizeof(uint16_t)); at += kStates) {
+  for (; at + kStates <= symbols.size() && end - next >= static_cast<ptrdiff_t>(kStates * sizeof(uint16_t));
+       at += kStates) {
     U32 entries[kVectors];
 #pragma GCC unroll 4
     for (size_t i = 0; i < kVectors; ++i) entries[i] = look_up(table.data(), lanes[i] % kScale);
@@ -117,11 +124,14 @@ ZUBDA_AVX2 size_t decode_avx2(std::span<const std::byte>& words, const DecodeTab
       const unsigned mask = mask_of(low);
       const __m256i fresh = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(next)));
       next += sizeof(uint16_t) * __builtin_popcount(mask);
-      lanes[i] = low ? state << 16 | U32(_mm256_permutevar8x32_epi32(fresh, load_lanes(&kSpread[mask]))) : state;
+      lanes[i] =
+          low ? state << 16 | U32(_mm256_permutevar8x32_epi32(fresh, load_lanes(&kSpread[mask]))) : state;
     }
-    const __m256i bytes = _mm256_packus_epi16(_mm256_packus_epi32(__m256i(entries[0] & 0xFF), __m256i(entries[1] & 0xFF)),
-                                              _mm256_packus_epi32(__m256i(entries[2] & 0xFF), __m256i(entries[3] & 0xFF)));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(&symbols[at]), _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    const __m256i bytes =
+        _mm256_packus_epi16(_mm256_packus_epi32(__m256i(entries[0] & 0xFF), __m256i(entries[1] & 0xFF)),
+                            _mm256_packus_epi32(__m256i(entries[2] & 0xFF), __m256i(entries[3] & 0xFF)));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(&symbols[at]),
+                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
   words = {next, end};
   std::memcpy(&states, lanes, sizeof states);
@@ -130,21 +140,27 @@ ZUBDA_AVX2 size_t decode_avx2(std::span<const std::byte>& words, const DecodeTab
 
 }  // namespace
 
-size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable& table, States& states, std::byte*& words) {
+size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable& table, States& states,
+                     std::byte*& words) {
   if (!__builtin_cpu_supports("avx2")) return symbols.size();
   encode_avx2(symbols, table, states, words);
   return 0;
 }
 
-size_t decode_rounds(std::span<const std::byte>& words, const DecodeTable& table, States& states, std::span<uint8_t> symbols) {
+size_t decode_rounds(std::span<const std::byte>& words, const DecodeTable& table, States& states,
+                     std::span<uint8_t> symbols) {
   return __builtin_cpu_supports("avx2") ? decode_avx2(words, table, states, symbols) : 0;
 }
 
 #else
 
-size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable&, States&, std::byte*&) { return symbols.size(); }
+size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable&, States&, std::byte*&) {
+  return symbols.size();
+}
 
-size_t decode_rounds(std::span<const std::byte>&, const DecodeTable&, States&, std::span<uint8_t>) { return 0; }
+size_t decode_rounds(std::span<const std::byte>&, const DecodeTable&, States&, std::span<uint8_t>) {
+  return 0;
+}
 
 #endif
 

@@ -17,7 +17,7 @@ std::vector<std::string> choose_support_files(std::span<const std::string> names
 
 /// With no listing, a snapshot is complete only if each of these is in it or marked as absent.
 inline constexpr std::array kDecisiveFiles = {"config.json", "generation_config.json", "tokenizer.json",
-                                       "tokenizer_config.json", "chat_template.jinja"};
+                                              "tokenizer_config.json", "chat_template.jinja"};
 
 struct SnapshotState {
   std::string missing;    ///< Something that is needed and is not cached.

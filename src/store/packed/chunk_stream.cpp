@@ -5,7 +5,9 @@
 
 namespace zubda {
 
-size_t stream_threads(size_t requested) { return std::min(requested != 0 ? requested : usable_cpus(), kMaxStreamThreads); }
+size_t stream_threads(size_t requested) {
+  return std::min(requested != 0 ? requested : usable_cpus(), kMaxStreamThreads);
+}
 
 void FileHashes::add(const Chunk& chunk, std::span<const std::byte> bytes, uint64_t file_bytes) {
   if (chunk.offset == 0) current_ = Digest::sha256();

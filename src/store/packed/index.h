@@ -28,7 +28,9 @@ struct FileRecord {
   std::string sha256;
 
   /// The bytes before the first tensor, as far as the packed file holds them.
-  uint64_t leading_bytes() const { return role == FileRole::kTensors ? header_bytes : role == FileRole::kEmbedded ? bytes : 0; }
+  uint64_t leading_bytes() const {
+    return role == FileRole::kTensors ? header_bytes : role == FileRole::kEmbedded ? bytes : 0;
+  }
 };
 
 /// Where a chunk lies in the packed file. Stored as three u64.

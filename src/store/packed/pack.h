@@ -23,6 +23,7 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
 
 /// Restores every file of a packed source. With `accept_changes`, a config or other file that was edited or
 /// removed since packing is taken as it now is. Returns the names of those.
-std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions& options, bool accept_changes);
+std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions& options,
+                                bool accept_changes);
 
 }  // namespace zubda

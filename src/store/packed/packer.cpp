@@ -12,15 +12,18 @@ Packer::Packer(const OriginalFiles& source, PackedForm form) : source_(source) {
   index_.form = form;
   for (const OriginalFile& file : source.files()) {
     first_layouts_.push_back(index_.layouts.size());
-    for (const TensorInfo& tensor : file.tensors) index_.layouts.push_back(TensorLayout::choose(tensor, form));
-    for_each_chunk(index_.files.size(), file.record.leading_bytes(), file.tensors, std::span(index_.layouts).subspan(first_layouts_.back()),
+    for (const TensorInfo& tensor : file.tensors)
+      index_.layouts.push_back(TensorLayout::choose(tensor, form));
+    for_each_chunk(index_.files.size(), file.record.leading_bytes(), file.tensors,
+                   std::span(index_.layouts).subspan(first_layouts_.back()),
                    [&](const Chunk& chunk) { chunks_.push_back(chunk); });
     index_.files.push_back(file.record);
   }
   index_.places.resize(chunks_.size());
 }
 
-std::span<const std::byte> Packer::encode(const Chunk& chunk, std::span<const std::byte> original, Worker& worker) const {
+std::span<const std::byte> Packer::encode(const Chunk& chunk, std::span<const std::byte> original,
+                                          Worker& worker) const {
   if (chunk.tensor == Chunk::kNone) return original;
   const DType type = source_.files()[chunk.file].tensors[chunk.tensor].dtype;
   if (index_.form == PackedForm::kArchive) return worker.coder.encode(type, original);
@@ -31,7 +34,8 @@ std::span<const std::byte> Packer::encode(const Chunk& chunk, std::span<const st
     return original.data() + first % (layout.panels_per_run * kPanelRows) * layout.row_bytes();
   };
   worker.run.resize(kMaxRunBytes);
-  return {worker.run.data(), encode_run(layout, chunk.run, *lossless_format(type), rows_at, worker.run.data())};
+  return {worker.run.data(),
+          encode_run(layout, chunk.run, *lossless_format(type), rows_at, worker.run.data())};
 }
 
 void Packer::run(ThreadPool& pool, std::string_view label, OnOriginal on_original, OnStored on_stored) {

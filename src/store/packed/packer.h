@@ -11,7 +11,8 @@ class Packer {
   Packer(const OriginalFiles& source, PackedForm form);
 
   /// Called on any thread, with a chunk's original bytes. It may use stage 0 of the stream.
-  using OnOriginal = FunctionRef<void(OrderedStream& stream, size_t number, std::span<const std::byte> bytes, size_t thread)>;
+  using OnOriginal = FunctionRef<void(OrderedStream& stream, size_t number, std::span<const std::byte> bytes,
+                                      size_t thread)>;
   /// Called on any thread, with a chunk as it is stored.
   using OnStored = FunctionRef<void(uint64_t offset, std::span<const std::byte> bytes)>;
 
@@ -23,7 +24,8 @@ class Packer {
 
  private:
   struct Worker;
-  std::span<const std::byte> encode(const Chunk& chunk, std::span<const std::byte> original, Worker& worker) const;
+  std::span<const std::byte> encode(const Chunk& chunk, std::span<const std::byte> original,
+                                    Worker& worker) const;
 
   const OriginalFiles& source_;
   PackedIndex index_;

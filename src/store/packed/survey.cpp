@@ -17,8 +17,9 @@ struct ExponentField {
 };
 
 constexpr ExponentField kExponentFields[] = {
-    {DType::kBF16, 7, 8, 127},   {DType::kF32, 7, 8, 127},       {DType::kF16, 10, 5, 15},        {DType::kF8E4M3, 3, 4, 7},
-    {DType::kF8E5M2, 2, 5, 15}, {DType::kF8E4M3Fnuz, 3, 4, 8}, {DType::kF8E5M2Fnuz, 2, 5, 16}, {DType::kF8E8M0, 0, 8, 127},
+    {DType::kBF16, 7, 8, 127},      {DType::kF32, 7, 8, 127},    {DType::kF16, 10, 5, 15},
+    {DType::kF8E4M3, 3, 4, 7},      {DType::kF8E5M2, 2, 5, 15},  {DType::kF8E4M3Fnuz, 3, 4, 8},
+    {DType::kF8E5M2Fnuz, 2, 5, 16}, {DType::kF8E8M0, 0, 8, 127},
 };
 
 const ExponentField* exponent_field(DType type) {
@@ -40,7 +41,8 @@ void count_values(std::span<const std::byte> bytes, size_t width, Halves<uint32_
     return;
   }
   for (size_t at = width - 2; at < bytes.size(); at += width) ++counts.upper[load<uint16_t>(&bytes[at])];
-  for (size_t at = 0; width == 4 && at < bytes.size(); at += width) ++counts.lower[load<uint16_t>(&bytes[at])];
+  for (size_t at = 0; width == 4 && at < bytes.size(); at += width)
+    ++counts.lower[load<uint16_t>(&bytes[at])];
 }
 
 void move_counts(std::vector<uint32_t>& from, std::vector<uint64_t>& to) {
@@ -48,9 +50,11 @@ void move_counts(std::vector<uint32_t>& from, std::vector<uint64_t>& to) {
 }
 
 /// Takes a whole tensor's counts, and clears them.
-void close_tensor(Halves<uint64_t>& counts, const ExponentField& field, Footprint& footprint, TypeSurvey& type) {
+void close_tensor(Halves<uint64_t>& counts, const ExponentField& field, Footprint& footprint,
+                  TypeSurvey& type) {
   const bool two_halves = field.type == DType::kF32;
-  footprint.floor_bits = static_cast<double>(footprint.weights) * (entropy_of(counts.upper) + (two_halves ? entropy_of(counts.lower) : 0));
+  footprint.floor_bits = static_cast<double>(footprint.weights) *
+                         (entropy_of(counts.upper) + (two_halves ? entropy_of(counts.lower) : 0));
   if (counts.lower[0] == footprint.weights) type.bf16_valued_weights += footprint.weights;
   std::vector<uint64_t>& exponents = type.exponents.counts;
   exponents.resize(size_t{1} << field.bits);
@@ -87,7 +91,9 @@ double Exponents::top_share(size_t count) const {
 std::optional<DType> Survey::main_type() const {
   std::optional<DType> main;
   for (const auto& [type, survey] : types) {
-    if (!survey.exponents.counts.empty() && (!main || survey.footprint.weights > types.at(*main).footprint.weights)) main = type;
+    if (!survey.exponents.counts.empty() &&
+        (!main || survey.footprint.weights > types.at(*main).footprint.weights))
+      main = type;
   }
   return main;
 }
@@ -100,7 +106,8 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
     first_tensors.push_back(survey.tensors.size());
     if (file.record.role == FileRole::kTensors) file_bytes += file.record.bytes;
     for (const TensorInfo& info : file.tensors) {
-      survey.tensors.push_back({&file, &info, {1, info.elements(), info.bytes, 0, 0, 8.0 * static_cast<double>(info.bytes)}});
+      survey.tensors.push_back(
+          {&file, &info, {1, info.elements(), info.bytes, 0, 0, 8.0 * static_cast<double>(info.bytes)}});
     }
   }
   const auto tensor_of = [&](const Chunk& chunk) {
@@ -109,19 +116,23 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
 
   ThreadPool pool(stream_threads(threads));
   /// Returns the length that the packed file would have.
-  const auto measure = [&](Packer& packer, const char* label, uint64_t Footprint::*size, Packer::OnOriginal on_original) {
+  const auto measure = [&](Packer& packer, const char* label, uint64_t Footprint::*size,
+                           Packer::OnOriginal on_original) {
     packer.run(pool, label, on_original, [](uint64_t, std::span<const std::byte>) {});
     for (size_t number = 0; number < packer.chunks().size(); ++number) {
-      if (TensorSurvey* tensor = tensor_of(packer.chunks()[number])) tensor->footprint.*size += packer.index().places[number].bytes;
+      if (TensorSurvey* tensor = tensor_of(packer.chunks()[number]))
+        tensor->footprint.*size += packer.index().places[number].bytes;
     }
-    for (FileRecord& file : packer.index().files) file.sha256 = Digest::sha256().hex();  // Only its length counts.
+    for (FileRecord& file : packer.index().files)
+      file.sha256 = Digest::sha256().hex();  // Only its length counts.
     return packer.index().data_end + packer.index().serialize().tail.size();
   };
 
   Packer panels(source, PackedForm::kPanels);
   std::vector<Halves<uint32_t>> chunk_counts(pool.size());
   Halves<uint64_t> tensor_counts;
-  const auto count_chunk = [&](OrderedStream& stream, size_t number, std::span<const std::byte> bytes, size_t thread) {
+  const auto count_chunk = [&](OrderedStream& stream, size_t number, std::span<const std::byte> bytes,
+                               size_t thread) {
     const Chunk& chunk = panels.chunks()[number];
     TensorSurvey* tensor = tensor_of(chunk);
     const ExponentField* field = tensor == nullptr ? nullptr : exponent_field(tensor->info->dtype);
@@ -135,7 +146,8 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
       }
     });
   };
-  const uint64_t packed_bytes = measure(panels, "Measuring the packed form", &Footprint::packed_bytes, count_chunk);
+  const uint64_t packed_bytes =
+      measure(panels, "Measuring the packed form", &Footprint::packed_bytes, count_chunk);
   Packer archive(source, PackedForm::kArchive);
   const uint64_t archive_bytes = measure(archive, "Measuring the archive", &Footprint::archive_bytes,
                                          [](OrderedStream&, size_t, std::span<const std::byte>, size_t) {});
