@@ -8,8 +8,8 @@
 #include "quantize/judge.h"
 #include "quantize/layer_training.h"
 #include "quantize/report.h"
-#include "store/hub/needed_files.h"
 #include "store/packed/output_folder.h"
+#include "store/support_files.h"
 #include "store/weight_files.h"
 
 namespace zubda {
@@ -223,7 +223,7 @@ class Ladder {
   }
 
   void publish() {
-    for (const std::string& name : hub::choose_support_files(list_folder(folder_)))
+    for (const std::string& name : choose_support_files(list_folder(folder_)))
       output_.copy(folder_ / name, name);
     const File report = output_.create(std::string(kQuantizeReportName));
     const std::string text = report_json(result_, options_).dump(2) + "\n";

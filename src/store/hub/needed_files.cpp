@@ -8,17 +8,6 @@
 namespace zubda::hub {
 namespace {
 
-constexpr std::array kSupportFiles = {
-    "config.json",           "generation_config.json",  "preprocessor_config.json", "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",      "chat_template.json"};
-/// tokenizer.json holds all that these do.
-constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
-                                             "added_tokens.json"};
-
-bool has(std::span<const std::string> names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 /// What the weights lack, or nothing. `is_whole` judges one file.
 template <typename IsWhole>
 std::string missing_weights(const Path& snapshot, std::span<const std::string> names, IsWhole is_whole) try {
@@ -85,16 +74,6 @@ SnapshotState examine_unlisted(const ModelCache& cache, const std::string& commi
 }
 
 }  // namespace
-
-std::vector<std::string> choose_support_files(std::span<const std::string> names) {
-  std::vector<std::string> chosen;
-  const auto add_if_there = [&](const char* file) {
-    if (has(names, file)) chosen.emplace_back(file);
-  };
-  std::ranges::for_each(kSupportFiles, add_if_there);
-  if (!has(names, "tokenizer.json")) std::ranges::for_each(kOlderTokenizerFiles, add_if_there);
-  return chosen;
-}
 
 SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, ModelParts parts) {
   const std::optional<Listing> listing = cache.read_listing(commit);

@@ -7,13 +7,11 @@
 
 #include "store/hub/cache.h"
 #include "store/model_source.h"
+#include "store/support_files.h"
 
 // Which of a repository's files a model needs, and whether the cache has them all.
 
 namespace zubda::hub {
-
-/// The configs, tokenizer and template files among a repository's top-level `names`.
-std::vector<std::string> choose_support_files(std::span<const std::string> names);
 
 /// With no listing, a snapshot is complete only if each of these is in it or marked as absent.
 inline constexpr std::array kDecisiveFiles = {"config.json", "generation_config.json", "tokenizer.json",

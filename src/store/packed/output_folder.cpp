@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "store/hub/needed_files.h"
 #include "store/packed/chunk_stream.h"
+#include "store/support_files.h"
 #include "store/weight_files.h"
 
 namespace zubda {
@@ -144,7 +144,7 @@ void OutputFolder::commit() {
   for (const std::string& name : present) {
     if (is_loaded_as_weights(name)) remove_file(path_ / name);
   }
-  for (const std::string& name : hub::choose_support_files(present)) remove_file(path_ / name);
+  for (const std::string& name : choose_support_files(present)) remove_file(path_ / name);
   move_files_into(path_);
 }
 
