@@ -85,20 +85,23 @@ class Calibration final : private Learner {
     const std::vector<size_t>& members = inventory_.sites[*site].matrices;
     std::vector<float> token_weights(inputs.rows);
     for (const auto& [matrix, outputs] : products) {
-      float* __restrict rows =
-          sums.row_weights(std::ranges::find(members, matrix->number) - members.begin()).data();
-      for (size_t token = 0; token < outputs.rows; ++token) {
-        const std::span<const float> gradient = outputs.row(token);
-        token_weights[token] += dot(gradient, gradient);
-        for (size_t row = 0; row < gradient.size(); ++row) rows[row] += gradient[row] * gradient[row];
-      }
+      sums.add_gradients(algebra_, std::ranges::find(members, matrix->number) - members.begin(), outputs);
+      for (size_t token = 0; token < outputs.rows; ++token)
+        token_weights[token] += dot(outputs.row(token), outputs.row(token));
     }
     sums.add_inputs(algebra_, inputs, token_weights);
   }
 
   void open(size_t layer) {
     uint64_t columns = 0;
-    for (const Site& site : inventory_.sites) columns += site.layer == layer ? site.columns : 0;
+    for (const Site& site : inventory_.sites) {
+      if (site.layer != layer) continue;
+      columns += site.columns;
+      for (const size_t matrix : site.matrices) {
+        const size_t rows = inventory_.matrices[matrix].source.view.rows;
+        columns += site.kind == Site::Kind::kPlain && rows <= kMostSpan ? rows : 0;
+      }
+    }
     const size_t span =
         std::clamp<size_t>(std::bit_floor(kMostLayerSumBytes / sizeof(float) / columns), 64, kMostSpan);
     for (size_t index = 0; index < inventory_.sites.size(); ++index) {

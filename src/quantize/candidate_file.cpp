@@ -65,7 +65,7 @@ uint64_t Ingredients::write(const Allocation& allocation, const Path& path,
     if (quantized && !rounded) {
       if (rounder_site != facts.site) rounder.emplace(rounder_for(*facts.site));
       rounder_site = facts.site;
-      rounded = rounder->round(view, allocation.matrices[index], false);
+      rounded = rounder->round(facts.source, allocation.matrices[index], false);
     }
     const RunLayout layout = layout_of(view, quantized);
     std::vector<std::vector<std::byte>> runs(layout.runs());

@@ -36,7 +36,7 @@ class SiteFinder {
   void add_ends(const DecoderWeights& weights) {
     layer_ = weights.layers.size();
     add(Site::Kind::kHead, {{&weights.head.matrix, 2}});
-    if (weights.embedding.first_run != weights.head.matrix.first_run)
+    if (weights.embedding.number != weights.head.matrix.number)
       add(Site::Kind::kLookup, {{&weights.embedding, 0.2}});
     add(Site::Kind::kLookup, {{&weights.positions, 16}});
   }

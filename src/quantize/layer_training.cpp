@@ -46,10 +46,10 @@ class LayerTraining::Student final : public Learner {
       if (training.allocation_.matrices[index].empty()) {
         exact_[index] = from_.inventory.read(index, from_.algebra.pool);
       } else {
-        learning_.try_emplace(index,
-                              from_.rounder_for(*facts.site)
-                                  .round(facts.source.view, training.allocation_.matrices[index], true),
-                              from_.statistics->input_scales(*facts.site), from_.algebra.pool);
+        learning_.try_emplace(
+            index,
+            from_.rounder_for(*facts.site).round(facts.source, training.allocation_.matrices[index], true),
+            from_.statistics->input_scales(*facts.site), from_.algebra.pool);
       }
     }
   }

@@ -16,7 +16,7 @@ namespace zubda {
 namespace {
 
 /// Raise it when cached results would come out differently.
-constexpr int kCacheVersion = 1;
+constexpr int kCacheVersion = 2;
 /// When nothing is calibrated and no quality is promised, a short check is enough.
 constexpr size_t kQuickCheckTokens = 96;
 
@@ -179,7 +179,13 @@ class Ladder {
     const Ingredients from = ingredients(method);
     const Allocation allocation = plan(method, bytes);
     const Path path = output_.scratch("candidate");
-    uint64_t written = from.write(allocation, path, [](size_t) { return std::optional<RoundedMatrix>(); });
+    // Training rounds the layers itself, and takes only the tables from this first file.
+    uint64_t written = from.write(allocation, path, [&](size_t matrix) -> std::optional<RoundedMatrix> {
+      const MatrixFacts& facts = inventory_.matrices[matrix];
+      if (method != Method::kQat || inventory_.sites[*facts.site].layer == config_.layers.size())
+        return std::nullopt;
+      return RoundedMatrix(facts.source.view.rows, facts.source.view.columns, allocation.matrices[matrix]);
+    });
     if (method == Method::kQat) {
       const std::vector<Tokens> text = training_text();
       LayerTraining training(from, original_, allocation, text, options_.epochs);

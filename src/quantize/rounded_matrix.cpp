@@ -11,6 +11,31 @@ namespace zubda {
 
 using quant::kGroupColumns;
 
+namespace {
+
+/// `values` is [padded columns][32].
+void subtract_panel(const RoundedMatrix& rounded, size_t panel, const View& values) {
+  for (size_t index = 0; index < rounded.groups_per_panel; ++index) {
+    quant::GroupValues decoded;
+    rounded.decode_group(panel, index, decoded);
+    add_scaled({decoded[0], kGroupColumns, kPanelRows, kPanelRows}, -1,
+               values.some_rows(index * kGroupColumns, kGroupColumns));
+  }
+}
+
+}  // namespace
+
+void RoundedMatrix::decode_group(size_t panel, size_t index, quant::GroupValues& out) const {
+  const quant::Group& group = groups[panel * groups_per_panel + index];
+  float scales[kPanelRows];
+  for (size_t row = 0; row < kPanelRows; ++row)
+    scales[row] = quant::scale_value(group.scales[row]) * row_scales[panel * kPanelRows + row];
+  for (size_t column = 0; column < kGroupColumns; ++column) {
+    for (size_t row = 0; row < kPanelRows; ++row)
+      out[column][row] = scales[row] * static_cast<float>(group.levels[column][row]);
+  }
+}
+
 size_t RoundedMatrix::pack_run(size_t run, std::byte* out) const {
   const auto write_panel = [&](size_t panel, std::byte* to) {
     const quant::Codebook& book = *books[panel];
@@ -24,12 +49,12 @@ size_t RoundedMatrix::pack_run(size_t run, std::byte* out) const {
   return assemble_run(layout(), run, write_panel, out);
 }
 
-SiteRounder::SiteRounder(const Algebra& algebra, std::span<const float> input_scales,
-                         const ErrorFeedback& feedback)
+SiteRounder::SiteRounder(const Algebra& algebra, std::span<const float> input_scales, ErrorFeedback feedback)
     : algebra_(algebra),
       input_scales_(input_scales),
       span_(feedback.span),
-      inner_(feedback.importance.size() / kGroupColumns) {
+      inner_(feedback.importance.size() / kGroupColumns),
+      rows_(std::move(feedback.rows)) {
   for (const std::vector<uint16_t>& packed : feedback.lower) {
     const size_t size = std::min(span_, feedback.importance.size() - transfers_.size() * span_);
     const Dense lower(size, size);
@@ -48,15 +73,36 @@ SiteRounder::SiteRounder(const Algebra& algebra, std::span<const float> input_sc
   }
 }
 
-/// `rotated` is [padded columns][the rows of whole panels].
-void SiteRounder::round_panels(const View& rotated, size_t first_panel, RoundedMatrix& out) const {
-  float* row_scales = &out.row_scales[first_panel * kPanelRows];
+Dense SiteRounder::read_panels(MatrixReader& reader, const MatrixView& view,
+                               std::span<const size_t> panels) const {
+  Dense rotated(round_up(view.columns, kGroupColumns), panels.size() * kPanelRows);
+  for (size_t i = 0; i < panels.size(); ++i) {
+    const size_t first = panels[i] * kPanelRows;
+    const size_t count = std::min(kPanelRows, view.rows - first);
+    const View rows = {const_cast<float*>(reader.read_floats(view, first, count)), count, view.columns,
+                       view.columns};
+    copy(rows.transposed(), rotated.part(0, i * kPanelRows, view.columns, count));
+  }
+  for (size_t column = 0; column < input_scales_.size(); ++column) {
+    for (float& weight : rotated.row(column)) weight /= input_scales_[column];
+  }
+  for (size_t column = 0; column < rotated.rows; column += kGroupColumns)
+    quant::rotate(&rotated.at(column, 0), rotated.row_step, rotated.columns, quant::kWeightRotationScale);
+  return rotated;
+}
+
+void SiteRounder::round_panels(const View& rotated, std::span<const size_t> panels,
+                               RoundedMatrix& out) const {
+  std::vector<float> peaks(rotated.columns);
   for (size_t column = 0; column < rotated.rows; ++column) {
     for (size_t row = 0; row < rotated.columns; ++row)
-      row_scales[row] = std::max(row_scales[row], std::abs(rotated.at(column, row)));
+      peaks[row] = std::max(peaks[row], std::abs(rotated.at(column, row)));
   }
-  for (size_t row = 0; row < rotated.columns; ++row)
-    row_scales[row] = quant::row_scale_for(*out.books[first_panel + row / kPanelRows], row_scales[row]);
+  for (size_t row = 0; row < rotated.columns; ++row) {
+    const size_t panel = panels[row / kPanelRows];
+    out.row_scales[panel * kPanelRows + row % kPanelRows] =
+        quant::row_scale_for(*out.books[panel], peaks[row]);
+  }
 
   const Dense errors(span_, rotated.columns);
   const Dense targets(kGroupColumns, rotated.columns);
@@ -71,20 +117,21 @@ void SiteRounder::round_panels(const View& rotated, size_t first_panel, RoundedM
                              errors.some_rows(later, transfer.columns - later), targets, Update::kAdd);
     }
     for (size_t row = 0; row < rotated.columns; row += kPanelRows) {
-      const size_t panel = first_panel + row / kPanelRows;
+      const size_t panel = panels[row / kPanelRows];
+      const float* row_scales = &out.row_scales[panel * kPanelRows];
       const size_t index = panel * out.groups_per_panel + group;
       const auto view_of = [](float* values) { return View{values, kGroupColumns, kPanelRows, kPanelRows}; };
       quant::GroupValues own_weights;
       copy(weights.some_columns(row, kPanelRows), view_of(own_weights[0]));
       if (span_ == 0) {
-        quant::round_group(*out.books[panel], own_weights, row_scales + row, out.groups[index]);
+        quant::round_group(*out.books[panel], own_weights, row_scales, out.groups[index]);
         continue;
       }
       quant::GroupValues own_targets;
       quant::GroupValues own_errors;
       copy(targets.some_columns(row, kPanelRows), view_of(own_targets[0]));
-      quant::round_group(*out.books[panel], own_weights, row_scales + row, inner_[group], own_targets,
-                         own_errors, out.groups[index]);
+      quant::round_group(*out.books[panel], own_weights, row_scales, inner_[group], own_targets, own_errors,
+                         out.groups[index]);
       copy(view_of(own_errors[0]), errors.part(within, row, kGroupColumns, kPanelRows));
       if (!out.unrounded.empty())
         std::memcpy(&out.unrounded[index * kGroupColumns * kPanelRows], own_targets, sizeof own_targets);
@@ -92,28 +139,38 @@ void SiteRounder::round_panels(const View& rotated, size_t first_panel, RoundedM
   }
 }
 
-RoundedMatrix SiteRounder::round(const MatrixView& view, std::vector<const quant::Codebook*> books,
+RoundedMatrix SiteRounder::round(const LoadedMatrix& source, std::vector<const quant::Codebook*> books,
                                  bool keep_unrounded) const {
-  RoundedMatrix out(view.rows, view.columns, std::move(books));
+  RoundedMatrix out(source.view.rows, source.view.columns, std::move(books));
   if (keep_unrounded) out.unrounded.resize(out.groups.size() * kGroupColumns * kPanelRows);
-  // Several panels share each pass over the transfers.
-  const size_t together = span_ == 0 ? 2 : std::clamp<size_t>(out.books.size() / algebra_.pool.size(), 1, 6);
+  const auto found = rows_.find(source.matrix.number);
+  const bool in_turns = found != rows_.end();
+  const Turns turns(out.books.size(), in_turns);
+  // [padded columns][rows, in order of place]: weight - rounded weight.
+  const Dense errors(in_turns ? out.groups_per_panel * kGroupColumns : 0, out.row_scales.size());
   std::vector<MatrixReader> readers(algebra_.pool.size());
-  algebra_.pool.run(divide_up(out.books.size(), together), [&](size_t task, size_t thread) {
-    throw_if_interrupted();
-    const size_t first = task * together * kPanelRows;
-    const size_t count = std::min(together * kPanelRows, view.rows - first);
-    const Dense rotated(out.groups_per_panel * kGroupColumns, round_up(count, kPanelRows));
-    const View rows = {const_cast<float*>(readers[thread].read_floats(view, first, count)), count,
-                       view.columns, view.columns};
-    copy(rows.transposed(), rotated.part(0, 0, view.columns, count));
-    for (size_t column = 0; column < input_scales_.size(); ++column) {
-      for (float& weight : rotated.row(column)) weight /= input_scales_[column];
-    }
-    for (size_t column = 0; column < rotated.rows; column += kGroupColumns)
-      quant::rotate(&rotated.at(column, 0), rotated.row_step, rotated.columns, quant::kWeightRotationScale);
-    round_panels(rotated, task * together, out);
-  });
+  for (size_t turn = turns.count(); turn-- > 0;) {
+    const size_t first = turns.first_place(turn);
+    const size_t end = turns.first_place(turn + 1);
+    const Dense transfers = in_turns ? found->second.transfers(turns, turn) : Dense();
+    // Several panels share each pass over the transfers.
+    const size_t together = span_ == 0 ? 2 : std::clamp<size_t>((end - first) / algebra_.pool.size(), 1, 6);
+    algebra_.pool.run(divide_up(end - first, together), [&](size_t task, size_t thread) {
+      throw_if_interrupted();
+      const size_t place = first + task * together;
+      std::vector<size_t> panels(std::min(together, end - place));
+      for (size_t i = 0; i < panels.size(); ++i) panels[i] = turns.panel_at(turn, place + i);
+      const Dense rotated = read_panels(readers[thread], source.view, panels);
+      if (!in_turns) return round_panels(rotated, panels, out);
+      copy(rotated, errors.some_columns(place * kPanelRows, rotated.columns));
+      algebra_.multiply_here(errors.some_columns(end * kPanelRows, transfers.rows),
+                             transfers.some_columns((place - first) * kPanelRows, rotated.columns), rotated,
+                             Update::kAdd);
+      round_panels(rotated, panels, out);
+      for (size_t i = 0; i < panels.size(); ++i)
+        subtract_panel(out, panels[i], errors.some_columns((place + i) * kPanelRows, kPanelRows));
+    });
+  }
   return out;
 }
 

@@ -15,6 +15,8 @@ struct RoundedMatrix {
         row_scales(books.size() * kPanelRows),
         groups(books.size() * groups_per_panel) {}
 
+  /// Its rotated weights.
+  void decode_group(size_t panel, size_t index, quant::GroupValues& out) const;
   /// Writes one run to `out`, and returns its length.
   size_t pack_run(size_t run, std::byte* out) const;
   RunLayout layout() const { return {kQuantizedType, rows, columns}; }
@@ -35,19 +37,22 @@ class SiteRounder {
   /// With no statistics.
   explicit SiteRounder(const Algebra& algebra) : algebra_(algebra) {}
   /// Each error is made up for by the columns that are still to be rounded, as in GPTQ.
-  SiteRounder(const Algebra& algebra, std::span<const float> input_scales, const ErrorFeedback& feedback);
+  SiteRounder(const Algebra& algebra, std::span<const float> input_scales, ErrorFeedback feedback);
 
-  RoundedMatrix round(const MatrixView& view, std::vector<const quant::Codebook*> books,
+  RoundedMatrix round(const LoadedMatrix& source, std::vector<const quant::Codebook*> books,
                       bool keep_unrounded) const;
 
  private:
-  void round_panels(const View& rotated, size_t first_panel, RoundedMatrix& out) const;
+  /// [padded columns][the panels' rows], scaled and rotated.
+  Dense read_panels(MatrixReader& reader, const MatrixView& view, std::span<const size_t> panels) const;
+  void round_panels(const View& rotated, std::span<const size_t> panels, RoundedMatrix& out) const;
 
   const Algebra& algebra_;
   std::span<const float> input_scales_;
   size_t span_ = 0;
   std::vector<Dense> transfers_;        ///< By span: L, transposed.
   std::vector<quant::Feedback> inner_;  ///< By group.
+  std::map<size_t, RowFeedback> rows_;  ///< By matrix.
 };
 
 }  // namespace zubda

@@ -29,6 +29,24 @@ float typical(std::span<const float> values) {
   return count == 0 ? 1 : static_cast<float>(portable::exp(sum / count));
 }
 
+/// Each token's share of a covariance is the root of its weight, at the same total. A few tokens have most of
+/// the weight, and would otherwise leave too little evidence of what other text does.
+Dense temper(const View& rows, std::span<const float> weights) {
+  double total = 0;
+  double roots = 1e-30;
+  for (const float weight : weights) {
+    total += weight;
+    roots += std::sqrt(weight);
+  }
+  Dense weighted(rows.rows, rows.columns);
+  for (size_t token = 0; token < rows.rows; ++token) {
+    add_scaled(rows.some_rows(token, 1),
+               static_cast<float>(std::sqrt(std::sqrt(weights[token]) * total / roots)),
+               weighted.some_rows(token, 1));
+  }
+  return weighted;
+}
+
 void rotate_rows(const Algebra& algebra, const View& matrix) {
   constexpr size_t kWidth = 128;
   algebra.pool.run(matrix.rows / kGroupColumns, [&](size_t group, size_t /*thread*/) {
@@ -42,15 +60,23 @@ void rotate_rows(const Algebra& algebra, const View& matrix) {
 }  // namespace
 
 void ErrorFeedback::put_into(Record& record) const {
-  record.put(std::vector<uint64_t>{span, lower.size()});
+  record.put(std::vector<uint64_t>{span, lower.size(), rows.size()});
   record.put(importance);
   for (const auto& part : lower) record.put(part);
+  for (const auto& [matrix, feedback] : rows) {
+    record.put(std::vector<uint64_t>{matrix});
+    feedback.put_into(record);
+  }
 }
 
 ErrorFeedback ErrorFeedback::take_from(Record& record) {
   const auto sizes = record.take<uint64_t>();
-  ErrorFeedback feedback = {record.take<float>(), {}, sizes.at(0)};
+  ErrorFeedback feedback = {record.take<float>(), {}, sizes.at(0), {}};
   while (feedback.lower.size() < sizes.at(1)) feedback.lower.push_back(record.take<uint16_t>());
+  while (feedback.rows.size() < sizes.at(2)) {
+    const size_t matrix = record.take<uint64_t>().at(0);
+    feedback.rows[matrix] = RowFeedback::take_from(record);
+  }
   return feedback;
 }
 
@@ -61,14 +87,32 @@ SiteSums::SiteSums(const Inventory& inventory, const Site& site, size_t most_spa
     const size_t size = round_up(std::min(span_, site.columns - first), kGroupColumns);
     products_.emplace_back(size, size);
   }
-  for (const size_t matrix : site.matrices)
-    row_weights_.emplace_back(inventory.matrices[matrix].source.view.rows);
+  for (const size_t matrix : site.matrices) {
+    const size_t rows = row_weights_.emplace_back(inventory.matrices[matrix].source.view.rows).size();
+    const size_t size = site.kind == Site::Kind::kPlain && rows <= most_span ? rows : 0;
+    row_products_.emplace_back(size, size);
+  }
+}
+
+void SiteSums::add_gradients(const Algebra& algebra, size_t member, const View& gradients) {
+  float* __restrict rows = row_weights_[member].data();
+  for (size_t token = 0; token < gradients.rows; ++token) {
+    const float* __restrict gradient = gradients.row(token).data();
+    for (size_t row = 0; row < gradients.columns; ++row) rows[row] += gradient[row] * gradient[row];
+  }
+  if (row_products_[member].rows == 0) return;
+  // Here too, a token counts by the root of its energy.
+  const Dense tempered(gradients.rows, gradients.columns);
+  for (size_t token = 0; token < gradients.rows; ++token) {
+    const float energy = dot(gradients.row(token), gradients.row(token));
+    add_scaled(gradients.some_rows(token, 1), 1 / std::sqrt(std::sqrt(energy + 1e-20F)),
+               tempered.some_rows(token, 1));
+  }
+  algebra.add_products(tempered, row_products_[member]);
 }
 
 void SiteSums::add_inputs(const Algebra& algebra, const View& inputs, std::span<const float> token_weights) {
-  const Dense weighted(inputs.rows, inputs.columns);
-  for (size_t token = 0; token < inputs.rows; ++token)
-    add_scaled(inputs.some_rows(token, 1), std::sqrt(token_weights[token]), weighted.some_rows(token, 1));
+  const Dense weighted = temper(inputs, token_weights);
   for (size_t index = 0; index < products_.size(); ++index)
     algebra.add_products(weighted.some_columns(index * span_, products_[index].rows), products_[index]);
   tokens_ += inputs.rows;
@@ -191,13 +235,18 @@ SiteStatistics SiteSums::finish(const Algebra& algebra, std::span<const View> we
   for (size_t member = 0; member < weights.size(); ++member) {
     Sensitivity& sensitivity = result.matrices.emplace_back();
     sensitivity.panels.resize(divide_up(weights[member].rows, kPanelRows));
+    std::vector<float> remaining(weights[member].rows, 1);
+    if (const Dense products = std::move(row_products_[member]); products.rows != 0)
+      result.feedback.rows[site_.matrices[member]] =
+          RowFeedback::from_gradients(algebra, products, tokens_, remaining);
     for (size_t row = 0; row < weights[member].rows; ++row) {
       std::ranges::transform(weights[member].row(row), result.input_scales, scaled.begin(), std::divides());
       for (size_t group = 0; group < weight_costs.size(); ++group) {
         const auto values = std::span(scaled).subspan(
             group * kGroupColumns, std::min(kGroupColumns, scaled.size() - group * kGroupColumns));
         const double variance = unit * row_weights_[member][row] * dot(values, values);
-        sensitivity.panels[row / kPanelRows] += static_cast<float>(variance * weight_costs[group]);
+        sensitivity.panels[row / kPanelRows] +=
+            static_cast<float>(variance * remaining[row] * weight_costs[group]);
         sensitivity.inputs += static_cast<float>(variance * input_costs[group] * kInputError);
       }
     }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "quantize/inventory.h"
-#include "quantize/work_cache.h"
+#include "quantize/row_feedback.h"
 
 // To second order, an error e in a row of weights adds share * e H e^T / 2 to the KL divergence. H sums the
-// products of the site's inputs, each token weighted by its squared gradient, and `share` is the row's part
+// products of the site's inputs, each token weighted by its gradient, and `share` is the row's part
 // of that gradient.
 
 namespace zubda {
@@ -23,6 +23,7 @@ struct ErrorFeedback {
   std::vector<float> importance;             ///< D, by padded column.
   std::vector<std::vector<uint16_t>> lower;  ///< By span: L below its diagonal, row by row, as F16.
   size_t span = 0;
+  std::map<size_t, RowFeedback> rows;  ///< By matrix, for those that have it.
 };
 
 struct SiteStatistics {
@@ -34,9 +35,12 @@ struct SiteStatistics {
 /// Sums over the calibration tokens.
 class SiteSums {
  public:
+  /// Matrices of at most `most_span` rows get row feedback, unless they are experts or tables.
   SiteSums(const Inventory& inventory, const Site& site, size_t most_span);
 
   void add_inputs(const Algebra& algebra, const View& inputs, std::span<const float> token_weights);
+  /// The gradients at the rows of one of the site's matrices, [tokens][rows].
+  void add_gradients(const Algebra& algebra, size_t member, const View& gradients);
   /// The sum of squared gradients at each row of one of the site's matrices.
   std::span<float> row_weights(size_t member) { return row_weights_[member]; }
   std::vector<float> diagonal() const;
@@ -57,6 +61,7 @@ class SiteSums {
   size_t tokens_ = 0;
   std::vector<Dense> products_;  ///< By span, the lower triangle.
   std::vector<std::vector<float>> row_weights_;
+  std::vector<Dense> row_products_;  ///< By member, the lower triangle; empty without row feedback.
 };
 
 }  // namespace zubda

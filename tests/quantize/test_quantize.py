@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import signal
+import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -34,9 +37,9 @@ def test_each_rung_is_better_and_fills_the_size(zubda, model, data, tmp_path):
 @pytest.mark.parametrize("case", tiny.CONFIGS)
 def test_every_family_and_one_hash(zubda, data, tmp_path, case):
     model, out = tiny.write_model(tmp_path / "model", case), tmp_path / "out"
-    flags = ["--max-kld", 0.05, "--data", data, "--method", "static", "--calibration-tokens", 1024]
+    flags = ["--max-kld", 0.025, "--data", data, "--method", "static", "--calibration-tokens", 1024]
     report = zubda.json("quantize", model, "-o", out, *flags)
-    assert 0 < report["kld"] <= 0.05
+    assert 0 < report["kld"] <= 0.025
     ways = [["--batch", 1], ["--batch", 7, "--threads", 3], ["--isa", "portable"], ["--load", "copy"]]
     results = [evaluate(zubda, out, tiny.TEXT, tmp_path, tiny.CONTEXT, *flags) for flags in ways]
     assert len({report["logits_hash"] for report, _ in results}) == 1
@@ -82,6 +85,20 @@ def test_training_resumes(zubda, model, data, tmp_path):
     zubda.json("quantize", model, "-o", tmp_path / "resumed", *flags)
     assert first.stat().st_mtime_ns == written and last.exists()
     assert weights_of(tmp_path / "resumed") == weights_of(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_leaves_nothing_complete(zubda, model, data, tmp_path, how):
+    command = ["quantize", model, "-o", tmp_path / "out", "--max-size", SIZE, "--data", data]
+    endless = [*command, "--method", "qat", "--epochs", 1000]
+    with subprocess.Popen([zubda.path, *map(str, endless)], stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not list(tmp_path.glob("cache/**/summary")):
+            time.sleep(0.02)
+        process.send_signal(how)
+        assert process.wait(60) == (130 if how == signal.SIGINT else -how)
+    assert not (tmp_path / "out").exists()
+    assert zubda.json(*command)["meets_budget"]
+    assert [path.name for path in tmp_path.glob("*out*")] == ["out"]
 
 
 def test_the_ladder_stops_where_the_budget_is_met(zubda, model, tmp_path):

@@ -19,6 +19,21 @@ CODE_BITS = [
     [(0, 5), (0, 6), (2, 5)],
     [(1, 5), (1, 6), (2, 6)],
 ]
+LEVELS = {
+    3: np.array([-64, -39, -22, -9, 4, 17, 31, 51]),
+    4: np.array([-64, -48, -37, -29, -22, -16, -10, -4, 2, 8, 14, 20, 27, 35, 45, 58]),
+    5: np.concatenate(
+        [
+            [-64, -54, -47, -42, -37, -32, -28, -25, -22, -18, -15, -12, -9, -6, -4, -1],
+            [2, 5, 8, 11, 13, 16, 19, 22, 25, 29, 32, 37, 41, 46, 53, 60],
+        ]
+    ),
+    6: 2 * np.arange(64) - 64,
+    8: np.arange(256).astype("u1").view("i1"),
+}
+ROTATION = np.array(
+    [[(-1) ** ((j & k).bit_count() + (0x9E3779B97F4A7C15 >> j & 1)) for j in range(64)] for k in range(64)]
+)
 
 
 def take(stream, dtype, count=1):
@@ -42,12 +57,30 @@ def exact_panel(stream, columns):
     return np.concatenate(tiles).reshape(-1, 32)[:columns, np.argsort(ROW_AT_POSITION)].T.astype("<u2")
 
 
+def quantized_panel(stream, columns, bits):
+    """In F32, before any input scales."""
+    row_scales, groups = np.frombuffer(stream.read(128), "<f4"), []
+    low = {3: 2, 8: 8}.get(bits, 4)
+    for _ in range(0, columns, 64):
+        scale, codes = take(stream, "u1", 32), 0
+        for width, first_bit in ((low, 0), (bits - low, low))[: 1 + (bits > low)]:
+            shared = take(stream, "u1", 256 * width).reshape(-1, 1, 32, 4)
+            quads = shared >> np.arange(0, 8, width).reshape(1, -1, 1, 1) & (1 << width) - 1
+            codes |= quads.reshape(16, 32, 4).transpose(1, 0, 2).reshape(32, 64) << first_bit
+        scales = (1 - 2 * (scale >> 7)) * (1 + (scale & 15) / 16) * 2.0 ** ((scale >> 4 & 7) - 7)
+        groups.append((row_scales * scales)[:, None] * LEVELS[bits][codes] @ ROTATION)
+    return np.concatenate(groups, axis=1)[:, :columns].astype("<f4")
+
+
 def decode_run(stored, rows, columns):
     panels = []
     for entry in take(io.BytesIO(stored), "<u4", -(-rows // 32)):
         stream, form = io.BytesIO(stored[(entry >> 8) * 64 :]), entry & 0xFF
         if form == 3:
             panels.append(exact_panel(stream, columns))
+            continue
+        if form > 3:
+            panels.append(quantized_panel(stream, columns, list(LEVELS)[form - 4]))
             continue
         dtype = "<u4" if form == 2 else "<u2"
         values = take(stream, dtype, 32 * columns).reshape(columns, 32).T.astype(dtype)
@@ -117,6 +150,7 @@ class PackedReader:
         self.chunks, self.layouts = iter(self.places), iter(tail[1].tolist())
         self.records = json.loads(tail[2].tobytes())
         self.runs = []  # (tensor, offset, length)
+        self.tensors = {}  # name: (its header entry, its bytes, which for a quantized matrix are F32)
         self.files = {r["name"]: self.read_file(r) for r in self.records if r["role"] != "copied"}
 
     def next_chunk(self):
@@ -137,9 +171,10 @@ class PackedReader:
             return self.read_pieces(record["bytes"])
         out = self.read_pieces(record["header_bytes"])
         header = json.loads(out[8 : 8 + struct.unpack_from("<Q", out)[0]])
-        header.pop("__metadata__", None)
+        self.input_scales = header.pop("__metadata__", {})
         for name, tensor in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             blocks, rows, columns, panels_per_run = next(self.layouts)
+            start = len(out)
             for _ in range(blocks):
                 block = b""
                 for row in range(0, rows, 32 * panels_per_run or 1):
@@ -148,4 +183,5 @@ class PackedReader:
                     block += decode_run(stored, min(32 * panels_per_run, rows - row), columns)
                 begin, end = tensor["data_offsets"]
                 out += block + self.read_pieces((end - begin) // blocks - len(block), tensor["dtype"])
+            self.tensors[name] = tensor, out[start:]
         return out

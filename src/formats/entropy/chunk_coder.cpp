@@ -94,8 +94,6 @@ const Splitting* splitting_of(DType type) {
 
 }  // namespace
 
-bool ChunkCoder::codes(DType type) { return splitting_of(type) != nullptr; }
-
 std::span<const std::byte> ChunkCoder::encode(DType type, std::span<const std::byte> values) {
   const Splitting* splitting = splitting_of(type);
   if (splitting == nullptr || values.empty()) return values;

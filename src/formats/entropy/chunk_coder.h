@@ -21,8 +21,6 @@ namespace zubda {
 /// constant.
 class ChunkCoder {
  public:
-  static bool codes(DType type);
-
   /// The coded form, valid until the next call; or `values` itself, if that is no longer.
   std::span<const std::byte> encode(DType type, std::span<const std::byte> values);
   /// False if `coded` is malformed.

@@ -45,15 +45,8 @@ TrainedMatrix::TrainedMatrix(RoundedMatrix start, std::span<const float> input_s
 
 void TrainedMatrix::decode_panel(size_t panel) {
   for (size_t index = 0; index < rounded_.groups_per_panel; ++index) {
-    const quant::Group& group = rounded_.groups[panel * rounded_.groups_per_panel + index];
-    float scales[kPanelRows];
-    for (size_t row = 0; row < kPanelRows; ++row)
-      scales[row] = quant::scale_value(group.scales[row]) * rounded_.row_scales[panel * kPanelRows + row];
     quant::GroupValues values;
-    for (size_t column = 0; column < kGroupColumns; ++column) {
-      for (size_t row = 0; row < kPanelRows; ++row)
-        values[column][row] = scales[row] * static_cast<float>(group.levels[column][row]);
-    }
+    rounded_.decode_group(panel, index, values);
     quant::rotate_back(values[0], kPanelRows, kPanelRows);
     for (size_t column = index * kGroupColumns;
          column < std::min(rounded_.columns, (index + 1) * kGroupColumns); ++column) {
