@@ -34,6 +34,7 @@ class Peer:
         if not context:
             raise SystemExit("llama.cpp cannot make a context")
         self.context = context
+        self.given: list[int] = json.loads(arguments.tokens.read_text()) if arguments.tokens else []
         self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
 
     def feed(self, count: int, batch: int) -> float:
@@ -41,7 +42,9 @@ class Peer:
         start = time.perf_counter()
         for first in range(0, count, batch):
             size = min(batch, count - first)
-            tokens = (llama.llama_token * size)(*random.choices(range(self.vocabulary), k=size))
+            ids, self.given = self.given[:size], self.given[size:]
+            ids += random.choices(range(self.vocabulary), k=size - len(ids))
+            tokens = (llama.llama_token * size)(*ids)
             if llama.llama_decode(self.context, llama.llama_batch_get_one(tokens, size)) != 0:
                 raise SystemExit("llama_decode failed")
         llama.llama_synchronize(self.context)
@@ -57,6 +60,7 @@ def main() -> None:
     for name in ("threads", "prompt-tokens", "new-tokens", "depth", "flash", "mmap"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--no-warm-up", action="store_true")
+    parser.add_argument("--tokens", type=Path, help="a JSON list of ids, to feed instead of random ones")
     arguments = parser.parse_args()
     features = llama.llama_print_system_info().decode()
     if "AVX2 = 1" not in features and "NEON = 1" not in features:

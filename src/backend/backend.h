@@ -68,6 +68,15 @@ struct WeightedRow {
   float weight;
 };
 
+/// The largest of the operations that a batch brings.
+struct Workload {
+  size_t tokens;
+  size_t widest_input;
+  size_t widest_grouped_input;  ///< Of projections that run together with other groups; 0 if none do.
+  Attention attention;
+  size_t context;
+};
+
 /// The operations that models are written in. They take effect in the order of the calls, possibly later:
 /// only read() waits. Host arguments are consumed before a call returns. Each output row depends on its own
 /// input row alone (and in attend(), on the cache), to the bit.
@@ -79,6 +88,9 @@ class Backend {
   virtual std::string_view name() const = 0;
 
   virtual std::unique_ptr<Memory> allocate(size_t bytes) = 0;
+  /// The most host memory that the operations take for themselves, since the last release_scratch().
+  virtual uint64_t scratch_bytes(const Workload& workload) const = 0;
+  virtual void release_scratch() = 0;
   virtual void write(std::span<const std::byte> from, Buffer to) = 0;
   virtual void read(Buffer from, std::span<std::byte> to) = 0;
   virtual void copy(Buffer from, Buffer to) = 0;

@@ -9,7 +9,7 @@ namespace zubda {
 
 constexpr size_t kPagePositions = 64;
 
-enum class KvType { kF16, kF32 };
+enum class KvType { kF16, kF32, kQ8 };
 
 /// One page of one layer's cache. Head after head, it holds keys and values as panels, so that attention is
 /// two matrix products in which each lane owns one output:
@@ -17,6 +17,7 @@ enum class KvType { kF16, kF32 };
 ///   keys    [2][key_width][32 positions]
 ///   values  [value_width / 32, rounded up][64 positions][32]
 ///
+/// At 8 bits, each of the two is followed by an F32 scale for each position.
 /// In latent attention a value is the start of its key. Then only keys are stored, and attention transposes
 /// them.
 struct KvLayout {
@@ -26,15 +27,21 @@ struct KvLayout {
   size_t value_width;
   bool values_in_keys = false;
 
-  size_t element_bytes() const { return type == KvType::kF16 ? 2 : 4; }
+  size_t element_bytes() const { return type == KvType::kQ8 ? 1 : type == KvType::kF16 ? 2 : 4; }
+  size_t scale_bytes() const { return type == KvType::kQ8 ? kPagePositions * sizeof(float) : 0; }
   size_t padded_value_width() const { return round_up(value_width, kPanelRows); }
-  size_t head_key_bytes() const { return kPagePositions * key_width * element_bytes(); }
-  size_t head_value_bytes() const { return kPagePositions * padded_value_width() * element_bytes(); }
+  size_t head_key_bytes() const { return kPagePositions * key_width * element_bytes() + scale_bytes(); }
+  size_t head_value_bytes() const {
+    return kPagePositions * padded_value_width() * element_bytes() + scale_bytes();
+  }
   size_t head_bytes() const { return head_key_bytes() + (values_in_keys ? 0 : head_value_bytes()); }
   size_t stored_value_width() const { return values_in_keys ? 0 : value_width; }
   size_t page_bytes() const { return heads * head_bytes(); }
   /// Without padding.
-  size_t position_bytes() const { return heads * (key_width + stored_value_width()) * element_bytes(); }
+  size_t position_bytes() const {
+    return heads * ((key_width + stored_value_width()) * element_bytes() +
+                    (values_in_keys ? 1 : 2) * scale_bytes() / kPagePositions);
+  }
 
   /// In bytes from the start of the page, for element `index` of the page's `slot`th position.
   size_t key_offset(size_t head, size_t slot, size_t index) const {
@@ -44,6 +51,12 @@ struct KvLayout {
   size_t value_offset(size_t head, size_t slot, size_t index) const {
     const size_t element = (index / kPanelRows * kPagePositions + slot) * kPanelRows + index % kPanelRows;
     return head * head_bytes() + head_key_bytes() + element * element_bytes();
+  }
+  size_t key_scale_offset(size_t head, size_t slot) const {
+    return head * head_bytes() + head_key_bytes() - scale_bytes() + slot * sizeof(float);
+  }
+  size_t value_scale_offset(size_t head, size_t slot) const {
+    return key_scale_offset(head, slot) + head_value_bytes();
   }
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "backend/buffer.h"
 #include "formats/run.h"
@@ -18,6 +19,10 @@ struct Matrix {
   size_t panels() const { return divide_up(rows, kPanelRows); }
   /// The source's number for the run that holds a panel.
   size_t run_of(size_t panel) const { return first_run + (first_panel + panel) / layout.panels_per_run; }
+  /// The panels from this one to the end of its run, or of the matrix.
+  size_t panels_left_in_run(size_t panel) const {
+    return std::min(panels() - panel, layout.panels_per_run - (first_panel + panel) % layout.panels_per_run);
+  }
   /// `first` is a multiple of kPanelRows.
   Matrix slice(size_t first, size_t count) const {
     Matrix part = *this;
@@ -45,6 +50,19 @@ inline bool share_input(const Matrix& first, const Matrix& second) {
          first.input_scales.offset == second.input_scales.offset;
 }
 
+/// One pass over a matrix, which borrows each of its panels once, in order.
+struct Use {
+  /// The panels from this one on that stay within one run of each matrix.
+  size_t stretch_at(size_t panel) const {
+    return std::min(matrix->panels_left_in_run(panel),
+                    (beside != nullptr ? beside : matrix)->panels_left_in_run(panel));
+  }
+
+  const Matrix* matrix;
+  const Matrix* beside = nullptr;  ///< Of as many rows, and borrowed in step with it.
+  size_t tokens = 1;
+};
+
 /// Lends runs of panels. Resident and paged weights differ only behind this interface. Thread-safe.
 class WeightSource {
  public:
@@ -53,8 +71,19 @@ class WeightSource {
   /// Waits until the run is in memory. It stays there until each borrow has been given back.
   virtual const std::byte* borrow(size_t run) = 0;
   virtual void give_back(size_t run) = 0;
-  /// Says that a matrix will be borrowed soon. Announcements come in the order of use.
-  virtual void announce(const Matrix& matrix) = 0;
+
+  // The rest affects only speed. A source that holds everything need not listen.
+
+  /// Whether a matrix stays in memory during a pass, so that its panels may be borrowed in any order, and
+  /// often.
+  virtual bool is_pinned(const Matrix& /*matrix*/) const { return true; }
+  /// Whether borrowing a matrix would not wait.
+  virtual bool is_at_hand(const Matrix& /*matrix*/) { return true; }
+  /// All that a pass over `tokens` tokens is known to need at its start, in order. The next pass is taken to
+  /// begin alike.
+  virtual void expect(std::span<const Use> /*uses*/, size_t /*tokens*/) {}
+  /// What has turned out to be needed next, in order: a layer's experts, or rows of a table.
+  virtual void announce(std::span<const Use> /*uses*/) {}
 };
 
 /// One panel of a matrix, borrowed for as long as this lives.

@@ -13,11 +13,11 @@
 
 #include "base/bits.h"
 #include "base/error.h"
+#include "base/virtual_memory.h"
 
 namespace zubda {
 namespace {
 
-constexpr size_t kHugePageBytes = 2 << 20;
 constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
 
 struct Mapping {

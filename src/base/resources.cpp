@@ -24,13 +24,28 @@ std::vector<uint64_t> leading_numbers(const Path& path) {
   return numbers;
 }
 
-/// A "Name:   123 kB" line of a file under /proc.
-std::optional<uint64_t> kibibyte_field(const Path& path, std::string_view name) {
+/// The number after `name` at the start of a line.
+std::optional<uint64_t> field(const Path& path, std::string_view name) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(name)) return std::stoull(line.substr(name.size())) * 1024;
+    if (line.starts_with(name)) return std::strtoull(&line[name.size()], nullptr, 10);
   }
   return std::nullopt;
+}
+
+/// A "Name:   123 kB" line of a file under /proc.
+std::optional<uint64_t> kibibyte_field(const Path& path, std::string_view name) {
+  const std::optional<uint64_t> kibibytes = field(path, name);
+  return kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
+}
+
+/// What a cgroup holds that the kernel cannot take back.
+uint64_t cgroup_usage(const Path& folder) {
+  const std::optional<uint64_t> version1 = field(folder / "memory.usage_in_bytes", "");
+  uint64_t used = version1.value_or(field(folder / "memory.current", "").value_or(0));
+  for (const std::string name : {"active_file ", "inactive_file "})
+    used -= std::min(used, field(folder / "memory.stat", version1 ? "total_" + name : name).value_or(0));
+  return used;
 }
 
 /// The folders of this process's cgroups for one controller, with all their parents. In a container the
@@ -85,11 +100,12 @@ size_t usable_cpus() {
 std::optional<uint64_t> available_memory_bytes(const Path& root) {
   std::optional<uint64_t> available = kibibyte_field(root / "proc/meminfo", "MemAvailable:");
   for (const Path& folder : cgroup_folders(root, "memory")) {
-    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
-      for (const uint64_t limit : leading_numbers(folder / name)) lower_to(available, limit);
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+      for (const uint64_t limit : leading_numbers(folder / name))
+        lower_to(available, limit - std::min(limit, cgroup_usage(folder)));
     }
   }
-  if (available) *available += kibibyte_field(root / "proc/meminfo", "SwapFree:").value_or(0);
+
   return available;
 }
 
@@ -101,7 +117,6 @@ void relax_file_limits() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-// Not getrusage: its figure carries over from the parent process across exec.
 void keep_freed_memory() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -109,6 +124,15 @@ void keep_freed_memory() {
 #endif
 }
 
+void release_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+uint64_t resident_bytes() { return kibibyte_field("/proc/self/status", "VmRSS:").value_or(0); }
+
+// Not getrusage: its figure carries over from the parent process across exec.
 uint64_t peak_resident_bytes() { return kibibyte_field("/proc/self/status", "VmHWM:").value_or(0); }
 
 }  // namespace zubda

@@ -15,8 +15,8 @@ size_t usable_cpus();
 /// `root` is where proc/ and sys/ are found.
 std::optional<size_t> cgroup_cpu_quota(const Path& root = "/");
 
-/// The memory that this process could still fill: the system's available memory and swap, capped by its
-/// cgroup's limit.
+/// The memory that this process could still fill without swapping: the system's available memory, capped by
+/// what its cgroups (v1 or v2) have left. Cached files count as free.
 std::optional<uint64_t> available_memory_bytes(const Path& root = "/");
 
 /// Lets the process hold a model of thousands of shards open, and makes a write beyond the file-size limit an
@@ -27,6 +27,10 @@ void relax_file_limits();
 /// again.
 void keep_freed_memory();
 
+/// Gives the system back what the heap has free.
+void release_freed_memory();
+
+uint64_t resident_bytes();
 /// The most memory that this process has had resident.
 uint64_t peak_resident_bytes();
 

@@ -81,6 +81,14 @@ void ThreadPool::run(size_t tasks, Task task) {
   }
 }
 
+void ThreadPool::run_in_order(size_t tasks, Task task) {
+  std::atomic<size_t> next = 0;
+  run(std::min(tasks, size()), [&](size_t /*share*/, size_t thread) {
+    for (size_t index = next++; index < tasks && !failed_.load(std::memory_order_relaxed); index = next++)
+      task(index, thread);
+  });
+}
+
 void ThreadPool::serve(size_t thread) {
   for (uint32_t seen = 0;;) {
     seen = await_change(jobs_started_, seen);

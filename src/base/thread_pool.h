@@ -32,6 +32,8 @@ class ThreadPool {
   /// Returns when all tasks are done. If one throws, those not yet begun are skipped and the exception is
   /// rethrown here. One job at a time.
   void run(size_t tasks, Task task);
+  /// The same, but tasks begin in the order of their numbers.
+  void run_in_order(size_t tasks, Task task);
 
  private:
   /// The tasks [begin, end) not yet taken, as end << 32 | begin.

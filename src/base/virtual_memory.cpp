@@ -5,14 +5,12 @@
 #include <cerrno>
 #include <utility>
 
-#include "base/bits.h"
 #include "base/error.h"
 #include "base/units.h"
 
 namespace zubda {
 
 VirtualMemory::VirtualMemory(size_t bytes) : size_(bytes) {
-  constexpr size_t kHugePageBytes = 2 << 20;
   if (bytes == 0) return;
   const bool huge = bytes >= kHugePageBytes;
   mapping_size_ = huge ? round_up(bytes, kHugePageBytes) + kHugePageBytes : bytes;
@@ -27,6 +25,10 @@ VirtualMemory::VirtualMemory(size_t bytes) : size_(bytes) {
   const auto address = reinterpret_cast<uintptr_t>(mapping);
   data_ += round_up(address, kHugePageBytes) - address;
   madvise(data_, round_up(bytes, kHugePageBytes), MADV_HUGEPAGE);  // Only advice: failure costs speed alone.
+}
+
+void VirtualMemory::release_from(size_t offset) const {
+  if (offset < size_) madvise(data_ + offset, mapping_ + mapping_size_ - data_ - offset, MADV_DONTNEED);
 }
 
 VirtualMemory::VirtualMemory(VirtualMemory&& other) noexcept { *this = std::move(other); }

@@ -2,7 +2,11 @@
 
 #include <cstddef>
 
+#include "base/bits.h"
+
 namespace zubda {
+
+constexpr size_t kHugePageBytes = 2 << 20;
 
 /// Zeroed, page-aligned memory that takes room only as it is touched. Large blocks ask for huge pages.
 class VirtualMemory {
@@ -12,6 +16,11 @@ class VirtualMemory {
   VirtualMemory(VirtualMemory&& other) noexcept;
   VirtualMemory& operator=(VirtualMemory&& other) noexcept;
   ~VirtualMemory();
+
+  /// The most that becomes resident when the first `bytes` of a block are touched.
+  static constexpr size_t footprint(size_t bytes) { return round_up(bytes, kHugePageBytes); }
+  /// Gives the system back what lies from `offset` on, which is a multiple of kHugePageBytes.
+  void release_from(size_t offset) const;
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }

@@ -16,12 +16,17 @@ struct Speed {
   Speed(const Engine& engine, const Generation& answer)
       : prefill(per_second(answer.prompt_tokens - answer.cached_tokens, answer.prefill_seconds)),
         decode(per_second(answer.decode_steps, answer.decode_seconds)),
-        decode_bytes(decode * static_cast<double>(decode_step_bytes(
-                                  engine, answer.prompt_tokens + answer.decode_steps / 2))) {}
+        decode_bytes(decode * static_cast<double>(
+                                  decode_step_bytes(engine, answer.prompt_tokens + answer.decode_steps / 2))),
+        traffic(answer.decode_steps != 0 ? answer.decode_traffic : answer.prefill_traffic),
+        traffic_tokens(answer.decode_steps != 0 ? answer.decode_steps
+                                                : answer.prompt_tokens - answer.cached_tokens) {}
 
   double prefill;
   double decode;
   double decode_bytes;
+  Traffic traffic;  ///< Of decoding, if there was any.
+  size_t traffic_tokens;
 };
 
 const char* finish_name(Finish finish) {
@@ -55,8 +60,9 @@ std::string describe_answer(const Engine& engine, const Generation& answer) {
   const std::string rate = answer.decode_steps == 0 ? ""
                                                     : fmt::format(" at {:.1f} tokens/s, {:.1f} GB/s",
                                                                   speed.decode, speed.decode_bytes / 1e9);
-  return fmt::format("{} | prompt {}{} at {:.1f} tokens/s | answer {}{}", describe(engine),
-                     answer.prompt_tokens, cached, speed.prefill, answer.tokens.size(), rate);
+  return fmt::format("{} | prompt {}{} at {:.1f} tokens/s | answer {}{}{}", describe(engine),
+                     answer.prompt_tokens, cached, speed.prefill, answer.tokens.size(), rate,
+                     describe_traffic(engine, speed.traffic, speed.traffic_tokens));
 }
 
 Json answer_json(const Engine& engine, const Generation& answer, const GenerationOptions& options) {
@@ -68,6 +74,9 @@ Json answer_json(const Engine& engine, const Generation& answer, const Generatio
                          {"prefill_tokens_per_s", speed.prefill},
                          {"decode_tokens_per_s", speed.decode},
                          {"decode_bytes_per_s", speed.decode_bytes}};
+  add_traffic(report, speed.traffic, speed.traffic_tokens);
+  report.emplace_back("prefill_disk_bytes", answer.prefill_traffic.bytes_read);
+  report.emplace_back("context", engine.context());
   if (options.sampling.temperature > 0) report.emplace_back("seed", options.sampling.seed);
   return with_engine_facts(std::move(report), engine);
 }

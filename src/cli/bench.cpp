@@ -1,9 +1,9 @@
 #include "base/error.h"
 #include "base/progress.h"
-#include "base/resources.h"
+
 #include "base/stopwatch.h"
 #include "base/terminal.h"
-#include "base/units.h"
+
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "engine/benchmark.h"
@@ -11,8 +11,6 @@
 
 namespace zubda::cli {
 namespace {
-
-constexpr size_t kMaxSequences = 4096;
 
 std::string describe_rate(std::string_view phase, size_t tokens, const Rate& rate) {
   return fmt::format("{:<8}{:>6} tokens {:>9.2f} tokens/s  ({:.2f} to {:.2f})", phase, tokens, rate.median,
@@ -37,6 +35,7 @@ class BenchCommand final : public Command {
                     "Tokens of context before the timing. Default: 0");
     arguments.count("--sequences", options_.sequences, 1, kMaxSequences,
                     "Sequences in each step. Default: 1");
+    model_.declare_trace(arguments);
   }
 
   void run() override {
@@ -50,29 +49,29 @@ class BenchCommand final : public Command {
            options_.context_needed(), limit);
     }
     if (context == 0) context = options_.context_needed();
+    model_.engine.sequences = options_.sequences;
+    model_.settle_memory(opened);
 
     const Stopwatch clock;
     const std::unique_ptr<Engine> engine = model_.load(opened);
     const double load_seconds = clock.seconds();
-    const uint64_t cache_bytes =
-        options_.sequences * engine->decoder().state_bytes_at(options_.context_needed());
-    if (const uint64_t available = available_memory_bytes().value_or(UINT64_MAX); cache_bytes > available) {
-      fail("the KV cache would take {} of the {} available; lower --sequences or --depth",
-           format_bytes(cache_bytes), format_bytes(available));
-    }
     const BenchmarkResult result = run_benchmark(*engine, options_);
+    model_.finish_trace();
+    const size_t rounds = options_.repeats * options_.sequences;
 
     if (model_.json) {
-      return print_json(with_engine_facts({{"prefill_tokens_per_s", result.prefill.median},
-                                           {"decode_tokens_per_s", result.decode.median},
-                                           {"decode_bytes_per_s", result.decode_bytes_per_s},
-                                           {"load_seconds", load_seconds},
-                                           {"prompt_tokens", options_.prompt_tokens},
-                                           {"new_tokens", options_.new_tokens},
-                                           {"repeats", options_.repeats},
-                                           {"depth", options_.depth},
-                                           {"sequences", options_.sequences}},
-                                          *engine));
+      Json::Object report = {{"prefill_tokens_per_s", result.prefill.median},
+                             {"decode_tokens_per_s", result.decode.median},
+                             {"decode_bytes_per_s", result.decode_bytes_per_s},
+                             {"load_seconds", load_seconds},
+                             {"prompt_tokens", options_.prompt_tokens},
+                             {"new_tokens", options_.new_tokens},
+                             {"repeats", options_.repeats},
+                             {"depth", options_.depth},
+                             {"sequences", options_.sequences},
+                             {"prefill_disk_bytes", result.prefill_traffic.bytes_read / options_.repeats}};
+      add_traffic(report, result.decode_traffic, rounds * options_.new_tokens);
+      return print_json(with_engine_facts(std::move(report), *engine));
     }
     if (options_.prompt_tokens > 0)
       write_output(describe_rate("prefill", options_.prompt_tokens, result.prefill) + "\n");
@@ -81,7 +80,8 @@ class BenchCommand final : public Command {
                                describe_rate("decode", options_.new_tokens, result.decode),
                                result.decode_bytes_per_s / 1e9));
     }
-    note(fmt::format("{} | loaded in {:.2f} s", describe(*engine), load_seconds));
+    note(fmt::format("{} | loaded in {:.2f} s{}", describe(*engine), load_seconds,
+                     describe_traffic(*engine, result.decode_traffic, rounds * options_.new_tokens)));
   }
 
  private:

@@ -8,7 +8,6 @@
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "engine/evaluate.h"
-#include "store/weight_files.h"
 
 namespace zubda::cli {
 namespace {
@@ -30,6 +29,7 @@ class EvalCommand final : public Command {
                    [this](const std::string& model) { reference_ = model; });
     arguments.text("--save-logits", "FILE", "Write F32 logits, [chunks, context, vocabulary], as .npy",
                    [this](const std::string& path) { logits_path_ = path; });
+    model_.declare_trace(arguments);
   }
 
   void run() override {
@@ -37,12 +37,15 @@ class EvalCommand final : public Command {
     if (context != 0 && context < kMinEvaluationContext) {
       fail_usage("--context must be at least {}, to leave a token to score", kMinEvaluationContext);
     }
-    const std::string text = read_text_file(text_file_);
+    std::string text = read_text_file(text_file_);
+    model_.inputs = {text_file_};
     const OpenedModel opened = model_.open();
     context = context == 0 ? std::min(kDefaultChunkTokens, opened.config.max_positions)
                            : context_for(opened.config, model_.engine);
     const Tokenizer tokenizer = Tokenizer::load(opened.folder);
     const std::vector<TokenId> tokens = tokenizer.add_special_tokens(tokenizer.encode(text));
+
+    std::string().swap(text);
 
     const size_t available = tokens.size() / context;
     const size_t chunks = chunks_.value_or(std::max<size_t>(available, 1));
@@ -53,11 +56,16 @@ class EvalCommand final : public Command {
           text_file_, tokens.size(), available, context, chunks);
     }
     const std::unique_ptr<AtomicFile> logits_file = create_logits_file(opened);
-    const std::unique_ptr<Engine> engine = model_.load(opened);
+    // The reference's logits wait for the model's, a chunk at a time.
+    model_.settle_memory(opened,
+                         reference_ ? divide_up(context, 2) * opened.config.vocabulary * sizeof(float) : 0);
     const std::unique_ptr<Engine> reference = load_reference(opened);
+    if (reference) model_.engine.other_bytes = reference->plan().peak_bytes() - set_aside_bytes_;
+    const std::unique_ptr<Engine> engine = model_.load(opened);
     const Evaluation result = evaluate(*engine, std::span(tokens).first(chunks * context),
                                        tokenizer.beginning_token(), logits_file.get(), reference.get());
     if (logits_file) logits_file->commit();
+    model_.finish_trace();
 
     if (model_.json) {
       Json::Object report = {{"perplexity", result.perplexity},
@@ -67,6 +75,7 @@ class EvalCommand final : public Command {
                              {"context", context},
                              {"scored_tokens", result.scored_tokens}};
       if (reference) result.against_reference.describe(report);
+      add_traffic(report, engine->traffic(), chunks * context);
       return print_json(with_engine_facts(std::move(report), *engine));
     }
     write_output(fmt::format("perplexity   {:.4f} +/- {:.4f} over {} tokens, in {} of {}\nlogits hash  {}\n",
@@ -80,13 +89,19 @@ class EvalCommand final : public Command {
                       100 * quality.agreement.error(), 100 * quality.drop(), 100 * quality.drop_error(),
                       quality.reference_perplexity()));
     }
-    note(describe(*engine));
+    note(describe(*engine) + describe_traffic(*engine, engine->traffic(), chunks * context));
   }
 
  private:
-  std::unique_ptr<Engine> load_reference(const OpenedModel& opened) const {
+  std::unique_ptr<Engine> load_reference(const OpenedModel& opened) {
     if (!reference_) return nullptr;
+    // It may take half of what the command leaves of the budget.
+    const uint64_t budget = *(model_.engine.ram = memory_budget(model_.engine.ram));
+    set_aside_bytes_ = (budget - std::min(budget, *model_.engine.other_bytes)) / 2;
     ModelArguments original = model_;
+    *original.engine.other_bytes += set_aside_bytes_;
+    original.trace.reset();
+    if (original.engine.kv == KvType::kQ8) original.engine.kv = KvType::kF16;
     original.model = *reference_;
     original.engine.weights = WeightForm::kLossless;
     original.exact_requested = false;
@@ -100,17 +115,7 @@ class EvalCommand final : public Command {
 
   std::unique_ptr<AtomicFile> create_logits_file(const OpenedModel& opened) const {
     if (!logits_path_) return nullptr;
-    std::vector<Path> inputs = {text_file_};
-    for (const std::string& name : list_folder(opened.folder)) {
-      if (!name.ends_with(".npy")) inputs.push_back(opened.folder / name);
-    }
-    for (const OriginalFile& file : opened.tensors.files()) inputs.push_back(file.path);
-    for (const Path& input : inputs) {
-      std::error_code missing;
-      if (std::filesystem::equivalent(input, *logits_path_, missing)) {
-        fail_usage("--save-logits {} would overwrite an input; choose another name", *logits_path_);
-      }
-    }
+    model_.check_output("--save-logits", *logits_path_, opened);
     return std::make_unique<AtomicFile>(*logits_path_);
   }
 
@@ -119,6 +124,7 @@ class EvalCommand final : public Command {
   std::optional<size_t> chunks_;
   std::optional<std::string> logits_path_;
   std::optional<std::string> reference_;
+  uint64_t set_aside_bytes_ = 0;
 };
 
 }  // namespace

@@ -15,19 +15,31 @@ struct OpenedModel {
 /// The arguments of every command that runs a model.
 struct ModelArguments {
   void declare(Arguments& arguments, const std::string& context_help);
+  void declare_trace(Arguments& arguments);
   /// Downloads the model if need be.
   OpenedModel open() const;
-  std::unique_ptr<Engine> load(const OpenedModel& opened) const;
+  /// Settles the budget, and what the command itself takes of it: what it holds now, and `more_bytes` later.
+  void settle_memory(const OpenedModel& opened, uint64_t more_bytes = 0);
+  /// After settle_memory().
+  std::unique_ptr<Engine> load(const OpenedModel& opened);
+  void finish_trace() const;
+  /// Refuses an output that is one of the model's files, or of `inputs`.
+  void check_output(std::string_view flag, const Path& output, const OpenedModel& opened) const;
 
   std::string model;
   EngineOptions engine;
+  std::optional<Path> trace;
+  std::vector<Path> inputs;
   bool exact_requested = false;
   bool json = false;
 };
 
 /// "exact weights, 11.21 bits each, 2.40 GB | peak memory 2.45 GB | avx2, 2 threads"
 std::string describe(const Engine& engine);
-/// The same facts, appended to `report`.
+/// " | disk 512 MB per token, 79% hit, 9.2 s waiting", or nothing if the weights do not stream.
+std::string describe_traffic(const Engine& engine, const Traffic& traffic, size_t tokens);
+void add_traffic(Json::Object& report, const Traffic& traffic, size_t tokens);
+/// The facts of describe(), appended to `report`.
 Json with_engine_facts(Json::Object report, const Engine& engine);
 
 }  // namespace zubda::cli

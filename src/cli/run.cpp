@@ -6,6 +6,7 @@
 #include "base/stopwatch.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
+#include "base/units.h"
 #include "base/utf8.h"
 #include "cli/answer_output.h"
 #include "cli/commands.h"
@@ -51,6 +52,7 @@ class RunCommand final : public Command {
                        variables_ = {{"enable_thinking", index == 0}};
                      });
     generation_.declare(arguments);
+    model_.declare_trace(arguments);
   }
 
   void run() override {
@@ -72,7 +74,11 @@ class RunCommand final : public Command {
         fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
       conversation_.emplace(*template_, *tokenizer_, system_, variables_);
     }
-    chatting ? chat(opened) : answer_once(opened);
+    model_.settle_memory(opened);
+    if (chatting) chat(opened);
+    const bool interrupted = !chatting && answer_once(opened) == Finish::kInterrupted;
+    model_.finish_trace();
+    if (interrupted) throw Interrupted();
   }
 
  private:
@@ -97,19 +103,29 @@ class RunCommand final : public Command {
     return prompt;
   }
 
-  void answer_once(const OpenedModel& opened) {
+  Finish answer_once(const OpenedModel& opened) {
     // A silent pipe gets the loading time to speak. Otherwise the prompt is checked first, which fails
-    // sooner.
+    // sooner, and counts in a budget.
     std::unique_ptr<Engine> engine;
-    if (standard_input_kind() == InputKind::kPipe && !wait_for_input(0)) engine = model_.load(opened);
+    if (!model_.engine.ram && standard_input_kind() == InputKind::kPipe && !wait_for_input(0))
+      engine = model_.load(opened);
     const std::string text = gather_prompt();
     const std::vector<TokenId> prompt = tokens_for(text);
     check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), context_for(opened.config, model_.engine),
                         opened.config.max_positions);
-    if (!engine) engine = model_.load(opened);
+    if (!engine) {
+      model_.settle_memory(opened);
+      engine = model_.load(opened);
+    }
+    if (prompt.size() > engine->context()) {
+      fail(
+          "the prompt has {} tokens, but {} of memory holds a context of only {}; shorten it, raise --ram, "
+          "or add --kv q8",
+          prompt.size(), format_bytes(engine->plan().budget_bytes), engine->context());
+    }
 
     Sequence sequence = engine->new_sequence();
-    if (answer(*engine, sequence, prompt).finish == Finish::kInterrupted) throw Interrupted();
+    return answer(*engine, sequence, prompt).finish;
   }
 
   void chat(const OpenedModel& opened) {

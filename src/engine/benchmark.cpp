@@ -69,19 +69,24 @@ BenchmarkResult run_benchmark(Engine& engine, const BenchmarkOptions& options) {
 
   std::vector<double> prefill;
   std::vector<double> decode;
-  const auto time = [&](size_t tokens, std::vector<double>& rates, void (Cohort::*phase)(size_t)) {
+  BenchmarkResult result;
+  const auto time = [&](size_t tokens, std::vector<double>& rates, Traffic& traffic,
+                        void (Cohort::*phase)(size_t)) {
+    const Traffic before = engine.traffic();
     const Stopwatch clock;
     (cohort.*phase)(tokens);
+    traffic = traffic + (engine.traffic() - before);
     if (tokens > 0) rates.push_back(static_cast<double>(tokens * options.sequences) / clock.seconds());
   };
   for (size_t repeat = 0; repeat < options.repeats; ++repeat) {
     cohort.truncate(options.depth);
-    time(options.prompt_tokens, prefill, &Cohort::read_random);
-    time(options.new_tokens, decode, &Cohort::decode);
+    time(options.prompt_tokens, prefill, result.prefill_traffic, &Cohort::read_random);
+    time(options.new_tokens, decode, result.decode_traffic, &Cohort::decode);
     progress.advance(1);
   }
 
-  BenchmarkResult result = {summarize(prefill), summarize(decode)};
+  result.prefill = summarize(prefill);
+  result.decode = summarize(decode);
   const size_t middle = options.depth + options.prompt_tokens + options.new_tokens / 2;
   result.decode_bytes_per_s = result.decode.median / static_cast<double>(options.sequences) *
                               static_cast<double>(decode_step_bytes(engine, middle, options.sequences));

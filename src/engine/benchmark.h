@@ -25,6 +25,9 @@ struct BenchmarkResult {
   Rate prefill;
   Rate decode;
   double decode_bytes_per_s = 0;
+  // Over all repeats:
+  Traffic prefill_traffic;
+  Traffic decode_traffic;
 };
 
 /// Each repeat reads a prompt of random tokens, then decodes greedily from it.

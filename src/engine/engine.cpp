@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/float16.h"
 #include "base/interrupt.h"
@@ -13,8 +12,17 @@ namespace {
 
 class LogitsRelay final : public PassObserver {
  public:
-  LogitsRelay(size_t first_feed, KvType kv, MappedRuns* mapped, LogitsSink sink)
-      : first_feed_(first_feed), kv_(kv), mapped_(mapped), sink_(sink) {}
+  LogitsRelay(size_t first_feed, KvType kv, MappedRuns* mapped, Timeline* timeline, LogitsSink sink)
+      : first_feed_(first_feed), kv_(kv), mapped_(mapped), timeline_(timeline), sink_(sink) {}
+
+  void on_routing(size_t layer, const Assignment& assignment) override {
+    if (timeline_ == nullptr) return;
+    Json::Array counts;
+    for (size_t expert = 0; expert < assignment.experts(); ++expert)
+      counts.emplace_back(assignment.tokens_of(expert).size());
+    timeline_->add_span(Timeline::Track::kCompute, "choice", timeline_->now(),
+                        {{"layer", layer}, {"tokens_by_expert", std::move(counts)}});
+  }
 
   void on_logits(size_t entry, size_t position, std::span<const float> logits) override {
     if (mapped_ != nullptr) mapped_->check();
@@ -30,60 +38,56 @@ class LogitsRelay final : public PassObserver {
   size_t first_feed_;
   KvType kv_;
   MappedRuns* mapped_;
+  Timeline* timeline_;
   LogitsSink sink_;
 };
 
-/// The weights that one token does not read.
-uint64_t idle_bytes(const Decoder& decoder, const ResidentWeights& resident) {
-  const DecoderWeights& weights = decoder.weights();
-  const Routing& routing = decoder.config().routing;
-  uint64_t expert_bytes = 0;
-  for (const LayerWeights& layer : weights.layers) {
-    for (const Mlp& expert : layer.feed_forward.experts) {
-      for (const Linear* linear : expert.linears()) expert_bytes += resident.bytes_of(linear->matrix);
-    }
+WeightSummary summarize(const Assembly& model) {
+  const WeightLoader& loader = model.loader;
+  WeightSummary summary = {loader.format_names(), loader.lossy(), loader.weight_count(),
+                           model.weights.bytes() + loader.vector_bytes(), loader.vector_bytes()};
+  const std::vector<Role> roles = model.roles();
+  for (const auto& [matrix, origin] : model.weights.table().matrices()) {
+    summary.bytes_per_step += static_cast<uint64_t>(model.share_per_token(roles[matrix.number]) *
+                                                    static_cast<double>(model.weights.bytes_of(matrix)));
   }
-  const bool tied = weights.head.matrix.first_run == weights.embedding.first_run;
-  return (tied ? 0 : resident.bytes_of(weights.embedding)) + resident.bytes_of(weights.positions) +
-         (expert_bytes == 0 ? 0 : expert_bytes / routing.experts * (routing.experts - routing.chosen));
+  return summary;
+}
+
+void run_traced(ForwardPass& pass, Timeline& timeline) {
+  constexpr std::string_view kNames[] = {"embed", "attention", "mlp", "route", "experts", "head"};
+  const Step step = pass.next();
+  const size_t tokens = pass.residual().count;
+  const double began = timeline.now();
+  pass.step();
+  timeline.add_span(Timeline::Track::kCompute, kNames[static_cast<size_t>(step.kind)], began,
+                    {{"layer", step.layer}, {"tokens", tokens}});
 }
 
 }  // namespace
 
-size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
-  if (options.context > config.max_positions) {
-    fail("a context of {} tokens is beyond this model's limit of {} (config.json); lower --context",
-         options.context, config.max_positions);
-  }
-  return options.context != 0 ? options.context : std::min(config.max_positions, kDefaultContext);
-}
-
 Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const EngineOptions& options)
-    : context_(context_for(config, options)),
-      batch_(options.batch),
-      pool_(options.threads),
-      backend_(make_cpu_backend(cpu::choose_instruction_set(options.isa), pool_)),
-      arena_(*backend_) {
-  if (batch_ == 0 || batch_ > kMaxBatch) fail_usage("the batch must be from 1 to {} tokens", kMaxBatch);
-  WeightLoader loader(tensors, options.weights, *backend_, arena_, weights_);
-  if (const PackedFile* packed = tensors.source().packed();
-      options.map && packed != nullptr && packed->index().form != PackedForm::kArchive) {
-    mapped_ = std::make_unique<MappedRuns>(*packed);
-    loader.borrow_from(*mapped_);
+    : timeline_(options.timeline), model_(tensors, config, options) {
+  const Planner planner(model_, options);
+  plan_ = planner.plan();
+  if (plan_.streams) {
+    model_.weights.stream(model_.roles(), plan_.room_bytes, plan_.ring_slots, model_.pool, timeline_.get());
+  } else {
+    if (options.map && model_.mappable_file() != nullptr) {
+      mapped_ = std::make_unique<MappedRuns>(*model_.mappable_file());
+      model_.loader.origins().borrow_from(*mapped_);
+    }
+    model_.weights.load(model_.pool, [](const Matrix&) { return true; });
+    model_.loader.origins().release();
+    if (mapped_) mapped_->settle();
   }
-  decoder_ = std::make_unique<Decoder>(config, loader, *backend_, arena_, options.kv, context_);
-  loader.load_matrices(pool_);
-  if (mapped_) mapped_->settle();
-  pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, batch_);
-
-  summary_ = {loader.format_names(), loader.lossy(), loader.weight_count(),
-              weights_.bytes() + loader.vector_bytes(), 0};
-  summary_.bytes_per_step = summary_.bytes - idle_bytes(*decoder_, weights_);
+  passes_.emplace(model_, planner.footprints(), plan_);
+  summary_ = summarize(model_);
 }
 
 Sequence Engine::new_sequence() {
   Sequence sequence;
-  sequence.state_ = decoder_->new_state();
+  sequence.state_ = model_.decoder.new_state();
   return sequence;
 }
 
@@ -94,8 +98,8 @@ void Engine::check(std::span<const Feed> feeds) const {
     if (feed.logit_count > feed.tokens.size()) {
       fail("Engine::feed: {} logits are wanted of {} tokens", feed.logit_count, feed.tokens.size());
     }
-    if (const size_t length = feed.sequence->length() + feed.tokens.size(); length > context_) {
-      fail("{} tokens do not fit in the context of {}; raise --context", length, context_);
+    if (const size_t length = feed.sequence->length() + feed.tokens.size(); length > context()) {
+      fail("{} tokens do not fit in the context of {}; raise --context", length, context());
     }
     for (const TokenId token : feed.tokens) {
       if (token < 0 || static_cast<size_t>(token) >= vocabulary()) {
@@ -108,17 +112,32 @@ void Engine::check(std::span<const Feed> feeds) const {
 
 void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
   check(feeds);
+  size_t tokens = 0;
+  size_t logits = 0;
+  for (const Feed& feed : feeds) {
+    tokens += feed.tokens.size();
+    logits += feed.logit_count;
+  }
+  const auto [pass, batch] = passes_->prepare(tokens, logits, [&](size_t step) {
+    size_t pages = 0;
+    for (const Feed& feed : feeds) {
+      for (const auto& layer : feed.sequence->state_)
+        pages += layer->pages_to_extend(feed.tokens.size(), step);
+    }
+    return pages;
+  });
+
   std::vector<BatchEntry> entries;  // Of consecutive feeds, from first_feed on.
   size_t first_feed = 0;
-  size_t room = batch_;
+  size_t room = batch;
   for (size_t index = 0; index < feeds.size(); ++index) {
     std::span<const TokenId> rest = feeds[index].tokens;
     do {
       if (room == 0) {
-        run_batch(entries, feeds, first_feed, sink);
+        run_batch(pass, entries, feeds, first_feed, sink);
         entries.clear();
         first_feed = index;
-        room = batch_;
+        room = batch;
       }
       const size_t count = std::min(room, rest.size());
       const size_t later = rest.size() - count;
@@ -128,16 +147,19 @@ void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
       room -= count;
     } while (!rest.empty());
   }
-  if (room < batch_) run_batch(entries, feeds, first_feed, sink);
+  if (room < batch) run_batch(pass, entries, feeds, first_feed, sink);
 }
 
-void Engine::run_batch(std::span<const BatchEntry> entries, std::span<const Feed> feeds, size_t first_feed,
-                       LogitsSink sink) {
+void Engine::run_batch(ForwardPass& pass, std::span<const BatchEntry> entries, std::span<const Feed> feeds,
+                       size_t first_feed, LogitsSink sink) {
   feeds = feeds.subspan(first_feed, entries.size());
-  LogitsRelay relay(first_feed, decoder_->kv_layout().type, mapped_.get(), sink);
+  LogitsRelay relay(first_feed, decoder().kv_layout().type, mapped_.get(), timeline_.get(), sink);
   if (mapped_) mapped_->check();
   try {
-    for (pass_->begin(entries, relay); !pass_->done(); pass_->step()) throw_if_interrupted();
+    for (pass.begin(entries, relay); !pass.done();) {
+      throw_if_interrupted();
+      timeline_ ? run_traced(pass, *timeline_) : pass.step();
+    }
   } catch (...) {
     for (const Feed& feed : feeds) feed.sequence->truncate(feed.sequence->length());  // Evens out the layers.
     if (mapped_) mapped_->check();  // If the file has changed, that is the cause.

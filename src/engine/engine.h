@@ -1,40 +1,17 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
-
+#include "engine/passes.h"
 #include "engine/sequence.h"
-#include "models/forward_pass.h"
 
 namespace zubda {
-
-constexpr size_t kDefaultContext = 8192;
-constexpr size_t kDefaultBatch = 512;
-constexpr size_t kMaxBatch = 65536;
-
-/// None of these but `kv` and a lossy form of `weights` changes a bit of the logits.
-struct EngineOptions {
-  size_t threads = 0;  ///< 0: one for each usable CPU.
-  size_t context = 0;  ///< Tokens per sequence. 0: the model's limit or kDefaultContext, whichever is less.
-  size_t batch = kDefaultBatch;  ///< Tokens per step.
-  WeightForm weights = WeightForm::kLossless;
-  std::string isa = "auto";
-  KvType kv = KvType::kF16;
-  bool map =
-      true;  ///< Whether to use a packed file's weights where they lie in the page cache, or to copy them.
-};
-
-/// The context that `options` give this model; an error if the model does not allow it.
-size_t context_for(const DecoderConfig& config, const EngineOptions& options);
 
 struct WeightSummary {
   std::string form;
   bool lossy = false;
   uint64_t count = 0;
   uint64_t bytes = 0;
-  uint64_t bytes_per_step =
-      0;  ///< What decoding one token reads: no untied embedding, and only its own experts.
+  /// What decoding one token reads: no untied embedding, and only its own experts.
+  uint64_t bytes_per_step = 0;
 
   double bits_per_weight() const { return 8.0 * static_cast<double>(bytes) / static_cast<double>(count); }
 };
@@ -63,27 +40,25 @@ class Engine {
   void feed(std::span<const Feed> feeds, LogitsSink sink);
   void feed(const Feed& one, LogitsSink sink) { feed({&one, 1}, sink); }
 
-  const Decoder& decoder() const { return *decoder_; }
+  const Decoder& decoder() const { return model_.decoder; }
   const WeightSummary& weights() const { return summary_; }
-  size_t vocabulary() const { return decoder_->config().vocabulary; }
-  size_t context() const { return context_; }
-  size_t threads() const { return pool_.size(); }
-  std::string_view instruction_set() const { return backend_->name(); }
+  const MemoryPlan& plan() const { return plan_; }
+  Traffic traffic() const { return model_.weights.traffic(); }
+  size_t vocabulary() const { return decoder().config().vocabulary; }
+  size_t context() const { return plan_.context; }
+  size_t threads() const { return model_.pool.size(); }
+  std::string_view instruction_set() const { return model_.backend->name(); }
 
  private:
   void check(std::span<const Feed> feeds) const;
-  void run_batch(std::span<const BatchEntry> entries, std::span<const Feed> feeds, size_t first_feed,
-                 LogitsSink sink);
+  void run_batch(ForwardPass& pass, std::span<const BatchEntry> entries, std::span<const Feed> feeds,
+                 size_t first_feed, LogitsSink sink);
 
-  size_t context_;
-  size_t batch_;
-  ThreadPool pool_;
-  std::unique_ptr<Backend> backend_;
-  Arena arena_;
-  std::unique_ptr<MappedRuns> mapped_;  ///< For a packed model.
-  ResidentWeights weights_;
-  std::unique_ptr<Decoder> decoder_;
-  std::unique_ptr<ForwardPass> pass_;
+  std::shared_ptr<Timeline> timeline_;
+  Assembly model_;
+  std::unique_ptr<MappedRuns> mapped_;  ///< For a packed model that fits.
+  MemoryPlan plan_;
+  std::optional<Passes> passes_;
   WeightSummary summary_;
 };
 

@@ -37,6 +37,7 @@ Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::option
   Evaluation result;
   Mean loss;
   std::vector<float> expected;  // [scored positions][vocabulary]
+  if (reference != nullptr) expected.reserve(divide_up(context, 2) * engine.vocabulary());
   Progress progress("Scoring tokens", chunks * context, Progress::Unit::kItems);
   for (size_t chunk = 0; chunk < chunks; ++chunk) {
     const auto text = tokens.subspan(chunk * context, context);

@@ -48,9 +48,12 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
     while (result.tokens.size() < options.max_tokens) {
       if (history.size() > engine.context()) return Finish::kContextFull;
       const Stopwatch clock;
+      const Traffic before = engine.traffic();
       const TokenId token = next_token();
       const bool first = result.tokens.empty();
       (first ? result.prefill_seconds : result.decode_seconds) += clock.seconds();
+      Traffic& traffic = first ? result.prefill_traffic : result.decode_traffic;
+      traffic = traffic + (engine.traffic() - before);
       result.decode_steps += first ? 0 : 1;
       if (std::ranges::find(options.end_tokens, token) != options.end_tokens.end()) return Finish::kEndToken;
       history.push_back(token);

@@ -28,6 +28,8 @@ struct Generation {
   double prefill_seconds = 0;
   size_t decode_steps = 0;
   double decode_seconds = 0;
+  Traffic prefill_traffic;
+  Traffic decode_traffic;
 };
 
 /// An error unless the prompt has tokens, and no more than the context holds.

@@ -71,7 +71,9 @@ void transpose_panel_square(const std::byte* in, size_t rows, size_t element_byt
     for (size_t column = 0; column < kPanelRows; ++column) {
       std::byte* to = out + (column * kPanelRows + row) * element_bytes;
       const std::byte* from = in + (row * kPanelRows + column) * element_bytes;
-      element_bytes == sizeof(uint16_t) ? store(to, load<uint16_t>(from)) : store(to, load<uint32_t>(from));
+      element_bytes == 1                  ? store(to, *from)
+      : element_bytes == sizeof(uint16_t) ? store(to, load<uint16_t>(from))
+                                          : store(to, load<uint32_t>(from));
     }
   }
 }

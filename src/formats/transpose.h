@@ -18,7 +18,7 @@ using ColumnBlock = uint16_t[kTransposeColumns][kPanelRows];
 void transpose_columns(const std::byte* values, PanelShape shape, size_t first, RowOrder order,
                        uint16_t filler, ColumnBlock& out);
 
-/// Transposes [rows][32] elements of 2 or 4 bytes into [32][32], whose columns from `rows` on are zero.
+/// Transposes [rows][32] elements of 1, 2 or 4 bytes into [32][32], whose columns from `rows` on are zero.
 void transpose_panel_square(const std::byte* in, size_t rows, size_t element_bytes, std::byte* out);
 
 }  // namespace zubda

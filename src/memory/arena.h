@@ -10,13 +10,21 @@ namespace zubda {
 /// Hands out back-end buffers that last as long as the arena.
 class Arena {
  public:
-  explicit Arena(Backend& backend) : backend_(backend) {}
+  explicit Arena(Backend& backend, size_t slab_bytes = 64 << 20)
+      : backend_(&backend), slab_bytes_(slab_bytes) {}
+  /// Only adds up what is taken: its buffers have no memory. For sizing a real one.
+  Arena() = default;
 
+  static size_t padded(size_t bytes) { return round_up(bytes, 256); }
   Buffer take(size_t bytes);
   Rows take_rows(size_t count, size_t width) { return {take(Rows::bytes_for(count, width)), count, width}; }
+  /// With padding.
+  size_t taken_bytes() const { return taken_bytes_; }
 
  private:
-  Backend& backend_;
+  Backend* backend_ = nullptr;
+  size_t slab_bytes_ = 0;
+  size_t taken_bytes_ = 0;
   std::vector<std::unique_ptr<Memory>> slabs_;
   Buffer free_;
 };

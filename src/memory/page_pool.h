@@ -7,22 +7,29 @@
 
 namespace zubda {
 
-/// Buffers of one size, taken from an arena as they are first needed and then reused.
+/// Buffers of one size, taken from an arena as they are first needed and then reused. They hold KV caches.
 class PagePool {
  public:
   /// Returns to the pool with its last owner. The pool must outlive it.
   using Page = std::shared_ptr<const Buffer>;
 
-  PagePool(Arena& arena, size_t page_bytes) : arena_(arena), page_bytes_(page_bytes) {}
+  PagePool(Backend& backend, size_t page_bytes);
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
 
+  /// An error if that would pass the limit.
   Page take();
+  void limit_to(size_t pages) { limit_ = pages; }
+  size_t pages_created() const { return created_; }
+  /// The most memory that so many pages make resident.
+  uint64_t footprint(size_t pages) const;
   size_t pages_in_use() const { return created_ - free_.size(); }
 
  private:
-  Arena& arena_;
   size_t page_bytes_;
+  size_t pages_per_slab_;
+  Arena arena_;
+  size_t limit_ = SIZE_MAX;
   size_t created_ = 0;
   std::vector<Buffer> free_;
 };

@@ -13,13 +13,12 @@ KvLayout layout_for(const DecoderConfig& config, KvType type) {
 
 }  // namespace
 
-Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, Arena& arena, KvType kv_type,
-                 size_t context)
+Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type, size_t context)
     : config_(std::move(config)),
       weights_(config_, loader),
       kv_layout_(layout_for(config_, kv_type)),
       backend_(backend),
-      pages_(arena, kv_layout_.page_bytes()) {
+      pages_(backend, kv_layout_.page_bytes()) {
   for (Rope& rope : config_.ropes) rope.choose_for_context(context);
 }
 
@@ -28,6 +27,12 @@ SequenceState Decoder::new_state() {
   for (const LayerConfig& layer : config_.layers)
     state.push_back(std::make_unique<KvCache>(backend_, pages_, kv_layout_, layer.window));
   return state;
+}
+
+size_t Decoder::most_pages(size_t length, size_t batch) const {
+  size_t pages = 0;
+  for (const LayerConfig& layer : config_.layers) pages += KvCache::most_pages(layer.window, length, batch);
+  return pages;
 }
 
 uint64_t Decoder::state_bytes_at(size_t position) const {

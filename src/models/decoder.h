@@ -15,17 +15,19 @@ using SequenceState = std::vector<std::unique_ptr<LayerState>>;
 /// A decoder on a back end: its description, its weights, and the source of its sequences' states.
 class Decoder {
  public:
-  Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, Arena& arena, KvType kv_type,
-          size_t context);
+  Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type, size_t context);
 
   const DecoderConfig& config() const { return config_; }
   const DecoderWeights& weights() const { return weights_; }
   const KvLayout& kv_layout() const { return kv_layout_; }
-  size_t pages_in_use() const { return pages_.pages_in_use(); }
+  PagePool& pages() { return pages_; }
+  const PagePool& pages() const { return pages_; }
   Backend& backend() const { return backend_; }
 
   /// Must not outlive the decoder.
   SequenceState new_state();
+  /// The most pages that a sequence holds on its way to `length` tokens, in steps of `batch`.
+  size_t most_pages(size_t length, size_t batch) const;
   /// The state that a token at `position` reads.
   uint64_t state_bytes_at(size_t position) const;
 

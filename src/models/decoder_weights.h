@@ -37,6 +37,10 @@ struct AttentionWeights {
 
 struct Mlp {
   std::vector<const Linear*> linears() const;
+  Use expansion(size_t tokens) const {
+    return gate.empty() ? Use{&up.matrix, nullptr, tokens} : Use{&gate.matrix, &up.matrix, tokens};
+  }
+  Use contraction(size_t tokens) const { return {&down.matrix, nullptr, tokens}; }
 
   Linear gate;
   Linear up;

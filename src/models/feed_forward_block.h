@@ -19,6 +19,7 @@ class FeedForwardBlock {
     return pass_.decoder.weights().layers[pass_.step.layer].feed_forward;
   }
   Projection expansion(const Mlp& mlp, Rows out) const;
+  void run_together(std::span<const size_t> experts, bool with_shared);
 
   const PassState& pass_;
   Rows expanded_;       ///< [tokens][MLP or shared experts' width]
@@ -26,6 +27,9 @@ class FeedForwardBlock {
   Rows slot_expanded_;  ///< [slots][expert width]
   Rows slot_results_;   ///< [slots][hidden]
   Assignment assignment_;
+  // The chosen experts. Those at hand are computed while the others are fetched.
+  std::vector<size_t> at_hand_;
+  std::vector<size_t> missing_;
 };
 
 }  // namespace zubda

@@ -14,14 +14,14 @@ using Kind = Step::Kind;
 
 }  // namespace
 
-ForwardPass::ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens)
+ForwardPass::ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits)
     : decoder_(decoder),
       backend_(decoder.backend()),
       state_{decoder, backend_, arena.take_rows(max_tokens, decoder.config().hidden),
              arena.take_rows(max_tokens, decoder.config().hidden)},
       attention_(state_, arena, max_tokens),
       feed_forward_(state_, arena, max_tokens),
-      logits_(arena.take_rows(std::min(max_tokens, kHeadTokens), decoder.config().vocabulary)),
+      logits_(arena.take_rows(std::min({max_tokens, max_logits, kHeadTokens}), decoder.config().vocabulary)),
       host_logits_(logits_.width) {}
 
 void ForwardPass::begin(std::span<const BatchEntry> entries, PassObserver& observer) {
@@ -45,9 +45,12 @@ void ForwardPass::begin(std::span<const BatchEntry> entries, PassObserver& obser
 
 void ForwardPass::step() {
   const Step after = following(state_.step);
-  announce_step(after);
+
   switch (state_.step.kind) {
-    case Kind::kEmbed: embed(); break;
+    case Kind::kEmbed:
+      embed();
+      expect_weights();
+      break;
     case Kind::kAttention: attend(state_.step.layer); break;
     case Kind::kMlp: feed_forward_.run_mlp(); break;
     case Kind::kRoute: feed_forward_.route(); break;
@@ -77,12 +80,17 @@ Step ForwardPass::following(Step step) const {
   return step;
 }
 
-void ForwardPass::announce_step(Step step) const {
-  const LayerWeights& layer = decoder_.weights().layers[step.layer];
-  if (step.kind == Kind::kAttention) announce(layer.attention.linears());
-  if (step.kind == Kind::kRoute) announce({&layer.feed_forward.router});
-  if (step.kind == Kind::kMlp || step.kind == Kind::kExperts) announce(layer.feed_forward.dense.linears());
-  if (step.kind == Kind::kHead) announce({&decoder_.weights().head});
+void ForwardPass::expect_weights() const {
+  std::vector<Use> uses;
+  for (const LayerWeights& layer : decoder_.weights().layers) {
+    for (const Linear* linear : layer.attention.linears()) uses.push_back({&linear->matrix});
+    if (outputs_.empty() && &layer == &decoder_.weights().layers.back()) break;
+    uses.insert(uses.end(), {{&layer.feed_forward.router.matrix},
+                             layer.feed_forward.dense.expansion(1),
+                             layer.feed_forward.dense.contraction(1)});
+  }
+  if (!outputs_.empty()) uses.push_back({&decoder_.weights().head.matrix});
+  state_.weight_source().expect(uses, state_.rows);
 }
 
 void ForwardPass::seek(Step step) {
@@ -138,6 +146,8 @@ void ForwardPass::keep_only_outputs() {
 
 void ForwardPass::emit_logits() {
   const size_t count = std::min(logits_.count, outputs_.size() - emitted_);
+  const Use head = {&decoder_.weights().head.matrix};
+  if (emitted_ != 0) state_.weight_source().announce({&head, 1});
   const Rows normed = state_.scratch.first(count);
   backend_.normalize(state_.residual.slice(emitted_, count), decoder_.weights().final_norm, normed);
   state_.project(normed, {{.linear = &decoder_.weights().head,

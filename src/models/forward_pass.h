@@ -18,7 +18,8 @@ struct BatchEntry {
 /// One batch on its way through a decoder, as steps that can be interleaved with those of other passes.
 class ForwardPass {
  public:
-  ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens);
+  /// With more than `max_logits` tokens' logits to give, it takes more head steps.
+  ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits = SIZE_MAX);
   ForwardPass(const ForwardPass&) = delete;
   ForwardPass& operator=(const ForwardPass&) = delete;
 
@@ -30,7 +31,7 @@ class ForwardPass {
   Rows residual() const { return state_.residual.first(state_.rows); }
   Step next() const { return state_.step; }
   bool done() const { return state_.step.kind == Step::Kind::kDone; }
-  /// Announces the following step's weights, then runs next().
+  /// Runs next().
   void step();
 
  private:
@@ -40,7 +41,7 @@ class ForwardPass {
   };
 
   Step following(Step step) const;
-  void announce_step(Step step) const;
+  void expect_weights() const;
   std::vector<int32_t> positions() const;
   void embed();
   void attend(size_t layer);

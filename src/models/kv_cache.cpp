@@ -11,15 +11,20 @@ namespace {
 /// again.
 constexpr size_t kWindowSlack = 256;
 
-/// Calls visit(offset in the page) for each element of the positions [begin, end) of one page, in export
-/// order.
+/// Calls visit(offset in the page, bytes) for each element of the positions [begin, end) of one page, in
+/// export order.
 template <typename Visit>
 void for_each_element(const KvLayout& layout, size_t begin, size_t end, const Visit& visit) {
   for (size_t position = begin; position < end; ++position) {
     const size_t slot = position % kPagePositions;
     for (size_t head = 0; head < layout.heads; ++head) {
-      for (size_t i = 0; i < layout.key_width; ++i) visit(layout.key_offset(head, slot, i));
-      for (size_t i = 0; i < layout.stored_value_width(); ++i) visit(layout.value_offset(head, slot, i));
+      for (size_t i = 0; i < layout.key_width; ++i)
+        visit(layout.key_offset(head, slot, i), layout.element_bytes());
+      for (size_t i = 0; i < layout.stored_value_width(); ++i)
+        visit(layout.value_offset(head, slot, i), layout.element_bytes());
+      if (layout.scale_bytes() == 0) continue;
+      visit(layout.key_scale_offset(head, slot), sizeof(float));
+      if (!layout.values_in_keys) visit(layout.value_scale_offset(head, slot), sizeof(float));
     }
   }
 }
@@ -28,13 +33,24 @@ size_t page_end(size_t position) { return round_up(position + 1, kPagePositions)
 
 }  // namespace
 
+size_t KvCache::most_pages(size_t window, size_t length, size_t batch) {
+  const size_t all = divide_up(length, kPagePositions);
+  return window == 0 ? all : std::min(all, divide_up(window + kWindowSlack + batch, kPagePositions) + 1);
+}
+
+size_t KvCache::pages_to_extend(size_t count, size_t batch) const {
+  const size_t added =
+      divide_up(length_ + count, kPagePositions) - pages_.size() + (shares_last_page() ? 1 : 0);
+  return std::min(added, most_pages(window_, length_ + count, batch));
+}
+
 std::span<const Buffer> KvCache::extend(size_t count) {
   for (; window_ != 0 && (first_page_ + 1) * kPagePositions + window_ + kWindowSlack <= length_;
        ++first_page_) {
     pages_[first_page_].reset();
     buffers_[first_page_] = {};
   }
-  if (length_ % kPagePositions != 0 && pages_.back().use_count() > 1) {
+  if (shares_last_page()) {
     PagePool::Page own = pool_.take();
     backend_.copy(buffers_.back(), *own);
     buffers_.back() = *own;
@@ -71,8 +87,8 @@ std::vector<std::byte> KvCache::export_range(size_t begin, size_t end) const {
   std::vector<std::byte> page(layout_.page_bytes());
   for (; begin < end; begin = page_end(begin)) {
     backend_.read(buffers_[begin / kPagePositions], page);
-    for_each_element(layout_, begin, std::min(end, page_end(begin)), [&](size_t offset) {
-      bytes.insert(bytes.end(), page.data() + offset, page.data() + offset + layout_.element_bytes());
+    for_each_element(layout_, begin, std::min(end, page_end(begin)), [&](size_t offset, size_t length) {
+      bytes.insert(bytes.end(), page.data() + offset, page.data() + offset + length);
     });
   }
   return bytes;
@@ -87,9 +103,9 @@ void KvCache::append_exported(std::span<const std::byte> bytes) {
   std::vector<std::byte> page(layout_.page_bytes());
   for (const std::byte* next = bytes.data(); begin < length_; begin = page_end(begin)) {
     backend_.read(buffers_[begin / kPagePositions], page);
-    for_each_element(layout_, begin, std::min(length_, page_end(begin)), [&](size_t offset) {
-      std::memcpy(&page[offset], next, layout_.element_bytes());
-      next += layout_.element_bytes();
+    for_each_element(layout_, begin, std::min(length_, page_end(begin)), [&](size_t offset, size_t length) {
+      std::memcpy(&page[offset], next, length);
+      next += length;
     });
     backend_.write(page, buffers_[begin / kPagePositions]);
   }

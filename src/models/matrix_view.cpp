@@ -32,6 +32,15 @@ std::string MatrixView::name() const {
   return whole ? tensor_name : fmt::format("{}@{}", tensor_name, first_element);
 }
 
+size_t MatrixReader::scratch_bytes(const MatrixView& view) {
+  // A chunk of a packed file: as stored, as planes and decoded.
+  const size_t decoding = view.tensor.file->packed != nullptr ? 4 * kMaxRunBytes : 0;
+  const size_t whole =
+      view.column_step == 1 ? 0 : view.columns * view.column_step * dtype_bits(view.tensor.info->dtype) / 8;
+  // A vector that grows holds its old bytes for a moment.
+  return decoding + 2 * (whole + 2 * kPanelRows * view.columns * sizeof(float));
+}
+
 const float* MatrixReader::read_floats(const MatrixView& view, size_t first, size_t count) {
   const DType type = view.tensor.info->dtype;
   floats_.resize(count * view.columns);
@@ -47,6 +56,7 @@ const float* MatrixReader::read_floats(const MatrixView& view, size_t first, siz
 
 const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, size_t count) {
   const size_t width = dtype_bits(view.tensor.info->dtype) / 8;
+  if (!supplied_.empty()) return &supplied_[(first - first_supplied_) * view.columns * width];
   if (view.column_step == 1) {
     whole_ = {};
     return view.tensor

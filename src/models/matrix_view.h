@@ -26,6 +26,14 @@ struct MatrixView {
 /// Reads matrices row-major, in their stored type. Each thread needs its own.
 class MatrixReader {
  public:
+  /// Rows from `first` on have already been read, to `bytes`. Until the next call, reads take them from
+  /// there.
+  void supply(size_t first, std::span<const std::byte> bytes) {
+    first_supplied_ = first;
+    supplied_ = bytes;
+  }
+  /// The most that reading a panel at a time takes.
+  static size_t scratch_bytes(const MatrixView& view);
   /// Valid until the next call. Refuses NaN and infinities.
   const float* read_floats(const MatrixView& view, size_t first, size_t count);
   /// Valid until the next call.
@@ -33,6 +41,8 @@ class MatrixReader {
 
  private:
   OriginalReader reader_;
+  size_t first_supplied_ = 0;
+  std::span<const std::byte> supplied_;
   /// A transposed matrix is read whole, and kept for its other rows.
   std::span<const std::byte> whole_;
   std::pair<const TensorInfo*, size_t> whole_key_;

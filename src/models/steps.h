@@ -24,10 +24,6 @@ class PassObserver {
   virtual void on_routing(size_t /*layer*/, const Assignment& /*assignment*/) {}
 };
 
-inline void announce(const std::vector<const Linear*>& linears) {
-  for (const Linear* linear : linears) linear->matrix.source->announce(linear->matrix);
-}
-
 /// What the steps of one pass share.
 struct PassState {
   void project(std::span<const ProjectionGroup> groups) const {
@@ -38,6 +34,8 @@ struct PassState {
     const ProjectionGroup group = {in, projections};
     project({&group, 1});
   }
+
+  WeightSource& weight_source() const { return *decoder.weights().embedding.source; }
 
   /// The residual stream through a norm.
   Rows normalized(const Norm& norm) const {

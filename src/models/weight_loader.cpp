@@ -22,17 +22,6 @@ const Format& format_for(WeightForm form, DType type) {
   return *plain_format(type);
 }
 
-void round_to_16_bits(const MatrixView& view, std::span<const float> values, DType type,
-                      std::vector<uint16_t>& out) {
-  out.resize(values.size());
-  std::ranges::transform(values, out.begin(), type == DType::kF16 ? float_to_f16 : float_to_bf16);
-  const uint16_t infinity = type == DType::kF16 ? 0x7C00 : 0x7F80;
-  if (std::ranges::any_of(out, [&](uint16_t bits) { return (bits & 0x7FFF) == infinity; })) {
-    fail("tensor {} has values too large for {}; choose other --weights", quote(view.tensor_name),
-         dtype_name(type));
-  }
-}
-
 }  // namespace
 
 bool WeightLoader::has(const std::string& name) const {
@@ -83,19 +72,11 @@ Matrix WeightLoader::matrix(const MatrixView& view, bool precise) {
   const Format& format =
       format_for(precise && form_ != WeightForm::kPlain ? WeightForm::kLossless : form_, type);
   if (!precise) formats_.insert(format.name);
-  const bool rounds = format.quantized_bits != 0 || format.type != type;
-  lossy_ = lossy_ || rounds;
-  return matrices_
-      .emplace_back(LoadedMatrix{view, rounds ? add_rounded(view, format) : add_lossless(view, format)})
-      .matrix;
-}
-
-Matrix WeightLoader::add_stored(const ModelTensor& tensor, size_t block, const RunLayout& layout) {
-  return weights_.add(layout,
-                      [=, this](size_t run, size_t /*thread*/, std::byte* out) -> std::span<const std::byte> {
-                        if (mapped_ != nullptr) return mapped_->lend(tensor, block, run);
-                        return {out, tensor.file->packed->read_run(tensor.chunk_of(block, run), out)};
-                      });
+  const RunLayout layout(format.quantized_bits != 0 ? kQuantizedType : format.type, view.rows, view.columns);
+  lossy_ = lossy_ || layout.type != type;
+  const Matrix made = layout.type == type ? add_lossless(view, format)
+                                          : weights_.add(layout, origins_.encoded(view, layout, format));
+  return matrices_.emplace_back(LoadedMatrix{view, made}).matrix;
 }
 
 Matrix WeightLoader::add_lossless(const MatrixView& view, const Format& format) {
@@ -104,30 +85,11 @@ Matrix WeightLoader::add_lossless(const MatrixView& view, const Format& format) 
       &format == lossless_format(format.type)) {
     if (const auto stored =
             view.tensor.stored_runs(view.tensor.info->elements() / elements, view.rows, view.columns)) {
-      return add_stored(view.tensor, view.first_element / elements, *stored);
+      return weights_.add(*stored, origins_.stored(view.tensor, view.first_element / elements, view.name()));
     }
   }
   const RunLayout layout(format.type, view.rows, view.columns);
-  return weights_.add(layout, [=, this, &format](size_t run, size_t thread, std::byte* out) {
-    const auto read_rows = [&](size_t first, size_t count) {
-      return matrix_readers_[thread].read_rows(view, first, count);
-    };
-    return std::span(out, encode_run(layout, run, format, read_rows, out));
-  });
-}
-
-Matrix WeightLoader::add_rounded(const MatrixView& view, const Format& format) {
-  const RunLayout layout(format.quantized_bits != 0 ? kQuantizedType : format.type, view.rows, view.columns);
-  return weights_.add(layout, [=, this, &format](size_t run, size_t thread, std::byte* out) {
-    std::vector<uint16_t> narrowed;
-    const auto read_rows = [&](size_t first, size_t count) {
-      const float* values = matrix_readers_[thread].read_floats(view, first, count);
-      if (layout.quantized()) return reinterpret_cast<const std::byte*>(values);
-      round_to_16_bits(view, {values, count * view.columns}, format.type, narrowed);
-      return std::as_bytes(std::span(narrowed)).data();
-    };
-    return std::span(out, encode_run(layout, run, format, read_rows, out));
-  });
+  return weights_.add(layout, origins_.encoded(view, layout, format));
 }
 
 Matrix WeightLoader::add_from_quantized(const MatrixView& view) {
@@ -139,7 +101,7 @@ Matrix WeightLoader::add_from_quantized(const MatrixView& view) {
     fail("{} is damaged: {} is not stored as a matrix; quantize again", path().string(), quote(view.name()));
   formats_ = {"quantized"};
   lossy_ = lossy_ || stored->quantized();
-  Matrix made = add_stored(tensor, 0, *stored);
+  Matrix made = weights_.add(*stored, origins_.stored(tensor, 0, view.name()));
   if (const std::optional<std::string> name = input_scales_of(tensor)) {
     if (!input_scales_.contains(*name)) {
       std::vector<float> scales = values(*name, view.columns);
@@ -166,12 +128,6 @@ std::vector<Matrix> WeightLoader::split(const MatrixView& view, const std::vecto
     first += rows;
   }
   return matrices;
-}
-
-void WeightLoader::load_matrices(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted) {
-  matrix_readers_.resize(pool.size());
-  weights_.load(pool, wanted);
-  matrix_readers_.clear();
 }
 
 std::vector<float> WeightLoader::values(const std::string& name, size_t count) {

@@ -6,9 +6,8 @@
 #include <unordered_set>
 
 #include "memory/arena.h"
-#include "memory/resident_weights.h"
-#include "models/matrix_view.h"
-#include "store/packed/mapped_runs.h"
+#include "memory/host_weights.h"
+#include "models/matrix_origins.h"
 
 namespace zubda {
 
@@ -28,17 +27,21 @@ struct LoadedMatrix {
 };
 
 /// Takes tensors from a checkpoint by name, checking each against the shape that the config implies.
-/// Matrices are only noted, until load_matrices().
+/// Matrices are only noted in `weights`, which must not load or stream them once this has gone.
 class WeightLoader {
  public:
   WeightLoader(const ModelTensors& tensors, WeightForm form, Backend& backend, Arena& arena,
-               ResidentWeights& weights)
-      : tensors_(tensors), form_(form), backend_(backend), arena_(arena), weights_(weights) {}
+               HostWeights& weights, size_t threads)
+      : tensors_(tensors),
+        form_(form),
+        backend_(backend),
+        arena_(arena),
+        weights_(weights),
+        origins_(threads) {}
 
   /// Makes every matrix that is split from a fused tensor a matrix of its own.
   void keep_parts_apart() { parts_apart_ = true; }
-  /// Takes a packed file's runs from here, instead of copying them.
-  void borrow_from(MappedRuns& mapped) { mapped_ = &mapped; }
+  MatrixOrigins& origins() { return origins_; }
 
   bool has(const std::string& name) const;
   MatrixView view(const std::string& name, size_t rows, size_t columns);
@@ -57,11 +60,6 @@ class WeightLoader {
   /// A tensor that was not taken would have changed the result, unless its name holds one of `ignored`.
   void refuse_unused(std::span<const std::string> ignored) const;
 
-  void load_matrices(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted);
-  void load_matrices(ThreadPool& pool) {
-    load_matrices(pool, [](const Matrix&) { return true; });
-  }
-
   const std::vector<LoadedMatrix>& matrices() const { return matrices_; }
   const std::vector<ModelTensor>& vectors() const { return vectors_; }
   const Path& path() const { return tensors_.path(); }
@@ -74,24 +72,24 @@ class WeightLoader {
 
  private:
   ModelTensor take(const std::string& name, const std::vector<uint64_t>& shape);
-  Matrix add_stored(const ModelTensor& tensor, size_t block, const RunLayout& layout);
+
   Matrix add_lossless(const MatrixView& view, const Format& format);
-  Matrix add_rounded(const MatrixView& view, const Format& format);
+
   Matrix add_from_quantized(const MatrixView& view);
 
   const ModelTensors& tensors_;
   WeightForm form_;
   Backend& backend_;
   Arena& arena_;
-  ResidentWeights& weights_;
+  HostWeights& weights_;
   OriginalReader reader_;
-  std::vector<MatrixReader> matrix_readers_;  ///< By thread.
+  MatrixOrigins origins_;
   std::unordered_set<std::string> used_;
   std::set<std::string_view> formats_;
   std::map<std::string, Buffer> input_scales_;
   std::vector<LoadedMatrix> matrices_;
   std::vector<ModelTensor> vectors_;
-  MappedRuns* mapped_ = nullptr;
+
   bool parts_apart_ = false;
   bool lossy_ = false;
   uint64_t weight_count_ = 0;

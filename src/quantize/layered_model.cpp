@@ -38,10 +38,10 @@ LayeredModel::LayeredModel(const ModelTensors& tensors, const DecoderConfig& con
       cpu_(make_cpu_backend({"cpu", &algebra.kernels}, algebra.pool)),
       tape_(*cpu_, algebra),
       arena_(tape_),
-      loader_(tensors, form, tape_, arena_, resident_) {
+      loader_(tensors, form, tape_, arena_, resident_, algebra.pool.size()) {
   loader_.keep_parts_apart();
   // Positions are rotated as they will be when the model is run with its default context.
-  decoder_ = std::make_unique<Decoder>(config, loader_, tape_, arena_, KvType::kF32, context_for(config, {}));
+  decoder_ = std::make_unique<Decoder>(config, loader_, tape_, KvType::kF32, context_for(config, {}));
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, context);
   head_inputs_ = arena_.take_rows(kPredictedRows, config.hidden);
   logits_ = arena_.take_rows(kPredictedRows, config.vocabulary);
@@ -50,8 +50,7 @@ LayeredModel::LayeredModel(const ModelTensors& tensors, const DecoderConfig& con
 void LayeredModel::hold(const std::vector<const Matrix*>& matrices) {
   std::set<size_t> wanted;
   for (const Matrix* matrix : matrices) wanted.insert(matrix->first_run);
-  loader_.load_matrices(algebra_.pool,
-                        [&](const Matrix& matrix) { return wanted.contains(matrix.first_run); });
+  resident_.load(algebra_.pool, [&](const Matrix& matrix) { return wanted.contains(matrix.first_run); });
 }
 
 View LayeredModel::run(std::optional<size_t> layer, const Tokens& tokens, const View& hidden) {

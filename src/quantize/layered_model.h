@@ -49,7 +49,7 @@ class LayeredModel {
   std::unique_ptr<Backend> cpu_;
   Tape tape_;
   Arena arena_;
-  ResidentWeights resident_;
+  HostWeights resident_;
   WeightLoader loader_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<ForwardPass> pass_;

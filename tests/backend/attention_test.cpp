@@ -36,8 +36,14 @@ struct Problem {
     return rig.download(out);
   }
 
-  double stored(float value) const {
-    return layout.type == KvType::kF16 ? f16_to_float(float_to_f16(value)) : value;
+  /// Value `index` of the `row`th stretch of `width`, as the cache keeps it.
+  double stored(const std::vector<float>& all, size_t row, size_t width, size_t index) const {
+    const float value = all[row * width + index];
+    if (layout.type != KvType::kQ8)
+      return layout.type == KvType::kF16 ? f16_to_float(float_to_f16(value)) : value;
+    float peak = 0;
+    for (size_t i = 0; i < width; ++i) peak = std::max(peak, std::abs(all[row * width + i]));
+    return std::nearbyint(value * (127 / peak)) * (peak / 127);
   }
 
   /// By the definition, in doubles.
@@ -50,12 +56,13 @@ struct Problem {
       double score = 0;
       for (size_t i = 0; i < layout.key_width; ++i) {
         score += queries[(token * attention.query_heads + head) * layout.key_width + i] *
-                 stored(keys[(other * layout.heads + kv_head) * layout.key_width + i]);
+                 stored(keys, other * layout.heads + kv_head, layout.key_width, i);
       }
       const double weight = std::exp(score * attention.scale);
       mass += weight;
       for (size_t i = 0; i < sums.size(); ++i)
-        sums[i] += weight * stored(values[(other * layout.heads + kv_head) * sums.size() + i]);
+        sums[i] += weight * stored(layout.values_in_keys ? keys : values, other * layout.heads + kv_head,
+                                   layout.values_in_keys ? layout.key_width : sums.size(), i);
     }
     for (double& sum : sums) sum /= mass;
     return sums;
@@ -70,11 +77,11 @@ struct Problem {
 };
 
 TEST_P(EachSet, AttentionIsRightAndTheSameInAnyBatch) {
-  const Problem problems[] = {{{{KvType::kF16, 1, 10, 6}, 3, 0.6F}, 530},
-                              {{{KvType::kF32, 2, 34, 40}, 2, 0.3F}, 270},
-                              {{{KvType::kF16, 1, 8, 8}, 2, 0.6F, 5}, 530},
-                              {{{KvType::kF32, 1, 8, 8}, 1, 0.6F, 300}, 600},
-                              {{{KvType::kF16, 1, 44, 40, true}, 2, 0.3F}, 270}};
+  const Problem problems[] = {
+      {{{KvType::kF16, 1, 10, 6}, 3, 0.6F}, 530},       {{{KvType::kF32, 2, 34, 40}, 2, 0.3F}, 270},
+      {{{KvType::kF16, 1, 8, 8}, 2, 0.6F, 5}, 530},     {{{KvType::kF32, 1, 8, 8}, 1, 0.6F, 300}, 600},
+      {{{KvType::kQ8, 2, 34, 40}, 2, 0.3F, 100}, 270},  {{{KvType::kQ8, 1, 44, 40, true}, 2, 0.3F}, 270},
+      {{{KvType::kF16, 1, 44, 40, true}, 2, 0.3F}, 270}};
   for (const Problem& problem : problems) {
     const std::vector<float> whole = problem.run(portable, problem.tokens);
     for (const size_t batch : {1, 7, 600})

@@ -36,13 +36,6 @@ std::vector<float> product(const std::vector<float>& weights, const std::vector<
   return out;
 }
 
-std::vector<float> project(Rig& rig, const Matrix& matrix, const std::vector<float>& in) {
-  const Linear linear = {matrix, {}};
-  const Projection projection = {&linear, rig.rows(in.size() / matrix.columns, matrix.rows)};
-  rig.project(rig.upload(in, matrix.columns), projection);
-  return rig.download(projection.out);
-}
-
 TEST_P(EachSet, ProductsFollowTheContractAtAnyShape) {
   const std::pair<size_t, size_t> shapes[] = {{1, 1}, {17, 65}, {33, 192}, {70, 451}};
   for (const auto& [rows, columns] : shapes) {
@@ -51,12 +44,12 @@ TEST_P(EachSet, ProductsFollowTheContractAtAnyShape) {
     for (const size_t tokens : {1, 2, 3, 4, 7, 25, 50}) {
       const std::vector<float> in = normal_floats(tokens * columns, tokens);
       for (const Format* format : {&kExactFormat, &kBF16Format, &kF16Format}) {
-        EXPECT_TRUE(same_bits(project(rig, rig.matrix(*format, bits, columns), in),
+        EXPECT_TRUE(same_bits(rig.product(rig.matrix(*format, bits, columns), in),
                               product(widened(format->type, bits), in, columns)))
             << format->name << " " << rows << " x " << columns << ", " << tokens << " tokens";
       }
       EXPECT_TRUE(
-          same_bits(project(rig, rig.matrix(kF32Format, floats, columns), in), product(floats, in, columns)));
+          same_bits(rig.product(rig.matrix(kF32Format, floats, columns), in), product(floats, in, columns)));
     }
   }
 }
@@ -64,8 +57,17 @@ TEST_P(EachSet, ProductsFollowTheContractAtAnyShape) {
 TEST_P(EachSet, LongInputsAndTallMatricesAreSplitWithoutATrace) {
   const std::vector<uint16_t> bits = normal_bf16(6201 * 9, 1);
   const std::vector<float> in = normal_floats(271 * 9, 2);
-  EXPECT_TRUE(same_bits(project(rig, rig.matrix(kExactFormat, bits, 9), in),
+  EXPECT_TRUE(same_bits(rig.product(rig.matrix(kExactFormat, bits, 9), in),
                         product(widened(DType::kBF16, bits), in, 9)));
+}
+
+TEST_P(EachSet, AStreamedPanelIsBorrowedOnceForAnyNumberOfTokens) {
+  const std::vector<uint16_t> bits = normal_bf16(170 * 9, 1);
+  const std::vector<float> in = normal_floats(600 * 9, 2);
+  rig.streams = true;
+  EXPECT_TRUE(same_bits(rig.product(rig.matrix(kExactFormat, bits, 9), in),
+                        product(widened(DType::kBF16, bits), in, 9)));
+  EXPECT_EQ(rig.borrows, 6U);
 }
 
 TEST_P(EachSet, TheOrderOfSummationIsTheColumns) {
@@ -83,7 +85,7 @@ TEST_P(EachSet, TheOrderOfSummationIsTheColumns) {
   for (const Format* format : {&kExactFormat, &kBF16Format}) {
     for (const size_t tokens : {1, 2, 5, 30}) {
       const std::vector<float> out =
-          project(rig, rig.matrix(*format, bits, kColumns), std::vector<float>(tokens * kColumns, 1));
+          rig.product(rig.matrix(*format, bits, kColumns), std::vector<float>(tokens * kColumns, 1));
       for (size_t token = 0; token < tokens; ++token)
         EXPECT_TRUE(same_bits(std::span(out).subspan(64 * token, 64), expected));
     }
@@ -95,7 +97,7 @@ TEST_P(EachSet, ProductsAreRoundedOnce) {
   const std::vector<float> weights = {1 + 0x1p-23F, 0x1p-24F + 0x1p-47F, 0x1p-130F + 0x1p-149F, 0x1p-140F};
   for (const float x : {1 - 0x1p-23F, 0x1p-10F - 0x1p-34F}) {
     const std::vector<float> in = {1, x};
-    EXPECT_TRUE(same_bits(project(rig, rig.matrix(kF32Format, weights, 2), in), product(weights, in, 2)));
+    EXPECT_TRUE(same_bits(rig.product(rig.matrix(kF32Format, weights, 2), in), product(weights, in, 2)));
   }
 }
 

@@ -8,13 +8,6 @@
 namespace zubda::testing {
 namespace {
 
-std::vector<float> project(Rig& rig, const Matrix& matrix, const std::vector<float>& in) {
-  const Linear linear = {matrix, {}};
-  const Projection projection = {&linear, rig.rows(in.size() / matrix.columns, matrix.rows)};
-  rig.project(rig.upload(in, matrix.columns), projection);
-  return rig.download(projection.out);
-}
-
 std::vector<float> all_rows(Rig& rig, const Matrix& matrix) {
   std::vector<int32_t> ids(matrix.rows);
   std::iota(ids.begin(), ids.end(), 0);
@@ -55,12 +48,12 @@ TEST_P(EachSet, QuantizedProductsAreCloseAndTheSameInAnyBatch) {
           << book.bits << " bits, " << columns;
 
       const std::vector<float> whole =
-          project(portable, portable.matrix(format_of(book.id), weights, columns), in);
+          portable.product(portable.matrix(format_of(book.id), weights, columns), in);
       EXPECT_LT(relative_error(whole, product(rounded, in, columns)), columns < 64 ? 1e-3 : 6e-5)
           << book.bits << " bits, " << columns;
       for (const size_t tokens : {1, 2, 3, 19}) {
         const std::vector<float> some(in.begin(), in.begin() + static_cast<ptrdiff_t>(tokens * columns));
-        EXPECT_TRUE(same_bits(project(rig, matrix, some), std::span(whole).first(45 * tokens)))
+        EXPECT_TRUE(same_bits(rig.product(matrix, some), std::span(whole).first(45 * tokens)))
             << book.bits << " bits, " << tokens << " tokens";
       }
     }
@@ -78,7 +71,7 @@ TEST_P(EachSet, NoIntegerSumSaturates) {
         for (const float value : flat) in.push_back(sign * value);
       }
       const Matrix matrix = rig.matrix(format_of(book.id), flat, flat.size());
-      EXPECT_NEAR(project(rig, matrix, in)[0] / product(all_rows(rig, matrix), in, flat.size())[0], 1, 1e-5)
+      EXPECT_NEAR(rig.product(matrix, in)[0] / product(all_rows(rig, matrix), in, flat.size())[0], 1, 1e-5)
           << book.bits;
     }
   }
@@ -88,16 +81,16 @@ TEST_P(EachSet, ScalesSpanTheRangeOfFloats) {
   const std::vector<float> in = normal_floats(128, 1);
   for (const float size : {0.0F, 1e-38F, 1e-20F, 1e30F}) {
     const std::vector<float> weights = normal_floats(8 * 128, 2, std::max(size, 1e-44F));
-    const std::vector<float> out = project(rig, rig.matrix(format_of(FormatId::kQ8), weights, 128), in);
+    const std::vector<float> out = rig.product(rig.matrix(format_of(FormatId::kQ8), weights, 128), in);
     const std::vector<float> expected = product(weights, in, 128);
     for (size_t i = 0; i < out.size(); ++i) EXPECT_NEAR(out[i], expected[i], 0.5 * size + 1e-30) << size;
   }
   const Matrix matrix = rig.matrix(format_of(FormatId::kQ4), in, 128);
-  EXPECT_EQ(project(rig, matrix, std::vector<float>(128))[0], 0);
+  EXPECT_EQ(rig.product(matrix, std::vector<float>(128))[0], 0);
   for (const float poison : {NAN, INFINITY}) {
     std::vector<float> spoilt = in;
     spoilt[70] = poison;
-    EXPECT_FALSE(std::isfinite(project(rig, matrix, spoilt)[0]));
+    EXPECT_FALSE(std::isfinite(rig.product(matrix, spoilt)[0]));
   }
 }
 

@@ -35,6 +35,9 @@ class Rig final : private WeightSource {
   Rig(cpu::InstructionSet set, size_t threads) : pool_(threads), backend_(make_cpu_backend(set, pool_)) {}
   ~Rig() override { EXPECT_EQ(loans_, 0); }
 
+  bool streams = false;  ///< Whether to say that no matrix is pinned.
+  std::atomic<size_t> borrows = 0;
+
   Backend* operator->() { return backend_.get(); }
 
   /// Full of NaN, so that any use of padding or of unwritten memory shows.
@@ -67,6 +70,13 @@ class Rig final : private WeightSource {
     backend_->project({&group, 1});
   }
 
+  std::vector<float> product(const Matrix& matrix, const std::vector<float>& in) {
+    const Linear linear = {matrix, {}};
+    const Projection projection = {&linear, rows(in.size() / matrix.columns, matrix.rows)};
+    project(upload(in, matrix.columns), projection);
+    return download(projection.out);
+  }
+
   template <typename Value>
   Matrix matrix(const Format& format, const std::vector<Value>& values, size_t columns) {
     const Matrix made(this, runs_.size(),
@@ -86,10 +96,11 @@ class Rig final : private WeightSource {
  private:
   const std::byte* borrow(size_t run) override {
     ++loans_;
+    ++borrows;
     return runs_[run].data();
   }
   void give_back(size_t /*run*/) override { --loans_; }
-  void announce(const Matrix& /*matrix*/) override {}
+  bool is_pinned(const Matrix& /*matrix*/) const override { return !streams; }
 
   ThreadPool pool_;
   std::unique_ptr<Backend> backend_;

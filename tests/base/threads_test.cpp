@@ -82,6 +82,19 @@ TEST_F(FakeSystem, TheTightestVersion2LimitCounts) {
   write("sys/fs/cgroup/jobs/memory.max", "5000000\n");
   EXPECT_EQ(cgroup_cpu_quota(root.path()), 3U);
   EXPECT_EQ(available_memory_bytes(root.path()), 5000000U);
+  write("sys/fs/cgroup/jobs/memory.current", "3000000\n");
+  write("sys/fs/cgroup/jobs/memory.stat", "anon 1\ninactive_file 500000\nactive_file 200000\n");
+  EXPECT_EQ(available_memory_bytes(root.path()), 2700000U);
+}
+
+TEST_F(FakeSystem, AVersion1MemoryLimitCountsLessWhatIsInUseAndWithoutSwap) {
+  write("proc/self/cgroup", "4:memory:/ours\n");
+  write("proc/meminfo", "MemAvailable: 8000 kB\nSwapFree: 9000 kB\n");
+  write("sys/fs/cgroup/memory/ours/memory.limit_in_bytes", "5000000\n");
+  write("sys/fs/cgroup/memory/ours/memory.usage_in_bytes", "4000000\n");
+  write("sys/fs/cgroup/memory/ours/memory.stat",
+        "active_file 7\ntotal_inactive_file 3000000\ntotal_active_file 0\n");
+  EXPECT_EQ(available_memory_bytes(root.path()), 4000000U);
 }
 
 TEST_F(FakeSystem, AVersion1ContainerSeesItsGroupAsTheRoot) {

@@ -92,7 +92,7 @@ TEST(SlidingWindow, KeepsItsCacheBoundedAndStartsOverWhenItMust) {
   const std::vector<TokenId> text = TinyModel::tokens(3000, 1);
   Sequence sequence = engine.new_sequence();
   const Logits all = read(engine, sequence, text);
-  EXPECT_LE(engine.decoder().pages_in_use(), 2U * 8);  // Of 2 x 47.
+  EXPECT_LE(engine.decoder().pages().pages_in_use(), 2U * 8);  // Of 2 x 47.
 
   for (const size_t length : {2999, 2800, 2673, 2672, 1000}) {
     Sequence prefix = sequence.share_prefix(length);
@@ -116,10 +116,12 @@ class PassTest : public EngineTest {
     size_t inputs = 0;
   };
 
-  PassTest() { loader.load_matrices(pool); }
+  PassTest() {
+    weights.load(pool, [](const Matrix&) { return true; });
+  }
 
-  Logits run(SequenceState& state, std::span<const TokenId> tokens) {
-    ForwardPass pass(decoder, arena, tokens.size());
+  Logits run(const Decoder& layers, SequenceState& state, std::span<const TokenId> tokens) {
+    ForwardPass pass(layers, arena, tokens.size());
     const BatchEntry entry = {&state, tokens, tokens.size()};
     Recorder recorder;
     for (pass.begin({&entry, 1}, recorder); !pass.done();) pass.step();
@@ -129,10 +131,10 @@ class PassTest : public EngineTest {
   ThreadPool pool{2};
   std::unique_ptr<Backend> backend = make_cpu_backend(cpu::choose_instruction_set("auto"), pool);
   Arena arena{*backend};
-  ResidentWeights weights;
+  HostWeights weights;
   ModelTensors tensors = ModelTensors::open(model.path());
-  WeightLoader loader{tensors, WeightForm::kLossless, *backend, arena, weights};
-  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, arena, KvType::kF16, 400};
+  WeightLoader loader{tensors, WeightForm::kLossless, *backend, arena, weights, pool.size()};
+  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, KvType::kF16, 400};
 };
 
 TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
@@ -152,17 +154,29 @@ TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
 
 TEST_F(PassTest, StateMovesByRangesOfPositions) {
   SequenceState source = decoder.new_state();
-  run(source, std::span(text).first(200));
+  run(decoder, source, std::span(text).first(200));
   SequenceState copy = decoder.new_state();
   for (size_t layer = 0; layer < source.size(); ++layer) {
     copy[layer]->append_exported(source[layer]->export_range(0, 37));
     copy[layer]->append_exported(source[layer]->export_range(37, 170));
   }
-  EXPECT_TRUE(run(copy, std::span(text).subspan(170)) == alone(text, 170));
+  EXPECT_TRUE(run(decoder, copy, std::span(text).subspan(170)) == alone(text, 170));
+}
+
+TEST_F(PassTest, AnEightBitCacheMovesWithItsScales) {
+  Decoder small(DecoderConfig::load(model.path()), loader, *backend, KvType::kQ8, 400);
+  weights.load(pool, [](const Matrix&) { return true; });
+  SequenceState source = small.new_state();
+  run(small, source, std::span(text).first(100));
+  SequenceState copy = small.new_state();
+  for (size_t layer = 0; layer < source.size(); ++layer)
+    copy[layer]->append_exported(source[layer]->export_range(0, 100));
+  EXPECT_TRUE(run(small, copy, std::span(text).subspan(100)) ==
+              run(small, source, std::span(text).subspan(100)));
 }
 
 TEST_F(PassTest, PagesAreReused) {
-  PagePool pages(arena, 1024);
+  PagePool pages(*backend, 1024);
   const size_t offset = pages.take()->offset;
   EXPECT_EQ(pages.pages_in_use(), 0U);
   const PagePool::Page again = pages.take();

@@ -32,6 +32,17 @@ struct Partial {
   SoftmaxState* states;
 };
 
+/// With fewer units for each thread, all of them short, threads share out segments instead.
+constexpr size_t kFewUnits = 8;
+constexpr size_t kShortUnitQueries = 2 * kSegmentQueries;
+
+/// Two partials, the queries, and for latent attention a segment's values.
+size_t own_floats(const KvLayout& layout) {
+  return 2 * Partial::floats_for(kUnitQueries, layout.padded_value_width()) +
+         kUnitQueries * layout.key_width +
+         (layout.values_in_keys ? kSegmentPages * layout.head_value_bytes() / sizeof(float) : 0);
+}
+
 /// Writes the value panels of one head of a page, from its key panels.
 void values_from_keys(const KvLayout& layout, const std::byte* keys, std::byte* values) {
   const size_t element = layout.element_bytes();
@@ -42,6 +53,7 @@ void values_from_keys(const KvLayout& layout, const std::byte* keys, std::byte* 
                              std::min(kPanelRows, layout.value_width - index), element, values);
     }
   }
+  std::memcpy(values, keys + layout.key_scale_offset(0, 0), layout.scale_bytes());
 }
 
 class AttentionRun {
@@ -66,12 +78,12 @@ class AttentionRun {
   }
 
   void run() {
-    // With few units, as in decoding, threads share out segments instead. The merges stay in position order.
-    const bool few = units_.size() < 8 * workers_.pool.size() && workers_.pool.size() > 1;
+    // Either way, the merges stay in position order.
+    const bool few = units_.size() < kFewUnits * workers_.pool.size() && workers_.pool.size() > 1;
     const auto short_and_long = [&](const Unit& unit) {
-      return unit.queries <= 2 * kSegmentQueries && segments(unit) > 1;
+      return unit.queries <= kShortUnitQueries && segments(unit) > 1;
     };
-    const auto is_short = [](const Unit& unit) { return unit.queries <= 2 * kSegmentQueries; };
+    const auto is_short = [](const Unit& unit) { return unit.queries <= kShortUnitQueries; };
     if (few && std::ranges::all_of(units_, is_short) && std::ranges::any_of(units_, short_and_long)) {
       run_by_segment();
     } else {
@@ -111,8 +123,7 @@ class AttentionRun {
   Scratch scratch(size_t thread) const {
     const size_t partial = Partial::floats_for(kUnitQueries, width_);
     const size_t queries = kUnitQueries * layout_.key_width;
-    const size_t values = layout_.values_in_keys ? kSegmentPositions * width_ : 0;
-    float* memory = workers_.own_scratch[thread].at_least<float>(2 * partial + queries + values);
+    float* memory = workers_.own_scratch[thread].at_least<float>(own_floats(layout_));
     return {memory + 2 * partial,
             {memory, kUnitQueries, width_},
             {memory + partial, kUnitQueries, width_},
@@ -242,6 +253,16 @@ class AttentionRun {
 };
 
 }  // namespace
+
+ScratchBytes attention_scratch(const Workload& workload, size_t threads) {
+  const KvLayout& layout = workload.attention.layout;
+  const size_t units = std::min(kFewUnits * threads, workload.tokens * layout.heads);
+  const size_t queries =
+      std::min(kShortUnitQueries, workload.tokens * workload.attention.query_heads / layout.heads);
+  return {.shared = units * divide_up(workload.context, kSegmentPositions) *
+                    Partial::floats_for(queries, layout.padded_value_width()) * sizeof(float),
+          .own = own_floats(layout) * sizeof(float)};
+}
 
 void attend(Workers& workers, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
             Rows out) {

@@ -46,6 +46,20 @@ class CpuBackend final : public Backend {
   std::string_view name() const override { return name_; }
 
   std::unique_ptr<Memory> allocate(size_t bytes) override { return std::make_unique<cpu::HostMemory>(bytes); }
+  uint64_t scratch_bytes(const Workload& workload) const override {
+    const size_t threads = workers_.pool.size();
+    const cpu::ScratchBytes products = cpu::projection_scratch(workload);
+    const cpu::ScratchBytes attention = cpu::attention_scratch(workload, threads);
+    // A thread's own scratch is as long as what it touches; the others have room to grow.
+    const size_t own = std::max(products.own, attention.own);
+    return VirtualMemory::footprint(std::max(products.shared, attention.shared)) +
+           threads * ((own < kHugePageBytes ? own : VirtualMemory::footprint(own)) +
+                      VirtualMemory::footprint(products.inputs));
+  }
+  void release_scratch() override {
+    workers_.shared_scratch = {};
+    for (VirtualMemory& inputs : workers_.own_inputs) inputs = {};
+  }
   void write(std::span<const std::byte> from, Buffer to) override {
     std::memcpy(address(to), from.data(), from.size());
   }

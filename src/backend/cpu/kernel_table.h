@@ -66,7 +66,7 @@ struct KernelTable {
                          float* sums, const std::byte* upcoming);
 
   /// By KvType.
-  void (*attend_segment[2])(const SegmentJob& job);
+  void (*attend_segment[3])(const SegmentJob& job);
   void (*merge_segment)(const float* sums, SoftmaxState state, size_t width, float* total_sums,
                         SoftmaxState& total);
 

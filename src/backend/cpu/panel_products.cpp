@@ -1,7 +1,6 @@
 #include "backend/cpu/panel_products.h"
 
 #include <algorithm>
-#include <optional>
 
 namespace zubda::cpu {
 
@@ -11,9 +10,10 @@ static_assert(kBlockGroups * sizeof(DecodedGroup) <= kBlockFloats * sizeof(float
 // kernels, quantized inputs are [tokens][groups].
 size_t ProductInput::arranged_floats() const {
   if (matrix_->layout.quantized())
-    return kMostTokens * round_up(quant::groups_in(width()), kBlockGroups) * sizeof(InputGroup) /
+    return round_up(tokens_ * round_up(quant::groups_in(width()), kBlockGroups) * sizeof(InputGroup),
+                    kCacheLineBytes) /
            sizeof(float);
-  return tokens_ <= kFusedTokens ? 0 : kMostTokens * round_up(width(), kBlockColumns);
+  return tokens_ <= kFusedTokens ? 0 : tokens_ * round_up(width(), kBlockColumns);
 }
 
 void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arranged) const {
@@ -97,27 +97,14 @@ void ProductInput::multiply_integers(const Workers& workers, const InputGroup* i
   }
 }
 
-float* ProductInput::multiply(Workers& workers, const float* arranged, std::span<const PanelRef> panels,
+float* ProductInput::multiply(Workers& workers, const float* arranged, std::span<const Panel> panels,
                               size_t thread) const {
-  float* block =
-      workers.own_scratch[thread].at_least<float>(kBlockFloats + kMostPanels * kMostTokens * kPanelRows);
+  float* block = workers.own_scratch[thread].at_least<float>(kProductFloats);
   float* sums = block + kBlockFloats;
-  std::optional<PanelLoan> loans[kMostPanels];
-  Panel borrowed[kMostPanels];
-  for (size_t i = 0; i < panels.size(); ++i)
-    borrowed[i] = loans[i].emplace(panels[i].linear->matrix, panels[i].index).panel();
   if (matrix_->layout.quantized()) {
-    multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), {borrowed, panels.size()},
-                      block, sums);
+    multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), panels, block, sums);
   } else {
-    multiply_floats(workers, arranged, {borrowed, panels.size()}, block, sums);
-  }
-
-  const size_t panel_floats = tokens_ * kPanelRows;
-  for (size_t i = 0; i < panels.size(); ++i) {
-    if (panels[i].linear->bias.empty()) continue;
-    const float* bias = floats(panels[i].linear->bias) + panels[i].index * kPanelRows;
-    for (size_t at = 0; at < panel_floats; ++at) sums[i * panel_floats + at] += bias[at % kPanelRows];
+    multiply_floats(workers, arranged, panels, block, sums);
   }
   return sums;
 }

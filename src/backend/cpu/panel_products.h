@@ -15,10 +15,7 @@ inline const FormatKernels& kernels_for(const Workers& workers, const Panel& pan
   return workers.kernels.formats[static_cast<size_t>(panel.format)];
 }
 
-struct PanelRef {
-  const Linear* linear;
-  size_t index;
-};
+constexpr size_t kProductFloats = kBlockFloats + kMostPanels * kMostTokens * kPanelRows;
 
 /// Up to kMostTokens of a group's tokens, to be multiplied by the panels of matrices that share their input.
 class ProductInput {
@@ -34,8 +31,8 @@ class ProductInput {
   size_t arranged_floats() const;
   void arrange(const KernelTable& kernels, size_t token, float* arranged) const;
 
-  /// The products with their biases, [panels][tokens][32], in this thread's scratch.
-  float* multiply(Workers& workers, const float* arranged, std::span<const PanelRef> panels,
+  /// The products, [panels][tokens][32], in this thread's scratch.
+  float* multiply(Workers& workers, const float* arranged, std::span<const Panel> panels,
                   size_t thread) const;
 
  private:

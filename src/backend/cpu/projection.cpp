@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cpu/panel_products.h"
-#include "formats/quant/codec.h"
+#include "backend/cpu/panel_task.h"
 
 namespace zubda::cpu {
 namespace {
@@ -54,64 +53,30 @@ std::vector<Part> cut_into_parts(std::span<const ProjectionGroup> groups, size_t
   return parts;
 }
 
-void deliver(const float* __restrict sums, size_t count, const Projection& projection,
-             float* __restrict out) {
-  const float scale = projection.scale;
-  if (projection.accumulate) {
-    for (size_t row = 0; row < count; ++row) out[row] += sums[row] * scale;
-  } else {
-    for (size_t row = 0; row < count; ++row) out[row] = sums[row] * scale;
-  }
-}
-
 void run_task(Workers& workers, const Part& part, size_t task, const float* arranged, size_t thread) {
-  const ProductInput& input = part.input;
-  PanelRef panels[kMostPanels];
-  const Projection* owners[kMostPanels];  // Null for a factor, which follows the panel that it multiplies.
-  size_t count = 0;
+  PanelTask panels;
   for (size_t number = task * part.panels_per_task;
        number < std::min(part.panels, (task + 1) * part.panels_per_task); ++number) {
     const Projection* projection = part.projections.data();
     size_t index = number;
     for (; index >= projection->linear->matrix.panels(); ++projection)
       index -= projection->linear->matrix.panels();
-    owners[count] = projection;
-    panels[count++] = {projection->linear, index};
-    if (projection->factor == nullptr) continue;
-    owners[count] = nullptr;
-    panels[count++] = {projection->factor, index};
+    panels.add(*projection, index);
   }
+  panels.run(workers, part.input, arranged, thread);
+}
 
-  const size_t panel_floats = input.tokens() * kPanelRows;
-  float* sums = input.multiply(workers, arranged, {panels, count}, thread);
-  for (size_t i = 0; i < count; ++i) {
-    if (owners[i] == nullptr || (owners[i]->activation == Activation::kNone && owners[i]->factor == nullptr))
-      continue;
-    float* values = sums + i * panel_floats;
-    workers.kernels.activate(owners[i]->activation, values,
-                             owners[i]->factor != nullptr ? values + panel_floats : nullptr, panel_floats);
-  }
-  for (size_t token = 0; token < input.tokens(); ++token) {
-    for (size_t i = 0; i < count; ++i) {
-      if (owners[i] == nullptr) continue;
-      const size_t first = panels[i].index * kPanelRows;
-      const size_t rows = panels[i].linear->matrix.rows - first;
-      const float* from = sums + i * panel_floats + token * kPanelRows;
-      float* to = row_of(owners[i]->out, input.first() + token) + first;
-      rows >= kPanelRows ? deliver(from, kPanelRows, *owners[i], to) : deliver(from, rows, *owners[i], to);
-    }
-  }
+void arrange_shared(Workers& workers, const ProductInput& input, float* arranged) {
+  if (input.arranged_floats() == 0) return;
+  workers.for_each(input.tokens(), input.width(),
+                   [&](size_t token) { input.arrange(workers.kernels, token, arranged); });
 }
 
 /// All threads work on one part at a time, and share its arranged input.
 void run_in_turn(Workers& workers, std::span<const Part> parts) {
   for (const Part& part : parts) {
-    float* arranged = nullptr;
-    if (const size_t floats = part.input.arranged_floats(); floats != 0) {
-      arranged = workers.shared_scratch.at_least<float>(floats);
-      workers.for_each(part.input.tokens(), part.input.width(),
-                       [&](size_t token) { part.input.arrange(workers.kernels, token, arranged); });
-    }
+    auto* arranged = workers.shared_scratch.at_least<float>(std::bit_ceil(part.input.arranged_floats()));
+    arrange_shared(workers, part.input, arranged);
     workers.pool.run(part.tasks(),
                      [&](size_t task, size_t thread) { run_task(workers, part, task, arranged, thread); });
   }
@@ -127,7 +92,7 @@ void run_together(Workers& workers, std::span<Part> parts) {
     const Part& part = std::ranges::upper_bound(parts, task, {}, &Part::first_task)[-1];
     float* arranged = nullptr;
     if (const size_t floats = part.input.arranged_floats(); floats != 0) {
-      arranged = workers.own_inputs[thread].at_least<float>(floats);
+      arranged = workers.own_inputs[thread].at_least<float>(std::bit_ceil(floats));
       for (size_t token = 0; arranged_part[thread] != &part && token < part.input.tokens(); ++token)
         part.input.arrange(workers.kernels, token, arranged);
       arranged_part[thread] = &part;
@@ -136,36 +101,105 @@ void run_together(Workers& workers, std::span<Part> parts) {
   });
 }
 
-void look_up(const Workers& workers, const Matrix& table, size_t row, float* block, float* out) {
-  const PanelLoan loan(table, row / kPanelRows);
-  if (table.layout.quantized()) {
-    quant::decode_row(quant::Codebook::with_bits(format_of(loan.panel().format).quantized_bits),
-                      loan.panel().data, row % kPanelRows, {out, table.columns});
-    for (size_t i = 0; !table.input_scales.empty() && i < table.columns; ++i)
-      out[i] *= floats(table.input_scales)[i];
-    return;
+/// Some panels of one projection, all in one run, for the parts that hold all of its tokens.
+struct Stretch {
+  std::span<const Part> parts;
+  const Projection* projection;
+  size_t first_panel;
+  size_t panels;
+};
+
+std::vector<Stretch> cut_into_stretches(std::span<const Part> parts) {
+  std::vector<Stretch> stretches;
+  for (size_t count = 1; !parts.empty(); parts = parts.subspan(std::exchange(count, 1))) {
+    while (count < parts.size() && parts[count].input.first() != 0) ++count;
+    for (const Projection& projection : parts[0].projections) {
+      const Use use = {&projection.linear->matrix,
+                       projection.factor != nullptr ? &projection.factor->matrix : nullptr};
+      for (size_t panel = 0; panel < use.matrix->panels(); panel += stretches.back().panels)
+        stretches.push_back({parts.first(count), &projection, panel,
+                             std::min(parts[0].panels_per_task, use.stretch_at(panel))});
+    }
   }
-  const std::byte* resume = nullptr;
-  for (size_t column = 0; column < table.columns; column += kBlockColumns) {
-    const size_t count = std::min(kBlockColumns, table.columns - column);
-    resume = kernels_for(workers, loan.panel()).decode(loan.panel().data, resume, count, block);
-    for (size_t i = 0; i < count; ++i) out[column + i] = block[i * kPanelRows + row % kPanelRows];
+  return stretches;
+}
+
+float* room_for_inputs(VirtualMemory& scratch, std::span<const Part> parts) {
+  size_t floats = 0;
+  for (const Part& part : parts) floats += part.input.arranged_floats();
+  return scratch.at_least<float>(std::bit_ceil(floats));
+}
+
+/// Calls visit(input, its share of `room`) for each part.
+void for_each_input(std::span<const Part> parts, float* room, const auto& visit) {
+  for (const Part& part : parts) {
+    visit(part.input, room);
+    room += part.input.arranged_floats();
   }
+}
+
+/// For weights that pass through a few buffers: panels are borrowed in order and once, and each meets all the
+/// tokens. Without `shared`, each thread arranges the inputs for itself.
+void run_stretches(Workers& workers, std::span<const Stretch> stretches, float* shared) {
+  std::vector<const Part*> arranged_parts(workers.pool.size());
+  workers.pool.run_in_order(stretches.size(), [&](size_t task, size_t thread) {
+    const Stretch& stretch = stretches[task];
+    float* room = shared != nullptr ? shared : room_for_inputs(workers.own_inputs[thread], stretch.parts);
+    if (shared == nullptr &&
+        std::exchange(arranged_parts[thread], stretch.parts.data()) != stretch.parts.data()) {
+      for_each_input(stretch.parts, room, [&](const ProductInput& input, float* arranged) {
+        for (size_t token = 0; input.arranged_floats() != 0 && token < input.tokens(); ++token)
+          input.arrange(workers.kernels, token, arranged);
+      });
+    }
+    PanelTask panels;
+    for (size_t i = 0; i < stretch.panels; ++i) panels.add(*stretch.projection, stretch.first_panel + i);
+    for_each_input(stretch.parts, room, [&](const ProductInput& input, float* arranged) {
+      panels.run(workers, input, arranged, thread);
+    });
+  });
+}
+
+void run_stretches_in_turn(Workers& workers, std::span<const Stretch> stretches) {
+  for (size_t count = 1; !stretches.empty(); stretches = stretches.subspan(std::exchange(count, 1))) {
+    const std::span<const Part> parts = stretches[0].parts;
+    while (count < stretches.size() && stretches[count].parts.data() == parts.data()) ++count;
+    float* room = room_for_inputs(workers.shared_scratch, parts);
+    for_each_input(parts, room, [&](const ProductInput& input, float* arranged) {
+      arrange_shared(workers, input, arranged);
+    });
+    run_stretches(workers, stretches.first(count), room);
+  }
+}
+
+bool all_pinned(std::span<const ProjectionGroup> groups) {
+  for (const ProjectionGroup& group : groups) {
+    for (const Projection& projection : group.projections) {
+      for (const Linear* linear : {projection.linear, projection.factor}) {
+        if (linear != nullptr && !linear->matrix.source->is_pinned(linear->matrix)) return false;
+      }
+    }
+  }
+  return true;
 }
 
 }  // namespace
 
-void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
-  workers.pool.run(ids.size(), [&](size_t token, size_t thread) {
-    float* to = row_of(out, token);
-    look_up(workers, table, ids[token], workers.own_scratch[thread].at_least<float>(kBlockFloats), to);
-    for (size_t i = 0; scale != 1 && i < table.columns; ++i) to[i] *= scale;
-  });
+ScratchBytes projection_scratch(const Workload& workload) {
+  // Rounded inputs are smaller, but padded further.
+  const auto arranged = [&](size_t width) {
+    return width == 0 ? 0 : workload.tokens * round_up(width + 1, kBlockColumns) * sizeof(float);
+  };
+  return {arranged(workload.widest_input), kProductFloats * sizeof(float),
+          arranged(workload.widest_grouped_input)};
 }
 
 void project(Workers& workers, std::span<const ProjectionGroup> groups) {
   std::vector<Part> parts = cut_into_parts(groups, workers.pool.size());
-  groups.size() == 1 ? run_in_turn(workers, parts) : run_together(workers, parts);
+  if (all_pinned(groups))
+    return groups.size() == 1 ? run_in_turn(workers, parts) : run_together(workers, parts);
+  const std::vector<Stretch> stretches = cut_into_stretches(parts);
+  groups.size() == 1 ? run_stretches_in_turn(workers, stretches) : run_stretches(workers, stretches, nullptr);
 }
 
 }  // namespace zubda::cpu

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "backend/cpu/attention.h"
 
@@ -8,9 +9,13 @@ namespace {
 /// Up to 32 values as the cache stores them.
 template <typename Element>
 struct Converted {
-  Converted(const KernelTable& kernels, const float* from, size_t count) {
+  Converted(const KernelTable& kernels, const float* from, size_t count, float inverse_scale) {
     if constexpr (std::is_same_v<Element, float>) {
       std::copy_n(from, count, values);
+    } else if constexpr (std::is_same_v<Element, int8_t>) {
+      // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
+      for (size_t i = 0; i < count; ++i)
+        values[i] = static_cast<int8_t>(std::bit_cast<uint32_t>(from[i] * inverse_scale + 0x1.8p23F));
     } else if (count == kPanelRows) {
       kernels.to_f16(from, kPanelRows, values);
     } else {
@@ -22,18 +27,34 @@ struct Converted {
   Element values[kPanelRows] = {};
 };
 
+/// Stores the scale that takes the largest value to 127, and returns its inverse. A NaN goes on in the scale.
+float store_scale(std::span<const float> values, std::byte* to) {
+  uint32_t largest = 0;
+  for (const float value : values) largest = std::max(largest, std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU);
+  const auto peak = std::bit_cast<float>(largest);
+  store(to, peak / 127);
+  return peak > 1e-30F ? 127 / peak : 0;
+}
+
 template <typename Element>
 void store_head(const KernelTable& kernels, const float* key, const float* value, const KvLayout& layout,
                 size_t head, size_t slot, std::byte* page) {
+  const bool scaled = layout.scale_bytes() != 0;
+  const float key_inverse =
+      scaled ? store_scale({key, layout.key_width}, page + layout.key_scale_offset(head, slot)) : 1;
+  const float value_inverse =
+      scaled && !layout.values_in_keys
+          ? store_scale({value, layout.value_width}, page + layout.value_scale_offset(head, slot))
+          : 1;
   auto* keys = reinterpret_cast<Element*>(page + layout.key_offset(head, slot, 0));
   for (size_t first = 0; first < layout.key_width; first += kPanelRows) {
     const size_t count = std::min(kPanelRows, layout.key_width - first);
-    const Converted<Element> converted(kernels, key + first, count);
+    const Converted<Element> converted(kernels, key + first, count, key_inverse);
     for (size_t i = 0; i < count; ++i) keys[(first + i) * kPanelRows] = converted.values[i];
   }
   for (size_t first = 0; first < layout.stored_value_width(); first += kPanelRows) {
     const Converted<Element> converted(kernels, value + first,
-                                       std::min(kPanelRows, layout.value_width - first));
+                                       std::min(kPanelRows, layout.value_width - first), value_inverse);
     std::memcpy(page + layout.value_offset(head, slot, first), converted.values, sizeof converted.values);
   }
 }
@@ -42,7 +63,8 @@ void store_head(const KernelTable& kernels, const float* key, const float* value
 
 void store_kv(Workers& workers, Rows keys, Rows values, const KvLayout& layout,
               std::span<const KvSpan> spans) {
-  const auto store_one = layout.type == KvType::kF16 ? store_head<uint16_t> : store_head<float>;
+  const auto store_one = std::array{store_head<uint16_t>, store_head<float>,
+                                    store_head<int8_t>}[static_cast<size_t>(layout.type)];
   // Each key value goes to a cache line of its own, so it costs as much as a line of floats.
   const size_t head_cost = keys.count * layout.key_width * (kCacheLineBytes / sizeof(float));
   workers.for_each(layout.heads, head_cost, [&](size_t head) {

@@ -20,6 +20,13 @@ inline std::byte* address(Buffer buffer) {
 inline float* floats(Buffer buffer) { return reinterpret_cast<float*>(address(buffer)); }
 inline float* row_of(const Rows& rows, size_t index) { return floats(rows.buffer) + index * rows.stride; }
 
+/// What an operation takes of each kind of the workers' scratch.
+struct ScratchBytes {
+  size_t shared = 0;
+  size_t own = 0;
+  size_t inputs = 0;
+};
+
 /// What every operation runs on.
 struct Workers {
   Workers(const KernelTable& table, ThreadPool& threads)

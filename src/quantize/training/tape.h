@@ -45,6 +45,8 @@ class Tape final : public Backend {
 
   std::string_view name() const override { return cpu_.name(); }
   std::unique_ptr<Memory> allocate(size_t bytes) override { return cpu_.allocate(bytes); }
+  uint64_t scratch_bytes(const Workload& workload) const override { return cpu_.scratch_bytes(workload); }
+  void release_scratch() override { cpu_.release_scratch(); }
   void write(std::span<const std::byte> from, Buffer to) override { cpu_.write(from, to); }
   void read(Buffer from, std::span<std::byte> to) override { cpu_.read(from, to); }
   void copy(Buffer from, Buffer to) override { cpu_.copy(from, to); }

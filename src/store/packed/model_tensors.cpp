@@ -24,7 +24,7 @@ size_t ModelTensor::chunk_of(size_t block, size_t run) const {
 ModelTensors ModelTensors::open(const Path& folder_or_file) {
   ModelTensors tensors;
   tensors.path_ = folder_or_file;
-  tensors.files_ = OriginalFiles::open_model(folder_or_file);
+  tensors.files_ = std::make_shared<OriginalFiles>(OriginalFiles::open_model(folder_or_file));
   for (const OriginalFile& file : tensors.files()) {
     for (const TensorInfo& info : file.tensors)
       tensors.by_name_.emplace(info.name, ModelTensor{&file, &info});

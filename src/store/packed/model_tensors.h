@@ -21,20 +21,20 @@ struct ModelTensor {
   const TensorInfo* info;
 };
 
-/// A model's tensors by name, from a plain, packed or archived folder. Pointers into it survive a move.
+/// A model's tensors by name, from a plain, packed or archived folder. Copies share the open files.
 class ModelTensors {
  public:
   static ModelTensors open(const Path& folder_or_file);
 
   const Path& path() const { return path_; }
-  std::span<const OriginalFile> files() const { return files_.files(); }
-  bool quantized() const { return files_.quantized(); }
-  const OriginalFiles& source() const { return files_; }
+  std::span<const OriginalFile> files() const { return files_->files(); }
+  bool quantized() const { return files_->quantized(); }
+  const OriginalFiles& source() const { return *files_; }
   std::optional<ModelTensor> find(std::string_view name) const;
 
  private:
   Path path_;
-  OriginalFiles files_;
+  std::shared_ptr<const OriginalFiles> files_;
   std::unordered_map<std::string_view, ModelTensor> by_name_;
 };
 

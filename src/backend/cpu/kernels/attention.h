@@ -6,7 +6,8 @@
 
 namespace zubda::cpu {
 
-/// Attention of a few queries over one segment of the cache. Element is uint16_t (F16) or float.
+/// Attention of a few queries over one segment of the cache. Element is uint16_t (F16), float, or int8_t with
+/// scales.
 template <typename Isa, typename Element>
 class SegmentAttention {
  public:
@@ -55,12 +56,22 @@ class SegmentAttention {
     }
   }
 
+  /// Multiplies by the scales that follow each page's `width` elements a position.
+  static void apply_scales(float* scores, size_t first, size_t last, const std::byte* const* pages,
+                           size_t width) {
+    for (size_t at = first; std::is_same_v<Element, int8_t> && at < last; at += Isa::kLanes) {
+      const std::byte* scales = pages[at / kPagePositions] + kPagePositions * width;
+      store(scores + at, load<F32>(scores + at) * load<F32>(scales + at % kPagePositions * sizeof(float)));
+    }
+  }
+
   /// Turns a query's scores into exp(score - peak). Their sum runs in 32 lanes, by position.
   void weigh(size_t query) {
     const KeyRange visible = job_.visible[query];
     float* scores = scores_[query];
     const size_t first = visible.begin / kPanelRows * kPanelRows;
     const size_t last = round_up(visible.end, kPanelRows);
+    apply_scales(scores, first, last, job_.keys, job_.key_width);
     for (size_t key = first; key < visible.begin; ++key) scores[key] = -__builtin_inff();
     for (size_t key = visible.end; key < last; ++key) scores[key] = -__builtin_inff();
 
@@ -83,6 +94,7 @@ class SegmentAttention {
       });
     }
     job_.states[query] = {peak, sum_of<Isa>(masses)};
+    apply_scales(scores, first, last, job_.values, job_.value_width);
   }
 
   /// Adds the values at positions [begin, end) to the sums of `count` queries.

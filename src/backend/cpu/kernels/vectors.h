@@ -86,6 +86,12 @@ ZUBDA_INLINE typename Isa::F32 load_floats(const uint16_t* from) {
 }
 
 template <typename Isa>
+ZUBDA_INLINE typename Isa::F32 load_floats(const int8_t* from) {
+  return __builtin_convertvector(
+      typename Isa::I32(Isa::extend_signs(reinterpret_cast<const std::byte*>(from))), typename Isa::F32);
+}
+
+template <typename Isa>
 ZUBDA_INLINE void store_column(float* to, const Column<Isa>& column) {
 #pragma GCC unroll 8
   for (size_t i = 0; i < Isa::kPerColumn; ++i) store(to + i * Isa::kLanes, column.part[i]);

@@ -1,0 +1,53 @@
+#include <algorithm>
+#include <numeric>
+
+#include "backend/cpu/panel_products.h"
+#include "backend/cpu/projection.h"
+#include "formats/quant/codec.h"
+
+namespace zubda::cpu {
+namespace {
+
+void look_up(const Workers& workers, const Matrix& table, size_t row, float* block, float* out) {
+  const PanelLoan loan(table, row / kPanelRows);
+  if (table.layout.quantized()) {
+    quant::decode_row(quant::Codebook::with_bits(format_of(loan.panel().format).quantized_bits),
+                      loan.panel().data, row % kPanelRows, {out, table.columns});
+    for (size_t i = 0; !table.input_scales.empty() && i < table.columns; ++i)
+      out[i] *= floats(table.input_scales)[i];
+    return;
+  }
+  const std::byte* resume = nullptr;
+  for (size_t column = 0; column < table.columns; column += kBlockColumns) {
+    const size_t count = std::min(kBlockColumns, table.columns - column);
+    resume = kernels_for(workers, loan.panel()).decode(loan.panel().data, resume, count, block);
+    for (size_t i = 0; i < count; ++i) out[column + i] = block[i * kPanelRows + row % kPanelRows];
+  }
+}
+
+/// Places in `ids`, by rising id, so that a table that is not in memory passes through it once.
+std::vector<size_t> announce_rows(const Matrix& table, std::span<const int32_t> ids) {
+  std::vector<size_t> order(ids.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t token) { return ids[token]; });
+  std::vector<Matrix> panels;
+  std::vector<Use> uses;
+  panels.reserve(ids.size());
+  for (const size_t token : order)
+    uses.push_back({&panels.emplace_back(table.slice(ids[token] / kPanelRows * kPanelRows, 1))});
+  table.source->announce(uses);
+  return order;
+}
+
+}  // namespace
+
+void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
+  const std::vector<size_t> order = announce_rows(table, ids);
+  workers.pool.run_in_order(ids.size(), [&](size_t task, size_t thread) {
+    float* to = row_of(out, order[task]);
+    look_up(workers, table, ids[order[task]], workers.own_scratch[thread].at_least<float>(kBlockFloats), to);
+    for (size_t i = 0; scale != 1 && i < table.columns; ++i) to[i] *= scale;
+  });
+}
+
+}  // namespace zubda::cpu

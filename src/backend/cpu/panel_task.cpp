@@ -1,0 +1,57 @@
+#include "backend/cpu/panel_task.h"
+
+namespace zubda::cpu {
+namespace {
+
+void deliver(const float* __restrict sums, size_t count, const Projection& projection,
+             float* __restrict out) {
+  const float scale = projection.scale;
+  if (projection.accumulate) {
+    for (size_t row = 0; row < count; ++row) out[row] += sums[row] * scale;
+  } else {
+    for (size_t row = 0; row < count; ++row) out[row] = sums[row] * scale;
+  }
+}
+
+}  // namespace
+
+void PanelTask::add(const Projection& projection, size_t panel) {
+  for (const Item& item :
+       {Item{&projection, projection.linear, panel}, Item{nullptr, projection.factor, panel}}) {
+    if (item.linear == nullptr) continue;
+    loans_[count_].emplace(item.linear->matrix, panel);
+    items_[count_++] = item;
+  }
+}
+
+void PanelTask::run(Workers& workers, const ProductInput& input, const float* arranged, size_t thread) const {
+  Panel panels[kMostPanels];
+  for (size_t i = 0; i < count_; ++i) panels[i] = loans_[i]->panel();
+  float* sums = input.multiply(workers, arranged, {panels, count_}, thread);
+
+  const size_t panel_floats = input.tokens() * kPanelRows;
+  for (size_t i = 0; i < count_; ++i) {
+    if (items_[i].linear->bias.empty()) continue;
+    const float* bias = floats(items_[i].linear->bias) + items_[i].panel * kPanelRows;
+    for (size_t at = 0; at < panel_floats; ++at) sums[i * panel_floats + at] += bias[at % kPanelRows];
+  }
+  for (size_t i = 0; i < count_; ++i) {
+    const Projection* owner = items_[i].owner;
+    if (owner == nullptr || (owner->activation == Activation::kNone && owner->factor == nullptr)) continue;
+    float* values = sums + i * panel_floats;
+    workers.kernels.activate(owner->activation, values,
+                             owner->factor != nullptr ? values + panel_floats : nullptr, panel_floats);
+  }
+  for (size_t token = 0; token < input.tokens(); ++token) {
+    for (size_t i = 0; i < count_; ++i) {
+      const auto& [owner, linear, panel] = items_[i];
+      if (owner == nullptr) continue;
+      const size_t rows = linear->matrix.rows - panel * kPanelRows;
+      const float* from = sums + i * panel_floats + token * kPanelRows;
+      float* to = row_of(owner->out, input.first() + token) + panel * kPanelRows;
+      rows >= kPanelRows ? deliver(from, kPanelRows, *owner, to) : deliver(from, rows, *owner, to);
+    }
+  }
+}
+
+}  // namespace zubda::cpu

@@ -1,0 +1,167 @@
+#include "base/error.h"
+#include "base/terminal.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/model_arguments.h"
+#include "engine/forecast.h"
+#include "engine/speed_probe.h"
+
+namespace zubda::cli {
+namespace {
+
+/// Where the headline forecast is made: after a short exchange, and where `bench` decodes.
+constexpr size_t kUsualPosition = 288;
+
+/// One word for a POSIX shell.
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("/._-@+:").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return word + "'";
+}
+
+std::string line(std::string_view label, std::string_view value) {
+  return fmt::format("{:<24}{}\n", label, value);
+}
+
+class Report {
+ public:
+  Report(Assembly& model, const EngineOptions& options, std::string name)
+      : name_(std::move(name)),
+        weight_bytes_(model.weights.bytes()),
+        planner_(model, options),
+        plan_(planner_.plan()),
+        position_(std::min(kUsualPosition, plan_.context)),
+        usual_(model, plan_, position_),
+        full_(model, plan_, plan_.context),
+        speeds_{measure_disk(model, plan_.streams ? plan_.ring_slots : model.pool.size() + 2),
+                measure_products(model, (plan_.room_bytes + plan_.weight_bytes) / 4 * 3)},
+        advice_(advise(model, plan_, position_, speeds_)) {}
+
+  Json json() const {
+    Json::Array tiers;
+    for (const TierShare& tier : usual_.tiers)
+      tiers.emplace_back(Json::Object{
+          {"name", tier.name}, {"capacity_bytes", tier.capacity_bytes}, {"weight_bytes", tier.weight_bytes}});
+    Json::Array advice;
+    for (const Advice& one : advice_) {
+      advice.emplace_back(Json::Object{{"command", command(one)},
+                                       {"lossy", one.kind == Advice::Kind::kQuantize},
+                                       {"predicted_decode_tokens_per_s", one.tokens_per_s}});
+    }
+    return Json::Object{{"ram_bytes", plan_.budget_bytes},
+                        {"minimum_ram_bytes", planner_.minimum_bytes()},
+                        {"weight_bytes", weight_bytes_},
+                        {"working_set_bytes", static_cast<uint64_t>(usual_.working_set_bytes)},
+                        {"resident_bytes", usual_.resident_bytes()},
+                        {"resident_at_full_context_bytes", full_.resident_bytes()},
+                        {"tiers", std::move(tiers)},
+                        {"process_bytes", plan_.process_bytes},
+                        {"buffer_bytes", plan_.buffer_bytes + plan_.standing_bytes},
+                        {"kv_bytes", plan_.kv_bytes},
+                        {"context", plan_.context},
+                        {"sequences", plan_.sequences},
+                        {"batch", plan_.batch},
+                        {"largest_context", planner_.largest_context()},
+                        {"most_sequences", planner_.most_sequences(plan_.context)},
+                        {"disk_bytes_per_s", speeds_.disk_bytes_per_s},
+                        {"product_bytes_per_s", speeds_.product_bytes_per_s},
+                        {"predicted_disk_bytes_per_token", read_per_token(usual_)},
+                        {"predicted_decode_tokens_per_s", usual_.tokens_per_s(speeds_)},
+                        {"predicted_at_full_context_tokens_per_s", full_.tokens_per_s(speeds_)},
+                        {"advice", std::move(advice)}};
+  }
+
+  std::string text() const {
+    std::string out =
+        line("Weights", fmt::format("{}, of which a step uses {}", format_bytes(weight_bytes_),
+                                    format_bytes(static_cast<uint64_t>(usual_.working_set_bytes))));
+    out +=
+        line("Budget", fmt::format("{}; the smallest that works is --ram {}M",
+                                   format_bytes(plan_.budget_bytes), planner_.minimum_bytes() / 1'000'000));
+    out += line("  Program", format_bytes(plan_.process_bytes));
+    out += line("  Buffers", format_bytes(plan_.buffer_bytes + plan_.standing_bytes));
+    out += line("  KV cache, when full", format_bytes(plan_.kv_bytes));
+    out += line("Context", fmt::format("{} tokens; up to {} fit", with_commas(plan_.context),
+                                       with_commas(planner_.largest_context())));
+    out += line("Sequences", fmt::format("{}; up to {} fit", plan_.sequences,
+                                         with_commas(planner_.most_sequences(plan_.context))));
+    out += line("Batch", "up to " + counted(plan_.batch, "token"));
+    out += line("Measured", fmt::format("disk {:.2f} GB/s, products {:.1f} GB/s",
+                                        speeds_.disk_bytes_per_s / 1e9, speeds_.product_bytes_per_s / 1e9));
+    const auto row = [&](std::string_view label, const auto& cell) {
+      out += line(label, fmt::format("{:<20}{}", cell(usual_), cell(full_)));
+    };
+    out += "\n" + line("", fmt::format("{:<20}With a full context", fmt::format("At {} tokens", position_)));
+    for (size_t tier = usual_.tiers.size(); tier-- > 0;) {
+      row(fmt::format("Weights {} {}", tier == 0 ? "only on" : "in", usual_.tiers[tier].name),
+          [&](const Forecast& at) { return format_bytes(at.tiers[tier].weight_bytes); });
+    }
+    row("Read per token", [](const Forecast& at) { return format_bytes(read_per_token(at)); });
+    row("Predicted decode",
+        [&](const Forecast& at) { return fmt::format("{:.2f} tokens/s", at.tokens_per_s(speeds_)); });
+    for (const Advice& one : advice_) {
+      out += fmt::format("\n{}, it would decode at about {:.1f} tokens/s:\n  {}\n",
+                         one.kind == Advice::Kind::kPack ? "Packed, with the same bits out"
+                                                         : "Quantized, at some loss of quality",
+                         one.tokens_per_s, printable(command(one)));
+    }
+    return out;
+  }
+
+ private:
+  static uint64_t read_per_token(const Forecast& at) {
+    return static_cast<uint64_t>(at.dense_read_bytes + at.expert_read_bytes) / at.sequences;
+  }
+
+  std::string command(const Advice& advice) const {
+    if (advice.kind == Advice::Kind::kPack) return fmt::format("zubda pack {} -o packed", shell_word(name_));
+    return fmt::format("zubda quantize {} -o quantized --max-size {}M", shell_word(name_),
+                       divide_up(advice.bytes, 1'000'000));
+  }
+
+  std::string name_;
+  uint64_t weight_bytes_;
+  Planner planner_;
+  MemoryPlan plan_;
+  size_t position_;
+  Forecast usual_;
+  Forecast full_;
+  Speeds speeds_;
+  std::vector<Advice> advice_;
+};
+
+class PlanCommand final : public Command {
+ public:
+  Help help() const override {
+    return {"plan", "Show how a model would fit a memory budget, and how fast it would run",
+            "zubda plan HuggingFaceTB/SmolLM2-1.7B-Instruct --ram 1G --context 1024"};
+  }
+
+  void declare(Arguments& arguments) override {
+    model_.declare(arguments, "Tokens per sequence. Default: as for run");
+    arguments.count("--sequences", model_.engine.sequences, 1, kMaxSequences,
+                    "Sequences at once. Default: 1");
+  }
+
+  void run() override {
+    const OpenedModel opened = model_.open();
+    model_.settle_memory(opened);
+    Assembly model(opened.tensors, opened.config, model_.engine);
+    const Report report(model, model_.engine, model_.model);
+    model_.json ? print_json(report.json()) : write_output(report.text());
+  }
+
+ private:
+  ModelArguments model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_plan_command() { return std::make_unique<PlanCommand>(); }
+
+}  // namespace zubda::cli

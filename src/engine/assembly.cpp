@@ -1,0 +1,51 @@
+#include "engine/assembly.h"
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+
+namespace zubda {
+
+size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
+  if (options.context > config.max_positions) {
+    fail("a context of {} tokens is beyond this model's limit of {} (config.json); lower --context",
+         options.context, config.max_positions);
+  }
+  return options.context != 0 ? options.context : std::min(config.max_positions, kDefaultContext);
+}
+
+Assembly::Assembly(ModelTensors model_tensors, const DecoderConfig& config, const EngineOptions& options)
+    : tensors(std::move(model_tensors)),
+      pool(options.threads),
+      backend(make_cpu_backend(cpu::choose_instruction_set(options.isa), pool)),
+      vectors(*backend),
+      loader(tensors, options.weights, *backend, vectors, weights, pool.size()),
+      // Rotations follow the context that is asked for, so that a budget which shrinks it changes no bit.
+      decoder(config, loader, *backend, options.kv, context_for(config, options)) {}
+
+std::vector<Role> Assembly::roles() const {
+  const DecoderWeights& all = decoder.weights();
+  std::vector<Role> found(weights.table().matrices().size(), Role::kDense);
+  for (const LayerWeights& layer : all.layers) {
+    for (const Mlp& expert : layer.feed_forward.experts) {
+      for (const Linear* linear : expert.linears()) found[linear->matrix.number] = Role::kExpert;
+    }
+  }
+  if (all.positions.rows != 0) found[all.positions.number] = Role::kLookup;
+  found[all.embedding.number] =
+      all.embedding.number == all.head.matrix.number ? Role::kTiedTable : Role::kLookup;
+  return found;
+}
+
+double Assembly::share_per_token(Role role) const {
+  const Routing& routing = decoder.config().routing;
+  if (role == Role::kExpert)
+    return static_cast<double>(routing.chosen) / static_cast<double>(routing.experts);
+  return role == Role::kLookup ? 0 : 1;
+}
+
+const PackedFile* Assembly::mappable_file() const {
+  const PackedFile* packed = tensors.source().packed();
+  return packed != nullptr && packed->index().form != PackedForm::kArchive ? packed : nullptr;
+}
+
+}  // namespace zubda

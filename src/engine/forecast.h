@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engine/memory_plan.h"
+
+namespace zubda {
+
+/// What one level of memory holds of the weights.
+struct TierShare {
+  std::string_view name;
+  uint64_t capacity_bytes;
+  uint64_t weight_bytes;
+};
+
+struct Speeds {
+  double disk_bytes_per_s;
+  double product_bytes_per_s;
+};
+
+/// A decoding step under a plan, with every sequence at one position. Experts count as chosen at random,
+/// which understates what their cache gains.
+struct Forecast {
+  /// With `as_packed`, for the same model after `zubda pack`.
+  Forecast(const Assembly& model, const MemoryPlan& plan, size_t position, bool as_packed = false);
+
+  /// Summed over the sequences.
+  double tokens_per_s(const Speeds& speeds) const;
+  uint64_t resident_bytes() const { return tiers.back().weight_bytes; }
+
+  size_t sequences;
+  /// From the slowest up. Each counts only what no faster one holds.
+  std::vector<TierShare> tiers;
+  double working_set_bytes = 0;  ///< The weights that a step uses.
+  double product_bytes = 0;      ///< Those times the tokens that each meets.
+  double kv_bytes = 0;
+  double dense_read_bytes = 0;
+  double expert_read_bytes = 0;
+};
+
+/// Ways to run without the disk, or with less of it.
+struct Advice {
+  enum class Kind { kPack, kQuantize };
+  Kind kind;
+  uint64_t bytes;
+  double tokens_per_s;
+};
+
+/// Those that would be clearly faster than the plan as it is.
+std::vector<Advice> advise(const Assembly& model, const MemoryPlan& plan, size_t position,
+                           const Speeds& speeds);
+
+}  // namespace zubda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/timeline.h"
+#include "models/decoder_weights.h"
+
+namespace zubda {
+
+constexpr size_t kDefaultContext = 8192;
+constexpr size_t kDefaultBatch = 512;
+constexpr size_t kMaxBatch = 65536;
+constexpr size_t kMaxSequences = 4096;
+
+/// None of these but `kv` and a lossy form of `weights` changes a bit of the logits.
+struct EngineOptions {
+  size_t threads = 0;  ///< 0: one for each usable CPU.
+  /// Tokens per sequence. 0: the model's limit or kDefaultContext, whichever is less, or less still if memory
+  /// is short.
+  size_t context = 0;
+  /// The most tokens per step. 0: kDefaultBatch, or when weights stream, as many as there is room for.
+  size_t batch = 0;
+  WeightForm weights = WeightForm::kLossless;
+  std::string isa = "auto";
+  KvType kv = KvType::kF16;
+  /// Whether to use a packed file's weights where they lie in the page cache, or to copy them.
+  bool map = true;
+
+  size_t sequences = 1;  ///< How many full contexts to plan for.
+  /// The most memory for the whole process. Default: nearly all that is available.
+  std::optional<uint64_t> ram = {};
+  /// What the rest of the process takes of that. Default: what it holds now.
+  std::optional<uint64_t> other_bytes = {};
+  std::shared_ptr<Timeline> timeline = {};
+};
+
+/// The context that `options` ask of this model; an error if the model does not allow it.
+size_t context_for(const DecoderConfig& config, const EngineOptions& options);
+
+}  // namespace zubda

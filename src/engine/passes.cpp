@@ -1,0 +1,46 @@
+#include "engine/passes.h"
+
+#include "base/resources.h"
+
+namespace zubda {
+
+Passes::Passes(Assembly& model, const Footprints& footprints, const MemoryPlan& plan)
+    : model_(model),
+      footprints_(footprints),
+      plan_(plan),
+      standing_(*this, plan.standing_tokens, plan.standing_logits) {}
+
+uint64_t Passes::extra_bytes(size_t batch, size_t logits) const {
+  if (batch <= plan_.standing_tokens) return 0;
+  return footprints_.pass(batch, logits) + footprints_.scratch(batch, plan_.context) -
+         footprints_.scratch(plan_.standing_tokens, plan_.context);
+}
+
+Passes::Choice Passes::prepare(size_t tokens, size_t logits, FunctionRef<size_t(size_t batch)> pages_added) {
+  logits = std::max<size_t>(logits, 1);
+  PagePool& pool = model_.decoder.pages();
+  const auto pages_for = [&](size_t batch) {
+    return std::max(pool.pages_created(), pool.pages_in_use() + pages_added(batch));
+  };
+  const size_t batch =
+      largest_that_fits(plan_.standing_tokens, std::min(tokens, plan_.batch), [&](size_t count) {
+        return pool.footprint(pages_for(count)) + extra_bytes(count, logits) <= plan_.room_bytes;
+      });
+  const uint64_t extra = extra_bytes(batch, logits);
+  const size_t pages = largest_that_fits(pool.pages_created(), pages_for(batch), [&](size_t count) {
+    return pool.footprint(count) + extra <= plan_.room_bytes;
+  });
+  if (larger_ && (larger_->tokens != batch || larger_->logits != logits)) {
+    larger_.reset();
+    model_.backend->release_scratch();
+    release_freed_memory();
+  }
+  // The KV cache's records are too small to move weights for, page by page.
+  model_.weights.lend_room(VirtualMemory::footprint(pool.footprint(pages) + extra));
+  pool.limit_to(pages);
+  if (extra == 0) return {standing_.pass, batch};
+  if (!larger_) larger_.emplace(*this, batch, logits);
+  return {larger_->pass, batch};
+}
+
+}  // namespace zubda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "engine/memory_plan.h"
+#include "models/forward_pass.h"
+
+namespace zubda {
+
+/// Keeps to a plan while the engine runs: it gives each feed a pass and room for its KV cache, and the
+/// weights whatever those leave.
+class Passes {
+ public:
+  Passes(Assembly& model, const Footprints& footprints, const MemoryPlan& plan);
+
+  struct Choice {
+    ForwardPass& pass;
+    size_t batch;
+  };
+  /// For `tokens` in all, of which `logits` want them. `pages_added` says how the KV cache grows in batches
+  /// of a given size. The pass lasts until the next call.
+  Choice prepare(size_t tokens, size_t logits, FunctionRef<size_t(size_t batch)> pages_added);
+
+ private:
+  /// A pass in an arena of just its size, which goes back to the system with it.
+  struct SizedPass {
+    SizedPass(const Passes& owner, size_t token_count, size_t logit_count)
+        : tokens(token_count),
+          logits(logit_count),
+          arena(*owner.model_.backend, owner.footprints_.arena(tokens, logits)),
+          pass(owner.model_.decoder, arena, tokens, logits) {}
+
+    size_t tokens;
+    size_t logits;
+    Arena arena;
+    ForwardPass pass;
+  };
+
+  uint64_t extra_bytes(size_t batch, size_t logits) const;
+
+  Assembly& model_;
+  Footprints footprints_;
+  MemoryPlan plan_;
+  SizedPass standing_;
+  std::optional<SizedPass> larger_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "base/timeline.h"
+#include "base/virtual_memory.h"
+#include "memory/direct_file.h"
+#include "memory/read_queue.h"
+#include "memory/run_table.h"
+#include "memory/tier.h"
+
+namespace zubda {
+
+/// A model's files, as the tier that holds every run.
+class DiskTier final : public Tier {
+ public:
+  /// For up to `depth` copies at once, and `threads` callers of finish() or load(). `timeline` may be null.
+  DiskTier(const RunTable& table, size_t depth, size_t threads, Timeline* timeline);
+
+  static size_t room_bytes(const RunTable& table, size_t run);
+  static size_t most_room_bytes(const RunTable& table);
+  /// What each of the threads takes.
+  static uint64_t worker_bytes(const RunTable& table);
+
+  size_t room_bytes(size_t run) const override { return room_bytes(table_, run); }
+  bool start_copy(size_t run, std::byte* room) override;
+  void await() override { queue_->await(); }
+  std::optional<size_t> take_ended() override;
+  std::span<const std::byte> finish(size_t run, std::byte* room) override;
+
+  /// Reads a run now, and hands it to `keep` in its smallest form. Thread-safe.
+  void load(size_t run, FunctionRef<void(std::span<const std::byte>)> keep);
+
+  uint64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  struct Copy {
+    double began = 0;
+    bool whole = false;
+    /// Of a run that has none in its file, from its first reading.
+    std::optional<uint64_t> checksum;
+  };
+  class Worker;
+
+  void read_now(size_t run, std::byte* room);
+  void record_read(size_t run, double began);
+  std::span<const std::byte> make(size_t run, const std::byte* room, const Worker& worker, bool passing);
+  void check_unchanged(size_t run, std::span<const std::byte> bytes);
+
+  const RunTable& table_;
+  Timeline* timeline_;
+  std::map<const File*, DirectFile> files_;
+  std::unique_ptr<ReadQueue> queue_;
+  std::vector<Copy> copies_;  ///< By run.
+  std::atomic<uint64_t> bytes_read_ = 0;
+
+  size_t most_room_bytes_;
+  std::vector<VirtualMemory> raw_rooms_;   ///< By worker.
+  std::vector<VirtualMemory> made_rooms_;  ///< By worker.
+  std::mutex workers_mutex_;
+  std::vector<size_t> idle_workers_;
+};
+
+}  // namespace zubda

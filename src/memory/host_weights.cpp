@@ -1,0 +1,178 @@
+#include "memory/host_weights.h"
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "memory/pager.h"
+#include "memory/pinned_runs.h"
+
+namespace zubda {
+
+struct HostWeights::Streaming {
+  Streaming(HostWeights& host, Placement placement, uint64_t bytes, size_t ring_slots, ThreadPool& threads,
+            Timeline* timeline)
+      : weights(host),
+        pool(threads),
+        room_bytes(bytes),
+        disk(host.table_, ring_slots + pool.size(), pool.size(), timeline),
+        pinned(host.table_, std::move(placement.pinning_order), bytes, host.pinned_) {
+    pinned.grow_to(bytes, disk, pool);
+    loaded_bytes = disk.bytes_read();
+    before_cache = VirtualMemory::footprint(pinned.wanted_bytes());
+    std::vector<Slots::Candidate> candidates;
+    for (const size_t run : placement.cached) candidates.push_back({run, disk.room_bytes(run)});
+    Slots slots(host.table_.size(), ring_slots, DiskTier::most_room_bytes(host.table_));
+    slots.add_cache(candidates, cache_bytes(bytes));
+    pager.emplace(disk, std::move(slots), host.table_.size(), timeline);
+    pager->limit_cache(cache_bytes(bytes));
+  }
+
+  uint64_t cache_bytes(uint64_t room) const { return room - std::min(room, before_cache); }
+
+  /// What the pager has to bring. Also counts what is used.
+  std::vector<Pager::Need> needs_of(std::span<const Use> uses) {
+    std::vector<Pager::Need> needs;
+    for (const Use& use : uses) {
+      for (size_t panel = 0; panel < use.matrix->panels(); panel += use.stretch_at(panel)) {
+        for (const Matrix* matrix : {use.matrix, use.beside}) {
+          if (matrix == nullptr) continue;
+          const size_t run = matrix->run_of(panel);
+
+          bytes_used += weights.table_.file_bytes(run) * use.stretch_at(panel) /
+                        matrix->layout.panels_in_run(run - matrix->first_run);
+          if (weights.pinned_[run].empty()) needs.push_back({run, use.stretch_at(panel), use.tokens});
+        }
+      }
+    }
+    return needs;
+  }
+
+  const HostWeights& weights;
+  ThreadPool& pool;
+  uint64_t room_bytes;
+  DiskTier disk;
+  PinnedRuns pinned;
+  std::optional<Pager> pager;
+  uint64_t before_cache = 0;  ///< The room that pinned runs have first call on.
+  uint64_t lent_bytes = 0;
+  uint64_t loaded_bytes = 0;
+  uint64_t bytes_used = 0;
+  double reloading_seconds = 0;
+};
+
+HostWeights::HostWeights() = default;
+HostWeights::~HostWeights() = default;
+
+Matrix HostWeights::add(const RunLayout& layout, MatrixOrigin origin) {
+  pinned_.resize(pinned_.size() + layout.runs());
+  return table_.add(*this, layout, std::move(origin));
+}
+
+void HostWeights::load(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted) {
+  slabs_.clear();
+  pinned_.assign(pinned_.size(), {});
+  uint64_t most_bytes = 0;
+  std::vector<size_t> runs;
+  for (size_t run = 0; run < table_.size(); ++run) {
+    if (wanted(table_.entry_of(run).matrix)) most_bytes += table_.most_bytes(runs.emplace_back(run));
+  }
+
+  // A run's length is known only once it is written, so each thread writes straight into slabs of its own.
+  // Their unused ends are never touched, and take no memory.
+  constexpr uint64_t kSlabBytes = 512 << 20;
+  std::vector<std::span<std::byte>> unused(pool.size());
+  std::mutex slabs_mutex;
+  Progress progress("Loading", most_bytes);
+  pool.run(runs.size(), [&](size_t task, size_t thread) {
+    throw_if_interrupted();
+    const size_t room = table_.most_bytes(runs[task]);
+    std::span<std::byte>& free = unused[thread];
+    if (free.size() < room) {
+      const std::lock_guard lock(slabs_mutex);
+      const VirtualMemory& slab =
+          slabs_.emplace_back(std::max<size_t>(room, std::min(kSlabBytes, most_bytes)));
+      free = {slab.data(), slab.size()};
+    }
+    const std::span<const std::byte> bytes = table_.make({runs[task], thread, free.data(), {}});
+    pinned_[runs[task]] = bytes;
+    if (bytes.data() == free.data()) free = free.subspan(bytes.size());
+    progress.advance(room);
+  });
+}
+
+uint64_t HostWeights::streaming_bytes(size_t ring_slots, size_t threads) const {
+  return VirtualMemory::footprint(ring_slots * DiskTier::most_room_bytes(table_)) +
+         threads * DiskTier::worker_bytes(table_);
+}
+
+void HostWeights::stream(std::span<const Role> roles, uint64_t room_bytes, size_t ring_slots,
+                         ThreadPool& pool, Timeline* timeline) {
+  streaming_ = std::make_unique<Streaming>(*this, Placement(table_, roles, room_bytes), room_bytes,
+                                           ring_slots, pool, timeline);
+}
+
+void HostWeights::lend_room(uint64_t bytes) {
+  if (!streaming_ || bytes == streaming_->lent_bytes) return;
+  Streaming& own = *streaming_;
+  const uint64_t room = own.room_bytes - std::min(own.room_bytes, bytes);
+  own.pager->limit_cache(own.cache_bytes(room));
+  const uint64_t pinned_room = room - own.cache_bytes(room);
+  if (bytes > std::exchange(own.lent_bytes, bytes)) return own.pinned.shrink_to(pinned_room);
+  const Stopwatch clock;
+  own.pinned.grow_to(pinned_room, own.disk, own.pool);
+  own.reloading_seconds += clock.seconds();
+}
+
+uint64_t HostWeights::bytes() const {
+  uint64_t total = 0;
+  for (const auto& [matrix, origin] : table_.matrices()) total += bytes_of(matrix);
+  return total;
+}
+
+uint64_t HostWeights::bytes_of(const Matrix& stored) const {
+  uint64_t total = 0;
+  for (size_t run = stored.first_run; run < stored.first_run + stored.layout.runs(); ++run)
+    total += pinned_[run].empty() ? table_.usual_bytes(run) : pinned_[run].size();
+  return total;
+}
+
+Traffic HostWeights::traffic() const {
+  if (!streaming_) return {};
+  return {streaming_->bytes_used, streaming_->disk.bytes_read() - streaming_->loaded_bytes,
+          streaming_->pager->waited_seconds() + streaming_->reloading_seconds};
+}
+
+const std::byte* HostWeights::borrow(size_t run) {
+  if (!pinned_[run].empty()) return pinned_[run].data();
+  if (!streaming_) fail("the matrix {} is used, but was not loaded", quote(table_.entry_of(run).origin.name));
+  return streaming_->pager->borrow(run);
+}
+
+void HostWeights::give_back(size_t run) {
+  if (pinned_[run].empty()) streaming_->pager->give_back(run);
+}
+
+bool HostWeights::is_pinned(const Matrix& matrix) const {
+  for (size_t panel = 0; streaming_ && panel < matrix.panels(); panel += matrix.panels_left_in_run(panel)) {
+    if (pinned_[matrix.run_of(panel)].empty()) return false;
+  }
+  return true;
+}
+
+bool HostWeights::is_at_hand(const Matrix& matrix) {
+  for (size_t panel = 0; streaming_ && panel < matrix.panels(); panel += matrix.panels_left_in_run(panel)) {
+    const size_t run = matrix.run_of(panel);
+    if (pinned_[run].empty() && !streaming_->pager->is_at_hand(run)) return false;
+  }
+  return true;
+}
+
+void HostWeights::expect(std::span<const Use> uses, size_t tokens) {
+  if (streaming_) streaming_->pager->expect(streaming_->needs_of(uses), tokens);
+}
+
+void HostWeights::announce(std::span<const Use> uses) {
+  if (streaming_) streaming_->pager->announce(streaming_->needs_of(uses));
+}
+
+}  // namespace zubda

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+
+#include "base/thread_pool.h"
+#include "base/virtual_memory.h"
+#include "memory/placement.h"
+
+namespace zubda {
+
+class Timeline;
+
+/// Sums since loading. Subtract two for the time between them.
+struct Traffic {
+  Traffic operator-(const Traffic& earlier) const {
+    return {bytes_used - earlier.bytes_used, bytes_read - earlier.bytes_read,
+            waited_seconds - earlier.waited_seconds};
+  }
+  Traffic operator+(const Traffic& other) const {
+    return {bytes_used + other.bytes_used, bytes_read + other.bytes_read,
+            waited_seconds + other.waited_seconds};
+  }
+  /// The share of the weights' bytes that were used without being read.
+  double hit_rate() const {
+    return bytes_used == 0
+               ? 1
+               : 1 - std::min(1.0, static_cast<double>(bytes_read) / static_cast<double>(bytes_used));
+  }
+
+  uint64_t bytes_used = 0;
+  uint64_t bytes_read = 0;
+  double waited_seconds = 0;
+};
+
+/// The weights in RAM: all that were loaded, or after stream(), as many as there is room for.
+class HostWeights final : public WeightSource {
+ public:
+  HostWeights();
+  ~HostWeights() override;
+
+  /// Notes a matrix, for load() or stream().
+  Matrix add(const RunLayout& layout, MatrixOrigin origin);
+  const RunTable& table() const { return table_; }
+
+  /// Loads the matrices that are `wanted`, and drops those that were loaded before.
+  void load(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted);
+
+  /// What stream() takes beside its room.
+  uint64_t streaming_bytes(size_t ring_slots, size_t threads) const;
+  /// Pins and caches what fits in `room_bytes`, and reads the rest ahead of each use. The pool must outlast
+  /// this, and so must `timeline` unless it is null.
+  void stream(std::span<const Role> roles, uint64_t room_bytes, size_t ring_slots, ThreadPool& pool,
+              Timeline* timeline);
+  /// Between passes: frees so much of that room for other uses, and fills the rest again.
+  void lend_room(uint64_t bytes);
+
+  /// Of all runs; a forecast for those that are not pinned.
+  uint64_t bytes() const;
+  uint64_t bytes_of(const Matrix& stored) const;
+  Traffic traffic() const;
+
+  const std::byte* borrow(size_t run) override;
+  void give_back(size_t run) override;
+  bool is_pinned(const Matrix& matrix) const override;
+  bool is_at_hand(const Matrix& matrix) override;
+  void expect(std::span<const Use> uses, size_t tokens) override;
+  void announce(std::span<const Use> uses) override;
+
+ private:
+  struct Streaming;
+
+  RunTable table_;
+  std::vector<std::span<const std::byte>> pinned_;  ///< By run; empty for one that is not.
+  std::vector<VirtualMemory> slabs_;
+  std::unique_ptr<Streaming> streaming_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,31 @@
+#include "memory/placement.h"
+
+#include <numeric>
+
+namespace zubda {
+
+Placement::Placement(const RunTable& table, std::span<const Role> roles, uint64_t room_bytes) {
+  const auto role_of = [&](size_t run) { return roles[table.entry_of(run).matrix.number]; };
+  std::vector<size_t> order(table.size());
+  std::iota(order.begin(), order.end(), 0);
+  // Multiples of the golden ratio, less their whole parts, fall below any bound at nearly even intervals.
+  std::ranges::sort(order, {},
+                    [&](uint64_t run) { return std::pair(role_of(run), run * 0x9E3779B97F4A7C15); });
+
+  uint64_t bytes = 0;
+  bool has_experts = false;
+  for (const size_t run : order) {
+    bytes += role_of(run) == Role::kLookup ? 0 : table.usual_bytes(run);
+    has_experts = has_experts || role_of(run) == Role::kExpert;
+  }
+  const bool caches = has_experts && bytes > room_bytes;
+  for (const size_t run : order) {
+    if (!caches || role_of(run) < Role::kExpert) {
+      pinning_order.push_back(run);
+    } else if (role_of(run) == Role::kExpert) {
+      cached.push_back(run);
+    }
+  }
+}
+
+}  // namespace zubda

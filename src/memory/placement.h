@@ -1,0 +1,27 @@
+#pragma once
+
+#include "memory/run_table.h"
+
+namespace zubda {
+
+/// How a model uses a matrix, in order of what a byte of RAM saves.
+enum class Role {
+  kTiedTable,  ///< Multiplied for every token, and also looked up.
+  kDense,
+  kExpert,
+  kLookup,
+};
+
+/// Which runs get a given room in RAM.
+struct Placement {
+  /// `roles` is by matrix. Experts are pinned only if the whole model fits.
+  Placement(const RunTable& table, std::span<const Role> roles, uint64_t room_bytes);
+
+  /// The runs to pin, for as long as there is room. Any first part of them lies evenly through the layers, so
+  /// that the disk has work during all of a pass.
+  std::vector<size_t> pinning_order;
+  /// The runs that share a cache in whatever room is left.
+  std::vector<size_t> cached;
+};
+
+}  // namespace zubda

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/virtual_memory.h"
+
+namespace zubda {
+
+/// Decides where runs that are not pinned lie: in a ring that they pass through, or in a cache of those that
+/// were most used lately. Not thread-safe.
+class Slots {
+ public:
+  /// How much of the ring a request leaves to more urgent ones.
+  enum class Urgency { kLater, kSoon, kNow };
+  struct Candidate {
+    size_t run;
+    size_t bytes;
+  };
+
+  Slots(size_t runs, size_t ring_slots, size_t ring_slot_bytes);
+  /// Each candidate, in order, adds a slot for runs of about its size, while they fit.
+  void add_cache(std::span<const Candidate> candidates, uint64_t bytes);
+
+  size_t ring_slots() const { return ring_.size(); }
+  /// Null if the run has no slot.
+  std::byte* room_of(size_t run) const {
+    return runs_[run].slot == nullptr ? nullptr : runs_[run].slot->room;
+  }
+  /// Gives the run a slot if it has none, and keeps it there until unclaim(). False if there is none to
+  /// spare. With kNow it takes even a claimed slot, though never one that is locked.
+  bool claim(size_t run, Urgency urgency);
+  void unclaim(size_t run) { runs_[run].claimed = false; }
+  /// For while a run is copied or borrowed.
+  void lock(size_t run) { ++runs_[run].locks; }
+  void unlock(size_t run) { --runs_[run].locks; }
+  void evict(size_t run);
+
+  /// Counts uses by `tokens` tokens of the current pass.
+  void count_use(size_t run, size_t tokens);
+  /// Ages the counts for a pass over `tokens` tokens, and ends all claims.
+  void begin_pass(size_t tokens);
+
+  /// Empties the cache beyond `bytes`, and frees that memory. False if a locked run is in the way.
+  bool limit_cache(uint64_t bytes);
+
+ private:
+  static constexpr size_t kNone = SIZE_MAX;
+  struct Slot {
+    std::byte* room;
+    uint64_t end = 0;  ///< In the cache; 0 in the ring.
+    size_t run = kNone;
+    uint64_t filled_at = 0;
+  };
+  struct Run {
+    Slot* slot = nullptr;
+    size_t shelf = kNone;
+    size_t locks = 0;
+    bool claimed = false;
+    double score = 0;
+  };
+
+  bool is_free(const Slot& slot) const {
+    return slot.run == kNone || (runs_[slot.run].locks == 0 && !runs_[slot.run].claimed);
+  }
+  bool ring_can_spare(Urgency urgency) const;
+  Slot* cache_slot_for(size_t run);
+  Slot* ring_slot_for(Urgency urgency);
+
+  VirtualMemory ring_memory_;
+  VirtualMemory cache_memory_;
+  std::vector<Slot> ring_;
+  std::vector<std::vector<Slot>> shelves_;  ///< The cache's slots, by size.
+  std::vector<Run> runs_;
+  uint64_t cache_limit_ = 0;
+  uint64_t fillings_ = 0;
+  /// What a use adds to a score. It grows, which ages all earlier uses at once.
+  double use_weight_ = 1;
+  double token_share_ = 1;
+};
+
+}  // namespace zubda
