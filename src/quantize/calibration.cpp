@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/float16.h"
 #include "base/progress.h"
 #include "quantize/corpus.h"
 
@@ -120,8 +121,13 @@ class Calibration final : private Learner {
       found.feedback.put_into(record);
       out_.cache_.keep(fmt::format("feedback-{}", index), record);
       out_.input_scales_[index] = std::move(found.input_scales);
-      for (size_t member = 0; member < weights.size(); ++member)
+      for (size_t member = 0; member < weights.size(); ++member) {
+        if (!all_finite(found.matrices[member].panels)) {
+          fail("{} has weights too large to calibrate; check the model, or use --method dynamic",
+               quote(inventory_.matrices[site.matrices[member]].source.view.name()));
+        }
         out_.sensitivities_[site.matrices[member]] = std::move(found.matrices[member]);
+      }
     }
     sums_.clear();
     weights_.clear();
@@ -255,7 +261,15 @@ Statistics::Statistics(LayeredModel& model, const Inventory& inventory, const Al
     : cache_(model_cache.with(as_text(sequences))),
       sensitivities_(inventory.matrices.size()),
       input_scales_(inventory.sites.size()) {
-  if (std::optional<Record> record = cache_.find("summary")) {
+  const auto has_all = [&](std::string_view kind, size_t count) {
+    for (size_t index = 0; index < count; ++index) {
+      if (!cache_.find(fmt::format("{}-{}", kind, index))) return false;
+    }
+    return true;
+  };
+  if (std::optional<Record> record = cache_.find("summary");
+      record && has_all("feedback", inventory.sites.size()) &&
+      has_all("metric", model.config().layers.size())) {
     for (Sensitivity& sensitivity : sensitivities_)
       sensitivity = {record->take<float>(), record->take<float>().at(0)};
     for (std::vector<float>& scales : input_scales_) scales = record->take<float>();

@@ -1,6 +1,7 @@
 #include "quantize/corpus.h"
 
 #include <set>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/progress.h"
@@ -16,6 +17,29 @@ constexpr size_t kFewestTokens = 2048;
 constexpr size_t kFewestDistinctTokens = 20;
 /// Far more than calibration and training take.
 constexpr size_t kMostTextBytes = 256 << 20;
+
+/// Leaves out held-out sequences of which more than a quarter also stands in the seen ones.
+void drop_repeats(Corpus& corpus) {
+  constexpr size_t kPhraseTokens = 32;
+  const auto for_each_phrase = [](const Tokens& tokens, const auto& visit) {
+    for (size_t first = 1; first + kPhraseTokens <= tokens.size(); ++first)
+      visit(std::string_view(reinterpret_cast<const char*>(&tokens[first]), kPhraseTokens * sizeof(TokenId)));
+  };
+  std::unordered_set<std::string_view> fresh;
+  for (const Tokens& tokens : corpus.held_out)
+    for_each_phrase(tokens, [&](std::string_view phrase) { fresh.insert(phrase); });
+  for (const Tokens& tokens : corpus.seen)
+    for_each_phrase(tokens, [&](std::string_view phrase) { fresh.erase(phrase); });
+  std::vector<Tokens> kept;
+  for (const Tokens& tokens : corpus.held_out) {
+    size_t repeated = 0;
+    for_each_phrase(tokens, [&](std::string_view phrase) { repeated += fresh.contains(phrase) ? 0 : 1; });
+    if (repeated <= tokens.size() / 4) kept.push_back(tokens);
+  }
+  corpus.held_out = std::move(kept);
+}
+
+uint64_t room_to_write() { return available_memory_bytes().value_or(UINT64_MAX) / 4 * 3; }
 
 void write_together(Engine& engine, size_t first, size_t length, std::span<Tokens> texts,
                     Progress& progress) {
@@ -40,7 +64,7 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
 }  // namespace
 
 Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config) {
-  const Tokens tokens = tokenizer.encode(read_text_file(path, kMostTextBytes));
+  const Tokens tokens = tokenizer.encode(normalize_line_ends(read_text_file(path, kMostTextBytes)));
   if (tokens.size() < kFewestTokens) {
     fail("{} has {}, too little to calibrate on; give at least {} tokens, better 20,000, or leave out --data",
          path.string(), counted(tokens.size(), "token"), with_commas(kFewestTokens));
@@ -62,6 +86,10 @@ Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const Dec
                            .emplace_back(&tokens[index * length], &tokens[index * length] + length);
     sequence[0] = tokenizer.beginning_token().value_or(sequence[0]);
   }
+  drop_repeats(corpus);
+  if (corpus.held_out.empty())
+    fail("the end of {} repeats what comes before, so it cannot check quality; give text without repeats",
+         path.string());
   return corpus;
 }
 
@@ -72,19 +100,26 @@ std::vector<Tokens> Corpus::sample(size_t count) const {
   return chosen;
 }
 
+bool Writer::fits() const { return inventory.weight_count / 2 <= room_to_write(); }
+
 std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) const {
-  const std::string name = fmt::format("text-{}-{}-{}", first, count, length);
+  const bool roomy = inventory.weight_count < room_to_write();
+  const std::string name = fmt::format("text-{}-{}-{}-{}-q{}", first, count, length,
+                                       tokenizer.beginning_token().value_or(-1), roomy ? 8 : 4);
   std::vector<Tokens> texts(count);
   if (std::optional<Record> record = cache.find(name)) {
     for (Tokens& text : texts) text = record->take<TokenId>();
     return texts;
   }
   const uint64_t available = available_memory_bytes().value_or(UINT64_MAX);
-  if (inventory.weight_count / 2 > available / 4 * 3)
+  if (!fits())
     fail("the model is too large to write its own text in {} of memory; give --data",
          format_bytes(available));
-  const bool roomy = inventory.weight_count < available / 4 * 3;
-  if (!roomy) note("Memory is short, so the model writes its text from 4-bit weights");
+
+  if (!roomy)
+    note(
+        "Memory is short, so the model writes its text from 4-bit weights, and the result will differ from a "
+        "larger machine's");
   Engine engine(
       tensors, config,
       {.threads = threads, .context = length, .weights = roomy ? WeightForm::kQ8 : WeightForm::kQ4});

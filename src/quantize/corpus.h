@@ -22,6 +22,8 @@ constexpr size_t kHeldOutSequences = 8;
 
 /// A model that writes its own text, by sampling at temperature 1.
 struct Writer {
+  /// Whether there is memory enough.
+  bool fits() const;
   /// Sequences [first, first + count) of an endless, repeatable series.
   std::vector<Tokens> write(size_t first, size_t count, size_t length) const;
 

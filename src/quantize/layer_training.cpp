@@ -56,7 +56,11 @@ class LayerTraining::Student final : public Learner {
 
   /// False if the cache does not have the whole layer.
   bool resume() {
-    if (!training_.cache_.find(fmt::format("layer-{}", layer_))) return false;
+    const auto is_kept = [&](const auto& entry) {
+      return training_.cache_.find(record_name(entry.first)).has_value();
+    };
+    if (!training_.cache_.find(fmt::format("layer-{}", layer_)) || !std::ranges::all_of(learning_, is_kept))
+      return false;
     for (auto& [index, matrix] : learning_) matrix.restore(*training_.trained(index), from_.algebra.pool);
     return true;
   }

@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/resources.h"
+#include "base/units.h"
+#include "engine/evaluate.h"
 #include "quantize/corpus.h"
 #include "quantize/judge.h"
 #include "quantize/layer_training.h"
@@ -27,6 +29,23 @@ const ModelTensors& unquantized(const ModelTensors& tensors) {
   return tensors;
 }
 
+size_t sequence_length(const DecoderConfig& config) {
+  if (config.max_positions < kMinEvaluationContext)
+    fail("a context of {} leaves nothing to check quality on; see config.json",
+         counted(config.max_positions, "token"));
+  return std::min(kSequenceTokens, config.max_positions);
+}
+
+Path cache_root(const QuantizeOptions& options) {
+  Path root = options.cache.empty() ? WorkCache::usual_root() : options.cache;
+  const auto whole = [](const Path& path) {
+    return (std::filesystem::weakly_canonical(std::filesystem::absolute(path)) / "").string();
+  };
+  if (whole(root).starts_with(whole(options.output.output)))
+    fail_usage("the cache {} lies inside the output folder; give --cache another place", root.string());
+  return root;
+}
+
 /// Tries candidates, from the quickest method up, and keeps the file of the best.
 class Ladder {
  public:
@@ -36,23 +55,24 @@ class Ladder {
         tensors_(ModelTensors::open(model)),
         config_(DecoderConfig::load(folder_)),
         tokenizer_(Tokenizer::load(folder_)),
-        length_(std::min(kSequenceTokens, config_.max_positions)),
+        length_(sequence_length(config_)),
         output_(options.output.output, unquantized(tensors_).source(), options.output.force),
         corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_) : Corpus()),
         pool_(options.output.threads),
         algebra_{*cpu::choose_instruction_set("auto").kernels, pool_},
         original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
         inventory_(original_, pool_),
-        cache_(options.cache.empty() ? WorkCache::usual_root() : options.cache,
-               fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint,
-                           Json::load(folder_ / "config.json").dump())),
+        cache_(cache_root(options), fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint,
+                                                Json::load(folder_ / "config.json").dump())),
         writer_{tensors_, config_, tokenizer_, inventory_, cache_, pool_.size()} {
     result_.weights = inventory_.weight_count;
     result_.model_fingerprint = inventory_.fingerprint;
   }
 
   QuantizeResult run() {
-    const bool too_small = options_.max_bytes && size_range(Method::kDynamic).first > *options_.max_bytes;
+    // The range allows for the longest possible index, so a size just below it may yet be met.
+    const uint64_t least = size_range(Method::kDynamic).first - ingredients(Method::kDynamic).other_bytes();
+    const bool too_small = options_.max_bytes && least > *options_.max_bytes;
     prepare_judge(too_small || (options_.method == Method::kDynamic && !options_.has_quality_budget()));
     if (too_small) {
       try_size(Method::kDynamic, 0);
@@ -112,18 +132,17 @@ class Ladder {
       if (!best().meets_budget) aim *= 0.9;
       const double measured = strain(tried.quality);
       if (tried.meets_budget && measured > 0.88) break;
-      // Perplexity is noisy, and may even fall; the divergence keeps the next step sane.
-      const double steady =
-          std::max(measured, 0.25 * tried.quality.divergence.mean() / options_.max_drop.value_or(1e9));
-      strain_per_nat = steady / std::max(plan(guide, high).expected_divergence, 1e-12);
+      strain_per_nat = measured / std::max(plan(guide, high).expected_divergence, 1e-12);
     }
     if (!best().meets_budget) try_size(method, exact);
   }
 
   /// The measured loss over the budget.
   double strain(const Quality& quality) const {
+    // On average, perplexity rises by the divergence. On a short text it is noisy, and may even fall.
+    const double drop = std::max(quality.drop(), quality.divergence.mean() / 2);
     return std::max(options_.max_divergence ? quality.divergence.mean() / *options_.max_divergence : 0,
-                    options_.max_drop ? quality.drop() / *options_.max_drop : 0);
+                    options_.max_drop ? drop / *options_.max_drop : 0);
   }
 
   void prepare_judge(bool quick) {
@@ -164,9 +183,12 @@ class Ladder {
   std::vector<Tokens> training_text() const {
     const size_t wanted = std::max<size_t>(2, divide_up(options_.training_tokens, length_));
     const std::vector<Tokens> given = corpus_.sample(wanted);
-    std::vector<Tokens> text = given.size() < wanted ? writer_.write(kHeldOutSequences + corpus_.seen.size(),
-                                                                     wanted - given.size(), length_)
-                                                     : std::vector<Tokens>();
+    std::vector<Tokens> text;
+    if (given.size() < wanted && given.size() >= 2 && !writer_.fits()) {
+      note("The model is too large to write more text here, so training has only --data");
+    } else if (given.size() < wanted) {
+      text = writer_.write(kHeldOutSequences + corpus_.seen.size(), wanted - given.size(), length_);
+    }
     text.insert(text.end(), given.begin(), given.end());
     // The last few decide whether training helped, so error feedback must not have been fitted to them.
     const std::vector<Tokens> calibrated = corpus_.sample(calibration_sequences());
@@ -179,19 +201,28 @@ class Ladder {
     const Ingredients from = ingredients(method);
     const Allocation allocation = plan(method, bytes);
     const Path path = output_.scratch("candidate");
-    // Training rounds the layers itself, and takes only the tables from this first file.
-    uint64_t written = from.write(allocation, path, [&](size_t matrix) -> std::optional<RoundedMatrix> {
-      const MatrixFacts& facts = inventory_.matrices[matrix];
-      if (method != Method::kQat || inventory_.sites[*facts.site].layer == config_.layers.size())
-        return std::nullopt;
-      return RoundedMatrix(facts.source.view.rows, facts.source.view.columns, allocation.matrices[matrix]);
-    });
-    if (method == Method::kQat) {
-      const std::vector<Tokens> text = training_text();
-      LayerTraining training(from, original_, allocation, text, options_.epochs);
-      training.run(path);
-      written = from.write(allocation, path, [&](size_t matrix) { return training.trained(matrix); });
-    }
+    const uint64_t written =
+        from.write(allocation, path, [](size_t) { return std::optional<RoundedMatrix>(); });
+    if (method != Method::kQat) return consider(method, allocation, path, written);
+
+    const std::vector<Tokens> text = training_text();
+    LayerTraining training(from, original_, allocation, text, options_.epochs);
+    training.run(path);
+    // Training on text unlike the held-out text can do harm, so what it started from competes too.
+    const auto is_start = [&](const Candidate& other) {
+      return other.method == Method::kStatic && other.bytes == written;
+    };
+    const auto earlier = std::ranges::find_if(result_.candidates, is_start);
+    const Candidate untrained =
+        earlier != result_.candidates.end() ? *earlier : consider(Method::kStatic, allocation, path, written);
+    const Candidate trained =
+        consider(method, allocation, path,
+                 from.write(allocation, path, [&](size_t matrix) { return training.trained(matrix); }));
+    return rank(trained) < rank(untrained) ? trained : untrained;
+  }
+
+  /// Measures a file, and keeps it if it is the best so far.
+  Candidate consider(Method method, const Allocation& allocation, const Path& path, uint64_t written) {
     Candidate candidate = {method,
                            written,
                            judge_->compare(path),

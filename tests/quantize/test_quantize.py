@@ -72,7 +72,7 @@ def test_the_same_input_gives_the_same_bytes(zubda, model, data, tmp_path):
     assert not reused
     assert run("again", data) == (first, True)
     windows = tmp_path / "windows.txt"
-    windows.write_text(data.read_text(encoding="utf-8"), encoding="utf-16", newline="\r\n")
+    windows.write_text(data.read_text(encoding="utf-8"), encoding="utf-16", newline="\r")
     assert run("elsewhere", windows, "--threads", 3, "--cache", tmp_path / "other") == (first, False)
 
 
@@ -101,6 +101,33 @@ def test_an_interrupted_run_leaves_nothing_complete(zubda, model, data, tmp_path
     assert [path.name for path in tmp_path.glob("*out*")] == ["out"]
 
 
+def test_training_never_gives_a_worse_model(zubda, model, data, tmp_path):
+    flags = ["--max-size", SIZE, "--data", data, "--method", "qat", "--training-tokens", 6000, "--epochs", 1]
+    report = zubda.json("quantize", model, "-o", tmp_path / "out", *flags)
+    assert [candidate["method"] for candidate in report["candidates"]] == ["static", "qat"]
+    assert report["kld"] == min(candidate["kld"] for candidate in report["candidates"])
+
+
+def test_luck_in_the_perplexity_does_not_meet_a_budget(zubda, model, data, tmp_path):
+    report = zubda.json("quantize", model, "-o", tmp_path / "out", "--data", data, "--max-drop", "0.1%")
+    assert report["perplexity_rise"] <= 0.001 and report["kld"] <= 0.002
+
+
+def test_a_damaged_cache_is_made_again(zubda, model, data, tmp_path):
+    flags = ["--max-size", SIZE, "--data", data, "--method", "qat", *BRIEF_TRAINING]
+    zubda.json("quantize", model, "-o", tmp_path / "first", *flags)
+    for name in ("feedback-2", "metric-1", "trained-3"):
+        next(tmp_path.glob(f"cache/**/{name}")).write_bytes(b"cut")
+        zubda.json("quantize", model, "-o", tmp_path / name, *flags)
+        assert weights_of(tmp_path / name) == weights_of(tmp_path / "first")
+
+
+def test_a_cache_inside_the_output_is_refused(zubda, model, tmp_path):
+    flags = ["-o", tmp_path / "out", "--cache", tmp_path / "out" / "cache", "--max-size", SIZE]
+    assert "--cache" in zubda.fails("quantize", model, *flags, status=2)
+    assert not list(tmp_path.glob("*out*"))
+
+
 def test_the_ladder_stops_where_the_budget_is_met(zubda, model, tmp_path):
     def methods(*flags):
         report = zubda.json(
@@ -124,7 +151,8 @@ def test_a_budget_that_cannot_be_met(zubda, model, data, tmp_path, budget):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("", "0 tokens"), ("Too short.", "10 tokens"), ("ab" * 5000, "distinct")]
+    ("text", "words"),
+    [("", "0 tokens"), ("Too short.", "10 tokens"), ("ab" * 5000, "distinct"), (tiny.TEXT * 9, "repeats")],
 )
 def test_unusable_text(zubda, model, data, tmp_path, text, words):
     data.write_text(text)
