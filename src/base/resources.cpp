@@ -39,6 +39,14 @@ std::optional<uint64_t> kibibyte_field(const Path& path, std::string_view name) 
   return kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
 }
 
+std::vector<uint64_t> memory_limits(const Path& folder) {
+  std::vector<uint64_t> limits;
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    for (const uint64_t limit : leading_numbers(folder / name)) limits.push_back(limit);
+  }
+  return limits;
+}
+
 /// What a cgroup holds that the kernel cannot take back.
 uint64_t cgroup_usage(const Path& folder) {
   const std::optional<uint64_t> version1 = field(folder / "memory.usage_in_bytes", "");
@@ -100,13 +108,18 @@ size_t usable_cpus() {
 std::optional<uint64_t> available_memory_bytes(const Path& root) {
   std::optional<uint64_t> available = kibibyte_field(root / "proc/meminfo", "MemAvailable:");
   for (const Path& folder : cgroup_folders(root, "memory")) {
-    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
-      for (const uint64_t limit : leading_numbers(folder / name))
-        lower_to(available, limit - std::min(limit, cgroup_usage(folder)));
-    }
+    for (const uint64_t limit : memory_limits(folder))
+      lower_to(available, limit - std::min(limit, cgroup_usage(folder)));
   }
-
   return available;
+}
+
+std::optional<uint64_t> cgroup_memory_limit(const Path& root) {
+  std::optional<uint64_t> tightest;
+  for (const Path& folder : cgroup_folders(root, "memory")) {
+    for (const uint64_t limit : memory_limits(folder)) lower_to(tightest, limit);
+  }
+  return tightest;
 }
 
 void relax_file_limits() {

@@ -19,6 +19,9 @@ std::optional<size_t> cgroup_cpu_quota(const Path& root = "/");
 /// what its cgroups (v1 or v2) have left. Cached files count as free.
 std::optional<uint64_t> available_memory_bytes(const Path& root = "/");
 
+/// The tightest limit of those cgroups.
+std::optional<uint64_t> cgroup_memory_limit(const Path& root = "/");
+
 /// Lets the process hold a model of thousands of shards open, and makes a write beyond the file-size limit an
 /// error instead of a signal.
 void relax_file_limits();

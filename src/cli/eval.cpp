@@ -37,11 +37,21 @@ class EvalCommand final : public Command {
     if (context != 0 && context < kMinEvaluationContext) {
       fail_usage("--context must be at least {}, to leave a token to score", kMinEvaluationContext);
     }
-    std::string text = read_text_file(text_file_);
+    if (logits_path_ && model_.trace &&
+        std::filesystem::weakly_canonical(std::filesystem::absolute(*logits_path_)) ==
+            std::filesystem::weakly_canonical(std::filesystem::absolute(*model_.trace)))
+      fail_usage("--trace and --save-logits name the same file; give each its own");
+    // A text that the budget may refuse is read later. Any other fault in it shows before a download.
+    std::error_code unknown;
+    const uint64_t file_bytes = std::filesystem::file_size(text_file_, unknown);
+    const bool later = model_.engine.ram && !unknown;
+    std::string text = later ? "" : read_text_file(text_file_);
     model_.inputs = {text_file_};
     const OpenedModel opened = model_.open();
     context = context == 0 ? std::min(kDefaultChunkTokens, opened.config.max_positions)
                            : context_for(opened.config, model_.engine);
+    model_.check_room_for_text(opened, later ? file_bytes : text.size());
+    if (later) text = read_text_file(text_file_);
     const Tokenizer tokenizer = Tokenizer::load(opened.folder);
     const std::vector<TokenId> tokens = tokenizer.add_special_tokens(tokenizer.encode(text));
 
@@ -60,7 +70,7 @@ class EvalCommand final : public Command {
     model_.settle_memory(opened,
                          reference_ ? divide_up(context, 2) * opened.config.vocabulary * sizeof(float) : 0);
     const std::unique_ptr<Engine> reference = load_reference(opened);
-    if (reference) model_.engine.other_bytes = reference->plan().peak_bytes() - set_aside_bytes_;
+
     const std::unique_ptr<Engine> engine = model_.load(opened);
     const Evaluation result = evaluate(*engine, std::span(tokens).first(chunks * context),
                                        tokenizer.beginning_token(), logits_file.get(), reference.get());
@@ -95,11 +105,8 @@ class EvalCommand final : public Command {
  private:
   std::unique_ptr<Engine> load_reference(const OpenedModel& opened) {
     if (!reference_) return nullptr;
-    // It may take half of what the command leaves of the budget.
-    const uint64_t budget = *(model_.engine.ram = memory_budget(model_.engine.ram));
-    set_aside_bytes_ = (budget - std::min(budget, *model_.engine.other_bytes)) / 2;
+    model_.engine.ram = memory_budget(model_.engine.ram);
     ModelArguments original = model_;
-    *original.engine.other_bytes += set_aside_bytes_;
     original.trace.reset();
     if (original.engine.kv == KvType::kQ8) original.engine.kv = KvType::kF16;
     original.model = *reference_;
@@ -110,7 +117,18 @@ class EvalCommand final : public Command {
       fail("--reference {} has a vocabulary of {}, not {}; give the model that this one was made from",
            *reference_, other.config.vocabulary, opened.config.vocabulary);
     }
-    return original.load(other);
+    // Each model gets half of what is free, or what it needs, or what the other does not.
+    const auto [least, most] = model_.engine_bytes(opened);
+    const auto [other_least, other_most] = original.engine_bytes(other);
+    const auto left_by = [&](uint64_t bytes) {
+      return *model_.engine.ram - std::min(*model_.engine.ram, *model_.engine.other_bytes + bytes);
+    };
+    const uint64_t share = std::max(
+        least, std::min({most, left_by(other_least), std::max(left_by(0) / 2, left_by(other_most))}));
+    *original.engine.other_bytes += share;
+    std::unique_ptr<Engine> reference = original.load(other);
+    model_.engine.other_bytes = reference->plan().peak_bytes() - share;
+    return reference;
   }
 
   std::unique_ptr<AtomicFile> create_logits_file(const OpenedModel& opened) const {
@@ -124,7 +142,6 @@ class EvalCommand final : public Command {
   std::optional<size_t> chunks_;
   std::optional<std::string> logits_path_;
   std::optional<std::string> reference_;
-  uint64_t set_aside_bytes_ = 0;
 };
 
 }  // namespace

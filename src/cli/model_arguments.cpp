@@ -29,8 +29,9 @@ uint64_t usual_command_bytes(const OpenedModel& opened) {
 void note_plan(const Engine& engine, const OpenedModel& opened, const EngineOptions& options) {
   const MemoryPlan& plan = engine.plan();
   if (const size_t asked = context_for(opened.config, options); plan.context < asked) {
-    note(fmt::format("To fit in {}, the context is {} tokens instead of {}; --kv q8 would allow more",
-                     format_bytes(plan.budget_bytes), with_commas(plan.context), with_commas(asked)));
+    note(fmt::format("To fit in {}, the context is {} tokens instead of {}{}",
+                     format_bytes(plan.budget_bytes), with_commas(plan.context), with_commas(asked),
+                     options.kv == KvType::kQ8 ? "" : "; --kv q8 would allow more"));
   }
   if (plan.batch < options.batch)
     note(fmt::format("To fit in {}, the batch is {}", format_bytes(plan.budget_bytes),
@@ -112,6 +113,20 @@ void ModelArguments::settle_memory(const OpenedModel& opened, uint64_t more_byte
   if (engine.ram) engine.ram = memory_budget(engine.ram);
 }
 
+void ModelArguments::check_room_for_text(const OpenedModel& opened, uint64_t text_bytes) {
+  // At worst a token for each byte, in a list that is copied as it grows.
+  const uint64_t needed = usual_command_bytes(opened) + 16 * text_bytes;
+  if (!engine.ram || needed <= *engine.ram) return;
+  settle_memory(opened, 4 * text_bytes);
+  Planner(Assembly(opened.tensors, opened.config, engine), engine).refuse_below(needed);
+}
+
+std::pair<uint64_t, uint64_t> ModelArguments::engine_bytes(const OpenedModel& opened) const {
+  const Assembly assembly(opened.tensors, opened.config, engine);
+  const Planner planner(assembly, engine);
+  return {planner.minimum_bytes() - *engine.other_bytes, planner.ample_bytes() - *engine.other_bytes};
+}
+
 void ModelArguments::finish_trace() const {
   if (engine.timeline) engine.timeline->commit();
 }
@@ -128,11 +143,7 @@ std::unique_ptr<Engine> ModelArguments::load(const OpenedModel& opened) {
     check_output("--trace", *trace, opened);
     engine.timeline = std::make_shared<Timeline>(*trace);
   }
-  const uint64_t peak_so_far = peak_resident_bytes();
   auto loaded = std::make_unique<Engine>(opened.tensors, opened.config, engine);
-  if (engine.ram && peak_so_far > *engine.ram)
-    fail("reading the tokenizer and the text took {}, more than --ram allows; raise it, or give less text",
-         format_bytes(peak_so_far));
   note_plan(*loaded, opened, engine);
   const size_t asked = context_for(opened.config, engine);
   for (const Rope& rope : opened.config.ropes) {

@@ -20,6 +20,10 @@ struct ModelArguments {
   OpenedModel open() const;
   /// Settles the budget, and what the command itself takes of it: what it holds now, and `more_bytes` later.
   void settle_memory(const OpenedModel& opened, uint64_t more_bytes = 0);
+  /// Refuses a --ram in which a text of this length could not be tokenized.
+  void check_room_for_text(const OpenedModel& opened, uint64_t text_bytes);
+  /// The least and the most of the budget that the engine could use.
+  std::pair<uint64_t, uint64_t> engine_bytes(const OpenedModel& opened) const;
   /// After settle_memory().
   std::unique_ptr<Engine> load(const OpenedModel& opened);
   void finish_trace() const;

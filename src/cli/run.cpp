@@ -6,7 +6,7 @@
 #include "base/stopwatch.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
-#include "base/units.h"
+
 #include "base/utf8.h"
 #include "cli/answer_output.h"
 #include "cli/commands.h"
@@ -18,6 +18,8 @@ namespace zubda::cli {
 namespace {
 
 constexpr size_t kMaxPromptBytes = 64 << 20;
+/// A context that shrinks to fit in memory leaves at least this after the prompt.
+constexpr size_t kLeastAnswerTokens = 256;
 /// How long a pipe may stay silent before a PROMPT is answered without it.
 constexpr double kPipeGraceSeconds = 1;
 
@@ -95,8 +97,10 @@ class RunCommand final : public Command {
     if (!asked && input == InputKind::kPipe && !wait_for_input(kPipeGraceSeconds - started_.seconds())) {
       note("Nothing came on standard input, so it is left out; add --stdin to wait for it");
     } else if (asked || input == InputKind::kPipe || input == InputKind::kFile) {
-      std::string piped =
-          undo_windows_line_ends(decode_text(read_standard_input(kMaxPromptBytes), "standard input"));
+      std::string piped = undo_windows_line_ends(
+          decode_text(read_standard_input(
+                          std::min<uint64_t>(kMaxPromptBytes, model_.engine.ram.value_or(UINT64_MAX) / 8)),
+                      "standard input"));
       if (piped.ends_with('\n') && !raw_) piped.pop_back();
       prompt += (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
     }
@@ -110,18 +114,14 @@ class RunCommand final : public Command {
     if (!model_.engine.ram && standard_input_kind() == InputKind::kPipe && !wait_for_input(0))
       engine = model_.load(opened);
     const std::string text = gather_prompt();
+    model_.check_room_for_text(opened, text.size());
     const std::vector<TokenId> prompt = tokens_for(text);
     check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), context_for(opened.config, model_.engine),
                         opened.config.max_positions);
     if (!engine) {
+      model_.engine.least_context = prompt.size() + std::min(options_.max_tokens, kLeastAnswerTokens);
       model_.settle_memory(opened);
       engine = model_.load(opened);
-    }
-    if (prompt.size() > engine->context()) {
-      fail(
-          "the prompt has {} tokens, but {} of memory holds a context of only {}; shorten it, raise --ram, "
-          "or add --kv q8",
-          prompt.size(), format_bytes(engine->plan().budget_bytes), engine->context());
     }
 
     Sequence sequence = engine->new_sequence();
@@ -137,6 +137,7 @@ class RunCommand final : public Command {
         const std::optional<std::string> message = read_message("> ");
         if (!message || *message == "/exit") return note("");
         if (*message == "/clear") {
+          sequence.truncate(0);
           if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_, variables_);
         } else if (!message->empty()) {
           require_utf8("the message", *message);
@@ -163,8 +164,9 @@ class RunCommand final : public Command {
       write_output("\n");
     }
     if (result.finish == Finish::kContextFull) {
-      note(fmt::format("The answer stopped at the end of the context, {} tokens; raise --context for more.",
-                       engine.context()));
+      note(fmt::format(
+          "The answer stopped at the end of the context, {} tokens; raise {} for more.", engine.context(),
+          engine.context() < context_for(engine.decoder().config(), model_.engine) ? "--ram" : "--context"));
     }
     note(describe_answer(engine, result));
     return result;

@@ -112,42 +112,20 @@ void Engine::check(std::span<const Feed> feeds) const {
 
 void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
   check(feeds);
-  size_t tokens = 0;
-  size_t logits = 0;
-  for (const Feed& feed : feeds) {
-    tokens += feed.tokens.size();
-    logits += feed.logit_count;
-  }
-  const auto [pass, batch] = passes_->prepare(tokens, logits, [&](size_t step) {
-    size_t pages = 0;
-    for (const Feed& feed : feeds) {
-      for (const auto& layer : feed.sequence->state_)
-        pages += layer->pages_to_extend(feed.tokens.size(), step);
+  std::vector<BatchEntry> waiting;
+  for (const Feed& feed : feeds) waiting.push_back({&feed.sequence->state_, feed.tokens, feed.logit_count});
+  for (size_t first = 0;;) {
+    while (first < waiting.size() && waiting[first].tokens.empty()) ++first;
+    if (first == waiting.size()) return;
+    const std::span<BatchEntry> rest = std::span(waiting).subspan(first);
+    const auto [pass, batch] = passes_->prepare(rest);
+    const std::vector<BatchEntry> entries = first_batch(rest, batch);
+    run_batch(pass, entries, feeds, first, sink);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      rest[i].tokens = rest[i].tokens.subspan(entries[i].tokens.size());
+      rest[i].logit_count -= entries[i].logit_count;
     }
-    return pages;
-  });
-
-  std::vector<BatchEntry> entries;  // Of consecutive feeds, from first_feed on.
-  size_t first_feed = 0;
-  size_t room = batch;
-  for (size_t index = 0; index < feeds.size(); ++index) {
-    std::span<const TokenId> rest = feeds[index].tokens;
-    do {
-      if (room == 0) {
-        run_batch(pass, entries, feeds, first_feed, sink);
-        entries.clear();
-        first_feed = index;
-        room = batch;
-      }
-      const size_t count = std::min(room, rest.size());
-      const size_t later = rest.size() - count;
-      const size_t wanted = std::clamp(feeds[index].logit_count, later, rest.size()) - later;
-      entries.push_back({&feeds[index].sequence->state_, rest.first(count), wanted});
-      rest = rest.subspan(count);
-      room -= count;
-    } while (!rest.empty());
   }
-  if (room < batch) run_batch(pass, entries, feeds, first_feed, sink);
 }
 
 void Engine::run_batch(ForwardPass& pass, std::span<const BatchEntry> entries, std::span<const Feed> feeds,

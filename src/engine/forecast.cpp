@@ -12,7 +12,10 @@ constexpr double kFewestBits = 3.3;
 
 uint64_t room_for_weights(const Assembly& model, const MemoryPlan& plan, size_t position) {
   const uint64_t kv = model.decoder.pages().footprint(plan.sequences * model.decoder.most_pages(position, 1));
-  return plan.room_bytes + plan.weight_bytes - std::min(plan.room_bytes, kv);
+  if (!plan.streams) return plan.room_bytes + plan.weight_bytes - kv;
+  // Room changes hands in whole huge pages.
+  return (plan.room_bytes - std::min(plan.room_bytes, VirtualMemory::footprint(kv))) / kHugePageBytes *
+         kHugePageBytes;
 }
 
 }  // namespace

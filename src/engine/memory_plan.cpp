@@ -17,6 +17,8 @@ constexpr size_t kStandingTokens = 8;
 /// A cgroup is also charged for page tables, of 1/512 of the memory, and for the kernel's other records.
 constexpr uint64_t kKernelShare = 256;
 
+uint64_t budget_for(uint64_t need) { return round_up(need + divide_up(need, kKernelShare - 1), 1'000'000); }
+
 /// About 24 MB are on their way at once: a fast disk's work during a few layers.
 size_t usual_slots(size_t threads) { return std::max<size_t>(16, 2 * threads + 8); }
 
@@ -26,8 +28,11 @@ uint64_t memory_budget(std::optional<uint64_t> ram) {
   const std::optional<uint64_t> available = available_memory_bytes();
   if (!available) return ram.value_or(UINT64_MAX / 2);
   const uint64_t all = *available + resident_bytes();
-  // A budget as large as the cgroup's limit must stand, though the two are not counted quite alike.
-  if (ram && *ram <= all + all / 32 + (16 << 20)) return *ram;
+  // A budget as large as the cgroup's limit must stand, though the two are not counted quite alike, and the
+  // limit is cut to whole pages.
+  if (ram && *ram <= std::min(all + all / 32 + (16 << 20),
+                              cgroup_memory_limit().value_or(UINT64_MAX / 2) + (64 << 10)))
+    return *ram;
   const uint64_t budget = all - all / 16;
   if (ram)
     note(fmt::format("Only {} of memory is available, so the budget is {}", format_bytes(all),
@@ -72,12 +77,32 @@ uint64_t Planner::least_need(size_t context, size_t sequences, size_t batch) con
 
 size_t Planner::smallest_context() const {
   const size_t asked = context_for(model_.decoder.config(), options_);
-  return options_.context != 0 ? asked : std::min(asked, kSmallestContext);
+  return options_.context != 0 ? asked : std::min(asked, std::max(kSmallestContext, options_.least_context));
 }
 
 uint64_t Planner::minimum_bytes() const {
-  const uint64_t least = least_need(smallest_context(), options_.sequences, 1);
-  return round_up(least + divide_up(least, kKernelShare - 1), 1'000'000);
+  return budget_for(least_need(smallest_context(), options_.sequences, 1));
+}
+
+uint64_t Planner::ample_bytes() const {
+  const size_t context = context_for(model_.decoder.config(), options_);
+  return budget_for(need(shape(context, options_.sequences, loaded_batch(context), 0)));
+}
+
+size_t Planner::loaded_batch(size_t context) const {
+  return options_.batch != 0 ? options_.batch : std::min(kDefaultBatch, context * options_.sequences);
+}
+
+void Planner::refuse_below(uint64_t minimum) const {
+  minimum = std::max(round_up(minimum, 1'000'000), minimum_bytes());
+  if (budget_bytes_ >= minimum) return;
+  fail(
+      "{} of memory is too little: this needs at least {} (--ram {}M), for {} of {} tokens on {}; {}, or "
+      "lower --context or --threads{}",
+      format_bytes(budget_bytes_), format_bytes(minimum), minimum / 1'000'000,
+      counted(options_.sequences, "sequence"), smallest_context(), counted(model_.pool.size(), "thread"),
+      options_.ram && minimum <= memory_budget({}) ? "raise --ram" : "free some memory",
+      options_.kv == KvType::kQ8 ? "" : ", or add --kv q8");
 }
 
 size_t Planner::largest_context() const {
@@ -123,18 +148,10 @@ MemoryPlan Planner::plan_streaming(size_t context) const {
 }
 
 MemoryPlan Planner::plan() const {
-  if (const uint64_t minimum = minimum_bytes(); budget_bytes_ < minimum) {
-    fail(
-        "{} of memory is too little: this model needs at least {} (--ram {}M) for {} of {} tokens; {}, lower "
-        "--context, or add --kv q8",
-        format_bytes(budget_bytes_), format_bytes(minimum), minimum / 1'000'000,
-        counted(options_.sequences, "sequence"), smallest_context(),
-        options_.ram == budget_bytes_ ? "raise --ram" : "free some memory");
-  }
+  refuse_below(0);
   const size_t context = choose_context();
   const auto loaded = [&](size_t batch) { return shape(context, options_.sequences, batch, 0); };
-  const size_t wanted =
-      options_.batch != 0 ? options_.batch : std::min(kDefaultBatch, context * options_.sequences);
+  const size_t wanted = loaded_batch(context);
   // Streaming lends a large batch its room only while it runs, which beats a small batch.
   if (!fits(loaded(wanted)) && fits(shape(context, options_.sequences, 1, fewest_slots())))
     return plan_streaming(context);

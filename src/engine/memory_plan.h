@@ -41,6 +41,10 @@ class Planner {
 
   /// The smallest budget that gives a plan.
   uint64_t minimum_bytes() const;
+  /// A budget in which nothing streams or shrinks.
+  uint64_t ample_bytes() const;
+  /// An error if the budget is below this or the minimum, which gives the larger of them.
+  void refuse_below(uint64_t minimum) const;
   size_t largest_context() const;
   size_t most_sequences(size_t context) const;
 
@@ -51,6 +55,7 @@ class Planner {
   bool fits(const MemoryPlan& plan) const { return need(plan) <= usable_bytes_; }
   size_t fewest_slots() const { return model_.pool.size() + 2; }
   size_t smallest_context() const;
+  size_t loaded_batch(size_t context) const;
   size_t choose_context() const;
   MemoryPlan plan_streaming(size_t context) const;
 

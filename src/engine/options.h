@@ -28,8 +28,9 @@ struct EngineOptions {
   /// Whether to use a packed file's weights where they lie in the page cache, or to copy them.
   bool map = true;
 
-  size_t sequences = 1;  ///< How many full contexts to plan for.
-  /// The most memory for the whole process. Default: nearly all that is available.
+  size_t sequences = 1;      ///< How many full contexts to plan for.
+  size_t least_context = 0;  ///< Below which a context of 0 does not shrink.
+                             /// The most memory for the whole process. Default: nearly all that is available.
   std::optional<uint64_t> ram = {};
   /// What the rest of the process takes of that. Default: what it holds now.
   std::optional<uint64_t> other_bytes = {};

@@ -4,6 +4,18 @@
 
 namespace zubda {
 
+std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t tokens) {
+  std::vector<BatchEntry> entries;
+  for (size_t i = 0; i < waiting.size() && tokens != 0; ++i) {
+    const size_t count = std::min(tokens, waiting[i].tokens.size());
+    const size_t later = waiting[i].tokens.size() - count;
+    entries.push_back(
+        {waiting[i].state, waiting[i].tokens.first(count), std::max(waiting[i].logit_count, later) - later});
+    tokens -= count;
+  }
+  return entries;
+}
+
 Passes::Passes(Assembly& model, const Footprints& footprints, const MemoryPlan& plan)
     : model_(model),
       footprints_(footprints),
@@ -16,11 +28,22 @@ uint64_t Passes::extra_bytes(size_t batch, size_t logits) const {
          footprints_.scratch(plan_.standing_tokens, plan_.context);
 }
 
-Passes::Choice Passes::prepare(size_t tokens, size_t logits, FunctionRef<size_t(size_t batch)> pages_added) {
-  logits = std::max<size_t>(logits, 1);
+Passes::Choice Passes::prepare(std::span<const BatchEntry> waiting) {
+  size_t tokens = 0;
+  size_t logits = 0;
+  for (const BatchEntry& entry : waiting) {
+    tokens += entry.tokens.size();
+    logits += entry.logit_count;
+  }
+  logits = std::clamp<size_t>(logits, 1, std::min(plan_.batch, ForwardPass::kHeadTokens));
   PagePool& pool = model_.decoder.pages();
+  if (plan_.streams) pool.release_if_unused();
   const auto pages_for = [&](size_t batch) {
-    return std::max(pool.pages_created(), pool.pages_in_use() + pages_added(batch));
+    size_t pages = pool.pages_in_use();
+    for (const BatchEntry& entry : first_batch(waiting, batch)) {
+      for (const auto& layer : *entry.state) pages += layer->pages_to_extend(entry.tokens.size());
+    }
+    return std::max(pool.pages_created(), pages);
   };
   const size_t batch =
       largest_that_fits(plan_.standing_tokens, std::min(tokens, plan_.batch), [&](size_t count) {

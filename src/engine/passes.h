@@ -5,7 +5,10 @@
 
 namespace zubda {
 
-/// Keeps to a plan while the engine runs: it gives each feed a pass and room for its KV cache, and the
+/// The first `tokens` tokens of those that wait.
+std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t tokens);
+
+/// Keeps to a plan while the engine runs: it gives each batch a pass and room for its KV cache, and the
 /// weights whatever those leave.
 class Passes {
  public:
@@ -15,9 +18,8 @@ class Passes {
     ForwardPass& pass;
     size_t batch;
   };
-  /// For `tokens` in all, of which `logits` want them. `pages_added` says how the KV cache grows in batches
-  /// of a given size. The pass lasts until the next call.
-  Choice prepare(size_t tokens, size_t logits, FunctionRef<size_t(size_t batch)> pages_added);
+  /// For the next batch of those that wait. The pass lasts until the next call.
+  Choice prepare(std::span<const BatchEntry> waiting);
 
  private:
   /// A pass in an arena of just its size, which goes back to the system with it.

@@ -1,7 +1,6 @@
 #include "engine/speed_probe.h"
 
 #include <cmath>
-#include <set>
 
 #include "memory/disk_tier.h"
 #include "memory/pager.h"
@@ -34,20 +33,21 @@ double measure_products(Assembly& model, uint64_t room_bytes) {
   constexpr double kSeconds = 0.3;
   constexpr uint64_t kBeyondCaches = 400 << 20;
   std::vector<Linear> sample;
-  std::set<size_t> numbers;
+  std::vector<size_t> runs;
   uint64_t bytes = 0;
   size_t longest = 0;
-  for (const auto& [stored, origin] : model.weights.table().matrices()) {
-    // Where none fits, a matrix of one run will do.
-    if (bytes + model.weights.bytes_of(stored) >
-        std::max<uint64_t>(std::min(room_bytes, kBeyondCaches), kMaxRunBytes))
-      continue;
-    bytes += model.weights.bytes_of(stored);
-    sample.push_back({stored, {}});
-    numbers.insert(stored.number);
+  const RunTable& table = model.weights.table();
+  for (size_t run = 0; run < table.size() &&
+                       (run == 0 || bytes + table.usual_bytes(run) <= std::min(room_bytes, kBeyondCaches));
+       ++run) {
+    const Matrix& stored = table.entry_of(run).matrix;
+    if (run == stored.first_run) sample.emplace_back();
+    sample.back().matrix = stored.slice(
+        0, std::min(stored.rows, (run + 1 - stored.first_run) * stored.layout.panels_per_run * kPanelRows));
+    bytes += table.usual_bytes(runs.emplace_back(run));
     longest = std::max({longest, stored.rows, stored.columns});
   }
-  model.weights.load(model.pool, [&](const Matrix& matrix) { return numbers.contains(matrix.number); });
+  model.weights.load_runs(model.pool, runs);
 
   Arena arena(*model.backend, Rows::bytes_for(2, longest));
   const Rows rows = arena.take_rows(2, longest);
@@ -61,7 +61,7 @@ double measure_products(Assembly& model, uint64_t room_bytes) {
     }
     fastest = std::min(fastest, clock.seconds());
   }
-  model.weights.load(model.pool, [](const Matrix&) { return false; });
+  model.weights.load_runs(model.pool, {});
   return static_cast<double>(bytes) / fastest;
 }
 

@@ -18,6 +18,8 @@ class Arena {
   static size_t padded(size_t bytes) { return round_up(bytes, 256); }
   Buffer take(size_t bytes);
   Rows take_rows(size_t count, size_t width) { return {take(Rows::bytes_for(count, width)), count, width}; }
+  /// Ends all its buffers.
+  void clear() { *this = Arena(*backend_, slab_bytes_); }
   /// With padding.
   size_t taken_bytes() const { return taken_bytes_; }
 

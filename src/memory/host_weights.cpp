@@ -69,13 +69,18 @@ Matrix HostWeights::add(const RunLayout& layout, MatrixOrigin origin) {
 }
 
 void HostWeights::load(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted) {
+  std::vector<size_t> runs;
+  for (size_t run = 0; run < table_.size(); ++run) {
+    if (wanted(table_.entry_of(run).matrix)) runs.push_back(run);
+  }
+  load_runs(pool, runs);
+}
+
+void HostWeights::load_runs(ThreadPool& pool, std::span<const size_t> runs) {
   slabs_.clear();
   pinned_.assign(pinned_.size(), {});
   uint64_t most_bytes = 0;
-  std::vector<size_t> runs;
-  for (size_t run = 0; run < table_.size(); ++run) {
-    if (wanted(table_.entry_of(run).matrix)) most_bytes += table_.most_bytes(runs.emplace_back(run));
-  }
+  for (const size_t run : runs) most_bytes += table_.most_bytes(run);
 
   // A run's length is known only once it is written, so each thread writes straight into slabs of its own.
   // Their unused ends are never touched, and take no memory.

@@ -45,6 +45,8 @@ class HostWeights final : public WeightSource {
   /// Loads the matrices that are `wanted`, and drops those that were loaded before.
   void load(ThreadPool& pool, FunctionRef<bool(const Matrix&)> wanted);
 
+  void load_runs(ThreadPool& pool, std::span<const size_t> runs);
+
   /// What stream() takes beside its room.
   uint64_t streaming_bytes(size_t ring_slots, size_t threads) const;
   /// Pins and caches what fits in `room_bytes`, and reads the rest ahead of each use. The pool must outlast

@@ -20,6 +20,13 @@ uint64_t PagePool::footprint(size_t pages) const {
          pages * kBookkeepingBytes;
 }
 
+void PagePool::release_if_unused() {
+  if (pages_in_use() != 0) return;
+  free_.clear();
+  created_ = 0;
+  arena_.clear();
+}
+
 PagePool::Page PagePool::take() {
   if (free_.empty()) {
     if (created_ >= limit_) {

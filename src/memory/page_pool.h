@@ -19,6 +19,8 @@ class PagePool {
 
   /// An error if that would pass the limit.
   Page take();
+  /// Gives all its memory back, if no page is in use.
+  void release_if_unused();
   void limit_to(size_t pages) { limit_ = pages; }
   size_t pages_created() const { return created_; }
   /// The most memory that so many pages make resident.

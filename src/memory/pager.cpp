@@ -133,7 +133,7 @@ const std::byte* Pager::borrow(size_t run) {
 void Pager::give_back(size_t run) {
   const Lock lock(mutex_);
   slots_.unlock(run);
-  if (waiting_ != 0 && copying_ == 0) changed_.notify_all();  // It may be waiting for a slot.
+  if (waiting_ != 0 && !awaiting_tier_) changed_.notify_all();  // It may be waiting for a slot.
   if (runs_[run].borrows_due > 1) return void(--runs_[run].borrows_due);
   runs_[run].borrows_due = 0;
   slots_.unclaim(run);

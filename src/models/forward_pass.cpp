@@ -7,9 +7,6 @@
 namespace zubda {
 namespace {
 
-/// Tokens in one head step: enough to share the decoding of the head's weights, few enough for their logits.
-constexpr size_t kHeadTokens = 96;
-
 using Kind = Step::Kind;
 
 }  // namespace

@@ -18,6 +18,10 @@ struct BatchEntry {
 /// One batch on its way through a decoder, as steps that can be interleaved with those of other passes.
 class ForwardPass {
  public:
+  /// Tokens in one head step: enough to share the decoding of the head's weights, few enough for their
+  /// logits.
+  static constexpr size_t kHeadTokens = 96;
+
   /// With more than `max_logits` tokens' logits to give, it takes more head steps.
   ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits = SIZE_MAX);
   ForwardPass(const ForwardPass&) = delete;

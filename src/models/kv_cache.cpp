@@ -38,10 +38,8 @@ size_t KvCache::most_pages(size_t window, size_t length, size_t batch) {
   return window == 0 ? all : std::min(all, divide_up(window + kWindowSlack + batch, kPagePositions) + 1);
 }
 
-size_t KvCache::pages_to_extend(size_t count, size_t batch) const {
-  const size_t added =
-      divide_up(length_ + count, kPagePositions) - pages_.size() + (shares_last_page() ? 1 : 0);
-  return std::min(added, most_pages(window_, length_ + count, batch));
+size_t KvCache::pages_to_extend(size_t count) const {
+  return divide_up(length_ + count, kPagePositions) - pages_.size() + (shares_last_page() ? 1 : 0);
 }
 
 std::span<const Buffer> KvCache::extend(size_t count) {

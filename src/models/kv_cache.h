@@ -16,7 +16,7 @@ class KvCache final : public LayerState {
   /// What a cache holds at most, on its way to `length` positions in steps of `batch`.
   static size_t most_pages(size_t window, size_t length, size_t batch);
 
-  size_t pages_to_extend(size_t count, size_t batch) const override;
+  size_t pages_to_extend(size_t count) const override;
   size_t length() const override { return length_; }
   std::span<const Buffer> extend(size_t count) override;
   bool can_return_to(size_t length) const override;

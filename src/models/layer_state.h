@@ -15,8 +15,8 @@ class LayerState {
   virtual ~LayerState() = default;
 
   virtual size_t length() const = 0;
-  /// The most pages that growing by `count` positions, in steps of `batch`, adds to those in use.
-  virtual size_t pages_to_extend(size_t count, size_t batch) const = 0;
+  /// The most pages that extend() would add to those in use.
+  virtual size_t pages_to_extend(size_t count) const = 0;
   /// Makes room for `count` more positions. Returns the buffers that the layer's step reads and writes, valid
   /// until the state next changes.
   virtual std::span<const Buffer> extend(size_t count) = 0;

@@ -34,7 +34,8 @@ std::string MatrixView::name() const {
 
 size_t MatrixReader::scratch_bytes(const MatrixView& view) {
   // A chunk of a packed file: as stored, as planes and decoded.
-  const size_t decoding = view.tensor.file->packed != nullptr ? 4 * kMaxRunBytes : 0;
+  const size_t decoding =
+      view.tensor.file->packed != nullptr ? 4 * std::min<uint64_t>(kMaxRunBytes, view.tensor.info->bytes) : 0;
   const size_t whole =
       view.column_step == 1 ? 0 : view.columns * view.column_step * dtype_bits(view.tensor.info->dtype) / 8;
   // A vector that grows holds its old bytes for a moment.

@@ -85,6 +85,7 @@ TEST_F(FakeSystem, TheTightestVersion2LimitCounts) {
   write("sys/fs/cgroup/jobs/memory.current", "3000000\n");
   write("sys/fs/cgroup/jobs/memory.stat", "anon 1\ninactive_file 500000\nactive_file 200000\n");
   EXPECT_EQ(available_memory_bytes(root.path()), 2700000U);
+  EXPECT_EQ(cgroup_memory_limit(root.path()), 5000000U);
 }
 
 TEST_F(FakeSystem, AVersion1MemoryLimitCountsLessWhatIsInUseAndWithoutSwap) {

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 import tiny_models as tiny
+from budgets import named_minimum
 
 # The tiny checkpoints' widths, and what they become.
 WIDER = {"qwen3": {72: 512, 100: 3000}, "granite-moe": {72: 768, 24: 256, 64: 512, 128: 1024, 5: 12}}
@@ -41,8 +42,7 @@ def models(zubda, tmp_path_factory):
 @pytest.fixture
 def minimum(zubda):
     def find(model, *flags):
-        line = zubda.fails("plan", model, "--ram", "1M", *flags)
-        return int(re.search(r"--ram (\d+)M", line)[1]) * 10**6
+        return named_minimum(zubda.fails("plan", model, "--ram", "1M", *flags))
 
     return find
 

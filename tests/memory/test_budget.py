@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pytest
 import tiny_models as tiny
+from budgets import named_minimum
 from logits import evaluate, kl_divergence
 
 KINDS = [
@@ -43,7 +44,8 @@ def test_every_budget_gives_the_same_bits(zubda, models, minimum, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_minimum_works_and_less_does_not(zubda, models, minimum, kind):
     least = minimum(models / kind)
-    assert zubda.json("plan", models / kind, "--ram", least)["minimum_ram_bytes"] == least
+    plan = zubda.json("plan", models / kind, "--ram", least)
+    assert plan["minimum_ram_bytes"] == least and plan["predicted_decode_tokens_per_s"] > 0
     command = ["run", models / kind, "Sheep", "--raw", "--max-tokens", 3, "--temperature", 0]
     report = zubda.json(*command, "--ram", least)
     assert report["tokens"] == zubda.json(*command)["tokens"] and report["peak_rss_bytes"] <= least
@@ -66,8 +68,8 @@ def test_every_family_streams(zubda, minimum, tmp_path, case):
 
 def test_weights_that_are_rounded_as_they_load(zubda, models, minimum):
     command = ["eval", models / "dense", "--text", models / "text.txt", "--context", 40, "--chunks", 1]
-    flags = ["--weights", "q8"]
-    ram = minimum(models / "dense", "--context", 40, *flags) + 12_000_000
+    flags = ["--weights", "q8", "--threads", 1]
+    ram = minimum(models / "dense", "--context", 40, *flags) + 8_000_000
     report = zubda.json(*command, *flags, "--ram", ram)
     assert report["logits_hash"] == zubda.json(*command, *flags)["logits_hash"]
     assert report["peak_rss_bytes"] <= ram and report["disk_bytes_per_token"] > 0
@@ -76,7 +78,7 @@ def test_weights_that_are_rounded_as_they_load(zubda, models, minimum):
 def test_a_reference_shares_the_budget(zubda, models, minimum):
     command = ["eval", models / "experts quantized", "--reference", models / "experts packed"]
     command += ["--text", models / "text.txt", "--context", 64, "--chunks", 1]
-    ram = 2 * minimum(models / "experts packed", "--context", 64)
+    ram = named_minimum(zubda.fails(*command, "--ram", "35M"))
     report = zubda.json(*command, "--ram", ram)
     assert report["kld"] == zubda.json(*command)["kld"] and report["peak_rss_bytes"] <= ram
 
@@ -128,7 +130,28 @@ def test_only_a_context_that_was_not_set_shrinks(zubda, minimum, tmp_path):
     ]
     done = zubda(*command, "Sheep")
     assert done.returncode == 0 and "instead of 8,192" in done.stderr
-    assert "--ram" in zubda.fails(*command, "x" * 7000)
+    ram = named_minimum(zubda.fails(*command, "x" * 7000))
+    assert zubda.json(*command[:-1], ram, "x" * 7000)["peak_rss_bytes"] <= ram
+
+
+def test_a_long_text_counts_in_the_minimum(zubda, tmp_path):
+    model = tiny.write_model(tmp_path / "model")
+    (tmp_path / "long.txt").write_text(tiny.TEXT * 9000, encoding="utf-8")
+    command = ["eval", model, "--text", tmp_path / "long.txt", "--context", 16, "--chunks", 1]
+    ram = named_minimum(zubda.fails(*command, "--ram", "40M"))
+    assert zubda.json(*command, "--ram", ram)["peak_rss_bytes"] <= ram
+
+
+def test_a_prompt_that_fills_the_room_still_goes_in_large_batches(zubda, minimum, tmp_path):
+    model, trace = tiny.write_model(tmp_path / "model", max_position_embeddings=1024), tmp_path / "trace.json"
+    flags = ["--context", 1000, "--sequences", 24, "--kv", "f32"]
+    ram = minimum(model, *flags) + 9_000_000
+    rounds = ["--prompt-tokens", 1000, "--new-tokens", 0, "--repeats", 1, "--batch", 65536, "--trace", trace]
+    assert zubda.json("bench", model, "--ram", ram, *flags, *rounds)["peak_rss_bytes"] <= ram
+    batches = [
+        e["args"]["tokens"] for e in json.loads(trace.read_text())["traceEvents"] if e["name"] == "embed"
+    ]
+    assert batches[1] > 2000
 
 
 def test_the_advice_is_a_command_that_runs(zubda, models, minimum, tmp_path):
