@@ -96,14 +96,14 @@ def measure(arguments: argparse.Namespace, ram: int) -> str:
 
     rates = [run[DECODE] for run in runs]
     note(
-        f"{ram / 1e6:.0f} MB: prefill {median('prefill_tokens_per_s'):.1f}, decode {median(DECODE):.2f} tokens/s, "
+        f"{ram / 1e6:.0f} MB: prefill {median('prefill_tokens_per_s'):.1f}, "
+        f"decode {median(DECODE):.2f} tokens/s, "
         f"{median('disk_bytes_per_token') / 1e6:.0f} MB a token, {median('cache_hit_rate'):.0%} hit; "
         f"the disk reads {statistics.median(disks) / 1e9:.2f} GB/s"
     )
     if (beyond := plan["weight_bytes"] - ram) > 0 and not arguments.bench:
-        note(
-            f"  over the disk's rate divided by the weights beyond the budget: {ratio(rates, [d / beyond for d in disks])}"
-        )
+        bounds = [disk / beyond for disk in disks]
+        note(f"  over the disk's rate divided by the weights beyond the budget: {ratio(rates, bounds)}")
     if peers:
         note(f"  over llama.cpp's {statistics.median(peers):.2f} tokens/s: {ratio(rates, peers)}")
     peak = max(run["peak_rss_bytes"] for run in runs)

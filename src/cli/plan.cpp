@@ -38,8 +38,7 @@ class Report {
         position_(std::min(kUsualPosition, plan_.context)),
         usual_(model, plan_, position_),
         full_(model, plan_, plan_.context),
-        speeds_{measure_disk(model, plan_.streams ? plan_.ring_slots : model.pool.size() + 2),
-                measure_products(model, (plan_.room_bytes + plan_.weight_bytes) / 4 * 3)},
+        speeds_(measure_speeds(model, plan_)),
         advice_(advise(model, plan_, position_, speeds_)) {}
 
   Json json() const {
@@ -70,6 +69,7 @@ class Report {
                         {"most_sequences", planner_.most_sequences(plan_.context)},
                         {"disk_bytes_per_s", speeds_.disk_bytes_per_s},
                         {"product_bytes_per_s", speeds_.product_bytes_per_s},
+                        {"interference", speeds_.interference},
                         {"predicted_disk_bytes_per_token", read_per_token(usual_)},
                         {"predicted_decode_tokens_per_s", usual_.tokens_per_s(speeds_)},
                         {"predicted_at_full_context_tokens_per_s", full_.tokens_per_s(speeds_)},

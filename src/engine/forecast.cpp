@@ -56,7 +56,8 @@ double Forecast::tokens_per_s(const Speeds& speeds) const {
   const double compute =
       (std::max(working_set_bytes, product_bytes / kTokensPerPass) + kv_bytes) / speeds.product_bytes_per_s;
   // Dense weights are read while others are multiplied. Experts are known too late for much of that.
-  const double seconds = std::max(compute, dense_read_bytes / speeds.disk_bytes_per_s) +
+  const double reading = dense_read_bytes / speeds.disk_bytes_per_s;
+  const double seconds = std::max(compute, reading) + speeds.interference * std::min(compute, reading) +
                          expert_read_bytes / speeds.disk_bytes_per_s;
   return static_cast<double>(sequences) / seconds;
 }

@@ -14,6 +14,9 @@ struct TierShare {
 struct Speeds {
   double disk_bytes_per_s;
   double product_bytes_per_s;
+  /// 0 if reading and multiplying overlap fully, and 1 if their times add up, as with a disk that the same
+  /// CPUs emulate or decrypt.
+  double interference = 0;
 };
 
 /// A decoding step under a plan, with every sequence at one position. Experts count as chosen at random,
