@@ -33,6 +33,7 @@ std::vector<size_t> announce_rows(const Matrix& table, std::span<const int32_t> 
   std::vector<Matrix> panels;
   std::vector<Use> uses;
   panels.reserve(ids.size());
+  uses.reserve(ids.size());
   for (const size_t token : order)
     uses.push_back({&panels.emplace_back(table.slice(ids[token] / kPanelRows * kPanelRows, 1))});
   table.source->announce(uses);
