@@ -50,7 +50,7 @@ def test_a_file_that_changes_in_mid_run(models, minimum, start, tmp_path, kind, 
     trace = tmp_path / "trace.json"
     endless = ["--prompt-tokens", 0, "--new-tokens", 200, "--repeats", 10000, "--trace", trace]
     process = start("bench", model, *flags, "--ram", minimum(model, *flags), *endless)
-    assert b"read from disk" in process.stderr.readline()
+    assert any(b"read from disk" in note for note in process.stderr)
     harm(file)
     line = process.communicate(timeout=120)[1].decode().splitlines()[-1]
     assert process.returncode == 1 and str(file) in line and re.search(r"offset \d+", line), line
