@@ -19,6 +19,12 @@ class VirtualMemory {
 
   /// The most that becomes resident when the first `bytes` of a block are touched.
   static constexpr size_t footprint(size_t bytes) { return round_up(bytes, kHugePageBytes); }
+  /// The same when all of a block of this size is touched. A small one has no huge pages.
+  static constexpr size_t block_footprint(size_t bytes) {
+    return bytes < kHugePageBytes ? bytes : footprint(bytes);
+  }
+  /// The most of a block that can be touched within a footprint of `bytes`.
+  static constexpr size_t usable_within(size_t bytes) { return bytes / kHugePageBytes * kHugePageBytes; }
   /// Gives the system back what lies from `offset` on, which is a multiple of kHugePageBytes.
   void release_from(size_t offset) const;
 

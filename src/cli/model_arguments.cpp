@@ -8,7 +8,6 @@
 #include "base/units.h"
 #include "models/families/families.h"
 #include "store/model_source.h"
-#include "store/support_files.h"
 #include "store/weight_files.h"
 
 namespace zubda::cli {
@@ -92,10 +91,8 @@ void ModelArguments::declare_trace(Arguments& arguments) {
 void ModelArguments::check_output(std::string_view flag, const Path& output,
                                   const OpenedModel& opened) const {
   std::vector<Path> kept = inputs;
-  for (const std::string& name : choose_support_files(list_folder(opened.folder)))
-    kept.push_back(opened.folder / name);
   for (const std::string& name : list_folder(opened.folder)) {
-    if (name.find(".safetensors") != std::string::npos) kept.push_back(opened.folder / name);
+    if (!name.ends_with(".npy")) kept.push_back(opened.folder / name);
   }
   for (const OriginalFile& file : opened.tensors.files()) kept.push_back(file.path);
   for (const Path& input : kept) {

@@ -6,7 +6,7 @@
 namespace zubda {
 namespace {
 
-// Allowances for the heap and the stacks, above what was measured.
+// Estimates for the heap and the stacks. The tests check their sum against the peak.
 constexpr uint64_t kThreadBytes = 256 << 10;
 constexpr uint64_t kRunBytes = 1024;
 constexpr uint64_t kMatrixBytes = 2048;

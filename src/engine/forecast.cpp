@@ -5,7 +5,7 @@
 namespace zubda {
 namespace {
 
-/// Where multiplying becomes slower than reading from RAM, as measured with AVX2.
+/// Where multiplying becomes slower than reading from RAM. Modelled on AVX2.
 constexpr double kTokensPerPass = 3;
 /// `zubda quantize` cannot go much below 3.13 bits.
 constexpr double kFewestBits = 3.3;
@@ -14,8 +14,8 @@ uint64_t room_for_weights(const Assembly& model, const MemoryPlan& plan, size_t 
   const uint64_t kv = model.decoder.pages().footprint(plan.sequences * model.decoder.most_pages(position, 1));
   if (!plan.streams) return plan.room_bytes + plan.weight_bytes - kv;
   // Room changes hands in whole huge pages.
-  return (plan.room_bytes - std::min(plan.room_bytes, VirtualMemory::footprint(kv))) / kHugePageBytes *
-         kHugePageBytes;
+  return VirtualMemory::usable_within(plan.room_bytes -
+                                      std::min(plan.room_bytes, VirtualMemory::footprint(kv)));
 }
 
 }  // namespace

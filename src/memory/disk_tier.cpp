@@ -57,10 +57,10 @@ DiskTier::DiskTier(const RunTable& table, size_t depth, size_t threads, Timeline
   for (size_t run = 0; run < table.size(); ++run)
     files_.try_emplace(table.extent(run).file, *table.extent(run).file);
   copies_.resize(table.size());
-  most_room_bytes_ = most_room_bytes(table);
+  const size_t room = most_room_bytes(table);
   for (size_t worker = 0; worker < threads; ++worker) {
-    raw_rooms_.emplace_back(most_room_bytes_);
-    made_rooms_.emplace_back(most_room_bytes_);
+    raw_rooms_.emplace_back(room);
+    made_rooms_.emplace_back(room);
     idle_workers_.push_back(worker);
   }
 }
@@ -76,8 +76,7 @@ size_t DiskTier::most_room_bytes(const RunTable& table) {
 }
 
 uint64_t DiskTier::worker_bytes(const RunTable& table) {
-  const size_t most = most_room_bytes(table);
-  const size_t room = most < kHugePageBytes ? most : VirtualMemory::footprint(most);
+  const size_t room = VirtualMemory::block_footprint(most_room_bytes(table));
   size_t making = 0;
   for (const auto& [matrix, origin] : table.matrices())
     making = std::max(making, origin.stored ? 0 : room + origin.scratch_bytes);

@@ -55,7 +55,6 @@ class DiskTier final : public Tier {
   std::vector<Copy> copies_;  ///< By run.
   std::atomic<uint64_t> bytes_read_ = 0;
 
-  size_t most_room_bytes_;
   std::vector<VirtualMemory> raw_rooms_;   ///< By worker.
   std::vector<VirtualMemory> made_rooms_;  ///< By worker.
   std::mutex workers_mutex_;

@@ -4,11 +4,6 @@
 #include "base/progress.h"
 
 namespace zubda {
-namespace {
-
-uint64_t whole_pages(uint64_t bytes) { return bytes / kHugePageBytes * kHugePageBytes; }
-
-}  // namespace
 
 uint64_t PinnedRuns::wanted_bytes() const {
   uint64_t total = bytes();
@@ -17,13 +12,13 @@ uint64_t PinnedRuns::wanted_bytes() const {
 }
 
 void PinnedRuns::shrink_to(uint64_t bytes) {
-  const uint64_t limit = whole_pages(bytes);
+  const uint64_t limit = VirtualMemory::usable_within(bytes);
   for (; this->bytes() > limit; stack_.pop_back()) pinned_[stack_.back().run] = {};
   memory_.release_from(VirtualMemory::footprint(this->bytes()));
 }
 
 void PinnedRuns::grow_to(uint64_t bytes, DiskTier& disk, ThreadPool& pool) {
-  const uint64_t limit = whole_pages(std::min<uint64_t>(bytes, memory_.size()));
+  const uint64_t limit = VirtualMemory::usable_within(std::min<uint64_t>(bytes, memory_.size()));
   std::vector<size_t> chosen;
   // A forecast may be too high, so the room that one round leaves gets another.
   for (size_t before = SIZE_MAX; before != stack_.size(); chosen.clear()) {

@@ -118,7 +118,7 @@ void Slots::begin_pass(size_t tokens) {
 }
 
 bool Slots::limit_cache(uint64_t bytes) {
-  const uint64_t limit = bytes / kHugePageBytes * kHugePageBytes;
+  const uint64_t limit = VirtualMemory::usable_within(bytes);
   if (limit < cache_limit_) {
     for (const std::vector<Slot>& shelf : shelves_) {
       for (const Slot& slot : shelf) {

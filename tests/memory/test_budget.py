@@ -184,6 +184,15 @@ def test_the_8_bit_cache(zubda, tmp_path, case):
     assert 0 < np.median(kl_divergence(exact, results[0][1])) < 2e-3
 
 
+@pytest.mark.parametrize("flag", ["--trace", "--save-logits"])
+def test_an_output_replaces_no_file_of_the_model(zubda, models, tmp_path, flag):
+    model = tiny.write_model(tmp_path)
+    (model / "merges.txt").write_text("kept")
+    command = ["eval", model, "--text", models / "text.txt", "--context", 8, flag, model / "merges.txt"]
+    assert "overwrite" in zubda.fails(*command, status=2)
+    assert (model / "merges.txt").read_text() == "kept"
+
+
 @pytest.mark.parametrize("size", ["", "lots", "-1G", "0"])
 def test_a_budget_that_is_no_size(zubda, models, size):
     assert "--ram" in zubda.fails("plan", models / "dense", f"--ram={size}", status=2)

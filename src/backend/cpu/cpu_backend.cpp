@@ -53,8 +53,7 @@ class CpuBackend final : public Backend {
     // A thread's own scratch is as long as what it touches; the others have room to grow.
     const size_t own = std::max(products.own, attention.own);
     return VirtualMemory::footprint(std::max(products.shared, attention.shared)) +
-           threads * ((own < kHugePageBytes ? own : VirtualMemory::footprint(own)) +
-                      VirtualMemory::footprint(products.inputs));
+           threads * (VirtualMemory::block_footprint(own) + VirtualMemory::footprint(products.inputs));
   }
   void release_scratch() override {
     workers_.shared_scratch = {};
