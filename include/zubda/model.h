@@ -45,6 +45,8 @@ struct GenerateOptions {
   std::optional<std::string> schema = {};
   /// Gets the answer as it is written, in whole UTF-8 characters. It may throw, but not use the model.
   std::function<void(std::string_view)> on_text = {};
+  /// For chat templates that have enable_thinking.
+  std::optional<bool> thinking = {};
 };
 
 struct Message {

@@ -42,6 +42,7 @@ GenerateOptions generate_options(const nb::dict& given) {
       .take("seed", options.seed)
       .take("stop", options.stop)
       .take("schema", options.schema)
+      .take("thinking", options.thinking)
       .take("on_text", options.on_text)
       .finish();
   return options;

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # The command imports this package, and would start more slow
     from numpy.typing import NDArray
 
 Messages = str | Sequence[Mapping[str, str]]
-Input = Place | bytes
+Input = Place | bytes | bytearray
 
 
 class Sampling(TypedDict, total=False):
@@ -34,6 +34,7 @@ class Sampling(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     schema: str | Mapping[str, Any] | None
+    thinking: bool | None
 
 
 class Reply(str):
@@ -71,6 +72,8 @@ def _text(name: str, value: object) -> str:
 def _turns(messages: Messages) -> list[tuple[str, str]]:
     if isinstance(messages, str):
         return [("user", _text("the message", messages))]
+    if isinstance(messages, Mapping):
+        raise UsageError("messages must be a list; put the message in one")
     messages = list(messages)
     for message in messages:
         if not isinstance(message, Mapping) or set(message) != {"role", "content"}:
@@ -85,8 +88,19 @@ def _token_list(tokens: Iterable[int]) -> list[int]:
     return listed
 
 
+def _picture(picture: object) -> tuple[bytes, bool]:
+    """With whether that is the file itself."""
+    if isinstance(picture, bytes | bytearray):
+        return bytes(picture), True
+    if not isinstance(picture, str | os.PathLike):
+        raise TypeError(
+            f"a picture must be a path, or the bytes of a JPEG or PNG, not {type(picture).__name__}"
+        )
+    return os.fsencode(picture), False
+
+
 def _is_one(inputs: object) -> bool:
-    return isinstance(inputs, str | bytes | os.PathLike)
+    return isinstance(inputs, str | bytes | bytearray | os.PathLike) or not isinstance(inputs, Iterable)
 
 
 class Model:
@@ -135,6 +149,8 @@ class Model:
         options: dict[str, Any] = dict(sampling)
         if (stop := options.get("stop")) is not None:
             options["stop"] = [stop] if isinstance(stop, str) else list(stop)
+        if isinstance(options.get("schema"), os.PathLike):
+            raise UsageError("schema is a dict or JSON text; read the file with json.load")
         if not isinstance(options.get("schema"), str | None):
             options["schema"] = json.dumps(options["schema"])
         if options.get("seed") is None:
@@ -202,7 +218,7 @@ class Model:
     def _inputs(self, inputs: Any) -> list[tuple[bytes, bool]]:
         listed = [inputs] if _is_one(inputs) else inputs
         if self._model.takes_pictures():
-            return [(os.fsencode(picture), isinstance(picture, bytes)) for picture in listed]
+            return [_picture(picture) for picture in listed]
         return [(_text("an input", text).encode(), False) for text in listed]
 
 

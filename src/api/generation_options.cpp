@@ -14,7 +14,7 @@ GenerationOptions generation_options(const GenerateOptions& asked, const Generat
   check_range("--repeat-penalty", asked.repeat_penalty, 1 / kMaxRepeatPenalty, kMaxRepeatPenalty);
   for (const std::string& stop : asked.stop) {
     if (stop.empty() || find_invalid_utf8(stop) != std::string::npos)
-      fail_usage("--stop must be UTF-8 text, not {}", quote(stop));
+      fail_usage("--stop must be UTF-8 text of at least one character, not {}", quote(stop));
   }
   const SamplingOptions& own = defaults.sampling;
   const bool samples = defaults.samples || asked.top_k || asked.top_p || asked.min_p;

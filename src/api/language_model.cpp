@@ -18,7 +18,7 @@ LanguageModel::LanguageModel(ModelSetup setup, const LoadOptions& options)
     template_fault_ = error.what();
   }
   setup.settle_memory(opened_, kMatcherBytes);
-  setup.engine.spare_bytes = 0;  // The prompts are yet to come.
+  setup.keep_spare_bytes();  // The prompts are yet to come.
   drafting_.speculates = options.speculate;
   drafting_.draft_name = options.draft;
   drafting_.load(setup, opened_);
@@ -49,6 +49,7 @@ Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOp
   if (!template_) fail("{}; generate() continues a text without one", template_fault_);
   if (messages.empty()) fail_usage("there are no messages; give at least one");
   ChatRequest request;
+  if (asked.thinking) request.variables = {{"enable_thinking", *asked.thinking}};
   size_t bytes = 0;
   for (const Message& message : messages) {
     check_text_size(bytes += message.role.size() + message.content.size());

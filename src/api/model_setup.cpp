@@ -49,7 +49,7 @@ void note_streaming(const Engine& engine, const ModelTensors& tensors) {
       "{} of the weights' {} fit in the budget of {}; the rest is read from disk as it is needed. {}",
       format_bytes(plan.room_bytes), format_bytes(bytes), format_bytes(plan.budget_bytes),
       would_pack ? fmt::format("After `zubda pack`, {:.0f}% less would be read",
-                               100 - engine.weights().bits_per_weight() / 0.16)
+                               100 * (1 - engine.weights().bits_per_weight() / 16))
                  : "`zubda plan` shows the choices"));
 }
 

@@ -23,6 +23,8 @@ struct ModelSetup {
   OpenedModel open();
   /// Settles the budget, and what the caller itself takes of it: what it holds now, and `more_bytes` later.
   void settle_memory(const OpenedModel& opened, uint64_t more_bytes = 0);
+  /// After settle_memory(), for a caller with more to hold: what it has not yet used is not lent to weights.
+  void keep_spare_bytes() { engine.spare_bytes = 0; }
   /// After settle_memory(), for a command that stands in for one with a tokenizer.
   void count_tokenizer(const OpenedModel& opened);
   /// Refuses a --ram in which a text of this length could not be tokenized.

@@ -105,8 +105,8 @@ class PanelLoan {
             panel_in_run(source_.borrow(run_), (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {
     // A mapped file may be overwritten at any time. That is reported before any result is; until then, stay
     // in bounds.
-    const auto format = static_cast<size_t>(panel_.format);
-    if (format >= kFormatCount || (format >= kFloatFormatCount) != matrix.layout.quantized())
+    if (static_cast<size_t>(panel_.format) >= kFormatCount ||
+        is_quantized(panel_.format) != matrix.layout.quantized())
       panel_.format = matrix.layout.quantized() ? FormatId::kQ3 : FormatId::kBF16;
   }
   PanelLoan(const PanelLoan&) = delete;

@@ -27,7 +27,7 @@ std::vector<float> Workbench::download(Rows from) const {
 }
 
 Matrix Workbench::encode(const Format& format, const std::byte* values, size_t rows, size_t columns) {
-  const RunLayout layout(format.quantized_bits != 0 ? kQuantizedType : format.type, rows, columns);
+  const RunLayout layout(layout_type(format), rows, columns);
   const auto rows_at = [&](size_t first, size_t /*count*/) {
     return values + first * columns * dtype_bits(format.type) / 8;
   };

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -40,6 +41,8 @@ class Json {
   static Json parse(std::string_view text, std::string_view source);
   /// Accepts a byte-order mark and UTF-16.
   static Json load(const Path& path, size_t limit = kMaxJsonFileBytes);
+  /// Null if nothing has that name. A link that leads nowhere is an error.
+  static Json load_if_there(const Path& path);
 
   /// The value if it is a T (bool, int64_t, double, std::string, Array or Object), else null.
   template <typename T>
@@ -61,5 +64,10 @@ class Json {
  private:
   std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value_;
 };
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 
 }  // namespace zubda

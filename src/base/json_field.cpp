@@ -42,6 +42,12 @@ double JsonField::number() const {
   return expect<double>("a number");
 }
 
+double JsonField::number_or(double fallback, double lowest, double highest) const {
+  const double value = number_or(fallback);
+  if (value < lowest || value > highest) refuse(fmt::format("must be from {} to {}", lowest, highest));
+  return value;
+}
+
 const std::string& JsonField::string() const { return expect<std::string>("a string"); }
 const Json::Array& JsonField::array() const { return expect<Json::Array>("a list"); }
 const Json::Object& JsonField::object() const { return expect<Json::Object>("an object"); }

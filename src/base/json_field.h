@@ -44,6 +44,7 @@ class JsonField {
     return present() ? integer(lowest, highest) : fallback;
   }
   double number_or(double fallback) const { return present() ? number() : fallback; }
+  double number_or(double fallback, double lowest, double highest) const;
   std::string string_or(std::string_view fallback) const {
     return present() ? string() : std::string(fallback);
   }

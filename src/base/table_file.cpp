@@ -14,8 +14,10 @@ constexpr size_t kMaxColumns = 16384;
 char find_separator(std::string_view text, char usual) {
   text.remove_prefix(std::min(text.find_first_not_of(" \n"), text.size()));
   const std::string_view header = text.substr(0, text.find('\n'));
-  return std::ranges::max(std::string{usual, '\t', ';', ','}, {},
-                          [&](char separator) { return std::ranges::count(header, separator); });
+  // A tie goes against the comma, which is the likeliest to be part of a name.
+  const char most = std::ranges::max(std::string("\t;,"), {},
+                                     [&](char separator) { return std::ranges::count(header, separator); });
+  return header.find(most) != std::string_view::npos ? most : usual;
 }
 
 /// Takes a cell that is properly quoted off the front of `text`.
@@ -61,7 +63,12 @@ std::optional<std::vector<TableRow>> read_rows(std::string_view text, char usual
         fail("{}, line {}: there are more than {} cells; keep only the columns that are needed", source, line,
              kMaxColumns);
       if (!cell) text.remove_prefix(cell.emplace(text.substr(0, text.find_first_of(ends))).size());
-      line += std::ranges::count(*cell, '\n');
+      const auto breaks = static_cast<size_t>(std::ranges::count(*cell, '\n'));
+      if (breaks != 0 && !rows.empty() && rows[0].cells.size() > 1) {
+        const auto separators = static_cast<size_t>(std::ranges::count(*cell, separator));
+        row.may_hold_rows |= separators == breaks * (rows[0].cells.size() - 1);
+      }
+      line += breaks;
       row.cells.push_back(*std::move(cell));
       more = text.starts_with(separator);
       text.remove_prefix(std::min<size_t>(1, text.size()));

@@ -8,6 +8,8 @@ namespace zubda {
 struct TableRow {
   size_t line;  ///< Where it begins, from 1.
   std::vector<std::string> cells;
+  /// A quoted cell runs over lines with just the separators of whole rows, as after a stray quotation mark.
+  bool may_hold_rows = false;
 };
 
 /// The rows of CSV or TSV text with LF line ends, without the empty ones. The separator is the comma,

@@ -46,6 +46,10 @@ std::string decode_text(std::string bytes, std::string_view source) {
   const size_t invalid = find_invalid_utf8(bytes);
   const size_t bad = std::min(invalid, bytes.find('\0'));
   if (bad == std::string::npos) return bytes;
+  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0") || bytes.starts_with("%PDF"))
+    fail("{} is an office document or a zip archive; save what it holds as UTF-8 text or CSV", source);
+  if (bytes.starts_with("\x1F\x8B") || bytes.starts_with("\x28\xB5\x2F\xFD"))
+    fail("{} is compressed; decompress it first", source);
   const auto line = 1 + std::count(bytes.begin(), bytes.begin() + static_cast<ptrdiff_t>(bad), '\n');
   fail("{} is not UTF-8 text: line {} has the byte 0x{:02x} ({}); save it as UTF-8", source, line,
        static_cast<unsigned char>(bytes[bad]),

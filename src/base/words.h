@@ -16,6 +16,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// Nothing unless all of `text` is one finite number.
 std::optional<double> to_number(std::string_view text);
 
+/// As one word for a POSIX shell.
+std::string shell_word(std::string_view text);
+
 /// Up to `most` of `names` that `typed` may have been meant as, the likeliest first.
 std::vector<std::string> nearest_names(std::string_view typed, std::span<const std::string> names,
                                        size_t most = 3);

@@ -105,6 +105,13 @@ Command* parse_command_line(int argc, char** argv, const std::vector<std::unique
   CLI::App app("Runs models that are too big, too slow or too costly for their hardware.", "zubda");
   app.set_version_flag("--version", "zubda " + std::string(version()));
   app.require_subcommand(0, 1);
+  std::string help_flag = "--help";
+  std::vector<char*> asking_help;  // `zubda help run` is `zubda run --help`.
+  if (argc > 1 && argv[1] == std::string_view("help")) {
+    asking_help = {argv[0], argc > 2 ? argv[2] : help_flag.data(), help_flag.data()};
+    argc = static_cast<int>(asking_help.size());
+    argv = asking_help.data();
+  }
   Command* chosen = nullptr;
   std::vector<std::string> names;
   for (const auto& command : commands) {

@@ -113,8 +113,10 @@ class CompareCommand final : public Command {
 
   Plan make_plan() {
     if (models_.empty()) fail_usage("give models, or a .toml file; see zubda compare --help");
-    const bool from_file =
-        std::ranges::any_of(models_, [](const Path& model) { return extension_of(model) == ".toml"; });
+    const bool from_file = std::ranges::any_of(models_, [](const Path& model) {
+      // Notepad adds .txt to a name.
+      return extension_of(extension_of(model) == ".txt" ? model.stem() : model) == ".toml";
+    });
     if (from_file && models_.size() > 1) fail_usage("give models or one .toml file, not both");
     for (const char* flag : {"--weights", "--devices", "--threads", "--batch-sizes", "--reference"}) {
       if (from_file && given.contains(flag))

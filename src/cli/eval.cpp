@@ -1,9 +1,10 @@
 #include <algorithm>
 
+#include "api/reference.h"
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/prose_file.h"
 #include "base/terminal.h"
-#include "base/text_file.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/model_command.h"
@@ -57,13 +58,13 @@ class EvalCommand final : public ModelCommand {
     std::error_code unknown;
     const uint64_t file_bytes = std::filesystem::file_size(text_file_, unknown);
     const bool later = model_.engine.ram && !unknown;
-    std::string text = later ? "" : read_text_file(text_file_);
+    std::string text = later ? "" : read_prose(text_file_);
     model_.inputs.emplace_back(text_file_);
     const OpenedModel opened = open();
     context = context == 0 ? std::min(kDefaultChunkTokens, opened.config.max_positions)
                            : context_for(opened.config, model_.engine);
     model_.check_room_for_text(opened, later ? file_bytes : text.size());
-    if (later) text = read_text_file(text_file_);
+    if (later) text = read_prose(text_file_);
     const Tokenizer tokenizer = Tokenizer::load(opened.folder);
     const std::vector<TokenId> tokens = tokenizer.add_special_tokens(tokenizer.encode(text));
 
@@ -85,7 +86,8 @@ class EvalCommand final : public ModelCommand {
     // The reference's logits wait for the model's, a chunk at a time.
     model_.settle_memory(opened,
                          reference_ ? divide_up(context, 2) * opened.config.vocabulary * sizeof(float) : 0);
-    const std::unique_ptr<Engine> reference = load_reference(opened);
+    const std::unique_ptr<Engine> reference =
+        reference_ ? api::load_reference(*reference_, model_, opened) : nullptr;
 
     const std::unique_ptr<Engine> engine = load(opened);
     if (routing) record(*engine, *routing);
@@ -125,42 +127,6 @@ class EvalCommand final : public ModelCommand {
     }
     note(describe(*engine) + describe_traffic(*engine, engine->traffic(), chunks * context) +
          describe_ranks(*engine));
-  }
-
-  std::unique_ptr<Engine> load_reference(const OpenedModel& opened) {
-    if (!reference_) return nullptr;
-    model_.engine.spare_bytes = 0;
-    model_.engine.ram = memory_budget(model_.engine.ram);
-    ModelArguments original = model_;
-    original.trace.reset();
-    original.engine.team = nullptr;
-    original.engine.sequences = 1;
-    if (original.engine.kv == KvType::kQ8) original.engine.kv = KvType::kF16;
-    original.model = *reference_;
-    original.located.reset();
-    original.engine.weights = WeightForm::kLossless;
-    original.exact_requested = false;
-    original.device = {};
-    original.engine.device = nullptr;
-    original.engine.vram.reset();
-    original.engine.unified = false;
-    const OpenedModel other = original.open();
-    if (other.config.vocabulary != opened.config.vocabulary) {
-      fail("--reference {} has a vocabulary of {}, not {}; give the model that this one was made from",
-           *reference_, other.config.vocabulary, opened.config.vocabulary);
-    }
-    // Each model gets half of what is free, or what it needs, or what the other does not.
-    const auto [least, most] = model_.engine_bytes(opened);
-    const auto [other_least, other_most] = original.engine_bytes(other);
-    const auto left_by = [&](uint64_t bytes) {
-      return *model_.engine.ram - std::min(*model_.engine.ram, *model_.engine.other_bytes + bytes);
-    };
-    const uint64_t share = std::max(
-        least, std::min({most, left_by(other_least), std::max(left_by(0) / 2, left_by(other_most))}));
-    *original.engine.other_bytes += share;
-    std::unique_ptr<Engine> reference = original.load(other);
-    model_.engine.other_bytes = reference->plan().peak_bytes() - share;
-    return reference;
   }
 
   std::unique_ptr<AtomicFile> create(std::string_view flag, const std::optional<Path>& path,

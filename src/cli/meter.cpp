@@ -36,14 +36,7 @@ meter::ModelSize size_of_model(const std::string& model) {
 /// As a shell would take it.
 std::string command_text(const std::vector<std::string>& words) {
   std::string text;
-  for (const std::string& word : words) {
-    const bool plain =
-        !word.empty() && word.find_first_of(" \t\n'\"\\$`&|;<>()*?[]{}#~!") == std::string::npos;
-    text += text.empty() ? "" : " ";
-    std::string quoted = "'";
-    for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-    text += plain ? word : quoted + "'";
-  }
+  for (const std::string& word : words) text += (text.empty() ? "" : " ") + shell_word(word);
   return printable(text);
 }
 

@@ -2,20 +2,19 @@
 
 #include "base/error.h"
 #include "base/words.h"
+#include "meter/settings.h"
 #include "meter/sysfs.h"
 
 namespace zubda::cli {
 namespace {
 
-constexpr double kMostWatts = 10000;
-/// That of the average CPU.
-constexpr double kUsualIdleShare = 0.74 / 3.5;
+constexpr double kUsualIdleShare = meter::kAverageIdleWatts / meter::kAverageFullWatts;
 
 CpuWatts parse_watts(const std::string& text) {
   const std::vector<std::string_view> parts = split(text, '/');
   const double full = to_number(trim(parts.back())).value_or(0);
   const double idle = parts.size() == 1 ? full * kUsualIdleShare : to_number(trim(parts[0])).value_or(-1);
-  if (parts.size() > 2 || idle < 0 || idle > full || full <= 0 || full > kMostWatts)
+  if (parts.size() > 2 || !meter::is_plausible({idle, full}))
     fail_usage("--watts must be one virtual CPU's IDLE/FULL watts, such as 0.7/3.5, or FULL alone; not {}",
                quote(text));
   return {idle, full};
@@ -30,12 +29,6 @@ void MeterArguments::declare(Arguments& arguments) {
       set(word);
     });
   };
-  const auto number = [&](const std::string& name, std::optional<double>& target, double lowest,
-                          double highest, const std::string& help) {
-    text(name, "X", help, [=, &target](const std::string& word) {
-      target = Arguments::parse_number(name, word, lowest, highest);
-    });
-  };
   text("--region", "COUNTRY", "A name or ISO code, for carbon and water. Default: the world's average",
        [this](const std::string& name) {
          site.region = name;
@@ -47,11 +40,11 @@ void MeterArguments::declare(Arguments& arguments) {
                      any_flag = "--tier";
                      site.tier = static_cast<MachineTier>(index);
                    });
-  number("--pue", site.pue, 1, 10, "The site's energy over that of its computers");
-  number("--carbon-intensity", site.carbon_intensity, 0, 10000, "Grams of CO2e per kWh");
-  number("--water-intensity", site.water_intensity, 0, 10000, "Litres per kWh");
-  number("--price", site.price, 0, 1e9, "Of a kWh, in any currency");
-  number("--hourly-price", site.hourly_price, 0, 1e9, "Of the machine");
+  for (const meter::SiteNumber& number : meter::kSiteNumbers) {
+    text(number.flag, "X", number.help, [this, number](const std::string& word) {
+      site.*number.member = Arguments::parse_number(number.flag, word, number.lowest, number.highest);
+    });
+  }
   text("--watts", "IDLE/FULL", "Of one virtual CPU, where there is no sensor. Default: by the CPU's family",
        [this](const std::string& watts) { options.watts = parse_watts(watts); });
   text("--sysfs-root", "DIR", "Where to look for sensors. Default: /sys", [this](const std::string& folder) {

@@ -42,7 +42,8 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
                    "weights as they load",
                    [this](size_t index) {
                      engine.weights = static_cast<WeightForm>(index);
-                     exact_requested = index == 0 || engine.weights == WeightForm::kExact12;
+                     exact_requested =
+                         engine.weights == WeightForm::kLossless || engine.weights == WeightForm::kExact12;
                    });
   arguments.choice("--load", {"map", "copy"},
                    "How a packed model gets into memory. map (the default) starts at once; copy may decode a "

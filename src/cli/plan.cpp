@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/terminal.h"
 #include "base/units.h"
+#include "base/words.h"
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "engine/forecast.h"
@@ -11,18 +12,6 @@ namespace {
 
 /// Where the headline forecast is made: after a short exchange, and where `bench` decodes.
 constexpr size_t kUsualPosition = 288;
-
-/// One word for a POSIX shell.
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("/._-@+:").find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return word + "'";
-}
 
 std::string line(std::string_view label, std::string_view value) {
   return fmt::format("{:<24}{}\n", label, value);

@@ -124,7 +124,7 @@ class RunCommand final : public ModelCommand {
     // sooner, and counts in a budget.
     std::unique_ptr<Engine> engine;
     if (!given.contains("--ram") && standard_input_kind() == InputKind::kPipe && !wait_for_input(0)) {
-      model_.engine.spare_bytes = 0;
+      model_.keep_spare_bytes();
       engine = load_with_draft(opened);
     }
     const std::string text = gather_prompt();
@@ -143,7 +143,7 @@ class RunCommand final : public ModelCommand {
   }
 
   void chat(const OpenedModel& opened) {
-    model_.engine.spare_bytes = 0;  // The messages are yet to come.
+    model_.keep_spare_bytes();  // The messages are yet to come.
     const std::unique_ptr<Engine> engine = load_with_draft(opened);
     Sequence sequence = engine->new_sequence();
     note("Ctrl-C stops an answer, /clear forgets the chat, and /exit or Ctrl-D leaves.");

@@ -118,8 +118,9 @@ class ServeCommand final : public ModelCommand {
   void serve_language(server::Services& services) {
     const OpenedModel opened = open();
     Tokenizer tokenizer = Tokenizer::load(opened.folder);
-    const GenerationOptions defaults =
-        api::generation_options(generation_, GenerationDefaults::load(opened.folder, tokenizer));
+    const GenerationDefaults own = GenerationDefaults::load(opened.folder, tokenizer);
+    const server::Ask defaults = {api::generation_options(generation_, own),
+                                  generation_.temperature.value_or(own.sampling.temperature)};
     const server::Prompter prompter(opened.folder, std::move(tokenizer), defaults, given.contains("--seed"));
     uint64_t more_bytes = 0;
     const auto embedder = load_companion(embedder_, services, more_bytes);
@@ -132,7 +133,7 @@ class ServeCommand final : public ModelCommand {
     model_.engine.sequences = model_.engine.step_rows = places_;
     model_.engine.sequences_may_shrink = true;
     model_.settle_memory(opened, more_bytes);
-    model_.engine.spare_bytes = 0;
+    model_.keep_spare_bytes();
     draft_.load(model_, opened);
     const std::unique_ptr<Engine> engine = load(opened);
     if (model_.engine.device && !model_.engine.strict)

@@ -42,9 +42,8 @@ class VerifyCommand final : public Command {
     if (json_) {
       Json::Array listed;
       for (const Problem& problem : problems) {
-        listed.emplace_back(Json::Object{{"file", problem.file},
-                                         {"tensor", problem.tensor ? Json(*problem.tensor) : Json()},
-                                         {"problem", problem.what}});
+        listed.emplace_back(Json::Object{
+            {"file", problem.file}, {"tensor", or_null(problem.tensor)}, {"problem", problem.what}});
       }
       print_json(Json::Object{{"ok", problems.empty()},
                               {"files", source.files().size()},

@@ -10,7 +10,6 @@
 namespace zubda::compare {
 namespace {
 
-using meter::or_null;
 using meter::with_prefix;
 
 Json::Object row_of(const Comparison& comparison, size_t number) {
@@ -26,7 +25,7 @@ Json::Object row_of(const Comparison& comparison, size_t number) {
     add(key, figure ? Json(figure->value) : Json());
     add(key + "_margin", figure ? or_null(figure->margin) : Json());
   };
-  add("size_bytes", result.bytes ? Json(*result.bytes) : Json());
+  add("size_bytes", or_null(result.bytes));
   add("peak_rss_bytes", result.peak_rss_bytes);
   add_estimate("latency_median_seconds", result.median_seconds);
   add_estimate("latency_p95_seconds", result.p95_seconds);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json_field.h"
+#include "base/percentile.h"
 #include "base/units.h"
 #include "compare/passage.h"
 #include "compare/statistics.h"
@@ -67,8 +68,7 @@ void add_speed(Result& result, const std::vector<Round>& rounds) {
     result.peak_rss_bytes =
         std::max<uint64_t>(result.peak_rss_bytes, round.root["peak_rss_bytes"].integer(0, INT64_MAX));
   }
-  result.median_seconds =
-      estimate(latencies, [](const std::vector<double>& all) { return percentile(all, 0.5); });
+  result.median_seconds = estimate(latencies, [](const std::vector<double>& all) { return median(all); });
   result.p95_seconds =
       estimate(latencies, [](const std::vector<double>& all) { return percentile(all, 0.95); });
   result.inferences_per_s = over(rounds, [&](const Round& round) {

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/function_ref.h"
 #include "base/progress.h"
@@ -12,7 +13,6 @@
 #include "compare/passage.h"
 #include "meter/child.h"
 #include "meter/sysfs.h"
-#include "store/packed/index.h"
 
 namespace zubda::compare {
 namespace {

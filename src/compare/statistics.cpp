@@ -17,13 +17,6 @@ double student(size_t freedom) {
 
 }  // namespace
 
-double percentile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  const double place = share * static_cast<double>(values.size() - 1);
-  const auto below = static_cast<size_t>(place);
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
-}
-
 double mean(const std::vector<double>& values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }

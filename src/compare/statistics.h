@@ -5,8 +5,6 @@
 
 namespace zubda::compare {
 
-/// Between the two nearest values, as NumPy's default.
-double percentile(std::vector<double> values, double share);
 double mean(const std::vector<double>& values);
 
 /// A statistic of all rounds' values together. Its interval is Student's, on the jackknife's error over

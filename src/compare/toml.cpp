@@ -2,6 +2,8 @@
 
 #include <toml++/toml.h>
 
+#include <set>
+
 #include "base/error.h"
 #include "base/text_file.h"
 #include "base/words.h"
@@ -12,15 +14,21 @@ namespace {
 constexpr size_t kMaxBytes = 1 << 20;
 constexpr size_t kMaxLineBytes = 4096;
 
-Json convert(const toml::node& node) {
+Json convert(const toml::node& node, const Path& file) {
   if (const toml::table* table = node.as_table()) {
     Json::Object members;
-    for (const auto& [key, value] : *table) members.emplace_back(lower_case(key.str()), convert(value));
+    std::set<std::string> keys;
+    for (const auto& [key, value] : *table) {
+      members.emplace_back(lower_case(key.str()), convert(value, file));
+      if (!keys.insert(members.back().first).second)
+        fail("{}, line {}: {} is given twice, in different letter case; remove one", file.string(),
+             key.source().begin.line, quote(members.back().first));
+    }
     return members;
   }
   if (const toml::array* array = node.as_array()) {
     Json::Array items;
-    for (const toml::node& item : *array) items.push_back(convert(item));
+    for (const toml::node& item : *array) items.push_back(convert(item, file));
     return items;
   }
   if (const auto* text = node.as_string()) return text->get();
@@ -40,7 +48,7 @@ Json load_toml(const Path& file) {
       fail("{} has a line of more than {} bytes; break it", file.string(), kMaxLineBytes);
   }
   try {
-    return convert(toml::parse(text));
+    return convert(toml::parse(text), file);
   } catch (const toml::parse_error& error) {
     const bool curly = text.find("“") != std::string::npos || text.find("‘") != std::string::npos;
     fail("{}, line {}: {}; correct the TOML{}", file.string(), error.source().begin.line, error.description(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/percentile.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "engine/logits.h"
@@ -10,10 +11,9 @@
 namespace zubda {
 namespace {
 
-Rate summarize(std::vector<double> rates) {
+Rate summarize(const std::vector<double>& rates) {
   if (rates.empty()) return {};
-  std::ranges::sort(rates);
-  return {(rates[rates.size() / 2] + rates[(rates.size() - 1) / 2]) / 2, rates.front(), rates.back()};
+  return {median(rates), std::ranges::min(rates), std::ranges::max(rates)};
 }
 
 /// Sequences that advance together, each with tokens and memory of its own.

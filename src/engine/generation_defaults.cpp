@@ -1,15 +1,12 @@
 #include "engine/generation_defaults.h"
 
 #include "base/error.h"
-#include "base/json_field.h"
 
 namespace zubda {
 namespace {
 
 void with_optional_file(const Path& path, const auto& read) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored))) return;
-  const Json json = Json::load(path);
+  const Json json = Json::load_if_there(path);
   read(JsonField(json, path.string()));
 }
 
@@ -21,12 +18,17 @@ void add_end_tokens(const JsonField& config, std::vector<TokenId>& tokens) {
   }
 }
 
-void read_number(const JsonField& field, double lowest, double highest, double& value) {
-  value = field.number_or(value);
-  if (value < lowest || value > highest) field.refuse(fmt::format("must be from {} to {}", lowest, highest));
-}
-
 }  // namespace
+
+void read_sampling_fields(const JsonField& object, SamplingOptions& sampling) {
+  sampling.temperature = object["temperature"].number_or(sampling.temperature, 0, kMaxTemperature);
+  sampling.top_p = object["top_p"].number_or(sampling.top_p, 0, 1);
+  sampling.min_p = object["min_p"].number_or(sampling.min_p, 0, 1);
+  sampling.top_k =
+      std::max<int64_t>(object["top_k"].integer_or(static_cast<int64_t>(sampling.top_k), -1, INT64_MAX), 0);
+  sampling.repeat_penalty = object["repetition_penalty"].number_or(sampling.repeat_penalty,
+                                                                   1 / kMaxRepeatPenalty, kMaxRepeatPenalty);
+}
 
 GenerationDefaults GenerationDefaults::load(const Path& folder, const Tokenizer& tokenizer) {
   GenerationDefaults defaults;
@@ -36,13 +38,9 @@ GenerationDefaults GenerationDefaults::load(const Path& folder, const Tokenizer&
     add_end_tokens(config, defaults.end_tokens);
     defaults.samples = config["do_sample"].boolean_or(false);
     SamplingOptions& own = defaults.sampling;
-    read_number(config["temperature"], 0, kMaxTemperature, own.temperature);
-    read_number(config["top_p"], 0, 1, own.top_p);
-    read_number(config["min_p"], 0, 1, own.min_p);
-    read_number(config["repetition_penalty"], 1 / kMaxRepeatPenalty, kMaxRepeatPenalty, own.repeat_penalty);
     // A config that samples leaves out top_k when it is transformers' default.
-    const int64_t usual_top_k = defaults.samples && !config["top_k"].is_null() ? 50 : 0;
-    own.top_k = std::max<int64_t>(config["top_k"].integer_or(usual_top_k, -1, INT32_MAX), 0);
+    own.top_k = defaults.samples && !config["top_k"].is_null() ? 50 : 0;
+    read_sampling_fields(config, own);
   });
   with_optional_file(folder / "tokenizer_config.json", [&](const JsonField& config) {
     const JsonField token = config["eos_token"];

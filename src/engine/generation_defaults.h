@@ -2,9 +2,13 @@
 
 #include <vector>
 
+#include "base/json_field.h"
 #include "engine/sampler.h"
 
 namespace zubda {
+
+/// Replaces those that `object` gives, under transformers' names.
+void read_sampling_fields(const JsonField& object, SamplingOptions& sampling);
 
 /// What a model's own files say about generating from it.
 struct GenerationDefaults {

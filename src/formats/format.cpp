@@ -1,7 +1,6 @@
 #include "formats/format.h"
 
-#include <array>
-
+#include "base/error.h"
 #include "formats/exact.h"
 #include "formats/plain.h"
 #include "formats/quant/codec.h"
@@ -9,17 +8,22 @@
 namespace zubda {
 namespace {
 
-/// In the order of FormatId, in which a type's plain format comes before its others.
-constexpr std::array<const Format*, kFormatCount> kFormats = {
-    &kBF16Format,        &kF16Format,         &kF32Format,         &kExactFormat,      &quant::kFormats[0],
-    &quant::kFormats[1], &quant::kFormats[2], &quant::kFormats[3], &quant::kFormats[4]};
+/// A type's plain format comes before its others.
+constexpr const Format* kFloatFormats[] = {&kBF16Format, &kF16Format, &kF32Format, &kExactFormat};
+static_assert(std::size(kFloatFormats) + kQuantizedFormatCount == kFormatCount);
 
 }  // namespace
 
-const Format& format_of(FormatId id) { return *kFormats.at(static_cast<size_t>(id)); }
+const Format& format_of(FormatId id) {
+  if (is_quantized(id)) return quant::kFormats[quantized_row(id)];
+  for (const Format* format : kFloatFormats) {
+    if (format->id == id) return *format;
+  }
+  fail("there is no weight format {}", static_cast<int>(id));
+}
 
 const Format* plain_format(DType type) {
-  for (const Format* format : kFormats) {
+  for (const Format* format : kFloatFormats) {
     if (format->type == type) return format;
   }
   return nullptr;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "base/dtype.h"
 
@@ -26,8 +28,38 @@ enum class FormatId : uint8_t {
   kQ8 = 8
 };
 constexpr size_t kFormatCount = 9;
-/// The rest are quantized, and multiply quantized activations.
-constexpr size_t kFloatFormatCount = 4;
+
+/// The formats that multiply quantized activations. Their codecs and kernels are made from this table.
+struct QuantizedFormat {
+  FormatId id;
+  std::string_view name;
+  int bits;
+  /// The squared error that it leaves in normally distributed weights, over their variance.
+  double relative_error;
+};
+/// From the fewest bits to the most.
+constexpr QuantizedFormat kQuantizedFormats[] = {{FormatId::kQ3, "q3", 3, 2.8e-2},
+                                                 {FormatId::kQ4, "q4", 4, 6.8e-3},
+                                                 {FormatId::kQ5, "q5", 5, 1.7e-3},
+                                                 {FormatId::kQ6, "q6", 6, 5.5e-4},
+                                                 {FormatId::kQ8, "q8", 8, 3.5e-5}};
+constexpr size_t kQuantizedFormatCount = std::size(kQuantizedFormats);
+
+/// An array of make.operator()<its row>() for each quantized format.
+constexpr auto for_each_quantized_format(const auto& make) {
+  return [&]<size_t... kRow>(std::index_sequence<kRow...>) {
+    return std::array{make.template operator()<kRow>()...};
+  }
+  (std::make_index_sequence<kQuantizedFormatCount>());
+}
+
+/// Its row in kQuantizedFormats, or their count if it has none.
+constexpr size_t quantized_row(FormatId id) {
+  size_t row = 0;
+  while (row < kQuantizedFormatCount && kQuantizedFormats[row].id != id) ++row;
+  return row;
+}
+constexpr bool is_quantized(FormatId id) { return quantized_row(id) < kQuantizedFormatCount; }
 
 struct PanelShape {
   size_t rows;  ///< At most kPanelRows. A shorter panel is padded with rows whose results are dropped.

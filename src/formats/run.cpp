@@ -58,8 +58,7 @@ bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte
     const size_t offset = (entry >> 8) * kCacheLineBytes;
     if ((entry & 0xFF) >= kFormatCount || offset > bytes.size()) return false;
     const Format& format = format_of(static_cast<FormatId>(entry & 0xFF));
-    if ((format.quantized_bits != 0 ? kQuantizedType : format.type) != layout.type ||
-        !format.fits(bytes.subspan(offset), layout.columns))
+    if (layout_type(format) != layout.type || !format.fits(bytes.subspan(offset), layout.columns))
       return false;
   }
   return true;

@@ -18,6 +18,9 @@ constexpr size_t kMaxRunBytes = 2 << 20;
 constexpr size_t kMaxMatrixColumns = 1 << 20;
 
 constexpr DType kQuantizedType = DType::kI8;
+inline DType layout_type(const Format& format) {
+  return is_quantized(format.id) ? kQuantizedType : format.type;
+}
 
 /// How a matrix divides into panels and runs. It depends on the shape and the source's type alone.
 /// The type of a quantized matrix is kQuantizedType; its panels may differ in their bits.

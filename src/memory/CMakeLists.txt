@@ -1,2 +1,2 @@
 zubda_layer(memory zubda_backend)
-target_link_libraries(zubda_memory PRIVATE PkgConfig::URING PkgConfig::XXHASH)
+target_link_libraries(zubda_memory PRIVATE PkgConfig::URING)

@@ -1,9 +1,8 @@
 #include "memory/disk_tier.h"
 
-#include <xxhash.h>
-
 #include <cerrno>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/progress.h"
 
@@ -119,7 +118,7 @@ void DiskTier::read_now(size_t run, std::byte* room) {
 
 void DiskTier::check_unchanged(size_t run, std::span<const std::byte> bytes) {
   const Extent& extent = table_.extent(run);
-  const uint64_t checksum = XXH3_64bits(bytes.data(), bytes.size());
+  const uint64_t checksum = checksum_of(bytes);
   const std::lock_guard lock(workers_mutex_);
   std::optional<uint64_t>& first = copies_[run].checksum;
   if (first ? *first != checksum : files_.at(extent.file).changed()) {

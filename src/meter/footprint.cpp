@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/words.h"
+#include "meter/settings.h"
 
 namespace zubda {
 namespace {
@@ -66,13 +67,11 @@ Row find_region(const std::string& typed) {
 
 Site::Site(const SiteOptions& options, MachineTier metered)
     : tier(options.tier.value_or(metered)), price(options.price), hourly_price(options.hourly_price) {
-  for (const auto& [flag, value, lowest] : {std::tuple("--pue", options.pue, 1),
-                                            {"--carbon-intensity", options.carbon_intensity, 0},
-                                            {"--water-intensity", options.water_intensity, 0},
-                                            {"--price", price, 0},
-                                            {"--hourly-price", hourly_price, 0}}) {
-    if (value && !(std::isfinite(*value) && *value >= lowest))
-      fail_usage("{} must be a number of at least {}, not {}", flag, lowest, *value);
+  for (const meter::SiteNumber& number : meter::kSiteNumbers) {
+    const std::optional<double>& value = options.*number.member;
+    if (value && !(*value >= number.lowest && *value <= number.highest))
+      fail_usage("{} must be a number from {} to {}, not {}", number.flag, number.lowest, number.highest,
+                 *value);
   }
   const Overheads& overheads = kOverheads[static_cast<size_t>(tier)];
   pue = options.pue.value_or(overheads.pue);

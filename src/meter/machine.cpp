@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/words.h"
 #include "meter/cpu_time.h"
+#include "meter/settings.h"
 
 namespace zubda::meter {
 namespace {
@@ -63,7 +64,7 @@ CpuWatts watts_by_family(const Path& cpuinfo) {
         within("model", known.models) && within("stepping", known.steppings))
       return {known.idle, known.full, "Cloud Carbon Footprint, " + std::string(known.name)};
   }
-  return {0.74, 3.5, "Cloud Carbon Footprint, average CPU"};
+  return {kAverageIdleWatts, kAverageFullWatts, "Cloud Carbon Footprint, average CPU"};
 }
 
 std::vector<Reader> find_cpu_thermometers(const Path& sys) {
@@ -87,8 +88,7 @@ std::vector<Reader> find_cpu_thermometers(const Path& sys) {
 Machine Machine::find(const MeterOptions& options) {
   const Roots roots(options.sysfs_root);
   Machine machine;
-  if (const auto& watts = options.watts;
-      watts && !(watts->idle >= 0 && watts->idle <= watts->full && watts->full > 0 && watts->full < 1e6))
+  if (const auto& watts = options.watts; watts && !is_plausible(*watts))
     fail_usage("--watts must be one virtual CPU's idle and full watts, such as 0.7 and 3.5, not {} and {}",
                watts->idle, watts->full);
   machine.watts = options.watts.value_or(watts_by_family(roots.proc / "cpuinfo"));

@@ -9,7 +9,6 @@ constexpr std::string_view kSourceNames[] = {"counter", "integrated", "modelled"
 constexpr std::string_view kTierNames[] = {"cpu", "consumer-gpu", "data-centre-gpu"};
 
 inline std::string_view name_of(EnergySource source) { return kSourceNames[static_cast<size_t>(source)]; }
-inline Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
 struct ModelSize {
   double parameters;

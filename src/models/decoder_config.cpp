@@ -40,6 +40,9 @@ const Family& family_of(const JsonField& config) {
   for (const Family& family : kFamilies) {
     const bool type_fits = type.present() ? type.string() == family.model_type : named;
     if (type_fits && (!named || architecture == family.architecture)) return family;
+    if (architecture == family.architecture)
+      type.refuse(fmt::format("is {}, but {} goes with {}; correct it", quote(type.string()), architecture,
+                              quote(family.model_type)));
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.architecture);
   }
   if (!named && !type.present())

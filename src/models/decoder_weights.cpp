@@ -60,7 +60,7 @@ class Reader {
     const size_t count = config_.routing.experts;
     const std::string router =
         weight_of(spelling(loader_, names_.routers, [&](auto name) { return weight_of(name); }));
-    weights.router.matrix = loader_.matrix(loader_.view(router, count, config_.hidden), true);
+    weights.router.matrix = loader_.matrix(loader_.view(router, count, config_.hidden), Care::kExact);
     if (!names_.choice_bias.empty())
       weights.choice_bias = loader_.upload(loader_.values(prefix_ + std::string(names_.choice_bias), count));
     if (config_.shared_expert_width != 0)
@@ -225,17 +225,20 @@ DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader
   if (config.tied_head && !loader.has(embedding_name) && loader.has(head_name)) embedding_name = head_name;
   const bool tied = config.tied_head && (embedding_name == head_name || !loader.has(head_name) ||
                                          loader.skip_if_copy(head_name, embedding_name));
-  embedding = loader.matrix(loader.view(embedding_name, config.vocabulary, config.hidden));
+  embedding = loader.matrix(loader.view(embedding_name, config.vocabulary, config.hidden),
+                            tied ? Care::kDelicate : Care::kUsual);
   if (!names.positions.empty())
-    positions =
-        loader.matrix(loader.view(weight(body, names.positions), config.max_positions, config.hidden));
+    positions = loader.matrix(loader.view(weight(body, names.positions), config.max_positions, config.hidden),
+                              Care::kDelicate);
 
   for (const LayerConfig& layer : config.layers) {
     Reader reader(config, loader, fmt::format("{}{}{}.", body, names.layers, layers.size()));
     layers.push_back({reader.attention(), reader.feed_forward(layer)});
   }
   final_norm = Reader(config, loader, std::string(body)).norm(names.final_norm, config.hidden);
-  head.matrix = tied ? embedding : loader.matrix(loader.view(head_name, config.vocabulary, config.hidden));
+  head.matrix =
+      tied ? embedding
+           : loader.matrix(loader.view(head_name, config.vocabulary, config.hidden), Care::kDelicate);
   loader.refuse_unused(names.ignored);
 }
 

@@ -10,14 +10,14 @@
 namespace zubda {
 namespace {
 
-const Format& format_for(WeightForm form, DType type) {
-  switch (form) {
+const Format& format_for(WeightForm form, DType type, Care care) {
+  switch (care == Care::kExact && form != WeightForm::kPlain ? WeightForm::kLossless : form) {
     case WeightForm::kExact12:
     case WeightForm::kLossless: return *lossless_format(type);
     case WeightForm::kF16: return format_of(FormatId::kF16);
     case WeightForm::kBF16: return format_of(FormatId::kBF16);
     case WeightForm::kQ8: return format_of(FormatId::kQ8);
-    case WeightForm::kQ4: return format_of(FormatId::kQ4);
+    case WeightForm::kQ4: return format_of(care == Care::kDelicate ? FormatId::kQ6 : FormatId::kQ4);
     case WeightForm::kPlain: break;
   }
   return *plain_format(type);
@@ -66,14 +66,13 @@ MatrixView WeightLoader::stacked_view(const std::string& name, size_t count, siz
           1};
 }
 
-Matrix WeightLoader::matrix(const MatrixView& view, bool precise) {
+Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
   if (tensors_.quantized())
     return matrices_.emplace_back(LoadedMatrix{view, add_from_quantized(view)}).matrix;
   const DType type = view.tensor.info->dtype;
-  const Format& format =
-      format_for(precise && form_ != WeightForm::kPlain ? WeightForm::kLossless : form_, type);
-  if (!precise) formats_.insert(format.name);
-  const RunLayout layout(format.quantized_bits != 0 ? kQuantizedType : format.type, view.rows, view.columns);
+  const Format& format = format_for(form_, type, care);
+  if (care != Care::kExact) formats_.insert(format_for(form_, type, Care::kUsual).name);
+  const RunLayout layout(layout_type(format), view.rows, view.columns);
   lossy_ = lossy_ || layout.type != type;
   const Matrix made = layout.type == type ? add_lossless(view, format)
                                           : weights_.add(layout, origins_.encoded(view, layout, format));

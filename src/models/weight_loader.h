@@ -22,6 +22,13 @@ enum class WeightForm {
   kExact12,  ///< Lossless. A device holds BF16 in 12 bits, which are cheaper to decode.
 };
 
+/// How a matrix fares under the forms that round.
+enum class Care {
+  kUsual,
+  kDelicate,  ///< At least 6 bits: no later layer averages out its errors, or every layer inherits them.
+  kExact,
+};
+
 struct LoadedMatrix {
   MatrixView view;
   Matrix matrix;
@@ -48,8 +55,7 @@ class WeightLoader {
   MatrixView view(const std::string& name, size_t rows, size_t columns);
   /// One of `count` matrices in a tensor.
   MatrixView stacked_view(const std::string& name, size_t count, size_t index, size_t rows, size_t columns);
-  /// `precise` keeps every bit, whatever the form.
-  Matrix matrix(const MatrixView& view, bool precise = false);
+  Matrix matrix(const MatrixView& view, Care care = Care::kUsual);
   /// Consecutive matrices with these numbers of rows.
   std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
 

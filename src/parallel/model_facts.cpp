@@ -1,9 +1,9 @@
 #include "parallel/model_facts.h"
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/json.h"
-#include "store/packed/index.h"
 
 namespace zubda::parallel {
 namespace {

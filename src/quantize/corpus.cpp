@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/prose_file.h"
 #include "base/resources.h"
-#include "base/text_file.h"
 #include "base/units.h"
 #include "engine/sampler.h"
 
@@ -64,7 +64,7 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
 }  // namespace
 
 Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config) {
-  const Tokens tokens = tokenizer.encode(normalize_line_ends(read_text_file(path, kMostTextBytes)));
+  const Tokens tokens = tokenizer.encode(read_prose(path, kMostTextBytes));
   if (tokens.size() < kFewestTokens) {
     fail("{} has {}, too little to calibrate on; give at least {} tokens, better 20,000, or leave out --data",
          path.string(), counted(tokens.size(), "token"), with_commas(kFewestTokens));

@@ -10,8 +10,8 @@
 #include "quantize/judge.h"
 #include "quantize/layer_training.h"
 #include "quantize/report.h"
+#include "quantize/side_files.h"
 #include "store/packed/output_folder.h"
-#include "store/support_files.h"
 #include "store/weight_files.h"
 
 namespace zubda {
@@ -260,12 +260,7 @@ class Ladder {
   }
 
   void publish() {
-    for (const std::string& name : choose_support_files(list_folder(folder_)))
-      output_.copy(folder_ / name, name);
-    const File report = output_.create(std::string(kQuantizeReportName));
-    const std::string text = report_json(result_, options_).dump(2) + "\n";
-    report.write_at(0, std::as_bytes(std::span(text)));
-    report.sync();
+    write_side_files(output_, folder_, report_json(result_, options_));
     output_.adopt(output_.scratch("best"), std::string(kPackedFileName));
     output_.commit();
   }

@@ -7,11 +7,6 @@
 namespace zubda {
 namespace {
 
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
 std::string_view name_of(Method method) { return kMethodNames[static_cast<size_t>(method)]; }
 
 double bits_each(const Candidate& candidate, const QuantizeResult& result) {

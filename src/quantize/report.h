@@ -4,8 +4,6 @@
 
 namespace zubda {
 
-constexpr std::string_view kQuantizeReportName = "quantization.json";
-
 /// The chosen candidate's figures, every candidate, and the settings.
 Json report_json(const QuantizeResult& result, const QuantizeOptions& options);
 std::string report_table(const QuantizeResult& result);

@@ -2,8 +2,8 @@
 
 #include <random>
 
+#include "base/checksum.h"
 #include "base/error.h"
-#include "store/packed/index.h"
 
 namespace zubda {
 namespace {

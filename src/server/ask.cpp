@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/words.h"
+#include "engine/generation_defaults.h"
 
 namespace zubda::server {
 namespace {
@@ -13,12 +14,6 @@ constexpr size_t kMaxTools = 256;
 constexpr size_t kMaxBiases = 1024;
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 256;
-
-double within(const JsonField& field, double lowest, double highest, double usual) {
-  const double value = field.number_or(usual);
-  if (value < lowest || value > highest) field.refuse(fmt::format("must be from {} to {}", lowest, highest));
-  return value;
-}
 
 Json::Array& list_in(Json& owner) {
   if (owner.is_null()) owner = Json::Array();
@@ -119,16 +114,12 @@ void Ask::set_format(const JsonField& type, const JsonField& schema) {
 
 void Ask::read_sampling(const JsonField& body, size_t vocabulary) {
   SamplingOptions& sampling = options.sampling;
-  sampling.temperature = within(body["temperature"], 0, kMaxTemperature, sampling.temperature);
-  sampling.top_p = within(body["top_p"], 0, 1, sampling.top_p);
-  sampling.min_p = within(body["min_p"], 0, 1, sampling.min_p);
-  sampling.top_k =
-      std::max<int64_t>(body["top_k"].integer_or(static_cast<int64_t>(sampling.top_k), -1, INT64_MAX), 0);
-  sampling.repeat_penalty =
-      within(body["repetition_penalty"], 1 / kMaxRepeatPenalty, kMaxRepeatPenalty, sampling.repeat_penalty);
+  if (body["top_k"].present() || body["top_p"].present() || body["min_p"].present())
+    sampling.temperature = filtered_temperature;
+  read_sampling_fields(body, sampling);
   if (body["seed"].present()) sampling.seed = body["seed"].integer(INT64_MIN, INT64_MAX);
-  options.frequency_penalty = static_cast<float>(within(body["frequency_penalty"], -2, 2, 0));
-  options.presence_penalty = static_cast<float>(within(body["presence_penalty"], -2, 2, 0));
+  options.frequency_penalty = static_cast<float>(body["frequency_penalty"].number_or(0, -2, 2));
+  options.presence_penalty = static_cast<float>(body["presence_penalty"].number_or(0, -2, 2));
   const JsonField biases = body["logit_bias"];
   if (biases.present() && biases.object().size() > kMaxBiases)
     biases.refuse(fmt::format("may have {} tokens", kMaxBiases));
@@ -138,7 +129,7 @@ void Ask::read_sampling(const JsonField& body, size_t vocabulary) {
       biases.refuse(
           fmt::format("has the key {}, but tokens are numbered from 0 to {}", quote(key), vocabulary - 1));
     options.logit_bias[static_cast<TokenId>(token)] =
-        static_cast<float>(within({bias, "logit_bias." + key}, -100, 100, 0));
+        static_cast<float>(JsonField(bias, "logit_bias." + key).number_or(0, -100, 100));
   }
   streams = body["stream"].boolean_or(false);
 }

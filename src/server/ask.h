@@ -36,6 +36,8 @@ struct Ask {
   }
 
   GenerationOptions options;
+  /// For a request that gives top_k, top_p or min_p, and so asks to be sampled, but no temperature.
+  double filtered_temperature = 1;
   ChatRequest chat = {};
   /// Instead of a chat: texts to continue, as they are.
   std::vector<std::variant<std::string, std::vector<TokenId>>> prompts = {};

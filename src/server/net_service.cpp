@@ -98,13 +98,8 @@ Json NetService::classify(const Request& request) {
   const JsonField body(json, "the request");
   const size_t top = body["top"].integer_or(1, 1, 100);
   return run(body, model_.graph.nodes.size() - 1, [&](std::span<const float> logits, Json::Object& entry) {
-    Json::Array listed;
-    for (const auto& [label, score] : net::likeliest_labels(model_.config, logits, top)) {
-      if (listed.empty())
-        entry.insert(entry.end(), {{"label", model_.config.labels[label]}, {"score", score}});
-      listed.emplace_back(
-          Json::Object{{"label", model_.config.labels[label]}, {"index", label}, {"score", score}});
-    }
+    Json::Array listed = net::likeliest_labels_json(model_.config, logits, top);
+    for (const char* key : {"label", "score"}) entry.emplace_back(key, *listed[0].find(key));
     entry.emplace_back("top", std::move(listed));
   });
 }

@@ -10,17 +10,17 @@ namespace zubda::server {
 
 using Stage = ReplyParser::Stage;
 
-Prompter::Prompter(const Path& folder, Tokenizer tokenizer, GenerationOptions defaults, bool fixed_seed)
+Prompter::Prompter(const Path& folder, Tokenizer tokenizer, Ask defaults, bool fixed_seed)
     : tokenizer_(std::move(tokenizer)),
       template_(ChatTemplate::load(folder)),
       style_(template_ ? ToolStyle::of(*template_) : ToolStyle()),
       defaults_(std::move(defaults)),
       fixed_seed_(fixed_seed) {
-  defaults_.spellings = std::make_shared<grammar::Spellings>(tokenizer_);
+  defaults_.options.spellings = std::make_shared<grammar::Spellings>(tokenizer_);
 }
 
 Ask Prompter::blank_ask() const {
-  Ask ask = {defaults_};
+  Ask ask = defaults_;
   if (!fixed_seed_) ask.options.sampling.seed = std::random_device()();
   return ask;
 }

@@ -18,7 +18,7 @@ struct Order {
 class Prompter {
  public:
   /// `defaults` are for whatever a request leaves out. Without `fixed_seed`, each gets its own.
-  Prompter(const Path& folder, Tokenizer tokenizer, GenerationOptions defaults, bool fixed_seed);
+  Prompter(const Path& folder, Tokenizer tokenizer, Ask defaults, bool fixed_seed);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   Ask blank_ask() const;
@@ -30,7 +30,7 @@ class Prompter {
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> template_;
   ToolStyle style_;
-  GenerationOptions defaults_;
+  Ask defaults_;
   bool fixed_seed_;
 };
 

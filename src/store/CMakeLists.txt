@@ -1,1 +1,1 @@
-zubda_layer(store zubda_formats CURL::libcurl OpenSSL::Crypto PkgConfig::XXHASH)
+zubda_layer(store zubda_formats CURL::libcurl OpenSSL::Crypto)

@@ -4,8 +4,8 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "base/bits.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "base/units.h"
 #include "store/foreign_format.h"
 
@@ -215,6 +215,20 @@ SafetensorsHeader SafetensorsHeader::parse(std::span<const std::byte> start, uin
   }
   header.tensors = lay_out(std::move(entries), header.data_offset, file_bytes - header.data_offset, source);
   return header;
+}
+
+Json::Member header_entry(const TensorInfo& tensor) {
+  return {tensor.name,
+          Json::Object{{"dtype", dtype_name(tensor.dtype)},
+                       {"shape", Json::Array(tensor.shape.begin(), tensor.shape.end())},
+                       {"data_offsets", Json::Array{tensor.offset, tensor.offset + tensor.bytes}}}};
+}
+
+std::string encode_header(Json::Object members, size_t alignment) {
+  std::string bytes = std::string(kSafetensorsLengthBytes, '\0') + Json(std::move(members)).dump();
+  bytes.resize(round_up(bytes.size(), alignment), ' ');
+  store<uint64_t>(bytes.data(), bytes.size() - kSafetensorsLengthBytes);
+  return bytes;
 }
 
 SafetensorsFile SafetensorsFile::open(const Path& path) {

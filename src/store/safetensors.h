@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "base/file.h"
+#include "base/json.h"
 
 // A safetensors file is  [N: 8 bytes, little-endian] [N bytes of JSON] [data].
 // The tensors tile the data: no overlap, no hole, nothing after the last, and no promise of alignment.
@@ -42,6 +42,11 @@ struct SafetensorsHeader {
   static SafetensorsHeader parse(std::span<const std::byte> start, uint64_t file_bytes,
                                  std::string_view source);
 };
+
+/// A header's member for a tensor, whose offset here counts from the start of the data.
+Json::Member header_entry(const TensorInfo& tensor);
+/// All of a file before its data, filled up with spaces to a multiple of `alignment`.
+std::string encode_header(Json::Object members, size_t alignment = 1);
 
 /// An open file whose header has been checked against its size.
 class SafetensorsFile {

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "base/percentile.h"
+
 namespace zubda::compare {
 namespace {
 

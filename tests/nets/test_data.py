@@ -1,5 +1,8 @@
+import gzip
 import json
+import re
 import shutil
+import subprocess
 
 import pytest
 import tiny_nets as tiny
@@ -21,6 +24,10 @@ VARIANTS = {
     "semicolons.CSV": table(";").encode(),
     "excel.csv": ("sep=;\n" + table(";")).encode(),
     "wide.tsv": table("\t").encode("utf-16"),
+    "unicode-text.txt": table("\t").replace("\n", "\r\n").encode("utf-16"),
+    "notepad.csv.txt": table().encode(),
+    "commas-in-a-name.csv": table(";", ("text", "label", "notes, more, and more")).encode(),
+    "no-break.csv": table(label=lambda number: names(number) + "\u00a0").encode(),
     "old-mac.csv": table().replace("\n", "\r").encode(),
     "gaps.csv": ("\n" + table().replace("\n", ",\n,,\n\n")).encode(),
     "capitals.csv": table(", ", ("Sentence", "LABEL")).encode(),
@@ -46,6 +53,37 @@ def test_files_as_people_save_them(zubda, net, outputs, tmp_path, name):
     expected = scores(zubda, net("bert"), tmp_path / "clean.csv")
     assert expected[1] == sum(chosen == [number for _, number in ROWS]) / len(ROWS) > 0
     assert scores(zubda, net("bert"), tmp_path / name) == expected
+
+
+def test_a_piped_table_is_a_table(zubda, net):
+    piped = zubda.json("classify", net("bert"), stdin=table().encode())["results"]
+    typed = zubda.json("classify", net("bert"), *(text for text, _ in ROWS))["results"]
+    assert [row["top"] for row in piped] == [row["top"] for row in typed]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        (
+            "stray.tsv",
+            b'text\tlabel\n"Great\t0\nthe tide\t4\nscreen is 5"\t3\n',
+            "line 2: a quoted cell runs on",
+        ),
+        ("unfilled.csv", b"text,label\nthe ferry,\n", "column of labels in .* is empty"),
+        ("header.csv", b"text,label\n", "no rows below a header"),
+        ("title.csv", b"Survey\n" + table().encode(), "begins with 'Survey'.*title"),
+        ("book.xlsx", b"PK\3\4\0\0", "office document"),
+        ("data.csv.gz", gzip.compress(table().encode(), mtime=0), "decompress"),
+        ("object.json", b'{\n "text": "a"\n}', "JSON Lines"),
+        ("blank.jsonl", b'{"text": "a"}\n{"text": ""}', "line 2.*'text' is empty"),
+    ],
+)
+def test_a_doubtful_file_has_its_cause_named(zubda, net, tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    done = subprocess.run(
+        [zubda.path, "eval", net("bert"), "--data", tmp_path / name], capture_output=True, text=True
+    )
+    assert re.search(words, done.stderr), done.stderr
 
 
 def test_class_folders_and_labels_csv_agree(zubda, net, outputs, tmp_path):

@@ -15,6 +15,7 @@ def test_each_command_has_an_example_of_its_own_flags(zubda, commands):
     for command in commands:
         usage, example = zubda(command, "--help").stdout.split("Example:")
         assert f"zubda {command}" in example
+        assert zubda("help", command).stdout.startswith(usage)
         assert set(re.findall(r"--[a-z-]+", example)) <= set(re.findall(r"--[a-z-]+", usage)), command
 
 

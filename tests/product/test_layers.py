@@ -4,6 +4,9 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+PUBLIC = dict(
+    error="base", interrupt="base", version="base", meter="meter", footprint="meter", files="api", model="api"
+)
 
 
 def includes(folder):
@@ -22,20 +25,33 @@ def layers():
     return found
 
 
+def home_of(file, name):
+    """The file that an include names, or for a public header the folder that implements it."""
+    if name.startswith("zubda/"):
+        return ROOT / "src" / PUBLIC[Path(name).stem] / name
+    found = [(folder / name).resolve() for folder in ((ROOT / file).parent, ROOT / "src")]
+    return next((header for header in found if header.is_file()), None)
+
+
 def test_includes_point_downward():
     known = layers()
+    rising = re.search(r"foreach\(folder ([^)]*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
 
-    def reach(name, above=()):
-        assert name not in above, f"{name} is part of a cycle"
-        return {known[name][0]}.union(*(reach(link, (*above, name)) for link in known[name][1]))
+    def height(name):
+        return rising.index(str(known[name][0].relative_to(ROOT / "src")))
 
-    users = {folder: reach(name) for name, (folder, _) in known.items()} | {ROOT / "python": reach("api")}
+    def reach(name):
+        assert all(height(link) < height(name) for link in known[name][1]), f"{name} links upward"
+        return {known[name][0]}.union(*map(reach, known[name][1]))
+
+    users = {folder: reach(name) for name, (folder, _) in known.items()}
+    users[ROOT / "python"] = reach("api") | {ROOT / "python"}
     seen = [
-        (file, ROOT / "src" / name, allowed)
+        (file, home_of(file, name), allowed)
         for folder, allowed in users.items()
         for file, _, name in includes(folder)
     ]
-    ours = [(file, header, allowed) for file, header, allowed in seen if header.is_file()]
+    ours = [(file, header, allowed) for file, header, allowed in seen if header]
     assert len(ours) > 1000
     assert [(file, header) for file, header, allowed in ours if not allowed & set(header.parents)] == []
 

@@ -49,6 +49,14 @@ def python(zubda):
     return run
 
 
+def test_thinking_reaches_the_template(package, tmp_path):
+    folder = tiny_models.write_model(tmp_path)
+    (folder / "chat_template.jinja").write_text("a{% if enable_thinking is false %} b c{% endif %}")
+    model = package.load(folder)
+    lengths = [model.chat("Hi", thinking=on, max_tokens=1).prompt_tokens for on in (None, True, False)]
+    assert lengths[0] == lengths[1] < lengths[2]
+
+
 def test_answers_are_those_of_the_command(zubda, tiny, model):
     asked = zubda.json("run", tiny("llama"), "Hello", "--system", "Be brief", *FLAGS)
     messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hello"}]

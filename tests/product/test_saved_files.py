@@ -136,3 +136,37 @@ def test_encodings_and_line_ends_change_nothing(readers, tmp_path, kind):
 def test_a_windows_code_page_is_named(readers, tmp_path, kind):
     with pytest.raises(AssertionError, match="zubda: .*UTF-8"):
         result_of(readers[kind], tmp_path / "saved", readers[kind][1].encode("cp1252"))
+
+
+def test_prose_is_the_same_as_json_lines_or_with_mixed_line_ends(zubda, tiny, tmp_path):
+    def scored(name, text):
+        (tmp_path / name).write_bytes(text.encode())
+        return zubda.json("eval", tiny("llama"), "--text", tmp_path / name, "--context", 16)["logits_hash"]
+
+    passages = ['The "ferry" left\nat dawn.', "A caf\u00e9 opened by the tide."] * 3
+    text = "\n\n".join(passages)
+    rows = "".join(json.dumps({"id": 1, "Text": passage}) + "\r\n\r\n" for passage in passages)
+    assert (
+        scored("clean.txt", text)
+        == scored("rows.JSONL", rows)
+        == scored("mixed.txt", text.replace("\n", "\r\n", 3))
+    )
+    with pytest.raises(AssertionError, match="line 2 has no field called text"):
+        scored("other.jsonl", '{"text": "a"}\n{"body": "b"}')
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "words"),
+    [
+        ("plan", lambda text: "Rounds = 2\n" + text, "'rounds' is given twice"),
+        ("template", lambda text: "\n", "chat_template.jinja is empty"),
+        (
+            "config",
+            lambda text: text.replace('"llama"', '"LLAMA"'),
+            "model_type is 'LLAMA'.* goes with 'llama'",
+        ),
+    ],
+)
+def test_a_slip_is_named(readers, tmp_path, kind, change, words):
+    with pytest.raises(AssertionError, match=words):
+        result_of(readers[kind], tmp_path / "saved", change(readers[kind][1]).encode())

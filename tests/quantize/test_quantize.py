@@ -47,6 +47,24 @@ def test_every_family_and_one_hash(zubda, data, tmp_path, case):
     assert np.median(kl_divergence(reference, results[0][1][tiny.POSITIONS])) < 0.1
 
 
+def test_q4_keeps_more_bits_in_the_head(zubda, tmp_path):
+    columns = tiny.CONFIGS["llama"]["hidden_size"]
+
+    def weight_bytes(words):
+        ends = dict.fromkeys(("lm_head.weight", "model.embed_tokens.weight"), (words, columns))
+        tensors = tiny.random_tensors("llama", tiny.stored_shapes("llama") | ends)
+        model = tiny.write_model(
+            tmp_path / str(words), "llama", tensors, vocab_size=words, tie_word_embeddings=False
+        )
+        return zubda.json("bench", model, "--weights=q4", "--prompt-tokens=1", "--new-tokens=1")[
+            "weight_bytes"
+        ]
+
+    padded = -(-columns // 64) * 64
+    # 4 bits to look a word up and 6 to predict it, with their scales.
+    assert 10 < 8 * (weight_bytes(2048) - weight_bytes(1024)) / (1024 * padded) < 12
+
+
 @pytest.mark.parametrize("form", ["q8", "q4", "f16", "bf16"])
 def test_rounding_at_load(zubda, tmp_path, form):
     model = tiny.write_model(tmp_path, "llama3-newer-config")

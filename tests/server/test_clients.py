@@ -129,6 +129,19 @@ def test_completions(server):
     assert "A ferry" + "".join(chunk.choices[0].text for chunk in chunks) == both.choices[0].text
 
 
+@pytest.mark.parametrize(("field", "value"), [("top_p", 0.9), ("top_k", 30), ("min_p", 0.01)])
+def test_a_filter_asks_for_sampling_as_in_run(zubda, model, server, field, value):
+    def answer(**fields):
+        reply = server.openai.chat.completions.create(
+            model="tiny", messages=ASK, max_tokens=12, seed=3, extra_body=fields
+        )
+        return reply.choices[0].message.content
+
+    flags = ["--max-tokens=12", "--seed=3", f"--{field.replace('_', '-')}={value}"]
+    assert answer(**{field: value}) == zubda.json("run", model, ASK[0]["content"], *flags)["text"] != answer()
+    assert answer(temperature=0, **{field: value}) == answer()
+
+
 def test_the_three_dialects_say_the_same(server):
     chat = server.openai.chat.completions.create(
         model="tiny", messages=[{"role": "developer", "content": "Be brief."}, *ASK], max_tokens=20, **ENDLESS

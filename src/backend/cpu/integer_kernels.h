@@ -32,8 +32,8 @@ struct IntegerFormatKernels {
 };
 
 struct IntegerKernels {
-  /// From FormatId::kQ3 on.
-  IntegerFormatKernels formats[kFormatCount - kFloatFormatCount];
+  /// As kQuantizedFormats.
+  std::array<IntegerFormatKernels, kQuantizedFormatCount> formats;
   /// Takes 64 values, times `scales` unless that is null.
   void (*round_input)(const float* values, const float* scales, InputGroup& out);
 };

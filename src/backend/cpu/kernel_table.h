@@ -66,7 +66,8 @@ struct SegmentJob {
 
 /// The kernels of one instruction set. All tables give the same bits.
 struct KernelTable {
-  FormatKernels formats[kFloatFormatCount];
+  /// By FormatId; empty for the quantized ones.
+  std::array<FormatKernels, kFormatCount> formats;
   IntegerKernels integer;
   NetKernels net;
   /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from

@@ -90,7 +90,7 @@ void ProductInput::multiply_integers(const Workers& workers, const InputGroup* i
   const size_t panel_floats = tokens_ * kPanelRows;
   const size_t groups = quant::groups_in(width());
   const auto kernels = [&](size_t i) -> const IntegerFormatKernels& {
-    return workers.kernels.integer.formats[static_cast<size_t>(panels[i].format) - kFloatFormatCount];
+    return workers.kernels.integer.formats[quantized_row(panels[i].format)];
   };
   if (tokens_ <= kFusedTokens) {
     for (size_t i = 0; i < panels.size(); ++i)

@@ -11,6 +11,8 @@ namespace {
 
 static_assert(kRows == kPanelRows && kTile == exact::kTileColumns && kTile == quant::kGroupColumns);
 static_assert(kExact == static_cast<int>(FormatId::kExact) && kQ8 == static_cast<int>(FormatId::kQ8));
+static_assert(kExact12 == kFormatCount,
+              "a new format needs its place in kernels/arguments.h, and a reader in tiles.cl");
 
 constexpr size_t kPanelAlignment = 128;
 constexpr size_t kLoadBytes = 16;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/percentile.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "base/units.h"
@@ -28,7 +29,7 @@ void bench_net(NetJob job, const NetBenchOptions& options, Metering& metering) {
   const std::vector<double> seconds = time_runs(session->runner(), items, options.repeats);
   request.stop();
   metering.count(options.repeats * options.items, 0, 0);
-  const double latency = net::median(seconds);
+  const double latency = median(seconds);
   const double rate = static_cast<double>(options.items) / latency;
   if (job.json) {
     Json::Object report = {{"latency_ms", 1000 * latency},

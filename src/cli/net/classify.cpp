@@ -31,12 +31,8 @@ class ClassifyCommand final : public InputCommand {
   }
 
   void describe(const net::Model& model, std::span<const float> output, Json::Object& entry) const override {
-    Json::Array top;
-    for (const auto& [label, score] : net::likeliest_labels(model.config, output, top_)) {
-      const Json::Object choice = {{"label", model.config.labels[label]}, {"index", label}, {"score", score}};
-      if (top.empty()) entry.insert(entry.end(), choice.begin(), choice.end());
-      top.emplace_back(choice);
-    }
+    Json::Array top = net::likeliest_labels_json(model.config, output, top_);
+    std::ranges::copy(*top[0].get_if<Json::Object>(), std::back_inserter(entry));
     entry.emplace_back("top", std::move(top));
   }
 

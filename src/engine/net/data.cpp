@@ -24,6 +24,7 @@ const Names kLabelColumns = {"label", "class", "category", "target", "labels"};
 const Names kPictureEndings = {".jpg", ".jpeg", ".jpe",  ".jfif", ".png",  ".avif",
                                ".bmp", ".gif",  ".heic", ".tif",  ".tiff", ".webp"};
 const Names kTableEndings = {".csv", ".tsv"};
+const Names kLabelTables = {"labels.csv", "labels.tsv", "labels.csv.txt"};
 const Names kJsonEndings = {".jsonl", ".ndjson", ".json"};
 constexpr size_t kMaxFolderDepth = 32;
 /// What an example takes beside its text, in the units of DataOptions::most_bytes.
@@ -54,10 +55,29 @@ Example example_of(std::string_view content, std::string_view source, size_t lin
   return {fmt::format("{} ({})", (folder / name).string(), place), folder / name};
 }
 
+/// Whether a text begins with a table's header, as a spreadsheet's export named .txt does.
+bool has_header(std::string_view text) {
+  constexpr size_t kLongestHeader = 4096;
+  const std::string_view line = trim(text).substr(0, std::min(trim(text).find('\n'), kLongestHeader));
+  return std::ranges::any_of(std::string_view("\t;,"), [&](char separator) {
+    std::vector<std::string> cells;
+    for (const std::string_view cell : split(line, separator)) std::erase(cells.emplace_back(cell), '"');
+    const bool has_content = column_of(cells, kTextColumns) || column_of(cells, kFileColumns);
+    return has_content && (column_of(cells, kLabelColumns) || (separator == '\t' && cells.size() > 1));
+  });
+}
+
 class Reader {
  public:
   Reader(const Model& model, const DataOptions& options)
       : model_(model), options_(options), left_(options.most_bytes) {}
+
+  std::vector<Example> read_unlabelled(std::string_view text, const Path& source, const Path& folder) {
+    if (kExampleBytes * std::ranges::count(text, '\n') > left_)
+      fail("{} has too many lines; give them in parts, or raise --ram if you set it", source.string());
+    read_lines(text, source, folder);
+    return std::move(examples_);
+  }
 
   std::vector<Example> read(const Path& path) {
     std::error_code error;
@@ -71,6 +91,8 @@ class Reader {
     if (options_.labelled && !has_labels && !other_column_.empty() && model_.chooses())
       note(fmt::format("{} has no column called label, so {} is left out; rename it to measure accuracy",
                        path.string(), quote(other_column_)));
+    if (options_.labelled && !has_labels && has_label_column_ && model_.chooses())
+      note(fmt::format("The column of labels in {} is empty; fill it to measure accuracy", path.string()));
     if (options_.labelled && has_labels && !model_.chooses())
       note("This model does not choose one label, so the labels are left out");
     if (!options_.labelled || !has_labels || !model_.chooses()) return std::move(examples_);
@@ -93,6 +115,9 @@ class Reader {
 
   void add(Example example, std::string label = "") {
     examples_.push_back(std::move(example));
+    constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+    for (size_t at = 0; (at = label.find(kNoBreakSpace, at)) != std::string::npos;)
+      label.replace(at, kNoBreakSpace.size(), " ");
     labels_.push_back(std::move(label));
   }
 
@@ -101,30 +126,44 @@ class Reader {
     const uint64_t size = file_size(file, pipe);
     if (!pipe && size > left_) spend(file, size);
     std::string text = normalize_line_ends(read_text_file(file, left_));
-    // Each cell of a table, or value of JSON, becomes a string or so.
-    const size_t cells = ends_in(file, kTableEndings) || ends_in(file, kJsonEndings)
-                             ? std::ranges::count_if(
-                                   text, [](char mark) { return mark == ',' || mark == ';' || mark == '\t'; })
-                             : 0;
-    spend(file, text.size() + kCellBytes * cells +
-                    (kExampleBytes + file.native().size() / 4) * std::ranges::count(text, '\n'));
+    spend(file, text.size() + (kExampleBytes + file.native().size() / 4) * std::ranges::count(text, '\n'));
     return text;
   }
 
+  /// Each cell of a table, or value of JSON, becomes a string or so.
+  void spend_on_cells(const Path& file, std::string_view text) {
+    spend(file, kCellBytes * std::ranges::count_if(
+                                 text, [](char mark) { return mark == ',' || mark == ';' || mark == '\t'; }));
+  }
+
   void read_one(const Path& file) {
-    if (ends_in(file, kTableEndings)) return read_table(file);
+    if (ends_in(file, kTableEndings)) return read_table(text_of(file), file, file.parent_path());
     if (ends_in(file, kJsonEndings)) return read_json_lines(file);
     if (takes_images() && !is_data_name(file)) return add({file, file});
     if (ends_in(file, kPictureEndings))
       fail("{} is a picture, but this model reads text; give text, or another model", file.string());
-    for (Example& example : examples_of_lines(text_of(file), file.string(), model_, file.parent_path(), {}))
-      add(std::move(example));
+    read_lines(text_of(file), file, file.parent_path());
+  }
+
+  void read_lines(std::string_view text, const Path& source, const Path& folder) {
+    if (has_header(text)) return read_table(text, source, folder);
+    size_t number = 0;
+    for (const std::string_view line : split(text, '\n')) {
+      ++number;
+      if (!trim(line).empty()) add(example_of(line, source.string(), number, model_, folder));
+    }
   }
 
   void read_folder(const Path& folder) {
-    for (const std::string& name : list_folder(folder)) {
-      if (lower_case(name) == "labels.csv" || lower_case(name) == "labels.tsv")
-        return read_table(folder / name);
+    const std::vector<std::string> names = list_folder(folder);
+    if (const std::optional<size_t> found = column_of(names, kLabelTables)) {
+      const Path table = folder / names[*found];
+      return read_table(text_of(table), table, folder);
+    }
+    for (const std::string& name : names) {
+      if (options_.labelled && !name.starts_with('.') && ends_in(name, kTableEndings))
+        note(fmt::format("{} is left out; if it has the labels, name it labels.csv",
+                         (folder / name).string()));
     }
     walk(folder, "", 0);
   }
@@ -156,23 +195,31 @@ class Reader {
     }
   }
 
-  void read_table(const Path& file) {
-    const std::vector<TableRow> rows =
-        parse_table(text_of(file), ends_in(file, {".tsv"}) ? '\t' : ',', file.string());
-    if (rows.empty()) return;
+  void read_table(std::string_view text, const Path& file, const Path& folder) {
+    spend_on_cells(file, text);
+    const std::vector<TableRow> rows = parse_table(text, ends_in(file, {".tsv"}) ? '\t' : ',', file.string());
+    if (rows.size() < 2) fail("{} has no rows below a header; fill it in, or remove it", file.string());
     const std::vector<std::string>& header = rows[0].cells;
     const std::optional<size_t> content = column_of(header, content_columns());
     const std::optional<size_t> label = column_of(header, kLabelColumns);
     if (!content)
-      fail("{}: the first row must name the columns, and none is called {}; rename one", file.string(),
-           fmt::join(content_columns(), ", "));
+      fail(
+          "{}: the first row must name the columns, but begins with {}, and none is called {}; rename one, "
+          "or remove any title above them",
+          file.string(), quote(header[0]), fmt::join(content_columns(), ", "));
+    if (const auto row = std::ranges::find_if(rows, &TableRow::may_hold_rows); row != rows.end())
+      note(
+          fmt::format("{}, line {}: a quoted cell runs on over what look like rows; if its quotation mark is "
+                      "text, double it and quote the cell",
+                      file.string(), row->line));
+    has_label_column_ = label.has_value();
     if (!label && header.size() > 1)
       other_column_ = *content + 1 == header.size() ? header[0] : header.back();
     for (const TableRow& row : std::span(rows).subspan(1)) {
       const auto cell = [&](std::optional<size_t> column) {
         return column && *column < row.cells.size() ? row.cells[*column] : "";
       };
-      Example example = example_of(cell(content), file.string(), row.line, model_, file.parent_path());
+      Example example = example_of(cell(content), file.string(), row.line, model_, folder);
       if (trim(cell(content)).empty())
         example.problem = fmt::format("its {} is empty", quote(header[*content]));
       for (size_t column = header.size(); column < row.cells.size(); ++column) {
@@ -186,8 +233,10 @@ class Reader {
 
   void read_json_lines(const Path& file) {
     const std::string text = text_of(file);
-    if (trim(text).starts_with('['))
-      fail("{} is one JSON list; save it as JSON Lines, with an object on each line", file.string());
+    spend_on_cells(file, text);
+    if (trim(text).starts_with('[') || trim(text).starts_with("{\n"))
+      fail("{} is one JSON list or object; save it as JSON Lines, with an object on each line",
+           file.string());
     size_t number = 0;
     for (const std::string_view line : split(text, '\n')) {
       ++number;
@@ -199,6 +248,7 @@ class Reader {
         for (const Json::Member& member : row.object()) keys.push_back(member.first);
         const std::optional<size_t> content = column_of(keys, content_columns());
         if (!content) fail("it has no field called {}", fmt::join(content_columns(), ", "));
+        if (trim(row[keys[*content]].string()).empty()) fail("its {} is empty", quote(keys[*content]));
         const std::optional<size_t> column = column_of(keys, kLabelColumns);
         if (!column && keys.size() > 1) other_column_ = *content + 1 == keys.size() ? keys[0] : keys.back();
         const JsonField label = row[column ? keys[*column] : "label"];
@@ -217,6 +267,7 @@ class Reader {
   uint64_t left_;
   std::vector<Example> examples_;
   std::vector<std::string> labels_;
+  bool has_label_column_ = false;
   std::string other_column_;  ///< Which may have been meant as the label.
 };
 
@@ -228,15 +279,7 @@ std::vector<Example> read_examples(const Path& path, const Model& model, const D
 
 std::vector<Example> examples_of_lines(std::string_view text, std::string_view source, const Model& model,
                                        const Path& folder, const DataOptions& options) {
-  if (kExampleBytes * std::ranges::count(text, '\n') > options.most_bytes)
-    fail("{} has too many lines; give them in parts, or raise --ram if you set it", source);
-  std::vector<Example> examples;
-  size_t number = 0;
-  for (const std::string_view line : split(text, '\n')) {
-    ++number;
-    if (!trim(line).empty()) examples.push_back(example_of(line, source, number, model, folder));
-  }
-  return examples;
+  return Reader(model, options).read_unlabelled(text, source, folder);
 }
 
 bool is_data_name(const Path& path) {

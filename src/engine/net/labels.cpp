@@ -36,6 +36,13 @@ std::vector<ScoredLabel> likeliest_labels(const Config& config, std::span<const 
   return choices;
 }
 
+Json::Array likeliest_labels_json(const Config& config, std::span<const float> logits, size_t count) {
+  Json::Array top;
+  for (const auto& [label, score] : likeliest_labels(config, logits, count))
+    top.emplace_back(Json::Object{{"label", config.labels[label]}, {"index", label}, {"score", score}});
+  return top;
+}
+
 Labels::Labels(const std::vector<std::string>& names, std::span<const std::string> used) : names_(names) {
   for (size_t label = 0; label < names.size(); ++label) {
     whole_[key_of(names[label])].insert(label);

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "base/json.h"
 #include "engine/net/model.h"
 
 namespace zubda::net {
@@ -13,6 +14,8 @@ struct ScoredLabel {
 };
 
 std::vector<ScoredLabel> likeliest_labels(const Config& config, std::span<const float> logits, size_t count);
+/// The same as objects with a label, an index and a score.
+Json::Array likeliest_labels_json(const Config& config, std::span<const float> logits, size_t count);
 
 /// Finds a model's class by its name, in any letter case, by one of the names between its commas, or by its
 /// number.

@@ -1,7 +1,5 @@
 #include "engine/net/latency.h"
 
-#include <algorithm>
-
 #include "base/stopwatch.h"
 
 namespace zubda::net {
@@ -14,11 +12,6 @@ std::vector<double> time_runs(Runner& runner, std::span<const Item> items, size_
     seconds.push_back(clock.seconds());
   }
   return seconds;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 }  // namespace zubda::net

@@ -4,8 +4,8 @@
 
 namespace zubda::quant {
 
-Codebook::Codebook(FormatId format, int bit_count, std::span<const int8_t> levels, double error)
-    : id(format), bits(bit_count), relative_error(error), levels_(levels) {
+Codebook::Codebook(const QuantizedFormat& format, std::span<const int8_t> levels)
+    : QuantizedFormat(format), levels_(levels) {
   const auto usable = levels.subspan(levels[0] == INT8_MIN ? 1 : 0);
   for (int slot = 0; slot < kSlots; ++slot) {
     const double middle = (slot + 0.5 - kSlots / 2.0) / 2;
@@ -16,11 +16,8 @@ Codebook::Codebook(FormatId format, int bit_count, std::span<const int8_t> level
 }
 
 std::span<const Codebook> Codebook::all() {
-  static const Codebook books[] = {{FormatId::kQ3, 3, kLevels<3>, 2.8e-2},
-                                   {FormatId::kQ4, 4, kLevels<4>, 6.8e-3},
-                                   {FormatId::kQ5, 5, kLevels<5>, 1.7e-3},
-                                   {FormatId::kQ6, 6, kLevels<6>, 5.5e-4},
-                                   {FormatId::kQ8, 8, kLevels<8>, 3.5e-5}};
+  static const auto books = for_each_quantized_format(
+      []<size_t kRow>() { return Codebook(kQuantizedFormats[kRow], kLevels<kQuantizedFormats[kRow].bits>); });
   return books;
 }
 

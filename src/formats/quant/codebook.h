@@ -8,13 +8,13 @@
 namespace zubda::quant {
 
 /// One of the quantized formats, as its encoders need it.
-class Codebook {
+class Codebook : public QuantizedFormat {
  public:
   /// From the fewest bits to the most.
   static std::span<const Codebook> all();
   static const Codebook& with_bits(int bits);
 
-  Codebook(FormatId format, int bit_count, std::span<const int8_t> levels, double error);
+  Codebook(const QuantizedFormat& format, std::span<const int8_t> levels);
 
   /// An index for nearest(): `value`, in units of the scale, to half a level.
   [[gnu::always_inline]] static int32_t slot_of(float value) {
@@ -25,11 +25,6 @@ class Codebook {
   int8_t level_of(uint8_t code) const { return levels_[bits == 8 ? code ^ 0x80 : code]; }
   /// The level farthest from zero, which is negative.
   float extreme() const { return nearest_[0]; }
-
-  FormatId id;
-  int bits;
-  /// The squared error that it leaves in normally distributed weights, over their variance.
-  double relative_error;
 
  private:
   static constexpr int kSlots = 512;

@@ -112,8 +112,9 @@ void decode_row(const Codebook& book, const std::byte* panel, size_t row, std::s
   }
 }
 
-constinit const Format kFormats[5] = {format<3>(FormatId::kQ3, "q3"), format<4>(FormatId::kQ4, "q4"),
-                                      format<5>(FormatId::kQ5, "q5"), format<6>(FormatId::kQ6, "q6"),
-                                      format<8>(FormatId::kQ8, "q8")};
+constinit const std::array<Format, kQuantizedFormatCount> kFormats =
+    for_each_quantized_format([]<size_t kRow>() {
+      return format<kQuantizedFormats[kRow].bits>(kQuantizedFormats[kRow].id, kQuantizedFormats[kRow].name);
+    });
 
 }  // namespace zubda::quant

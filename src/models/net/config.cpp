@@ -27,11 +27,6 @@ const Family* family_of(const JsonField& config) {
   return found == std::end(kFamilies) ? nullptr : found;
 }
 
-Json load_if_there(const Path& file) {
-  std::error_code missing;
-  return exists(file, missing) ? Json::load(file) : Json();
-}
-
 void read_labels(const JsonField& config, Config& model) {
   const JsonField listed = config["label_names"];
   const JsonField mapped = listed.is<Json::Object>() ? listed : config["id2label"];
@@ -77,7 +72,7 @@ Op read_pooling(const Path& file) {
 /// The files of sentence-transformers.
 void read_text_settings(Config& model) {
   const auto limit_by = [&](const char* file, const char* key) {
-    Json json = load_if_there(model.folder / file);
+    Json json = Json::load_if_there(model.folder / file);
     const JsonField limit = JsonField(json, (model.folder / file).string())[key];
     if (limit.number_or(3) < 3) limit.refuse("leaves no room for text; raise it");
     model.most_tokens = static_cast<size_t>(
@@ -89,7 +84,7 @@ void read_text_settings(Config& model) {
   const Json sentence = limit_by("sentence_bert_config.json", "max_seq_length");
   refuse_if_set(JsonField(sentence, (model.folder / "sentence_bert_config.json").string())["do_lower_case"]);
   model.pooling = Op::kMean;
-  const Json json = load_if_there(model.folder / "modules.json");
+  const Json json = Json::load_if_there(model.folder / "modules.json");
   if (json.is_null()) return;
   for (const JsonField& module : JsonField(json, (model.folder / "modules.json").string()).items()) {
     const std::string& type = module["type"].string();

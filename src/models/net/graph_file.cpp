@@ -97,11 +97,7 @@ class FileLayout {
   std::string header(const std::string& sum) const {
     Json::Object all = entries_;
     all.emplace_back("__metadata__", Json::Object{{kGraphKey, text}, {kGraphChecksumKey, sum}});
-    std::string json = Json(std::move(all)).dump();
-    json.resize(round_up(json.size(), 8), ' ');
-    std::string length(kSafetensorsLengthBytes, '\0');
-    store<uint64_t>(length.data(), json.size());
-    return length + json;
+    return encode_header(std::move(all), kSafetensorsLengthBytes);
   }
 
   std::string text;
@@ -110,11 +106,9 @@ class FileLayout {
   uint64_t data_bytes = 0;
 
  private:
-  void place(const std::string& name, DType type, Json::Array shape, uint64_t bytes) {
+  void place(const std::string& name, DType type, std::vector<uint64_t> shape, uint64_t bytes) {
     offsets[name] = data_bytes;
-    entries_.emplace_back(name, Json::Object{{"dtype", dtype_name(type)},
-                                             {"shape", std::move(shape)},
-                                             {"data_offsets", Json::Array{data_bytes, data_bytes + bytes}}});
+    entries_.push_back(header_entry({name, type, std::move(shape), data_bytes, bytes}));
     data_bytes += bytes;
   }
   void place_floats(const std::string& name, size_t count) {

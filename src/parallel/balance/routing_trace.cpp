@@ -4,10 +4,10 @@
 #include <charconv>
 
 #include "base/bits.h"
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
-#include "store/packed/index.h"
 #include "store/safetensors.h"
 
 namespace zubda::parallel {
@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::string_view kTraceFormat = "zubda-routing";
 constexpr size_t kTraceVersion = 1;
-constexpr size_t kMaxExperts = 1024;
-constexpr size_t kMaxLayers = 1024;
+constexpr size_t kMaxTraceExperts = 1024;
+constexpr size_t kMaxTraceLayers = 1024;
 constexpr uint64_t kMaxTraceBytes = 2'000'000'000;
 
 std::string checksum(const RoutingTrace& trace) {
@@ -31,8 +31,8 @@ std::string checksum(const RoutingTrace& trace) {
 
 uint64_t RoutingTrace::Shape::checked_bytes() const {
   const uint64_t bytes = uint64_t{layers} * chunks * context * chosen * sizeof(uint16_t);
-  if (experts > kMaxExperts || layers > kMaxLayers)
-    fail("a routing trace holds at most {} layers of {} experts", kMaxLayers, kMaxExperts);
+  if (experts > kMaxTraceExperts || layers > kMaxTraceLayers)
+    fail("a routing trace holds at most {} layers of {} experts", kMaxTraceLayers, kMaxTraceExperts);
   if (bytes > kMaxTraceBytes) {
     fail("a routing trace of {} is beyond the limit of {}; lower --chunks", format_bytes(bytes),
          format_bytes(kMaxTraceBytes));
@@ -51,15 +51,9 @@ void RoutingTrace::write(AtomicFile& file) const {
                                  {"version", std::to_string(kTraceVersion)},
                                  {"experts", std::to_string(shape.experts)},
                                  {"checksum", checksum(*this)}};
-  const Json::Object tensor = {
-      {"dtype", "U16"},
-      {"shape", Json::Array{shape.layers, shape.chunks, shape.context, shape.chosen}},
-      {"data_offsets", Json::Array{0, bytes.size()}}};
-  std::string header = Json(Json::Object{{"__metadata__", metadata}, {"choices", tensor}}).dump();
-  header.resize(round_up(header.size(), kSafetensorsLengthBytes), ' ');
-  const uint64_t length = header.size();
-  file.append(std::as_bytes(std::span(&length, 1)));
-  file.append(header);
+  const TensorInfo tensor = {
+      "choices", DType::kU16, {shape.layers, shape.chunks, shape.context, shape.chosen}, 0, bytes.size()};
+  file.append(encode_header({{"__metadata__", metadata}, header_entry(tensor)}, kSafetensorsLengthBytes));
   file.append(bytes);
   file.commit();
 }
@@ -93,8 +87,8 @@ RoutingTrace RoutingTrace::load(const Path& file) {
           "is damaged: it does not hold one tensor of choices");
   const std::vector<uint64_t>& sizes = tensors[0].shape;
   const Shape shape = {sizes[0], sizes[1], sizes[2], sizes[3], number("experts")};
-  require(shape.chosen <= shape.experts && shape.experts <= kMaxExperts && shape.layers <= kMaxLayers &&
-              tensors[0].bytes <= kMaxTraceBytes,
+  require(shape.chosen <= shape.experts && shape.experts <= kMaxTraceExperts &&
+              shape.layers <= kMaxTraceLayers && tensors[0].bytes <= kMaxTraceBytes,
           "is damaged: its sizes are beyond those of a trace");
   RoutingTrace trace(shape);
   opened.file().read_at(tensors[0].offset, std::as_writable_bytes(std::span(trace.choices)));

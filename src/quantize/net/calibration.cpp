@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/float16.h"
+#include "base/percentile.h"
 #include "base/portable_math.h"
 #include "base/progress.h"
-#include "engine/net/latency.h"
 #include "quantize/net/weight_rounding.h"
 
 namespace zubda::net {

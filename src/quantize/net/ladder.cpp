@@ -4,15 +4,16 @@
 
 #include "backend/cpu/instruction_sets.h"
 #include "base/error.h"
+#include "base/percentile.h"
 #include "base/progress.h"
 #include "base/resources.h"
 #include "base/units.h"
 #include "engine/net/latency.h"
 #include "models/net/graph_file.h"
 #include "quantize/report.h"
+#include "quantize/side_files.h"
 #include "store/packed/output_folder.h"
 #include "store/safetensors.h"
-#include "store/support_files.h"
 #include "store/weight_files.h"
 #include "zubda/version.h"
 
@@ -138,13 +139,7 @@ class Ladder {
   }
 
   void publish() {
-    const Path& folder = model_.config.folder;
-    for (const std::string& name : choose_support_files(list_folder(folder)))
-      output_.copy(folder / name, name);
-    const File report = output_.create(std::string(kQuantizeReportName));
-    const std::string text = report_json(result_, options_).dump(2) + "\n";
-    report.write_at(0, std::as_bytes(std::span(text)));
-    report.sync();
+    write_side_files(output_, model_.config.folder, report_json(result_, options_));
     const File weights = output_.create(std::string(kIntegerFileName));
     write_graph(best_graph_, weights);
     weights.sync();

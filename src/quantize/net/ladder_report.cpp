@@ -63,7 +63,7 @@ Json report_json(const LadderResult& result, const LadderOptions& options) {
        {"warnings", Json::Array(warnings.begin(), warnings.end())},
        {"settings",
         Json::Object{
-            {"max_drop_share", budget ? Json(*budget) : Json()},
+            {"max_drop_share", or_null(budget)},
             {"method", options.method ? Json(kMethodNames[static_cast<size_t>(*options.method)]) : Json()},
             {"bits", options.bits},
             {"steps", options.training.steps},

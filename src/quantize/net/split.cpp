@@ -4,13 +4,13 @@
 #include <random>
 #include <set>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "base/units.h"
 #include "engine/memory_plan.h"
 #include "engine/net/data.h"
-#include "store/packed/index.h"
 
 namespace zubda::net {
 namespace {

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/stopwatch.h"
+#include "base/words.h"
 #include "store/hub/retry.h"
 #include "store/hub/settings.h"
 
@@ -34,11 +35,7 @@ struct Transfer {
   bool take_header(std::string_view line) {
     if (line.starts_with("HTTP/")) response.headers.clear();  // An interim response came first.
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-      std::string value(line.substr(colon + 1));
-      value.erase(value.find_last_not_of(" \t\r\n") + 1);
-      response.headers[name] = value.erase(0, value.find_first_not_of(" \t"));
+      response.headers[lower_case(line.substr(0, colon))] = trim(line.substr(colon + 1));
     }
     return ignore(line);
   }

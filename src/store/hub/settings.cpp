@@ -1,11 +1,11 @@
 #include "store/hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "base/words.h"
 
 namespace zubda::hub {
 namespace {
@@ -32,17 +32,16 @@ Path expand_user(const std::string& path) {
   return path.starts_with("~/") ? user_folder() / path.substr(2) : Path(path);
 }
 
-bool is_on(std::string value) {
-  for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+bool is_on(const std::string& text) {
+  const std::string value = lower_case(text);
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 double timeout_from(const char* name) {
   const std::string text = environment(name);
   if (text.empty()) return kDefaultTimeoutSeconds;
-  char* end = nullptr;
-  const double seconds = std::strtod(text.c_str(), &end);
-  if (*end != '\0' || !(seconds >= 0)) fail("{} is {}; give a number of seconds", name, quote(text));
+  const double seconds = to_number(trim(text)).value_or(-1);
+  if (seconds < 0) fail("{} is {}; give a number of seconds", name, quote(text));
   return seconds == 0 ? kDefaultTimeoutSeconds : seconds;
 }
 
@@ -90,8 +89,7 @@ std::string Settings::read_token() const {
     source = printable(path.string());
     token = read_text_file(path, kMaxTokenFileBytes);
   }
-  token.erase(0, token.find_first_not_of(" \t\r\n"));
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  token = std::string(trim(token));
   // A line break would add a header of its own to the request.
   if (!std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter <= '~'; })) {
     fail("the token in {} has a space or an unusual character; copy it again", source);

@@ -1,10 +1,5 @@
 #include "store/packed/index.h"
 
-#include <xxhash.h>
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>  // Makes XXH3 use the CPU's widest vectors.
-#endif
-
 #include <algorithm>
 #include <array>
 #include <set>
@@ -41,20 +36,15 @@ std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, 
                                     {"zubda.checksum",
                                      fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(tail))))}}}};
   uint64_t offset = 0;
-  const auto add = [&](const char* name, const char* type, Json::Array shape, uint64_t bytes) {
-    header.emplace_back(name, Json::Object{{"dtype", type},
-                                           {"shape", std::move(shape)},
-                                           {"data_offsets", Json::Array{offset, offset + bytes}}});
+  const auto add = [&](const char* name, DType type, std::vector<uint64_t> shape, uint64_t bytes) {
+    header.push_back(header_entry({name, type, std::move(shape), offset, bytes}));
     offset += bytes;
   };
-  add("zubda.data", "U8", {data}, data);
-  add("zubda.chunks", "U64", {places / sizeof(ChunkPlace), 3}, places);
-  add("zubda.layouts", "U64", {layouts / sizeof(TensorLayout), 4}, layouts);
-  add("zubda.files", "U8", {files}, files);
-  std::string bytes = std::string(kSafetensorsLengthBytes, '\0') + Json(header).dump();
-  store(bytes.data(), kPackedHeaderBytes - kSafetensorsLengthBytes);
-  bytes.resize(kPackedHeaderBytes, ' ');
-  return bytes;
+  add("zubda.data", DType::kU8, {data}, data);
+  add("zubda.chunks", DType::kU64, {places / sizeof(ChunkPlace), 3}, places);
+  add("zubda.layouts", DType::kU64, {layouts / sizeof(TensorLayout), 4}, layouts);
+  add("zubda.files", DType::kU8, {files}, files);
+  return encode_header(std::move(header), kPackedHeaderBytes);
 }
 
 Json file_to_json(const FileRecord& file) {
@@ -91,8 +81,6 @@ std::string metadata(const SafetensorsFile& file, const std::string& key) {
 }
 
 }  // namespace
-
-uint64_t checksum_of(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 // Either mark is enough, so that damage to one is reported as damage.
 bool PackedIndex::is_packed(const SafetensorsFile& file) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/checksum.h"
 #include "store/packed/layout.h"
 
 namespace zubda {
@@ -39,8 +40,6 @@ struct ChunkPlace {
   uint64_t bytes;
   uint64_t checksum;
 };
-
-uint64_t checksum_of(std::span<const std::byte> bytes);
 
 /// Everything in a packed file but its chunks.
 struct PackedIndex {

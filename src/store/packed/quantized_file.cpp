@@ -36,16 +36,8 @@ void QuantizedFileWriter::add_matrix(const std::string& name, const RunLayout& l
 
 std::string QuantizedFileWriter::header() const {
   Json::Object entries = {{"__metadata__", metadata_}};
-  for (const TensorInfo& tensor : tensors_) {
-    entries.emplace_back(
-        tensor.name,
-        Json::Object{{"dtype", dtype_name(tensor.dtype)},
-                     {"shape", Json::Array(tensor.shape.begin(), tensor.shape.end())},
-                     {"data_offsets", Json::Array{tensor.offset, tensor.offset + tensor.bytes}}});
-  }
-  std::string bytes = std::string(kSafetensorsLengthBytes, '\0') + Json(std::move(entries)).dump();
-  store<uint64_t>(bytes.data(), bytes.size() - kSafetensorsLengthBytes);
-  return bytes;
+  for (const TensorInfo& tensor : tensors_) entries.push_back(header_entry(tensor));
+  return encode_header(std::move(entries));
 }
 
 PackedIndex QuantizedFileWriter::start_index() const {

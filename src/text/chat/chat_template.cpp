@@ -1,6 +1,7 @@
 #include "text/chat/chat_template.h"
 
 #include "base/error.h"
+#include "base/words.h"
 #include "text/chat/jinja/template.h"
 #include "text/chat/request_variables.h"
 #include "text/chat/template_files.h"
@@ -19,6 +20,8 @@ std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
   const auto parse = [&](const std::string& name) -> std::optional<jinja::Template> {
     const auto found = files.templates.find(name);
     if (found == files.templates.end()) return std::nullopt;
+    if (trim(found->second.text).empty())
+      fail("{} is empty; copy it again from the model's repository, or remove it", found->second.origin);
     return jinja::Template(found->second.text, found->second.origin);
   };
   std::optional<jinja::Template> plain = parse("default");

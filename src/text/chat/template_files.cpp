@@ -16,8 +16,6 @@ bool is_listed(const Path& path) {
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
-Json load_if_listed(const Path& path) { return is_listed(path) ? Json::load(path) : Json(); }
-
 Templates read_jinja_files(const Path& folder) {
   Templates templates;
   const auto read = [&](const std::string& name, const Path& path) {
@@ -63,20 +61,20 @@ void read_tokens(const JsonField& owner, std::map<std::string, std::string>& tok
 
 TemplateFiles read_template_files(const Path& folder) {
   const auto name_of = [&](const char* file) { return printable((folder / file).string()); };
-  const Json config = load_if_listed(folder / "tokenizer_config.json");
+  const Json config = Json::load_if_there(folder / "tokenizer_config.json");
   TemplateFiles files{read_jinja_files(folder), {}};
   if (files.templates.empty())
     files.templates = read_json_templates(config, name_of("tokenizer_config.json"));
   if (files.templates.empty()) {
-    files.templates =
-        read_json_templates(load_if_listed(folder / "chat_template.json"), name_of("chat_template.json"));
+    files.templates = read_json_templates(Json::load_if_there(folder / "chat_template.json"),
+                                          name_of("chat_template.json"));
   }
   if (files.templates.empty()) return files;
 
   read_tokens({config, name_of("tokenizer_config.json")}, files.special_tokens);
   // The older file overrides the config, but is read only if the config is of the older kind too.
   if (config.find("added_tokens_decoder") == nullptr) {
-    const Json map = load_if_listed(folder / "special_tokens_map.json");
+    const Json map = Json::load_if_there(folder / "special_tokens_map.json");
     read_tokens({map, name_of("special_tokens_map.json")}, files.special_tokens);
   }
   return files;

@@ -13,11 +13,6 @@ namespace {
 /// A word takes time by the square of its length.
 constexpr int64_t kMaxWordCharacters = 4096;
 
-Json load_if_there(const Path& file) {
-  std::error_code missing;
-  return exists(file, missing) ? Json::load(file) : Json(Json::Object());
-}
-
 Json added_token(const std::string& content, bool special) {
   return Json::Object{{"content", content},   {"special", special}, {"normalized", !special},
                       {"single_word", false}, {"lstrip", false},    {"rstrip", false}};
@@ -67,7 +62,7 @@ Json describe_vocab_file(const Path& folder) {
     vocabulary.emplace_back(line.substr(0, line.find_last_not_of(" \t") + 1), vocabulary.size());
   while (!vocabulary.empty() && vocabulary.back().first.empty()) vocabulary.pop_back();
 
-  const Json settings_json = load_if_there(folder / "tokenizer_config.json");
+  const Json settings_json = Json::load_if_there(folder / "tokenizer_config.json");
   const JsonField settings(settings_json, printable((folder / "tokenizer_config.json").string()));
   if (!settings["do_basic_tokenize"].boolean_or(true))
     settings["do_basic_tokenize"].refuse("is false, which is not supported");
@@ -87,9 +82,9 @@ Json describe_vocab_file(const Path& folder) {
   const Json unknown = special("unk_token", "[UNK]")[0];
   special("pad_token", "[PAD]");
   special("mask_token", "[MASK]");
-  const Json extra_json = load_if_there(folder / "added_tokens.json");
+  const Json extra_json = Json::load_if_there(folder / "added_tokens.json");
   const JsonField extra(extra_json, printable((folder / "added_tokens.json").string()));
-  Json::Object later = extra.object();
+  Json::Object later = extra.present() ? extra.object() : Json::Object();
   std::ranges::sort(later, {},
                     [&](const Json::Member& member) { return extra[member.first].integer(0, INT32_MAX); });
   for (const Json::Member& member : later) added.push_back(added_token(member.first, false));

@@ -24,13 +24,20 @@ constexpr FormatKernels kFormatKernels = [] {
   return kernels;
 }();
 
+template <typename Isa>
+constexpr auto kFloatKernels = [] {
+  std::array<FormatKernels, kFormatCount> all = {};
+  all[static_cast<size_t>(FormatId::kBF16)] = kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>;
+  all[static_cast<size_t>(FormatId::kF16)] = kFormatKernels<Isa, PlainReader<Isa, uint16_t>>;
+  all[static_cast<size_t>(FormatId::kF32)] = kFormatKernels<Isa, PlainReader<Isa, float>>;
+  all[static_cast<size_t>(FormatId::kExact)] = kFormatKernels<Isa, ExactReader<Isa>>;
+  return all;
+}();
+
 /// IntegerIsa may add a dot-product instruction that not every CPU with Isa has.
 template <typename Isa, typename IntegerIsa = Isa>
 constexpr KernelTable kKernelTable = {
-    // In the order of FormatId.
-    .formats = {kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>,
-                kFormatKernels<Isa, PlainReader<Isa, uint16_t>>, kFormatKernels<Isa, PlainReader<Isa, float>>,
-                kFormatKernels<Isa, ExactReader<Isa>>},
+    .formats = kFloatKernels<Isa>,
     .integer = kIntegerKernels<IntegerIsa>,
     .net = kNetKernels<Isa, IntegerIsa>,
     .multiply_block = multiply_block<Isa>,

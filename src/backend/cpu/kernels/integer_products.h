@@ -219,9 +219,9 @@ constexpr IntegerFormatKernels kIntegerFormatKernels = {
     multiply_integer_block<Isa, kBits == 8>};
 
 template <typename Isa>
-constexpr IntegerKernels kIntegerKernels = {
-    {kIntegerFormatKernels<Isa, 3>, kIntegerFormatKernels<Isa, 4>, kIntegerFormatKernels<Isa, 5>,
-     kIntegerFormatKernels<Isa, 6>, kIntegerFormatKernels<Isa, 8>},
-    round_input<Isa>};
+constexpr IntegerKernels kIntegerKernels = {for_each_quantized_format([]<size_t kRow>() {
+                                              return kIntegerFormatKernels<Isa, kQuantizedFormats[kRow].bits>;
+                                            }),
+                                            round_input<Isa>};
 
 }  // namespace zubda::cpu
