@@ -130,6 +130,8 @@ class Backend {
   virtual void release_scratch() = 0;
   virtual void write(std::span<const std::byte> from, Buffer to) = 0;
   virtual void read(Buffer from, std::span<std::byte> to) = 0;
+  /// For messages, which then need no copy on the host. Null if only read() and write() reach the buffer.
+  virtual std::byte* host_address(Buffer /*buffer*/) { return nullptr; }
   virtual void copy(Buffer from, Buffer to) = 0;
 
   /// out[i] = scale * table[ids[i]]

@@ -10,10 +10,9 @@ namespace zubda {
 namespace exact {
 namespace {
 
-// Every 64-bit CPU has 16-byte vectors, and they already pack faster than the page cache delivers.
+// Every 64-bit CPU has 16-byte vectors.
 using Bytes = uint8_t __attribute__((vector_size(16)));
 using Words = uint16_t __attribute__((vector_size(16)));
-constexpr size_t kBlocks = kPanelRows / sizeof(Bytes);
 
 static_assert(kTileColumns == kTransposeColumns);
 
@@ -45,7 +44,7 @@ uint16_t choose_base(const std::byte* values, PanelShape shape) {
 }
 
 /// Bit i is the top bit of byte i.
-uint32_t top_bits(Bytes bytes) {
+[[gnu::always_inline]] inline uint32_t top_bits(Bytes bytes) {
 #ifdef __SSE2__
   using Chars = char __attribute__((vector_size(16)));
   return __builtin_ia32_pmovmskb128(Chars(bytes));
@@ -63,28 +62,45 @@ struct TileParts {
   uint16_t escaped[kTileValues / 16];  ///< One bit for each place.
 };
 
-void split_group(const ColumnBlock& columns, size_t group, size_t block, uint16_t base, TileParts& tile) {
-  constexpr Bytes kOddSigns = {0, 128, 0, 128, 0, 128, 0, 128, 0, 128, 0, 128, 0, 128, 0, 128};
-  std::byte* out = tile.groups[group] + block * sizeof(Bytes);
-  Bytes code[kGroupColumns];
+/// Every second byte from kFirst on: in each 16 of the result, eight of `a`, then eight of `b`.
+template <size_t kFirst, typename Vector, size_t... kByte>
+[[gnu::always_inline]] inline Vector alternate_bytes(Vector a, Vector b,
+                                                     std::index_sequence<kByte...> /*bytes*/) {
+  return __builtin_shufflevector(
+      a, b, (kByte / 16 * 16 + kByte % 8 * 2 + kFirst + kByte % 16 / 8 * sizeof(Vector))...);
+}
+
+/// A vector's worth of positions from `at` on.
+template <typename WideBytes, typename WideWords>
+[[gnu::always_inline]] inline void split_group(const ColumnBlock& columns, size_t group, size_t at,
+                                               uint16_t base, TileParts& tile) {
+  constexpr size_t kWidth = sizeof(WideBytes);
+  const auto odd_signs = WideBytes(WideWords{} + 0x8000);
+  std::byte* out = tile.groups[group] + at;
+  WideBytes code[kGroupColumns];
 #pragma GCC unroll 8
   for (size_t i = 0; i < kGroupColumns; ++i) {
     const size_t column = group * kGroupColumns + i;
-    const auto first = Bytes(load<Words>(&columns[column][8 * block]) - base);
-    const auto second = Bytes(load<Words>(&columns[column][16 + 8 * block]) - base);
-    const Bytes low =
-        __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
-    const Bytes high =
-        __builtin_shufflevector(first, second, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
-    const auto escaped = Bytes((high & kEscapeMask) != 0);
-    store(out + kCodeBytes + i * kPanelRows, low);
-    store(&tile.high[column * kPanelRows + block * sizeof(Bytes)], high);
-    tile.escaped[column * kBlocks + block] = top_bits(escaped);
+    const auto first = WideBytes(load<WideWords>(&columns[column][at / 2]) - base);
+    const auto second = WideBytes(load<WideWords>(&columns[column][16 + at / 2]) - base);
+    const WideBytes high = alternate_bytes<1>(first, second, std::make_index_sequence<kWidth>());
+    const auto escaped = WideBytes((high & kEscapeMask) != 0);
+    store(out + kCodeBytes + i * kPanelRows,
+          alternate_bytes<0>(first, second, std::make_index_sequence<kWidth>()));
+    store(&tile.high[column * kPanelRows + at], high);
+    for (size_t part = 0; part < kWidth; part += sizeof(Bytes)) {
+      tile.escaped[(column * kPanelRows + at + part) / sizeof(Bytes)] =
+          top_bits(load<Bytes>(reinterpret_cast<const std::byte*>(&escaped) + part));
+    }
     // An escape's lowest place bit lands on the sign, which saves the decoder a mask. Undo that here.
-    code[i] = (high ^ (escaped & kOddSigns)) & kCodeMask;
+    code[i] = (high ^ (escaped & odd_signs)) & kCodeMask;
   }
-  const auto magnitude = [&](size_t i, int bit) { return Bytes(Words(code[i] & 3) << bit); };
-  const auto sign = [&](size_t i, int bit) { return Bytes(Words(code[i] & 0x80) >> (7 - bit)); };
+  const auto magnitude = [&](size_t i, int bit) __attribute__((always_inline)) {
+    return WideBytes(WideWords(code[i] & 3) << bit);
+  };
+  const auto sign = [&](size_t i, int bit) __attribute__((always_inline)) {
+    return WideBytes(WideWords(code[i] & 0x80) >> (7 - bit));
+  };
   store(out, code[0] | magnitude(3, 2) | sign(3, 4) | magnitude(6, 5));
   store(out + kPanelRows, code[1] | magnitude(4, 2) | sign(4, 4) | magnitude(7, 5));
   store(out + 2 * kPanelRows, code[2] | magnitude(5, 2) | sign(5, 4) | sign(6, 5) | sign(7, 6));
@@ -114,7 +130,10 @@ size_t groups_in_tile(size_t first, size_t columns) {
   return divide_up(std::min(kTileColumns, columns - first), kGroupColumns);
 }
 
-size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
+template <typename WideBytes, typename WideWords>
+[[gnu::always_inline]] inline size_t encode_with(const std::byte* values, PanelShape shape,
+                                                 std::byte* panel) {
+  constexpr size_t kWidth = sizeof(WideBytes);
   const size_t limit = plain_panel_bytes(DType::kBF16, shape.columns);
   const uint16_t base = choose_base(values, shape);
   store(panel, base);
@@ -127,23 +146,38 @@ size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
     for (size_t group = 0; group < groups; ++group) {
       for (size_t at = 0; at < kGroupBytes; at += kCacheLineBytes)
         __builtin_prefetch(panel + size + group * kGroupBytes + at, 1);
-      for (size_t block = 0; block < kBlocks; ++block) split_group(columns, group, block, base, tile);
+      for (size_t at = 0; at < kPanelRows; at += kWidth)
+        split_group<WideBytes, WideWords>(columns, group, at, base, tile);
     }
     uint16_t head[kTileValues + 2];
     head[0] = list_escapes(tile, groups * kGroupColumns * kPanelRows, head + 1);
     const size_t head_bytes = sizeof(uint16_t) * (1 + head[0]);
     if (size + head_bytes + groups * kGroupBytes >= limit) return 0;
     std::memcpy(panel + size, head, head_bytes);
-    // Not memcpy, which compilers turn into a string instruction that is slow at odd addresses.
+    // Not one memcpy, which compilers turn into a string instruction that is slow at odd addresses.
     for (size_t group = 0; group < groups; ++group) {
 #pragma GCC unroll 22
-      for (size_t at = 0; at < kGroupBytes; at += sizeof(Bytes)) {
-        store(panel + size + head_bytes + group * kGroupBytes + at, load<Bytes>(tile.groups[group] + at));
-      }
+      for (size_t at = 0; at < kGroupBytes; at += kWidth)
+        std::memcpy(panel + size + head_bytes + group * kGroupBytes + at, tile.groups[group] + at, kWidth);
     }
     size += head_bytes + groups * kGroupBytes;
   }
   return size;
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2")]] size_t encode_avx2(const std::byte* values, PanelShape shape, std::byte* panel) {
+  using Bytes32 = uint8_t __attribute__((vector_size(32)));
+  using Words32 = uint16_t __attribute__((vector_size(32)));
+  return encode_with<Bytes32, Words32>(values, shape, panel);
+}
+#endif
+
+size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return encode_avx2(values, shape, panel);
+#endif
+  return encode_with<Bytes, Words>(values, shape, panel);
 }
 
 /// Fills `high[8][32]`, by position.

@@ -72,8 +72,10 @@ void Pager::collect() {
   if (awaiting_tier_) return;
   const size_t before = copying_;
   for (std::optional<size_t> run; copying_ != 0 && (run = below_.take_ended()); --copying_) {
+    std::erase_if(unfinished_, [&](size_t earlier) { return !is_unfinished(earlier); });
     runs_[*run].stage = Stage::kCopied;
     slots_.unlock(*run);
+    unfinished_.push_back(*run);
   }
   if (copying_ != before) changed_.notify_all();
 }
@@ -111,6 +113,14 @@ void Pager::finish(size_t run, Lock& lock) {
   std::rethrow_exception(failure);
 }
 
+bool Pager::finish_another(Lock& lock) {
+  const auto found = std::ranges::find_if(
+      unfinished_, [&](size_t run) { return is_unfinished(run) && runs_[run].borrows_due != 0; });
+  if (found == unfinished_.end()) return false;
+  finish(*found, lock);
+  return true;
+}
+
 const std::byte* Pager::borrow(size_t run) {
   Lock lock(mutex_);
   std::optional<Waiting> waiting;
@@ -124,7 +134,7 @@ const std::byte* Pager::borrow(size_t run) {
       continue;
     }
     if (placed && runs_[run].stage == Stage::kFinishing) {
-      changed_.wait(lock);
+      if (!finish_another(lock)) changed_.wait(lock);
       continue;
     }
     throw_if_interrupted();

@@ -54,7 +54,12 @@ class Pager {
   void fetch_ahead();
   void collect();
   void await_change(Lock& lock);
+  bool is_unfinished(size_t run) const {
+    return slots_.room_of(run) != nullptr && runs_[run].stage == Stage::kCopied;
+  }
   void finish(size_t run, Lock& lock);
+  /// For a thread whose own run another is finishing. False if there is nothing to do.
+  bool finish_another(Lock& lock);
 
   Tier& below_;
   Timeline* timeline_;
@@ -63,9 +68,10 @@ class Pager {
   Slots slots_;
   std::vector<Run> runs_;
   std::deque<size_t> soon_;
-  std::vector<size_t> order_;    ///< The pass's runs.
-  size_t next_ = 0;              ///< In `order_`, twice round: the second time is for the next pass.
-  std::vector<size_t> guessed_;  ///< Since the last announcement.
+  std::vector<size_t> unfinished_;  ///< In the order of their arrival. Some may have moved on.
+  std::vector<size_t> order_;       ///< The pass's runs.
+  size_t next_ = 0;                 ///< In `order_`, twice round: the second time is for the next pass.
+  std::vector<size_t> guessed_;     ///< Since the last announcement.
   size_t next_guess_ = 0;
   GuessTrial trial_;
   std::optional<double> decoding_since_;  ///< If the pass is of one token.

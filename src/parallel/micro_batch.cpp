@@ -12,16 +12,24 @@ std::byte* take_front(std::span<std::byte>& room, size_t bytes) {
   return std::exchange(room, room.subspan(round_up(bytes, kCacheLineBytes))).data();
 }
 
+/// Where to put bytes that are meant for `rows`: there, if the host can reach them, or else in `box`.
+std::byte* landing(Backend& backend, Rows rows, std::byte* box) {
+  std::byte* own = rows.count != 0 ? backend.host_address(rows.buffer) : nullptr;
+  return own != nullptr ? own : box;
+}
+
 size_t total(std::span<const size_t> counts) { return std::reduce(counts.begin(), counts.end()); }
 
 }  // namespace
 
 void read_rows(Backend& backend, Rows from, std::byte* to) {
-  if (from.count != 0) backend.read(from.buffer, {to, from.buffer.bytes});
+  if (from.count != 0 && to != backend.host_address(from.buffer))
+    backend.read(from.buffer, {to, from.buffer.bytes});
 }
 
 void write_rows(Backend& backend, const std::byte* from, Rows to) {
-  if (to.count != 0) backend.write({from, to.buffer.bytes}, to.buffer);
+  if (to.count != 0 && from != backend.host_address(to.buffer))
+    backend.write({from, to.buffer.bytes}, to.buffer);
 }
 
 MicroBatch::Mail::Mail(const Crew& crew, const Decoder& decoder, size_t tokens, size_t own_tokens) {
@@ -129,14 +137,15 @@ void MicroBatch::store_keys() {
   const size_t key_bytes = Rows::bytes_for(1, keys.width);
   const size_t both_bytes = both.stride * sizeof(float);
   const std::byte* next = inbox_;
+  std::byte* ordered = landing(backend_, both, outbox_);
   for (size_t rank = 0; rank < world_.size(); ++rank) {
     for (const auto& [offset, bytes] :
          {World::Part{0, key_bytes}, World::Part{key_bytes, both_bytes - key_bytes}}) {
       for (const uint32_t number : deal_.tokens_of(rank))
-        std::memcpy(outbox_ + number * both_bytes + offset, std::exchange(next, next + bytes), bytes);
+        std::memcpy(ordered + number * both_bytes + offset, std::exchange(next, next + bytes), bytes);
     }
   }
-  write_rows(backend_, outbox_, both);
+  write_rows(backend_, ordered, both);
 
   std::vector<uint32_t> all(cut_.tokens);
   std::iota(all.begin(), all.end(), 0);
@@ -187,6 +196,14 @@ void MicroBatch::report_choices(std::span<const WeightedRow> choices) const {
                                 choices.subspan(row * chosen, chosen));
 }
 
+Rows MicroBatch::arriving_tokens() const {
+  return batch_.expert_inputs.slice(cut_.first, total(dispatch_.tokens_from));
+}
+
+Rows MicroBatch::arriving_results() const {
+  return own_.feed_forward.results().first(dispatch_.terms.size());
+}
+
 void MicroBatch::send_tokens() {
   Crew& crew = batch_.crew;
   const Routing& routing = batch_.decoder.config().routing;
@@ -199,11 +216,14 @@ void MicroBatch::send_tokens() {
   dispatch_ = Dispatch(assignment, deal_, crew.placement.owners[expert_layers_done_++], world_.rank());
   crew.scheduler_seconds += thread_cpu_seconds() - began;
 
-  read_rows(backend_, own_.state.scratch.first(own_.state.rows), inbox_);
+  const Rows normed = own_.state.scratch.first(own_.state.rows);
+  std::byte* tokens = landing(backend_, normed, inbox_);
+  read_rows(backend_, normed, tokens);
   std::byte* next = outbox_;
   for (const uint32_t row : dispatch_.sent_rows)
-    next = std::copy_n(inbox_ + row * row_bytes(), row_bytes(), next);
-  transfer_ = world_.all_to_all(outbox_, World::packed(dispatch_.tokens_to, row_bytes()), inbox_,
+    next = std::copy_n(tokens + row * row_bytes(), row_bytes(), next);
+  transfer_ = world_.all_to_all(outbox_, World::packed(dispatch_.tokens_to, row_bytes()),
+                                landing(backend_, arriving_tokens(), inbox_),
                                 World::packed(dispatch_.tokens_from, row_bytes()));
   own_.state.step.kind = Step::Kind::kExperts;
   if (own_.state.rows != 0) own_.feed_forward.run_shared_experts();
@@ -211,18 +231,28 @@ void MicroBatch::send_tokens() {
 
 void MicroBatch::take_tokens() {
   world_.finish(std::move(transfer_));
-  write_rows(backend_, inbox_, batch_.expert_inputs.slice(cut_.first, total(dispatch_.tokens_from)));
+  write_rows(backend_, landing(backend_, arriving_tokens(), inbox_), arriving_tokens());
+}
+
+std::byte* MicroBatch::result_row(size_t row) const {
+  const size_t rank = world_.rank();
+  const size_t first_own = total(std::span(dispatch_.results_to).first(rank));
+  if (row < first_own || row >= first_own + dispatch_.results_to[rank]) return outbox_ + row * row_bytes();
+  return landing(backend_, arriving_results(), inbox_) +
+         (total(std::span(dispatch_.results_from).first(rank)) + row - first_own) * row_bytes();
 }
 
 void MicroBatch::send_results() {
-  transfer_ = world_.all_to_all(outbox_, World::packed(dispatch_.results_to, row_bytes()), inbox_,
-                                World::packed(dispatch_.results_from, row_bytes()));
+  std::vector<World::Part> sends = World::packed(dispatch_.results_to, row_bytes());
+  std::vector<World::Part> receives = World::packed(dispatch_.results_from, row_bytes());
+  sends[world_.rank()].bytes = receives[world_.rank()].bytes = 0;
+  transfer_ = world_.all_to_all(outbox_, sends, landing(backend_, arriving_results(), inbox_), receives);
   stage_ = Stage::kResultsSent;
 }
 
 void MicroBatch::add_results() {
   if (own_.state.rows == 0) return;
-  write_rows(backend_, inbox_, own_.feed_forward.results().first(dispatch_.terms.size()));
+  write_rows(backend_, landing(backend_, arriving_results(), inbox_), arriving_results());
   own_.feed_forward.add_results(dispatch_.terms);
 }
 

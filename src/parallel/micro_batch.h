@@ -34,7 +34,7 @@ struct SharedBatch {
   std::vector<BatchToken> tokens = {};
 };
 
-/// Copies rows to the host as they lie, with their padding, and back.
+/// Copies rows to the host as they lie, with their padding, and back; unless they lie just there.
 void read_rows(Backend& backend, Rows from, std::byte* to);
 void write_rows(Backend& backend, const std::byte* from, Rows to);
 
@@ -70,7 +70,8 @@ class MicroBatch {
   /// Waits for the tokens that chose this rank's experts, and puts them into the expert inputs.
   void take_tokens();
   size_t first_input_row() const { return cut_.first; }
-  std::byte* result_row(size_t row) const { return outbox_ + row * row_bytes(); }
+  /// Where a row of the results to be sent goes. This rank's own go straight to where they would arrive.
+  std::byte* result_row(size_t row) const;
   void send_results();
 
   /// After the last layer, only the tokens whose logits are wanted are left.
@@ -85,6 +86,8 @@ class MicroBatch {
   size_t row_bytes() const { return own_.state.residual.stride * sizeof(float); }
   /// Stretches of consecutive tokens of one sequence, with its pages.
   std::vector<KvSpan> spans_of(std::span<const uint32_t> tokens) const;
+  Rows arriving_tokens() const;
+  Rows arriving_results() const;
 
   void embed();
   void begin_layer(size_t layer);

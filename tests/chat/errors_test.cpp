@@ -111,7 +111,7 @@ TEST(ChatErrors, RaiseExceptionIsARefusal) {
 
 TEST(ChatErrors, NamesTheBadFieldOfARequest) {
   const auto refuses = [](const ChatRequest& request, std::string_view part) {
-    return fails_with([&] { render("", request); }, {part});
+    return fails_with([&] { render("a", request); }, {part});
   };
   EXPECT_TRUE(refuses({}, "messages is empty"));
   EXPECT_TRUE(refuses({{Json("hi")}, {}, true, {}}, "messages[0] must be an object"));

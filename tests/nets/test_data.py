@@ -70,7 +70,6 @@ def test_a_piped_table_is_a_table(zubda, net):
             "line 2: a quoted cell runs on",
         ),
         ("unfilled.csv", b"text,label\nthe ferry,\n", "column of labels in .* is empty"),
-        ("header.csv", b"text,label\n", "no rows below a header"),
         ("title.csv", b"Survey\n" + table().encode(), "begins with 'Survey'.*title"),
         ("book.xlsx", b"PK\3\4\0\0", "office document"),
         ("data.csv.gz", gzip.compress(table().encode(), mtime=0), "decompress"),
@@ -127,7 +126,7 @@ def test_a_bad_row_is_named_and_the_rest_are_scored(zubda, net, tmp_path, row, w
         ("a.csv", b"the ferry,1\n", "must name the columns"),
         ("a.csv", b'text,label\n"open,1\n', "line 2"),
         ("a.csv", b"text,label\ncaf\xe9,1\n", "UTF-8"),
-        ("a.csv", b"text,label\n", "no texts"),
+        ("a.csv", b"text,label\n", "no rows below its header"),
         ("a.json", b'[{"text": "a"}]', "JSON Lines"),
     ],
 )

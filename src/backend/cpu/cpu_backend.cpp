@@ -62,6 +62,7 @@ class CpuBackend final : public Backend {
   void write(std::span<const std::byte> from, Buffer to) override {
     std::memcpy(address(to), from.data(), from.size());
   }
+  std::byte* host_address(Buffer buffer) override { return address(buffer); }
   void read(Buffer from, std::span<std::byte> to) override {
     std::memcpy(to.data(), address(from), to.size());
   }

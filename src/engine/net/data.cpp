@@ -198,7 +198,7 @@ class Reader {
   void read_table(std::string_view text, const Path& file, const Path& folder) {
     spend_on_cells(file, text);
     const std::vector<TableRow> rows = parse_table(text, ends_in(file, {".tsv"}) ? '\t' : ',', file.string());
-    if (rows.size() < 2) fail("{} has no rows below a header; fill it in, or remove it", file.string());
+    if (rows.empty()) fail("{} is empty; fill it in, or remove it", file.string());
     const std::vector<std::string>& header = rows[0].cells;
     const std::optional<size_t> content = column_of(header, content_columns());
     const std::optional<size_t> label = column_of(header, kLabelColumns);
@@ -207,6 +207,7 @@ class Reader {
           "{}: the first row must name the columns, but begins with {}, and none is called {}; rename one, "
           "or remove any title above them",
           file.string(), quote(header[0]), fmt::join(content_columns(), ", "));
+    if (rows.size() == 1) fail("{} has no rows below its header; fill it in, or remove it", file.string());
     if (const auto row = std::ranges::find_if(rows, &TableRow::may_hold_rows); row != rows.end())
       note(
           fmt::format("{}, line {}: a quoted cell runs on over what look like rows; if its quotation mark is "
