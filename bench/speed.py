@@ -1,5 +1,6 @@
 """Runs Zubda and its peers in alternation, each peer at its best settings, and prints the ratios."""
 
+import fnmatch
 import json
 import statistics
 from pathlib import Path
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--packed", type=Path, help="also time this packed form of the model")
     parser.add_argument("--quantized", type=Path, help="time this quantized form instead, against Q4_K_M")
     parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
+    parser.add_argument("--peer-settings", default="*", help="try only these, such as 'f16*mmap 0'")
     arguments = parser.parse_args()
     workload = Workload(arguments.threads, arguments.prompt_tokens, arguments.new_tokens, arguments.depth)
 
@@ -84,9 +86,13 @@ def main() -> None:
         contenders.append(Zubda("Zubda, packed folder", arguments.zubda, arguments.packed, arguments.weights))
     if arguments.plain:
         contenders.append(Zubda("Zubda, plain weights", arguments.zubda, folder, "plain"))
-    if not arguments.no_peer:
-        contenders.append(LlamaCpp(files))
-    contenders += [LlamaBench(program, files) for program in arguments.llama_bench]
+    peers: list[Contender] = [] if arguments.no_peer else [LlamaCpp(files)]
+    for peer in peers + [LlamaBench(program, files) for program in arguments.llama_bench]:
+        chosen = fnmatch.filter(peer.settings, arguments.peer_settings)
+        if not chosen:
+            parser.error(f"--peer-settings fits none of {peer.name}'s: {'; '.join(peer.settings)}")
+        peer.settings = {name: peer.settings[name] for name in chosen}
+        contenders.append(peer)
     best = {
         contender.name: best_settings(contender, workload, work / "trials.json") for contender in contenders
     }

@@ -1,12 +1,11 @@
 #include "compare/toml.h"
 
-#include <toml++/toml.h>
-
 #include <set>
 
 #include "base/error.h"
 #include "base/text_file.h"
 #include "base/words.h"
+#include "compare/toml_library.h"
 
 namespace zubda::compare {
 namespace {

@@ -88,11 +88,7 @@ class Reader {
            takes_images() ? "JPEG or PNG pictures" : "texts");
     const bool has_labels =
         std::ranges::any_of(labels_, [](const std::string& label) { return !trim(label).empty(); });
-    if (options_.labelled && !has_labels && !other_column_.empty() && model_.chooses())
-      note(fmt::format("{} has no column called label, so {} is left out; rename it to measure accuracy",
-                       path.string(), quote(other_column_)));
-    if (options_.labelled && !has_labels && has_label_column_ && model_.chooses())
-      note(fmt::format("The column of labels in {} is empty; fill it to measure accuracy", path.string()));
+    if (options_.labelled && !has_labels && model_.chooses()) explain_missing_labels(path);
     if (options_.labelled && has_labels && !model_.chooses())
       note("This model does not choose one label, so the labels are left out");
     if (!options_.labelled || !has_labels || !model_.chooses()) return std::move(examples_);
@@ -105,6 +101,17 @@ class Reader {
  private:
   bool takes_images() const { return model_.graph.takes_images(); }
   Names content_columns() const { return takes_images() ? kFileColumns : kTextColumns; }
+
+  void explain_missing_labels(const Path& path) const {
+    if (has_label_column_) {
+      note(fmt::format("The column of labels in {} is empty; fill it to measure accuracy", path.string()));
+    } else if (!other_column_.empty()) {
+      note(fmt::format("{} has no column called label, so {} is left out; rename it to measure accuracy",
+                       path.string(), quote(other_column_)));
+    } else if (!other_table_.empty()) {
+      note(fmt::format("{} is left out; if it has the labels, name it labels.csv", other_table_.string()));
+    }
+  }
 
   void spend(const Path& path, uint64_t bytes) {
     if (bytes > left_)
@@ -161,9 +168,7 @@ class Reader {
       return read_table(text_of(table), table, folder);
     }
     for (const std::string& name : names) {
-      if (options_.labelled && !name.starts_with('.') && ends_in(name, kTableEndings))
-        note(fmt::format("{} is left out; if it has the labels, name it labels.csv",
-                         (folder / name).string()));
+      if (!name.starts_with('.') && ends_in(name, kTableEndings)) other_table_ = folder / name;
     }
     walk(folder, "", 0);
   }
@@ -269,7 +274,9 @@ class Reader {
   std::vector<Example> examples_;
   std::vector<std::string> labels_;
   bool has_label_column_ = false;
-  std::string other_column_;  ///< Which may have been meant as the label.
+  // What may have been meant as the labels.
+  std::string other_column_;
+  Path other_table_;
 };
 
 }  // namespace
