@@ -69,11 +69,12 @@ class LlamaBench(Contender):
     def __init__(self, program: Path, files: dict[str, Path]) -> None:
         self.name = str(program)
         usage = subprocess.run([program, "--help"], capture_output=True, text=True).stdout
-        repack = ["-rtr", "1"] if "-rtr" in usage else []
-        self.settings = {
-            f"{kind}, flash {flash}": ["-m", file, "-fa", flash, *(repack if kind == QUANTIZED else [])]
-            for (kind, file), flash in itertools.product(files.items(), (0, 1))
-        }
+        self.settings = {}
+        for (kind, file), flash in itertools.product(files.items(), (0, 1)):
+            words: list[object] = ["-m", file, "-fa", flash]
+            self.settings[f"{kind}, flash {flash}, as stored"] = words
+            if kind == QUANTIZED and "-rtr" in usage:
+                self.settings[f"{kind}, flash {flash}, repacked"] = [*words, "-rtr", 1]
 
     def measure(self, setting: str, workload: Workload) -> Figures:
         words = ["-t", workload.threads, "-p", workload.prompt_tokens, "-n", workload.new_tokens, "-r", 1]
