@@ -45,8 +45,18 @@ alignas(32) constexpr LaneOrders kGatherAtTop = [] {
 ZUBDA_AVX2 inline __m256i load_lanes(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
 }
+/// Not the gather instruction, which the microcode of many Intel CPUs makes several times slower.
 ZUBDA_AVX2 inline U32 look_up(const uint32_t* table, U32 indices) {
-  return U32(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(indices), sizeof *table));
+  asm("" : "+m"(indices));  // Loading a lane is cheaper than extracting it.
+  const auto* entries = reinterpret_cast<const int*>(table);
+  __m256i each[kLanes];
+#pragma GCC unroll 8
+  for (size_t lane = 0; lane < kLanes; ++lane) each[lane] = _mm256_set1_epi32(entries[indices[lane]]);
+#pragma GCC unroll 4
+  for (size_t lane = 0; lane < kLanes; lane += 2)
+    each[lane] = _mm256_blend_epi32(each[lane], each[lane + 1], 0xAA);
+  return U32(_mm256_blend_epi32(_mm256_blend_epi32(each[0], each[2], 0xCC),
+                                _mm256_blend_epi32(each[4], each[6], 0xCC), 0xF0));
 }
 ZUBDA_AVX2 inline unsigned mask_of(I32 condition) { return _mm256_movemask_ps(__m256(condition)); }
 
