@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "formats/entropy/chunk_coder.h"
 #include "formats/entropy/entropy.h"
 #include "formats/entropy/rans.h"
@@ -21,24 +23,45 @@ std::vector<uint8_t> skewed_symbols(size_t count, double skew) {
   return symbols;
 }
 
+/// Returns the stream's size.
+size_t expect_every_method_to_agree(const std::vector<uint8_t>& symbols) {
+  const rans::Frequencies frequencies = rans::normalize(rans::count_symbols(symbols));
+  Bytes room(rans::max_encoded_bytes(symbols.size()));
+  const Bytes stream = copy_of(rans::encode(symbols, frequencies, room, rans::Method::kScalar));
+  for (const rans::Method method : {rans::Method::kFastest, rans::Method::kAvx2, rans::Method::kScalar}) {
+    EXPECT_TRUE(stream == copy_of(rans::encode(symbols, frequencies, room, method)));
+    std::vector<uint8_t> decoded(symbols.size());
+    EXPECT_TRUE(rans::decode(stream, frequencies, decoded, method));
+    EXPECT_TRUE(decoded == symbols);
+    EXPECT_FALSE(rans::decode(std::span(stream).first(stream.size() - 2), frequencies, decoded, method));
+  }
+  return stream.size();
+}
+
 TEST(Rans, SimdAndScalarAgreeAndComeCloseToTheEntropy) {
   for (const size_t count : {2, 31, 32, 33, 1000, 1025, 100'003}) {
-    for (const double skew : {0.001, 0.05, 0.5, 0.9999}) {
+    for (const double skew : {0.001, 0.05, 0.2, 0.5, 0.9999}) {
+      SCOPED_TRACE(::testing::Message() << count << " " << skew);
       const std::vector<uint8_t> symbols = skewed_symbols(count, skew);
-      const rans::Counts counts = rans::count_symbols(symbols);
-      const rans::Frequencies frequencies = rans::normalize(counts);
-      Bytes room(rans::max_encoded_bytes(count));
-      const Bytes stream = copy_of(rans::encode(symbols, frequencies, room));
-      ASSERT_EQ(stream, copy_of(rans::encode(symbols, frequencies, room, rans::Method::kScalar)))
-          << count << " " << skew;
-      EXPECT_LT(stream.size(), 130 + (entropy_of(counts) + 0.03) * count / 8);
-      for (const rans::Method method : {rans::Method::kFastest, rans::Method::kScalar}) {
-        std::vector<uint8_t> decoded(count);
-        ASSERT_TRUE(rans::decode(stream, frequencies, decoded, method));
-        ASSERT_EQ(decoded, symbols);
-        EXPECT_FALSE(rans::decode(std::span(stream).first(stream.size() - 2), frequencies, decoded, method));
-      }
+      EXPECT_LT(expect_every_method_to_agree(symbols),
+                130 + (entropy_of(rans::count_symbols(symbols)) + 0.03) * count / 8);
     }
+  }
+}
+
+// Tables in registers have room for 64 symbols.
+TEST(Rans, MethodsAgreeForAlphabetsOfEverySize) {
+  std::mt19937 random(1);
+  std::vector<uint8_t> alphabet(256);
+  std::iota(alphabet.begin(), alphabet.end(), 0);
+  for (size_t size = 2; size <= 70; ++size) {
+    SCOPED_TRACE(size);
+    std::shuffle(alphabet.begin(), alphabet.end(), random);
+    std::vector<uint8_t> symbols(alphabet.data(), alphabet.data() + size);
+    std::geometric_distribution<size_t> draw(size % 2 == 0 ? 0.02 : 0.3);
+    while (symbols.size() < 20'000) symbols.push_back(alphabet[draw(random) % size]);
+    std::shuffle(symbols.begin(), symbols.end(), random);
+    expect_every_method_to_agree(symbols);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bits.h"
+#include "base/wide_vectors.h"
 #include "formats/entropy/plane.h"
 
 namespace zubda {
@@ -14,6 +15,13 @@ struct Splitting {
   uint8_t (*split)(const std::byte* values, size_t count, uint8_t* planes);
   void (*join)(const uint8_t* planes, size_t count, uint8_t offset, std::byte* values);
 };
+
+template <auto kSplit, auto kJoin>
+Splitting splitting_by(std::vector<int> plane_bits) {
+  return {std::move(plane_bits),
+          [](auto... arguments) { return with_wide_vectors([=] { return kSplit(arguments...); }); },
+          [](auto... arguments) { with_wide_vectors([=] { kJoin(arguments...); }); }};
+}
 
 /// Value is uint16_t for BF16, uint32_t for F32.
 template <typename Value>
@@ -82,9 +90,11 @@ void join_fp8(const uint8_t* plane, size_t count, uint8_t /*offset*/, std::byte*
 }
 
 const Splitting* splitting_of(DType type) {
-  static const Splitting bf16 = {{8, 7, 1}, split_wide_exponent<uint16_t>, join_wide_exponent<uint16_t>};
-  static const Splitting f32 = {{8, 7, 1, 8, 8}, split_wide_exponent<uint32_t>, join_wide_exponent<uint32_t>};
-  static const Splitting f16 = {{8, 8}, split_f16, join_f16};
+  static const auto bf16 =
+      splitting_by<split_wide_exponent<uint16_t>, join_wide_exponent<uint16_t>>({8, 7, 1});
+  static const auto f32 =
+      splitting_by<split_wide_exponent<uint32_t>, join_wide_exponent<uint32_t>>({8, 7, 1, 8, 8});
+  static const auto f16 = splitting_by<split_f16, join_f16>({8, 8});
   static const Splitting fp8 = {{8}, split_fp8, join_fp8};
   if (type == DType::kBF16) return &bf16;
   if (type == DType::kF32) return &f32;

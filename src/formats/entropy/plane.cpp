@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bits.h"
+#include "base/wide_vectors.h"
 #include "formats/entropy/entropy.h"
 #include "formats/entropy/rans.h"
 
@@ -112,7 +113,8 @@ void append_plane(std::span<const uint8_t> values, int bits, std::vector<std::by
   out.resize(plain_end);
   out[start] = std::byte{kPlain};
   auto* plain = reinterpret_cast<uint8_t*>(&out[start + 1]);
-  bits == kFoldedBits ? fold(values.data(), values.size(), plain) : void(std::ranges::copy(values, plain));
+  bits == kFoldedBits ? with_wide_vectors([=] { fold(values.data(), values.size(), plain); })
+                      : void(std::ranges::copy(values, plain));
 }
 
 bool read_plane(std::span<const std::byte>& in, int bits, std::span<uint8_t> values) {
@@ -125,7 +127,7 @@ bool read_plane(std::span<const std::byte>& in, int bits, std::span<uint8_t> val
   }
   const auto* plain = reinterpret_cast<const uint8_t*>(cursor.take(plain_bytes(values.size(), bits)).data());
   if (!cursor.ok) return false;
-  bits == kFoldedBits ? unfold(plain, values.size(), values.data())
+  bits == kFoldedBits ? with_wide_vectors([=] { unfold(plain, values.size(), values.data()); })
                       : void(std::copy_n(plain, values.size(), values.data()));
   return true;
 }

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/bits.h"
+#include "formats/entropy/rans_avx512.h"
 #include "formats/entropy/rans_simd.h"
 
 namespace zubda::rans {
@@ -72,7 +73,9 @@ std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Freque
     }
   };
   encode_down_to(left / kStates * kStates);
-  if (method == Method::kFastest) left = encode_rounds(symbols.first(left), table, states, words);
+  if (method == Method::kFastest)
+    left = avx512::encode_rounds(symbols.first(left), frequencies, states, words);
+  if (method != Method::kScalar) left = encode_rounds(symbols.first(left), table, states, words);
   encode_down_to(0);
   store(words -= sizeof states, states);
   return {words, out.data() + out.size()};
@@ -80,7 +83,9 @@ std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Freque
 
 bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, std::span<uint8_t> symbols,
             Method method) {
-  if (stream.size() < sizeof(States) || std::accumulate(frequencies.begin(), frequencies.end(), 0U) != kScale)
+  if (stream.size() < sizeof(States) ||
+      std::accumulate(frequencies.begin(), frequencies.end(), 0U) != kScale ||
+      std::ranges::max(frequencies) == kScale)
     return false;
   DecodeTable table;
   for (uint32_t symbol = 0, slot = 0; symbol < frequencies.size(); ++symbol) {
@@ -91,8 +96,9 @@ bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, s
   stream = stream.subspan(sizeof states);
   size_t at = 0;
   std::array<std::byte, 4 * kStates> last_words{};
-  if (method == Method::kFastest) {
-    at = decode_rounds(stream, table, states, symbols);
+  if (method == Method::kFastest) at = avx512::decode_rounds(stream, frequencies, states, symbols);
+  if (method != Method::kScalar) {
+    at += decode_rounds(stream, table, states, symbols.subspan(at));
     // A round may read 32 words. The last few words can still hold many symbols, so they get room to be read.
     if (constexpr size_t kRoom = 2 * kStates; stream.size() <= kRoom) {
       std::ranges::copy(stream, last_words.begin());

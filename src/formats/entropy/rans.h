@@ -22,8 +22,8 @@ using Counts = std::array<uint32_t, 256>;
 /// They add up to kScale, and each is below it.
 using Frequencies = std::array<uint16_t, 256>;
 
-/// Both give the same bytes.
-enum class Method { kFastest, kScalar };
+/// The widest vectors to use, where the CPU has them. All give the same bytes.
+enum class Method { kFastest, kAvx2, kScalar };
 
 Counts count_symbols(std::span<const uint8_t> symbols);
 /// At least two symbols must occur.

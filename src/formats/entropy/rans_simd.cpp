@@ -69,19 +69,6 @@ ZUBDA_AVX2 inline void spill(U32 state, I32 full, std::byte*& words) {
   words -= sizeof(uint16_t) * __builtin_popcount(mask);
 }
 
-ZUBDA_AVX2 inline U32 push_symbols(U32 state, U32 entry) {
-  const U32 frequency = entry & 0xFFFF;
-  // The quotient is under 2^20, so a float estimate that leans low is at most one short; halving the state to
-  // make it signed can cost one more.
-  const __m256 scale = _mm256_set1_ps(2 - 0x1p-20F) / _mm256_cvtepi32_ps(__m256i(frequency));
-  const U32 estimate = U32(_mm256_cvttps_epi32(_mm256_cvtepi32_ps(__m256i(state >> 1)) * scale));
-  const U32 remainder = state - estimate * frequency;
-  const U32 step = kScale - frequency;
-  const U32 once = step & ~U32(I32(frequency) > I32(remainder));
-  const U32 twice = step & ~U32(I32(frequency + frequency) > I32(remainder));
-  return (estimate << kScaleBits) + (entry >> 16) + remainder + once + twice;
-}
-
 ZUBDA_AVX2 void encode_avx2(std::span<const uint8_t> symbols, const EncodeTable& table, States& states,
                             std::byte*& words) {
   // Looking up, updating and spilling are separate loops over a batch, since together their long chains of
@@ -105,7 +92,8 @@ ZUBDA_AVX2 void encode_avx2(std::span<const uint8_t> symbols, const EncodeTable&
         const size_t at = round - kVectors + i;
         before[at] = lanes[i];
         full[at] = I32(lanes[i] >> (32 - kScaleBits)) >= I32(entries[at] & 0xFFFF);
-        lanes[i] = push_symbols(lanes[i] >> U32(full[at] & 16), entries[at]);
+        lanes[i] >>= U32(full[at] & 16);
+        push_symbols(lanes[i], entries[at] & 0xFFFF, entries[at] >> 16);
       }
     }
 #pragma GCC unroll 4

@@ -10,6 +10,23 @@ using EncodeTable = std::array<uint32_t, 256>;
 /// By slot: frequency << 20 | (slot - start) << 8 | symbol.
 using DecodeTable = std::array<uint32_t, kScale>;
 
+/// Codes a symbol into each of a vector of states, none of them full.
+template <typename Lanes>
+[[gnu::always_inline]] inline void push_symbols(Lanes& state, const Lanes& frequency, const Lanes& start) {
+  using Signed = decltype(state < frequency);
+  using Floats [[gnu::vector_size(sizeof(Lanes))]] = float;
+  // The quotient is under 2^20, so a float estimate that leans low is at most one short; halving the state to
+  // make it signed can cost one more.
+  const Floats scale = (2 - 0x1p-20F) / __builtin_convertvector(Signed(frequency), Floats);
+  const auto estimate =
+      Lanes(__builtin_convertvector(__builtin_convertvector(Signed(state >> 1), Floats) * scale, Signed));
+  const Lanes remainder = state - estimate * frequency;
+  const Lanes step = kScale - frequency;
+  const Lanes once = step & Lanes(Signed(frequency - 1 - remainder) >> 31);
+  const Lanes twice = step & Lanes(Signed(2 * frequency - 1 - remainder) >> 31);
+  state = (estimate << kScaleBits) + start + remainder + once + twice;
+}
+
 // These code as many whole rounds of 32 symbols as this CPU's SIMD unit can, and leave the rest to scalar
 // code.
 

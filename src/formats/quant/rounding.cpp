@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/wide_vectors.h"
+
 namespace zubda::quant {
 namespace {
 
@@ -112,17 +114,8 @@ struct Search {
     }
   }
 
-  // Nothing is fused, so every vector length gives the same bits.
-#ifdef __x86_64__
-  [[gnu::target("avx512f,avx512bw,avx512vl")]] void search_avx512(Group& out) { search(out); }
-  [[gnu::target("avx2")]] void search_avx2(Group& out) { search(out); }
-#endif
   void run(Group& out) {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) return search_avx512(out);
-    if (__builtin_cpu_supports("avx2")) return search_avx2(out);
-#endif
-    search(out);
+    with_wide_vectors([&] { search(out); });
   }
 
   Search(const Codebook& codebook, const GroupValues& originals, const float* scales,
