@@ -106,8 +106,8 @@ double Forecast::tokens_per_s(const Speeds& speeds) const {
   };
   // Dense weights are brought while others are multiplied. Experts are known too late for much of that.
   const double dense = bringing(dense_read_bytes, dense_copy_bytes);
-  const double seconds = std::max(compute, dense) + speeds.interference * std::min(compute, dense) +
-                         bringing(expert_read_bytes, expert_copy_bytes);
+  const double seconds =
+      std::max(compute + speeds.interference * dense, dense) + bringing(expert_read_bytes, expert_copy_bytes);
   return static_cast<double>(sequences) / seconds;
 }
 

@@ -14,8 +14,8 @@ struct TierShare {
 struct Speeds {
   double disk_bytes_per_s;
   double product_bytes_per_s;
-  /// 0 if reading and multiplying overlap fully, and 1 if their times add up, as with a disk that the same
-  /// CPUs emulate or decrypt.
+  /// The share of the time of reading that multiplying loses: 0 if they overlap fully, and 1 if their times
+  /// add up, as with a disk that the same CPUs emulate or decrypt.
   double interference = 0;
   double copy_bytes_per_s = 0;  ///< To a device, if there is one.
 };
