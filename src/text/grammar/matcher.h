@@ -37,6 +37,9 @@ class Spellings {
 /// so that a byte usually costs one look in a table.
 class Matcher {
  public:
+  /// The most that one holds, for any schema and any text, with a vocabulary of up to 300,000 tokens.
+  static constexpr size_t kMostBytes = 4 << 20;
+
   explicit Matcher(std::shared_ptr<const Automaton> automaton);
 
   /// False if no text of the language goes on so.
