@@ -70,7 +70,7 @@ void append_csv_row(const Path& name, const Json::Object& row) {
                                                                 [](const int* opened) { close(*opened); });
   flock(folder, LOCK_EX);
   const std::filesystem::file_status before = status(file, missing);
-  AtomicFile replacement(file);
+  AtomicFile replacement(file, IfExists::kReplace);
   replacement.append(extended(file, row));
   replacement.commit();
   if (exists(before)) permissions(file, before.permissions(), missing);

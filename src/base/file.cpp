@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file_names.h"
 #include "base/interrupt.h"
 #include "base/units.h"
 
@@ -48,28 +49,6 @@ std::string read_stream(int descriptor, const Path& name, size_t limit) {
       return bytes;
     }
   }
-}
-
-Path partial_name(const Path& path) {
-  return path.parent_path() / fmt::format(".{}.{}.partial", path.filename().string(), getpid());
-}
-
-File create_beside(const Path& path) {
-  std::error_code ignored;
-  const auto status = std::filesystem::status(path, ignored);
-  if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
-    fail("cannot write {}: it is not a regular file; choose another name", path.string());
-  }
-  const Path folder = path.has_parent_path() ? path.parent_path() : ".";
-  if (!std::filesystem::is_directory(folder, ignored)) {
-    fail("cannot write {}: the folder {} does not exist", path.string(), folder.string());
-  }
-  // A name that is too long must fail now, and not when all is written.
-  if (::unlink(partial_name(path).c_str()) != 0 && errno == ENAMETOOLONG) fail_system("write", path);
-  if (std::optional<File> unnamed = File::create_unnamed(folder, path)) return std::move(*unnamed);
-  File file = File::open_writable(partial_name(path));
-  file.resize(0);
-  return file;
 }
 
 }  // namespace
@@ -150,41 +129,9 @@ bool File::try_lock() const {
   return false;
 }
 
-AtomicFile::AtomicFile(Path path) : path_(std::move(path)), temporary_(create_beside(path_)) {}
-
-AtomicFile::~AtomicFile() {
-  if (!committed_) ::unlink(partial_name(path_).c_str());
-}
-
-void AtomicFile::append(std::span<const std::byte> bytes) {
-  temporary_.write_at(size_, bytes);
-  size_ += bytes.size();
-}
-
-void AtomicFile::commit() {
-  temporary_.sync();
-  const Path partial = partial_name(path_);
-  const std::string self = fmt::format("/proc/self/fd/{}", temporary_.descriptor());
-  if (temporary_.path() != partial &&
-      ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, partial.c_str(), AT_SYMLINK_FOLLOW) != 0)
-    fail_system("write", path_);
-  rename_durably(partial, path_);
-  committed_ = true;
-}
-
-void write_file(const Path& path, std::string_view text) {
-  AtomicFile file(path);
-  file.append(text);
-  file.commit();
-}
-
 void rename_durably(const Path& from, const Path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) fail_system("write", to);
-  const Path folder = to.has_parent_path() ? to.parent_path() : ".";
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;  // A folder that can be written but not listed cannot be synced.
-  ::fsync(descriptor);
-  ::close(descriptor);
+  sync_folder(to.parent_path());
 }
 
 std::string read_file(const Path& path, size_t limit) {

@@ -47,28 +47,44 @@ class File {
   int descriptor_;
 };
 
+/// What becomes of a file that already has an output's name.
+enum class IfExists {
+  kKeepUnlessOurs,  ///< An unchanged output of ours is replaced. Any other file is renamed, with a note.
+  kRefuse,          ///< An error, which suggests --force.
+  kReplace,         ///< For caches, and for a file whose content the new one carries on.
+};
+
 /// A file that appears under its name only when commit() has synced all of it. Until then it has no name if
-/// the file system allows, so that a killed process leaves nothing behind.
+/// the file system allows, so that a killed process leaves nothing behind. A link is written through.
 class AtomicFile {
  public:
-  explicit AtomicFile(Path path);
+  explicit AtomicFile(const Path& path, IfExists if_exists = IfExists::kKeepUnlessOurs);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// If the name cannot be had, or has been written since the start, the error says where the file is kept.
+  /// With kReplace, the last writer wins.
   void commit();
 
  private:
+  void take_name() const;
+  /// Empty if it cannot be kept anywhere.
+  Path keep_elsewhere() const;
+
   Path path_;
+  Path partial_;
+  IfExists if_exists_;
+  std::string found_version_;
   File temporary_;
   uint64_t size_ = 0;
-  bool committed_ = false;
+  bool finished_ = false;
 };
 
 /// All of it or none.
-void write_file(const Path& path, std::string_view text);
+void write_file(const Path& path, std::string_view text, IfExists if_exists = IfExists::kKeepUnlessOurs);
 
 /// Renames, then syncs the folder so that the new name survives a crash.
 void rename_durably(const Path& from, const Path& to);

@@ -99,7 +99,7 @@ struct Runner::Session {
       return *kept;
     note(printable(label));
     Json made = make();
-    write_file(file, made.dump());
+    write_file(file, made.dump(), IfExists::kReplace);
     return made;
   }
 
@@ -109,7 +109,7 @@ struct Runner::Session {
     if (contender.is_net) {
       words = words + Words{"--data", plan.data.value_or("")};
     } else {
-      if (!plan.text) write_file(runner.folder_ / "passage.txt", kPassage);
+      if (!plan.text) write_file(runner.folder_ / "passage.txt", kPassage, IfExists::kReplace);
       words = words + Words{"--text",    plan.text.value_or(runner.folder_ / "passage.txt"),
                             "--context", std::to_string(plan.text ? plan.context : kPassageContext),
                             "--chunks",  std::to_string(plan.text ? plan.chunks : kPassageChunks)};

@@ -54,7 +54,7 @@ Record WorkCache::require(const std::string& name) const {
 }
 
 void WorkCache::keep(const std::string& name, const Record& record) const {
-  AtomicFile file(folder_ / name);
+  AtomicFile file(folder_ / name, IfExists::kReplace);
   const uint64_t checksum = checksum_of_text(record.bytes());
   file.append(record.bytes());
   file.append(std::as_bytes(std::span(&checksum, 1)));

@@ -53,7 +53,7 @@ TEST(AtomicFile, LeavesTheOldFileUnlessCommitted) {
   const Path path = folder.write("out", "old");
   AtomicFile(path).append("abandoned");
   EXPECT_EQ(read_file(path, 100), "old");
-  AtomicFile file(path);
+  AtomicFile file(path, IfExists::kReplace);
   file.append("new");
   file.commit();
   EXPECT_EQ(read_file(path, 100), "new");

@@ -20,7 +20,7 @@ class FakeTree {
   void set(const std::string& name, const Value& value) const {
     const Path file = folder_.path() / "sys" / name;
     create_directories(file.parent_path());
-    write_file(file, fmt::format("{}\n", value));
+    write_file(file, fmt::format("{}\n", value), IfExists::kReplace);
   }
 
   /// A zone such as "intel-rapl:0". A range of 0 is left out.

@@ -32,9 +32,7 @@ class ExportCommand final : public Command {
   void run() override {
     const net::Model model = job_.open();
     NetJob::check_output("--onnx", file_, model, {});
-    if (std::error_code missing; !force_ && std::filesystem::exists(file_, missing))
-      fail("{} already exists; add --force to replace it, or choose another name", file_);
-    AtomicFile file(file_);
+    AtomicFile file(file_, force_ ? IfExists::kKeepUnlessOurs : IfExists::kRefuse);
     const uint64_t bytes = export_onnx(model.config, model.graph, target_, file);
     file.commit();
     const bool calibrated =

@@ -29,13 +29,13 @@ void make_folder(const Path& folder) {
 
 void write_whole(const Path& path, std::string_view text) {
   make_folder(path.parent_path());
-  write_file(path, text);
+  write_file(path, text, IfExists::kReplace);
 }
 
 /// For filesystems without links, such as exFAT.
 void copy_whole(const Path& from, const Path& to) {
   const File source = File::open(from);
-  AtomicFile copy(to);
+  AtomicFile copy(to, IfExists::kReplace);
   std::vector<std::byte> buffer(1 << 20);
   for (uint64_t done = 0, size = source.size(); done < size; done += buffer.size()) {
     buffer.resize(std::min<uint64_t>(buffer.size(), size - done));
