@@ -36,6 +36,8 @@ struct MeterOptions {
     double on_other_hosts = 0;
   };
   std::function<Helpers()> helper_seconds = {};
+  /// Virtual CPUs that are kept for the job even while it waits, as a server's are. It pays their idle power.
+  size_t held_cpus = 0;
 };
 
 enum class EnergySource { kCounter, kIntegrated, kModelled };
@@ -76,8 +78,13 @@ struct Usage {
   /// The sum over the parts.
   double total(double Energy::*figure) const;
   double joules() const { return total(&Energy::joules); }
+  /// These two add up to joules().
+  double idle_joules() const { return total(&Energy::idle_joules); }
+  double active_joules() const { return joules() - idle_joules(); }
   /// That of the largest part.
   EnergySource source() const;
+  /// The time that it pays for, where the machine has an hourly price.
+  double charged_seconds() const { return seconds - ceded_seconds; }
 
   double seconds = 0;
   double cpu_seconds = 0;
@@ -89,6 +96,8 @@ struct Usage {
   std::optional<Heat> gpu_heat;
   uint64_t samples = 0;
   std::vector<MeterFlag> flags;
+  /// Of a region's `seconds`, the share of those that overlapped with it.
+  double ceded_seconds = 0;
 };
 
 struct RegionUsage {
@@ -97,7 +106,8 @@ struct RegionUsage {
   Usage usage;
 };
 
-/// Runs from its construction. Thread-safe, but each region is charged all that the process uses meanwhile.
+/// Runs from its construction. Thread-safe. A region includes those within it. Other regions that overlap
+/// share what the process uses meanwhile, so that they never add up to more than the total.
 class Meter {
   struct State;
 
@@ -132,6 +142,9 @@ class Meter {
 
   /// It lies within the region that this thread opened last and has not yet stopped.
   [[nodiscard]] Region region(std::string_view name);
+  /// For tasks that share a thread or move between threads. It lies within `outer`, unless that is null or
+  /// has stopped.
+  [[nodiscard]] Region region(std::string_view name, const Region* outer);
 
   /// So far.
   Usage total() const;
@@ -139,6 +152,9 @@ class Meter {
   std::vector<RegionUsage> regions() const;
 
  private:
+  /// With the lock held.
+  Region open_region(std::string_view name, std::optional<uint64_t> outer);
+
   std::shared_ptr<State> state_;
 };
 

@@ -52,9 +52,19 @@ class SiteMeter {
     return meter::report_text(usage, Site(site_, usage.tier), usage, {});
   }
 
+  /// It runs while any thread or task is inside. The GIL makes each of these one step.
+  void enter() {
+    meter->start();
+    ++entered_;
+  }
+  void leave() {
+    if (entered_ != 0 && --entered_ == 0) meter->stop();
+  }
+
   std::unique_ptr<Meter> meter;
 
  private:
+  size_t entered_ = 0;
   SiteOptions site_;
 };
 
@@ -64,9 +74,14 @@ void bind_meter(nb::module_& module) {
   nb::class_<Meter::Region>(module, "Region").def("stop", [](Meter::Region& region) { region.stop(); });
   nb::class_<SiteMeter>(module, "Meter")
       .def(nb::init<const nb::dict&>())
-      .def("start", [](SiteMeter& self) { self.meter->start(); })
-      .def("stop", [](SiteMeter& self) { self.meter->stop(); })
-      .def("region", [](SiteMeter& self, std::string_view name) { return self.meter->region(name); })
+      .def("enter", &SiteMeter::enter)
+      .def("leave", &SiteMeter::leave)
+      .def(
+          "region",
+          [](SiteMeter& self, std::string_view name, const Meter::Region* outer) {
+            return self.meter->region(name, outer);
+          },
+          nb::arg("name"), nb::arg("outer").none())
       .def("report", &SiteMeter::report, nb::arg("inferences").none())
       .def("text", &SiteMeter::text);
 }

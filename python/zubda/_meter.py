@@ -1,11 +1,15 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, Self
 
 from zubda import _native
 from zubda._errors import UsageError
 from zubda._values import Place
+
+# The regions that this thread or task lies within, the outermost first. Some may have stopped since.
+_WITHIN: ContextVar[tuple[_native.Region, ...]] = ContextVar("zubda regions", default=())
 
 
 class Meter:
@@ -40,27 +44,33 @@ class Meter:
                 "sysfs_root": sysfs_root,
             }
         )
-        self._depth = 0
+        self._open: set[_native.Region] = set()
 
     def __enter__(self) -> Self:
-        self._depth += 1
-        self._meter.start()
+        self._meter.enter()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if self._depth == 0:
-            self._meter.stop()
+        self._meter.leave()
 
     @contextmanager
     def region(self, name: str) -> Iterator[None]:
-        """Measures a named part of the work. The report lists nested ones by path, as "outer/inner"."""
+        """Measures a named part of the work. The report lists nested ones by path, as "outer/inner".
+
+        Those of threads or tasks that overlap share what is used meanwhile.
+        """
         with self:
-            region = self._meter.region(name)
+            outer = next((region for region in reversed(_WITHIN.get()) if region in self._open), None)
+            region = self._meter.region(name, outer)
             try:
+                self._open.add(region)
+                _WITHIN.set((*_WITHIN.get(), region))
                 yield
             finally:
                 region.stop()
+                self._open.discard(region)
+                # Not by reset(): a generator may end in another context than it began in.
+                _WITHIN.set(tuple(other for other in _WITHIN.get() if other is not region))
 
     def report(self, inferences: int | None = None) -> dict[str, Any]:
         """The JSON of `zubda meter` so far, with every source and constant, and `regions`."""
@@ -72,6 +82,15 @@ class Meter:
     @property
     def energy_joules(self) -> float:
         return float(self.report()["energy_joules"])
+
+    @property
+    def active_joules(self) -> float:
+        """With `idle_joules`, it adds up to `energy_joules`."""
+        return float(self.report()["active_joules"])
+
+    @property
+    def idle_joules(self) -> float:
+        return float(self.report()["idle_joules"])
 
     @property
     def energy_source(self) -> str:

@@ -44,7 +44,9 @@ std::string command_text(const std::vector<std::string>& words) {
 Json::Object row_of(const Json::Object& report, const Usage& usage) {
   Json::Object row = report;
   std::erase_if(row, [](const Json::Member& member) {
-    return member.second.get_if<Json::Array>() != nullptr || member.second.get_if<Json::Object>() != nullptr;
+    // A spreadsheet can subtract, and the files that exist keep their columns.
+    return member.first == "active_joules" || member.second.get_if<Json::Array>() != nullptr ||
+           member.second.get_if<Json::Object>() != nullptr;
   });
   std::string flags;
   for (const MeterFlag& flag : usage.flags) flags += (flags.empty() ? "" : " ") + flag.name;

@@ -1,8 +1,10 @@
 #include "cli/metering.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/progress.h"
 
 namespace zubda::cli {
@@ -25,12 +27,22 @@ void Metering::declare(Arguments& arguments) {
   arguments_.declare(arguments);
 }
 
-void Metering::start() {
+Metering::Scope::~Scope() {
+  try {
+    if (interrupted()) metering_.note_report();
+  } catch (const std::exception& error) {
+    note(error.what());
+  }
+  metering_.meter_.reset();
+}
+
+Metering::Scope Metering::start() {
   if (wanted_) {
     meter_.emplace(arguments_.options);
   } else if (!arguments_.any_flag.empty()) {
     fail_usage("{} is for the meter; add --meter, or leave it out", arguments_.any_flag);
   }
+  return Scope(*this);
 }
 
 void Metering::count(uint64_t requests, uint64_t prefill_tokens, uint64_t decode_tokens) {
@@ -46,12 +58,14 @@ Usage Metering::total() const {
 }
 
 std::optional<uint64_t> Metering::tokens_of(std::string_view phase) const {
+  if (!work_.inferences) return std::nullopt;  // The work was interrupted.
   if (phase == "prefill") return prefill_tokens_;
   return phase == "decode" ? std::optional(decode_tokens_) : std::nullopt;
 }
 
-Json Metering::with_report(Json report) const {
+Json Metering::with_report(Json report) {
   if (!meter_) return report;
+  reported_ = true;
   const Usage usage = total();
   const Site site(arguments_.site, usage.tier);
   Json::Object phases;
@@ -67,12 +81,14 @@ Json Metering::with_report(Json report) const {
   return report;
 }
 
-void Metering::note_report() const {
-  if (!meter_) return;
+void Metering::note_report() {
+  if (!meter_ || std::exchange(reported_, true)) return;
   const Usage usage = total();
   const Site site(arguments_.site, usage.tier);
   note(meter::report_text(usage, site, requests_of(*meter_), work_));
+  double waiting_joules = usage.joules();
   for (const RegionUsage& region : meter_->regions()) {
+    waiting_joules -= region.usage.joules();
     if (region.path == "request") continue;
     const std::optional<uint64_t> tokens = tokens_of(phase_of(region));
     const bool is_short = std::ranges::count(region.usage.flags, "short_region", &MeterFlag::name) != 0;
@@ -81,6 +97,9 @@ void Metering::note_report() const {
                      is_short ? "; shorter than the sensor's period" : "",
                      tokens ? ", " + meter::each_text(region.usage, site, *tokens, "token") : ""));
   }
+  // None of a server's regions lies within another.
+  if (serves_)
+    note(fmt::format("waiting  {} (all the rest)", meter::with_prefix(std::max(waiting_joules, 0.0), "J")));
 }
 
 void Metering::note_request(const Usage& usage) const {

@@ -8,14 +8,27 @@ namespace zubda::cli {
 /// "prefill" and "decode" within.
 class Metering {
  public:
+  /// Ends the metering with its scope. If Ctrl-C is the reason, the report is still given.
+  class Scope {
+   public:
+    explicit Scope(Metering& metering) : metering_(metering) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    Metering& metering_;
+  };
+
   void declare(Arguments& arguments);
   bool wanted() const { return wanted_; }
-  /// For a command that meters in any case.
-  void require() { wanted_ = true; }
+  /// For a server, which meters in any case, and pays for its CPUs while it waits.
+  void require() { wanted_ = serves_ = true; }
+  bool serves() const { return serves_; }
   const SiteOptions& site() const { return arguments_.site; }
   MeterOptions& options() { return arguments_.options; }
   /// Refuses the meter's flags without --meter.
-  void start();
+  [[nodiscard]] Scope start();
   /// Null without --meter.
   Meter* meter() { return meter_ ? &*meter_ : nullptr; }
 
@@ -25,8 +38,9 @@ class Metering {
   void add_flag(MeterFlag flag) { flags_.push_back(std::move(flag)); }
 
   // Without --meter, these add nothing.
-  Json with_report(Json report) const;
-  void note_report() const;
+  Json with_report(Json report);
+  /// Unless the report has been given, in either form.
+  void note_report();
   /// One line.
   void note_request(const Usage& usage) const;
 
@@ -36,6 +50,8 @@ class Metering {
 
   MeterArguments arguments_;
   bool wanted_ = false;
+  bool serves_ = false;
+  bool reported_ = false;
   std::optional<Meter> meter_;
   meter::Work work_;
   uint64_t prefill_tokens_ = 0;

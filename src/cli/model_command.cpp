@@ -1,6 +1,7 @@
 #include "cli/model_command.h"
 
 #include "base/error.h"
+#include "base/resources.h"
 #include "parallel/model_facts.h"
 
 namespace zubda::cli {
@@ -39,9 +40,11 @@ void ModelCommand::lead_with_meter() {
   options.counts_gpus = device.has_value();
   if (device && device->runtime == "cuda" && !team_) options.only_gpu = device->index;
   if (team_) options.helper_seconds = [this] { return team_->helper_seconds(); };
-  metering_.start();
+  if (metering_.serves())
+    options.held_cpus = model_.engine.threads != 0 ? model_.engine.threads : usable_cpus();
+  const Metering::Scope metered = metering_.start();
   lead();
-  if (!model_.json) metering_.note_report();
+  metering_.note_report();
 }
 
 parallel::Facts ModelCommand::facts_of_flags() const {

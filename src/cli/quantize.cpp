@@ -61,7 +61,7 @@ class QuantizeCommand final : public Command {
   void run() override {
     keep_freed_memory();
     metering_.options().counts_gpus = false;
-    metering_.start();
+    const Metering::Scope metered = metering_.start();
     const api::Quantized result = api::quantize_any(model_, {output_, force_, threads_}, goal_);
     json_ ? print_json(metering_.with_report(result.report)) : write_output(result.table);
     if (!json_) metering_.note_report();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -11,7 +10,7 @@
 #include "base/resources.h"
 #include "base/stopwatch.h"
 #include "meter/cpu_time.h"
-#include "meter/sampler.h"
+#include "meter/open_regions.h"
 
 namespace zubda {
 namespace {
@@ -27,35 +26,31 @@ struct Meter::State {
     uint64_t count = 0;
     meter::Account account = {};
   };
-  struct Open {
-    size_t sum;
-    std::thread::id thread;
-    meter::Account account = {};
-  };
 
   explicit State(const MeterOptions& given)
       : options(given), proc(meter::Roots(given.sysfs_root).proc), sampler(meter::Machine::find(given)) {}
 
-  void post(const meter::Account& step) {
-    total.add(step);
-    for (auto& [number, region] : open) region.account.add(step);
-  }
-
-  /// Accounts begin and end only at edges, so CPU times are read only there.
-  meter::Account read_edge() {
-    meter::Account step = sampler.sample(clock.seconds());
+  /// Accounts begin and end only at edges, so CPU times are read only there. Returns the CPU time of the
+  /// job's other processes since the last.
+  double read_edge() {
+    step.add(sampler.sample(clock.seconds()));
     const MeterOptions::Helpers helpers =
         options.helper_seconds ? options.helper_seconds() : MeterOptions::Helpers();
     const auto since = [](double& last, double now) { return now - std::exchange(last, now); };
-    step.cpu_seconds = since(clocks.cpu_seconds, (options.counts_this_process ? cpu_seconds() : 0) +
-                                                     meter::descendants_cpu_seconds() + helpers.here);
+    const double own = since(clocks.cpu_seconds, options.counts_this_process ? cpu_seconds() : 0);
+    const double others = since(others_seconds, meter::descendants_cpu_seconds() + helpers.here);
+    step.cpu_seconds = own + others;
+    step.spare_cpu_seconds = std::max(0.0, static_cast<double>(options.held_cpus) * step.seconds - own);
     step.remote_cpu_seconds = since(clocks.remote_cpu_seconds, helpers.on_other_hosts);
     step.machine_cpu_seconds = since(clocks.machine_cpu_seconds, meter::machine_cpu_seconds(proc));
-    return step;
+    return others + step.remote_cpu_seconds;
   }
 
   void catch_up() {
-    if (running) post(read_edge());
+    if (!running) return;
+    const double outside_seconds = read_edge();
+    open.post(step, outside_seconds);
+    total.add(std::exchange(step, {}));
   }
 
   void keep_sampling(const std::stop_token& ending) {
@@ -63,7 +58,7 @@ struct Meter::State {
     while (!ending.stop_requested()) {
       std::condition_variable_any().wait_for(lock, ending, std::chrono::duration<double>(sampler.period()),
                                              [] { return false; });
-      if (running) post(sampler.sample(clock.seconds()));
+      if (running) step.add(sampler.sample(clock.seconds()));
     }
   }
 
@@ -84,10 +79,11 @@ struct Meter::State {
   meter::Sampler sampler;
   bool running = false;
   meter::Account clocks;
+  double others_seconds = 0;
+  meter::Account step;  ///< Since the last edge.
   meter::Account total;
   std::vector<Sum> sums;
-  std::map<uint64_t, Open> open;
-  uint64_t next_region = 0;
+  meter::OpenRegions open;
   std::jthread thread;
 };
 
@@ -112,6 +108,7 @@ void Meter::start() {
   if (std::exchange(state_->running, true)) return;
   state_->sampler.forget();
   state_->read_edge();
+  state_->step = {};
 }
 
 void Meter::stop() {
@@ -123,11 +120,19 @@ void Meter::stop() {
 
 Meter::Region Meter::region(std::string_view name) {
   const std::unique_lock lock = state_->lock_here();
+  return open_region(name, state_->open.latest_of_this_thread());
+}
+
+Meter::Region Meter::region(std::string_view name, const Region* outer) {
+  const std::unique_lock lock = state_->lock_here();
+  const bool is_open = outer != nullptr && outer->state_ == state_;
+  return open_region(name, is_open ? std::optional(outer->number_) : std::nullopt);
+}
+
+Meter::Region Meter::open_region(std::string_view name, std::optional<uint64_t> outer) {
   std::vector<State::Sum>& sums = state_->sums;
-  std::string path(name);
-  for (const auto& [number, outer] : state_->open) {
-    if (outer.thread == std::this_thread::get_id()) path = fmt::format("{}/{}", sums[outer.sum].path, name);
-  }
+  const std::string path =
+      outer ? fmt::format("{}/{}", sums[state_->open.path_of(*outer)].path, name) : std::string(name);
   const size_t sum = std::ranges::find(sums, path, &State::Sum::path) - sums.begin();
   if (sum == kMostPaths)
     fail("a meter has at most {} different regions; give repeated work one name", kMostPaths);
@@ -135,8 +140,7 @@ Meter::Region Meter::region(std::string_view name) {
   state_->catch_up();
   Region region;
   region.state_ = state_;
-  region.number_ = state_->next_region++;
-  state_->open.emplace(region.number_, State::Open{sum, std::this_thread::get_id()});
+  region.number_ = state_->open.open(sum, outer);
   return region;
 }
 
@@ -153,9 +157,9 @@ const Usage& Meter::Region::stop() {
   if (const std::shared_ptr<State> state = std::move(state_); state && !state->forked()) {
     const std::lock_guard lock(state->mutex);
     state->catch_up();
-    const State::Open own = std::move(state->open.extract(number_).mapped());
-    ++state->sums[own.sum].count;
-    state->sums[own.sum].account.add(own.account);
+    const meter::OpenRegions::Region own = state->open.close(number_);
+    ++state->sums[own.path].count;
+    state->sums[own.path].account.add(own.account);
     usage_ = usage_of(own.account, state->sampler);
   }
   return usage_;

@@ -34,6 +34,7 @@ Json part_json(const Energy& part) {
                       {"scope", part.scope},
                       {"joules", part.joules},
                       {"range_joules", Json::Array{part.low_joules, part.high_joules}},
+                      {"active_joules", part.joules - part.idle_joules},
                       {"idle_joules", part.idle_joules},
                       {"machine_joules", part.machine_joules},
                       {"gaps", part.gaps},
@@ -41,10 +42,10 @@ Json part_json(const Energy& part) {
 }
 
 std::string energy_text(const Usage& usage) {
-  std::string text =
-      fmt::format("energy   {} for this job, of which {} idle; the machine used {}\n",
-                  with_prefix(usage.joules(), "J"), with_prefix(usage.total(&Energy::idle_joules), "J"),
-                  with_prefix(usage.total(&Energy::machine_joules), "J"));
+  std::string text = fmt::format("energy   {} for this job: {} active and {} idle; the machine used {}\n",
+                                 with_prefix(usage.joules(), "J"), with_prefix(usage.active_joules(), "J"),
+                                 with_prefix(usage.idle_joules(), "J"),
+                                 with_prefix(usage.total(&Energy::machine_joules), "J"));
   for (const Energy& part : usage.parts) {
     const std::string range = part.high_joules > part.low_joules
                                   ? fmt::format(" ({} to {})", with_prefix(part.low_joules, "J"),
@@ -90,13 +91,14 @@ Json::Object figures_json(const Usage& usage, const Site& site) {
           {"energy_source", name_of(usage.source())},
           {"energy_range_joules",
            Json::Array{usage.total(&Energy::low_joules), usage.total(&Energy::high_joules)}},
-          {"idle_joules", usage.total(&Energy::idle_joules)},
+          {"active_joules", usage.active_joules()},
+          {"idle_joules", usage.idle_joules()},
           {"machine_joules", usage.total(&Energy::machine_joules)},
           {"seconds", usage.seconds},
           {"cpu_seconds", usage.cpu_seconds},
           {"co2_grams", site.co2_grams(usage.joules())},
           {"water_litres", site.water_litres(usage.joules())},
-          {"cost", or_null(site.cost(usage.joules(), usage.seconds))},
+          {"cost", or_null(site.cost(usage.joules(), usage.charged_seconds()))},
           {"flags", std::move(flags)}};
 }
 
@@ -108,7 +110,8 @@ Json::Object each_json(const Usage& usage, const Site& site, uint64_t count, std
           {fmt::format("joules_per_{}", unit), each(usage.joules())},
           {fmt::format("co2_grams_per_{}", unit), each(site.co2_grams(usage.joules()))},
           {fmt::format("water_litres_per_{}", unit), each(site.water_litres(usage.joules()))},
-          {fmt::format("cost_per_million_{}s", unit), each(site.cost(usage.joules(), usage.seconds), 1e6)}};
+          {fmt::format("cost_per_million_{}s", unit),
+           each(site.cost(usage.joules(), usage.charged_seconds()), 1e6)}};
 }
 
 Json::Object site_json(const Site& site) {
@@ -148,7 +151,7 @@ Json::Object report_json(const Usage& usage, const Site& site, const Usage& work
 std::string each_text(const Usage& usage, const Site& site, uint64_t count, std::string_view unit) {
   if (count == 0) return fmt::format("no {}s", unit);
   const double joules = usage.joules() / static_cast<double>(count);
-  const std::optional<double> cost = site.cost(joules, usage.seconds / static_cast<double>(count));
+  const std::optional<double> cost = site.cost(joules, usage.charged_seconds() / static_cast<double>(count));
   return fmt::format("{}: {}, {} CO2e and {} each{}", counted(count, unit), with_prefix(joules, "J"),
                      with_prefix(site.co2_grams(joules), "g"), with_prefix(site.water_litres(joules), "L"),
                      cost ? fmt::format("; a million cost {:.4g}", *cost * 1e6) : "");
@@ -166,7 +169,7 @@ std::string report_text(const Usage& usage, const Site& site, const Usage& worki
                       site.infrastructure_overhead, site.water_intensity, site.water_origin);
   text += "heat     " + heat_text("CPU", usage.cpu_heat) +
           (usage.gpu_heat || usage.tier != MachineTier::kCpu ? "; " + heat_text("GPU", usage.gpu_heat) : "");
-  if (const std::optional<double> cost = site.cost(usage.joules(), usage.seconds))
+  if (const std::optional<double> cost = site.cost(usage.joules(), usage.charged_seconds()))
     text += fmt::format("\ncost     {:.4g}", *cost);
   if (work.inferences) text += "\nwork     " + each_text(working, site, *work.inferences, "inference");
   if (const std::optional<double> ess = score(working, site, work, true)) {

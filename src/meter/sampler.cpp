@@ -38,15 +38,15 @@ void Warmth::add(const Warmth& later) {
   peak = std::max(peak, later.peak);
 }
 
-void Account::add(const Account& later) {
-  seconds += later.seconds;
-  cpu_seconds += later.cpu_seconds;
-  remote_cpu_seconds += later.remote_cpu_seconds;
-  machine_cpu_seconds += later.machine_cpu_seconds;
+void Account::add(const Account& later, double share) {
+  for (const auto figure : {&Account::seconds, &Account::spare_cpu_seconds, &Account::cpu_seconds,
+                            &Account::remote_cpu_seconds, &Account::machine_cpu_seconds})
+    this->*figure += share * (later.*figure);
+  ceded_seconds += later.ceded_seconds + (1 - share) * later.seconds;
   samples += later.samples;
-  cpu.add(later.cpu);
+  cpu.add(later.cpu, share);
   cards.resize(std::max(cards.size(), later.cards.size()));
-  for (size_t card = 0; card < later.cards.size(); ++card) cards[card].add(later.cards[card]);
+  for (size_t card = 0; card < later.cards.size(); ++card) cards[card].add(later.cards[card], share);
   cpu_warmth.add(later.cpu_warmth);
   gpu_warmth.add(later.gpu_warmth);
 }

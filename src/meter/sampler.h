@@ -22,9 +22,13 @@ struct Warmth {
 
 /// All that was counted over some time. Its size does not grow.
 struct Account {
-  void add(const Account& later);
+  /// Of `later`'s time and energy only `share` is taken. Temperatures and counts are taken whole.
+  void add(const Account& later, double share = 1);
 
   double seconds = 0;
+  double ceded_seconds = 0;  ///< Time that passed, but was others' share.
+  /// For which the job held CPUs without using them.
+  double spare_cpu_seconds = 0;
   double cpu_seconds = 0;  ///< The job's, on this machine.
   double remote_cpu_seconds = 0;
   double machine_cpu_seconds = 0;

@@ -17,10 +17,10 @@ constexpr double kMirrorShare = 0.05;
 
 }  // namespace
 
-void Supply::add(const Supply& later) {
-  joules += later.joules;
+void Supply::add(const Supply& later, double share) {
+  joules += share * later.joules;
   gaps += later.gaps;
-  gap_seconds += later.gap_seconds;
+  gap_seconds += share * later.gap_seconds;
   still_seconds = later.still_seconds;
 }
 

@@ -22,7 +22,7 @@ struct Sensor {
 
 /// What a source gave over some time.
 struct Supply {
-  void add(const Supply& later);
+  void add(const Supply& later, double share = 1);
 
   double joules = 0;
   uint64_t gaps = 0;

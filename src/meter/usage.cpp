@@ -37,7 +37,8 @@ class Reckoning {
  public:
   Reckoning(const Account& account, const Sampler& sampler)
       : account_(account), sampler_(sampler), machine_(sampler.machine()) {
-    usage.seconds = account.seconds;
+    usage.seconds = account.seconds + account.ceded_seconds;
+    usage.ceded_seconds = account.ceded_seconds;
     usage.cpu_seconds = own_seconds() + account.remote_cpu_seconds;
     usage.samples = account.samples;
     usage.watts = machine_.watts;
@@ -82,11 +83,11 @@ class Reckoning {
     const double still = std::min(supply.still_seconds, account_.seconds);
     const bool frozen = still > std::max(1.0, kFrozenPeriods * facts.period_seconds);
     const double missing = std::clamp(supply.gap_seconds + (frozen ? still : 0), 0.0, account_.seconds);
-    if (account_.seconds < facts.period_seconds) {
+    if (usage.seconds < facts.period_seconds) {
       usage.flags.push_back(
           {"short_region",
            fmt::format("{:.3g} s is shorter than the period of the {} sensor, {:g} s; measure longer work",
-                       account_.seconds, part, facts.period_seconds)});
+                       usage.seconds, part, facts.period_seconds)});
     } else if (supply.gaps != 0 || supply.gap_seconds > 0) {
       usage.flags.push_back(
           {"gap", fmt::format("The {} sensor failed or fell back, and {:.3g} s of its energy is missing",
@@ -112,8 +113,19 @@ class Reckoning {
             missing};
   }
 
+  static void add_idle(Energy& energy, double joules, double uncertainty) {
+    energy.joules += joules;
+    energy.idle_joules += joules;
+    energy.low_joules += joules / uncertainty;
+    energy.high_joules += joules * uncertainty;
+  }
+
   Energy cpu() {
     Energy estimate = modelled("cpu", own_seconds());
+    if (account_.spare_cpu_seconds > 0) {
+      add_idle(estimate, account_.spare_cpu_seconds * machine_.watts.idle, kModelFactor);
+      estimate.scope = "the job's CPUs, busy and waiting, without memory or disks";
+    }
     const double busy = own_seconds() + neighbour_seconds();
     estimate.machine_joules =
         std::max(estimate.joules,
@@ -124,8 +136,11 @@ class Reckoning {
     if (machine_.cpu->facts().covers_cards)
       supply.joules = std::max(0.0, supply.joules - usage.total(&Energy::machine_joules));
     const double share = neighbour_seconds() > 0 ? own_seconds() / busy : 1;
-    Energy energy = measured("cpu", machine_.cpu->facts(), supply, share,
-                             std::min(idle_watts(), sampler_.lowest_watts(0)));
+    const double lowest_watts = std::min(idle_watts(), sampler_.lowest_watts(0));
+    Energy energy = measured("cpu", machine_.cpu->facts(), supply, share, lowest_watts);
+    // Neighbours, however busy, do not pay for the CPUs that the job holds.
+    const double held_joules = lowest_watts * account_.spare_cpu_seconds / static_cast<double>(machine_.cpus);
+    add_idle(energy, (1 - share) * std::min(supply.joules, held_joules), 1);
     const double unseen = energy.gap_seconds / std::max(account_.seconds, 1e-9);
     if (account_.cpu.joules > 0 && (unseen < kMostUnseen || energy.joules > estimate.low_joules)) {
       energy.high_joules = std::max(energy.high_joules, energy.joules + unseen * estimate.high_joules);

@@ -72,9 +72,15 @@ std::string metrics_text(const Services& services, const std::map<int, uint64_t>
   }
   metrics.add("resident_bytes", "The process's memory.", resident_bytes());
   metrics.add("peak_resident_bytes", "The most that it has been.", peak_resident_bytes());
+  const std::vector<RegionUsage> phases = services.energy.meter.regions();
   const Usage usage = services.energy.meter.total();
   metrics.declare("energy_joules_total", "The process's energy, and where the figure is from.");
   metrics.labelled("source", meter::name_of(usage.source()), usage.joules());
+  metrics.add("active_energy_joules_total", "The part of it that work has added.", usage.active_joules());
+  metrics.add("idle_energy_joules_total", "The rest, which its hardware draws even while it waits.",
+              usage.idle_joules());
+  metrics.declare("phase_energy_joules_total", "The energy of loading, and of each kind of request.");
+  for (const RegionUsage& phase : phases) metrics.labelled("phase", phase.path, phase.usage.joules());
   metrics.add("co2_grams_total", "Its CO2e.", services.energy.site.co2_grams(usage.joules()));
   metrics.add("water_litres_total", "Its water.", services.energy.site.water_litres(usage.joules()));
   return metrics.text;

@@ -63,7 +63,7 @@ std::vector<net::Example> InputCommand::read_inputs(const net::Model& model) con
 
 void InputCommand::run() {
   metering_.options().counts_gpus = false;
-  metering_.start();
+  const Metering::Scope metered = metering_.start();
   const net::Model model = job_.open();
   const size_t node = output_node(model);
   const std::vector<net::Example> examples = read_inputs(model);
