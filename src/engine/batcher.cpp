@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "meter/charge.h"
 
 namespace zubda {
 namespace {
@@ -156,7 +157,7 @@ void Batcher::step() {
   admit();
   if (running_.empty()) return;
   make_room();
-  const double before = joules();
+  meter::Charge charge(meter_, "answers");
   try {
     run_together();
   } catch (const Interrupted&) {
@@ -166,7 +167,7 @@ void Batcher::step() {
     for (const auto& job : running_) job->state.error = error.what();
   }
   ++figures_.steps;
-  const double spent = std::max(0.0, joules() - before);
+  const double spent = charge.stop();
   size_t shares = 0;
   for (const auto& job : running_) shares += job->share;
   for (const auto& job : running_) {

@@ -78,7 +78,6 @@ class Batcher {
   bool has_room(size_t pages);
   void make_room();
   void run_together();
-  double joules() const { return meter_ != nullptr ? meter_->total().joules() : 0; }
 
   Engine& engine_;
   const Tokenizer& tokenizer_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/net/labels.h"
+#include "meter/charge.h"
 
 namespace zubda::server {
 namespace {
@@ -55,7 +56,7 @@ Json NetService::run(const JsonField& body, size_t node,
   const bool may_cut = body["truncate"].boolean_or(false);
   Json::Array data;
   size_t tokens = 0;
-  const double before = energy_.meter.total().joules();
+  meter::Charge charge(&energy_.meter, node == model_.graph.features ? "embed" : "classify");
   session_.run(examples, {&node, 1}, [&](const net::Session::Result& result) {
     if (!result.problem.empty()) fail("{}: {}", result.example.name, result.problem);
     if (result.cut && !may_cut)
@@ -67,9 +68,7 @@ Json NetService::run(const JsonField& body, size_t node,
     data.emplace_back(std::move(entry));
   });
   const Json::Object usage = {
-      {"prompt_tokens", tokens},
-      {"total_tokens", tokens},
-      {"energy", energy_.describe(std::max(0.0, energy_.meter.total().joules() - before))}};
+      {"prompt_tokens", tokens}, {"total_tokens", tokens}, {"energy", energy_.describe(charge.stop())}};
   Json::Object reply = {{"object", "list"}, {"model", name}, {"usage", usage}};
   reply.emplace_back("data", std::move(data));
   return reply;
