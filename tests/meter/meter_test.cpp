@@ -1,7 +1,11 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <latch>
+#include <thread>
 
+#include "base/resources.h"
+#include "meter/charge.h"
 #include "meter/fake_tree.h"
 #include "support/fails_with.h"
 #include "zubda/footprint.h"
@@ -54,6 +58,69 @@ TEST_F(Metering, RegionsNestAndAddUpByPath) {
   EXPECT_EQ(regions[1].count, 2U);
   EXPECT_NEAR(regions[0].usage.joules(), 12, kExact);
   EXPECT_NEAR(regions[1].usage.joules(), 10, kExact);
+}
+
+TEST_F(Metering, TasksThatOverlapShareWhatIsUsedMeanwhile) {
+  Meter meter(tree_.options());
+  Meter::Region all = meter.region("all");
+  Meter::Region first = meter.region("first", &all);
+  burn(10);
+  Meter::Region second = meter.region("second", &all);
+  Meter::Region inner = meter.region("inner", &second);
+  burn(40);
+  const Usage early = first.stop();
+  burn(7);
+  EXPECT_NEAR(early.joules(), 30, kExact);
+  EXPECT_NEAR(second.stop().joules(), 27, kExact);
+  burn(100);
+  EXPECT_NEAR(inner.stop().joules(), 127, kExact);
+  EXPECT_NEAR(all.stop().joules(), 157, kExact);
+  EXPECT_LT(early.charged_seconds(), early.seconds);
+  EXPECT_EQ(meter.regions().at(3).path, "all/second/inner");
+}
+
+TEST_F(Metering, AThreadThatWaitsLeavesTheEnergyToOneThatWorks) {
+  Meter meter(tree_.options());
+  std::latch opened(1);
+  std::latch done(1);
+  double waiting = 0;
+  std::thread other([&] {
+    Meter::Region region = meter.region("waits");
+    opened.count_down();
+    done.wait();
+    waiting = region.stop().joules();
+  });
+  opened.wait();
+  Meter::Region region = meter.region("works");
+  for (const double start = thread_cpu_seconds(); thread_cpu_seconds() < start + 0.1;) {
+  }
+  burn(100);
+  const double working = region.stop().joules();
+  done.count_down();
+  other.join();
+  EXPECT_GT(working, 80);
+  EXPECT_NEAR(working + waiting, 100, 0.01);
+}
+
+TEST_F(Metering, StepsShorterThanTheSensorsPeriodAreNotCountedTwice) {
+  Meter meter(tree_.options());
+  double charged = 0;
+  for (int step = 0; step < 20; ++step) {
+    meter::Charge charge(&meter, "answers");
+    if (step % 5 == 0) burn(3);
+    charged += charge.stop();
+  }
+  EXPECT_NEAR(charged, 12, kExact);
+}
+
+TEST_F(Metering, BusyNeighboursDoNotPayForTheCpusThatAJobHolds) {
+  Recording recording(tree_);
+  burn(400);
+  recording.at(10);
+  recording.account.machine_cpu_seconds = 20;
+  recording.account.spare_cpu_seconds = 20;
+  EXPECT_NEAR(recording.usage().joules(), 20 * 0.74, kExact);
+  EXPECT_NEAR(recording.usage().active_joules(), 0, kExact);
 }
 
 TEST_F(Metering, ARegionMayOutliveItsMeter) {
