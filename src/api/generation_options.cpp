@@ -24,10 +24,14 @@ GenerationOptions generation_options(const GenerateOptions& asked, const Generat
                       .top_k = asked.top_k.value_or(own.top_k),
                       .top_p = asked.top_p.value_or(own.top_p),
                       .min_p = asked.min_p.value_or(own.min_p),
+                      .typical_p = own.typical_p,
                       .seed = asked.seed ? *asked.seed : std::random_device()()};
-  options.max_tokens = asked.max_tokens.value_or(SIZE_MAX);
+  options.max_tokens = asked.max_tokens.value_or(defaults.max_new_tokens);
+  options.max_length = defaults.max_length;
+  options.bans = defaults.bans;
   options.end_tokens = defaults.end_tokens;
-  options.stop_strings = asked.stop;
+  options.stop_strings = defaults.stop_strings;
+  options.stop_strings.insert(options.stop_strings.end(), asked.stop.begin(), asked.stop.end());
   return options;
 }
 

@@ -116,12 +116,6 @@ std::pair<uint64_t, uint64_t> ModelSetup::engine_bytes(const OpenedModel& opened
 
 void ModelSetup::note_choices(const Engine& loaded, const OpenedModel& opened) const {
   note_plan(loaded, opened.tensors, engine);
-  const size_t asked = context_for(opened.config, engine);
-  for (const Rope& rope : opened.config.ropes) {
-    if (engine.context != 0 || rope.short_context() == 0 || asked <= rope.short_context()) continue;
-    note(fmt::format("Using LongRoPE's long factors, for a context of {}; --context {} uses the short ones",
-                     asked, rope.short_context()));
-  }
   if (exact_requested && !loaded.weights().form.starts_with("exact")) {
     note(fmt::format("--weights exact packs only BF16; this model's weights stay {}", loaded.weights().form));
   }

@@ -66,27 +66,22 @@ class Builder {
   Json root_;
 };
 
-nlohmann::ordered_json to_library(const Json& json) {
-  if (const auto* value = json.get_if<bool>()) return *value;
-  if (const auto* value = json.get_if<int64_t>()) return *value;
-  if (const auto* value = json.get_if<double>()) return *value;
-  if (const auto* value = json.get_if<std::string>()) return *value;
-  if (const auto* items = json.get_if<Json::Array>()) {
-    auto array = nlohmann::ordered_json::array();
-    for (const Json& item : *items) array.push_back(to_library(item));
-    return array;
-  }
-  if (const auto* members = json.get_if<Json::Object>()) {
-    nlohmann::ordered_json::object_t object;
-    object.reserve(members->size());
-    // Appended to the underlying vector: the map's own insertion searches every key first.
-    for (const auto& [key, value] : *members) object.emplace_back(key, to_library(value));
-    return object;
-  }
-  return nullptr;
+std::string scalar_text(const nlohmann::json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace
+
+struct Json::Generator {
+  size_t count;
+  std::function<Json(size_t)> item;
+};
+
+Json Json::generated(size_t count, std::function<Json(size_t)> item) {
+  Json list;
+  list.value_ = std::make_shared<const Generator>(Generator{count, std::move(item)});
+  return list;
+}
 
 Json Json::parse(std::string_view text, std::string_view source) {
   // nlohmann takes a zero byte for the end of the text.
@@ -115,7 +110,42 @@ const Json* Json::find(std::string_view key) const {
 }
 
 std::string Json::dump(int indent) const {
-  return to_library(*this).dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string text;
+  write([&](std::string_view piece) { text += piece; }, indent);
+  return text;
+}
+
+void Json::write(FunctionRef<void(std::string_view)> put, int indent, int depth) const {
+  const auto write_all = [&](std::string_view brackets, size_t count, FunctionRef<void(size_t)> write_one) {
+    const auto new_line = [&](int level) {
+      if (indent >= 0 && count != 0) put('\n' + std::string(static_cast<size_t>(indent) * level, ' '));
+    };
+    put(brackets.substr(0, 1));
+    for (size_t index = 0; index < count; ++index) {
+      if (index != 0) put(",");
+      new_line(depth + 1);
+      write_one(index);
+    }
+    new_line(depth);
+    put(brackets.substr(1));
+  };
+  if (const auto* items = get_if<Array>())
+    return write_all("[]", items->size(),
+                     [&](size_t index) { (*items)[index].write(put, indent, depth + 1); });
+  if (const auto* list = get_if<std::shared_ptr<const Generator>>())
+    return write_all("[]", (*list)->count,
+                     [&](size_t index) { (*list)->item(index).write(put, indent, depth + 1); });
+  if (const auto* members = get_if<Object>()) {
+    return write_all("{}", members->size(), [&](size_t index) {
+      put(scalar_text((*members)[index].first) + (indent >= 0 ? ": " : ":"));
+      (*members)[index].second.write(put, indent, depth + 1);
+    });
+  }
+  if (const auto* value = get_if<bool>()) return put(*value ? "true" : "false");
+  if (const auto* value = get_if<int64_t>()) return put(std::to_string(*value));
+  if (const auto* value = get_if<double>()) return put(scalar_text(*value));
+  const auto* text = get_if<std::string>();
+  put(text != nullptr ? scalar_text(*text) : "null");
 }
 
 }  // namespace zubda

@@ -2,7 +2,9 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,14 +13,15 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 
 namespace zubda {
 
 constexpr size_t kMaxJsonDepth = 128;
 constexpr size_t kMaxJsonFileBytes = 256 << 20;
 
-/// A JSON value whose objects keep their order and their repeated keys. nlohmann-json parses and prints
-/// it, in one source file, so that no other pays for that header.
+/// A JSON value whose objects keep their order and their repeated keys. nlohmann-json parses it and prints
+/// its scalars, in one source file, so that no other pays for that header.
 class Json {
  public:
   using Array = std::vector<Json>;
@@ -36,6 +39,10 @@ class Json {
   Json(std::string value) : value_(std::move(value)) {}
   Json(Array value) : value_(std::move(value)) {}
   Json(Object value) : value_(std::move(value)) {}
+
+  /// A list that can only be printed. Its items are made one at a time as it is, so it is never whole in
+  /// memory.
+  static Json generated(size_t count, std::function<Json(size_t index)> item);
 
   /// Errors name `source`. Integers beyond int64_t become doubles.
   static Json parse(std::string_view text, std::string_view source);
@@ -60,9 +67,15 @@ class Json {
 
   /// One line, or indented by `indent` spaces. NaN and infinities print as null.
   std::string dump(int indent = -1) const;
+  /// What dump() gives, in pieces.
+  void write(FunctionRef<void(std::string_view)> put, int indent = -1, int depth = 0) const;
 
  private:
-  std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value_;
+  struct Generator;
+
+  std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object,
+               std::shared_ptr<const Generator>>
+      value_;
 };
 
 template <typename T>

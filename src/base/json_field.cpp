@@ -6,6 +6,14 @@
 
 namespace zubda {
 
+struct JsonField::Step {
+  std::shared_ptr<const Step> parent;  ///< Null at the top level.
+  std::string text;                    ///< ".key" or "[index]"; at the top level, the file's name.
+};
+
+JsonField::JsonField(const Json& root, std::string file)
+    : JsonField(&root, std::make_shared<Step>(Step{nullptr, std::move(file)})) {}
+
 template <typename T>
 const T& JsonField::expect(std::string_view kind) const {
   const T* value = json().get_if<T>();
@@ -15,8 +23,9 @@ const T& JsonField::expect(std::string_view kind) const {
 
 JsonField JsonField::operator[](std::string_view key) const {
   if (present()) object();
-  return {present() ? value_->find(key) : nullptr, file_,
-          (path_.empty() ? "" : path_ + ".") + printable(key)};
+  constexpr size_t kLongestKey = 160;
+  std::string text = '.' + printable(key.substr(0, kLongestKey)) + (key.size() > kLongestKey ? "..." : "");
+  return {present() ? value_->find(key) : nullptr, std::make_shared<Step>(Step{step_, std::move(text)})};
 }
 
 const Json& JsonField::json() const {
@@ -54,13 +63,28 @@ const Json::Object& JsonField::object() const { return expect<Json::Object>("an 
 
 std::vector<JsonField> JsonField::items() const {
   std::vector<JsonField> fields;
+  fields.reserve(array().size());
   for (const Json& item : array())
-    fields.push_back({&item, file_, fmt::format("{}[{}]", path_, fields.size())});
+    fields.push_back({&item, std::make_shared<Step>(Step{step_, fmt::format("[{}]", fields.size())})});
   return fields;
 }
 
+std::vector<JsonField> JsonField::one_or_many() const {
+  if (is<Json::Array>()) return items();
+  return present() ? std::vector{*this} : std::vector<JsonField>();
+}
+
+bool JsonField::is_unset() const {
+  return !present() || (is<bool>() && !boolean()) || (is<std::string>() && string().empty()) ||
+         (is<Json::Array>() && array().empty()) || (is<Json::Object>() && object().empty());
+}
+
 void JsonField::refuse(std::string_view problem) const {
-  fail("{}: {} {}", file_, path_.empty() ? "the top level" : path_, problem);
+  std::string path;
+  const Step* step = step_.get();
+  for (; step->parent != nullptr; step = step->parent.get()) path.insert(0, step->text);
+  fail("{}: {} {}", step->text, path.empty() ? "the top level" : path.substr(path[0] == '.' ? 1 : 0),
+       problem);
 }
 
 }  // namespace zubda

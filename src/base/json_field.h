@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,7 @@ namespace zubda {
 /// The document must outlive it. A missing field and a null one are both absent.
 class JsonField {
  public:
-  JsonField(const Json& root, std::string file) : value_(&root), file_(std::move(file)) {}
+  JsonField(const Json& root, std::string file);
 
   /// A member of this object; absent if this is absent.
   JsonField operator[](std::string_view key) const;
@@ -39,6 +40,11 @@ class JsonField {
   const Json::Object& object() const;
   std::vector<JsonField> items() const;
 
+  /// A list's items, or else this field alone, or nothing if it is absent.
+  std::vector<JsonField> one_or_many() const;
+  /// Whether it is absent, false or empty, and so asks for nothing.
+  bool is_unset() const;
+
   bool boolean_or(bool fallback) const { return present() ? boolean() : fallback; }
   int64_t integer_or(int64_t fallback, int64_t lowest, int64_t highest) const {
     return present() ? integer(lowest, highest) : fallback;
@@ -53,15 +59,16 @@ class JsonField {
   [[noreturn]] void refuse(std::string_view problem) const;
 
  private:
-  JsonField(const Json* value, std::string file, std::string path)
-      : value_(value), file_(std::move(file)), path_(std::move(path)) {}
+  /// The last step of a field's path. Fields share the steps before, so that a long path is held only once.
+  struct Step;
+
+  JsonField(const Json* value, std::shared_ptr<const Step> step) : value_(value), step_(std::move(step)) {}
 
   template <typename T>
   const T& expect(std::string_view kind) const;
 
   const Json* value_;
-  std::string file_;
-  std::string path_;
+  std::shared_ptr<const Step> step_;
 };
 
 }  // namespace zubda

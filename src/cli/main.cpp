@@ -2,6 +2,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/heap_account.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "base/resources.h"
@@ -21,6 +22,18 @@ int report(std::string_view message, int status) {
 }
 
 }  // namespace
+
+// Only the program replaces these: a library must leave them to the program that links it.
+void* operator new(size_t bytes) {
+  void* block = zubda::HeapAccount::allocate(bytes);
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return zubda::HeapAccount::allocate(bytes);
+}
+void operator delete(void* block) noexcept { zubda::HeapAccount::release(block); }
+void operator delete(void* block, size_t /*bytes*/) noexcept { zubda::HeapAccount::release(block); }
 
 int main(int argc, char** argv) try {
   using namespace zubda::cli;

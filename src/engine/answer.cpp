@@ -18,10 +18,27 @@ Answer::Answer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, Gene
       sampler_(options_.sampling),
       decoder_(tokenizer, options_.continues_prompt ? prompt : prompt.first(0)),
       stops_(options_.stop_strings) {
-  if (options_.language && !options_.stop_strings.empty())
-    fail("a stop string could cut the JSON short; leave it or the schema out");
+  if (options_.max_tokens == SIZE_MAX && options_.max_length != SIZE_MAX) {
+    if (prompt.size() >= options_.max_length)
+      fail(
+          "the prompt has {} tokens, and the model's generation_config.json has a max_length of {}; give a "
+          "limit of tokens for the answer",
+          prompt.size(), options_.max_length);
+    options_.max_tokens = options_.max_length - prompt.size();
+  }
   if (options_.language) matcher_.emplace(options_.language);
+  if (options_.thinking_budget && !matcher_) thinking_.emplace(tokenizer, prompt, *options_.thinking_budget);
   if (options_.max_tokens == 0) end(Finish::kMaxTokens);
+}
+
+uint64_t Answer::most_bytes(const GenerationOptions& options, size_t context, size_t vocabulary) {
+  constexpr uint64_t kNodeBytes = 64;
+  const bool counts_uses = options.frequency_penalty != 0 || options.presence_penalty != 0;
+  // Lists of tokens, here and in its sequence, may be twice as long as what they hold.
+  return 4 * sizeof(TokenId) * context +
+         kNodeBytes * (options.logit_bias.size() + 16 * options.stop_strings.size() +
+                       (counts_uses ? std::min({options.max_tokens, context, vocabulary}) : 0)) +
+         (options.language ? grammar::Matcher::kMostBytes + 2 * sizeof(TokenId) * vocabulary : 0);
 }
 
 size_t Answer::room() const {
@@ -29,7 +46,9 @@ size_t Answer::room() const {
 }
 
 TokenId Answer::choose(std::span<const float> logits) {
-  if (!matcher_ && uses_.empty() && options_.logit_bias.empty()) return sampler_.sample(logits, history_);
+  if (const std::optional<TokenId> forced = thinking_ ? thinking_->forced() : std::nullopt) return *forced;
+  if (!matcher_ && uses_.empty() && options_.logit_bias.empty() && !options_.bans.any())
+    return sampler_.sample(logits, history_);
   std::vector<float> adjusted(logits.begin(), logits.end());
   if (matcher_) {
     std::ranges::fill(adjusted, -INFINITY);
@@ -40,9 +59,11 @@ TokenId Answer::choose(std::span<const float> logits) {
     };
     set(matcher_->allowed(*options_.spellings), true);
     set(options_.end_tokens, matcher_->may_end());
-    if (std::ranges::none_of(adjusted, [](float logit) { return logit > -INFINITY; }))
-      fail("no token of this model can go on as the schema demands");
   }
+  options_.bans.apply(history_, prompt_tokens_, options_.end_tokens, adjusted);
+  if (std::ranges::none_of(adjusted, [](float logit) { return logit > -INFINITY; }))
+    fail("no token of this model can go on as {}",
+         options_.bans.any() ? "the settings for generating demand" : "the schema demands");
   for (const auto& [token, bias] : options_.logit_bias) adjusted.at(token) += bias;
   for (const auto& [token, uses] : uses_)
     adjusted[token] -= options_.frequency_penalty * static_cast<float>(uses) + options_.presence_penalty;
@@ -53,6 +74,7 @@ void Answer::note_chances(std::span<const float> logits, TokenId token) {
   const double total = log_partition(logits);
   const size_t wanted = options_.top_chances.value_or(0);
   std::vector<Chance> best;
+  best.reserve(wanted + 1);
   for (size_t other = 0; wanted != 0 && other < logits.size(); ++other) {
     const Chance chance = {static_cast<TokenId>(other), logits[other] - total};
     if (best.size() == wanted && chance.log_probability <= best.back().log_probability) continue;
@@ -64,7 +86,9 @@ void Answer::note_chances(std::span<const float> logits, TokenId token) {
   chances_.push_back({{token, logits[token] - total}, std::move(best)});
 }
 
-void Answer::take(std::span<const float> logits) try {
+void Answer::take(std::span<const float> logits, const std::optional<std::string>& fault) try {
+  model_failed_ = fault.has_value();
+  if (fault) throw Error(*fault);
   const TokenId token = choose(logits);
   if (std::ranges::count(options_.end_tokens, token) != 0) return end(Finish::kEndToken);
   history_.push_back(token);
@@ -73,6 +97,7 @@ void Answer::take(std::span<const float> logits) try {
   const auto shown = options_.shown_tokens.find(token);
   text_ += stops_.push(shown != options_.shown_tokens.end() ? shown->second : decoder_.push(token));
   if (matcher_) matcher_->advance(tokenizer_.bytes_of(token));
+  if (thinking_) thinking_->advance(token);
   if (stops_.stopped()) return end(Finish::kStopString);
   if (matcher_ && matcher_->must_end()) return end(Finish::kEndToken);
   if (room() == 0) end(tokens().size() == options_.max_tokens ? Finish::kMaxTokens : Finish::kContextFull);

@@ -4,6 +4,8 @@
 
 #include "engine/sampler.h"
 #include "engine/stop_strings.h"
+#include "engine/thinking_budget.h"
+#include "engine/token_bans.h"
 #include "text/grammar/matcher.h"
 #include "zubda/meter.h"
 
@@ -12,6 +14,8 @@ namespace zubda {
 struct GenerationOptions {
   SamplingOptions sampling;
   size_t max_tokens = SIZE_MAX;
+  /// Of the prompt and the answer together. As in transformers, it applies only without `max_tokens`.
+  size_t max_length = SIZE_MAX;
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stop_strings;
   /// The answer goes on from the prompt's text, so a leading space is part of it.
@@ -23,6 +27,9 @@ struct GenerationOptions {
   float frequency_penalty = 0;
   float presence_penalty = 0;
   std::map<TokenId, float> logit_bias = {};
+  TokenBans bans = {};
+  /// The most tokens of reasoning.
+  std::optional<size_t> thinking_budget = {};
   /// If set, each token comes with its chance, and with this many of the likeliest.
   std::optional<size_t> top_chances = {};
   /// Special tokens that are not left out of the text.
@@ -53,9 +60,13 @@ class Answer {
   Answer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, GenerationOptions options,
          size_t context);
 
+  /// The most memory that one takes while it is written, without its text and its logprobs.
+  static uint64_t most_bytes(const GenerationOptions& options, size_t context, size_t vocabulary);
+
   /// Chooses the next token, from the logits after all of history(). Only until there is a finish().
-  /// It never throws, since it runs inside a pass that others may share: see error().
-  void take(std::span<const float> logits);
+  /// It never throws, since it runs inside a pass that others may share: see error(). It ends if the logits
+  /// have a `fault`.
+  void take(std::span<const float> logits, const std::optional<std::string>& fault = {});
   void end(Finish reason);
 
   const std::optional<Finish>& finish() const { return finish_; }
@@ -66,8 +77,10 @@ class Answer {
   /// How many more rows it could take.
   size_t room() const;
   const Sampler& sampler() const { return sampler_; }
-  /// Why the schema could not be followed, if that ended it.
+  /// Why it could not go on, if that ended it.
   const std::string& error() const { return error_; }
+  /// Whether the error lies in the logits, and not in what was asked.
+  bool model_failed() const { return model_failed_; }
   const std::string& stop_string() const { return stops_.match(); }
 
   // What is new since the last call.
@@ -87,9 +100,11 @@ class Answer {
   StreamDecoder decoder_;
   StopStrings stops_;
   std::optional<grammar::Matcher> matcher_;
+  std::optional<ThinkingBudget> thinking_;
   std::map<TokenId, size_t> uses_;
   std::string text_;
   std::string error_;
+  bool model_failed_ = false;
   std::vector<TokenChances> chances_;
   std::optional<Finish> finish_;
 };

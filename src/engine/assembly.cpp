@@ -40,8 +40,7 @@ Assembly::Assembly(ModelTensors model_tensors, const DecoderConfig& config, cons
       device_weights(device ? std::make_unique<DeviceWeights>(gpu()) : nullptr),
       weights(device_weights.get()),
       loader(tensors, options.weights, *backend, vectors, weights, pool.size()),
-      // Rotations follow the context that is asked for, so that a budget which shrinks it changes no bit.
-      decoder(config, loader, *backend, options.kv, context_for(config, options)) {
+      decoder(config, loader, *backend, options.kv) {
   if (device) device_weights->describe(weights.table(), options.weights == WeightForm::kExact12);
 }
 

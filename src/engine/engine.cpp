@@ -13,8 +13,7 @@ namespace {
 
 class LogitsRelay final : public PassObserver {
  public:
-  LogitsRelay(size_t first_feed, KvType kv, MappedRuns* mapped, Timeline* timeline, LogitsSink sink)
-      : first_feed_(first_feed), kv_(kv), mapped_(mapped), timeline_(timeline), sink_(sink) {}
+  LogitsRelay(Timeline* timeline, LogitsSink sink) : timeline_(timeline), sink_(sink) {}
 
   void pass_choices_to(const ChoicesSink& sink, size_t first_token) {
     choices_sink_ = &sink;
@@ -35,19 +34,10 @@ class LogitsRelay final : public PassObserver {
   }
 
   void on_logits(size_t entry, size_t position, std::span<const float> logits) override {
-    if (mapped_ != nullptr) mapped_->check();
-    if (!all_finite(logits)) {
-      fail("the model gave NaN or infinite logits at position {}: {}", position,
-           kv_ == KvType::kF16 ? "its weights are damaged, or its keys or values overflow F16; try --kv f32"
-                               : "its weights are damaged; download them again");
-    }
-    sink_(first_feed_ + entry, position, logits);
+    sink_(entry, position, logits);
   }
 
  private:
-  size_t first_feed_;
-  KvType kv_;
-  MappedRuns* mapped_;
   Timeline* timeline_;
   LogitsSink sink_;
   const ChoicesSink* choices_sink_ = nullptr;
@@ -136,6 +126,7 @@ std::optional<DeviceUse> Engine::device_use() const {
 Sequence Engine::new_sequence() {
   Sequence sequence;
   sequence.state_ = model_.decoder.new_state();
+  sequence.short_context_ = decoder().short_context();
   if (team() != nullptr) sequence.twin_ = team()->new_twin();
   return sequence;
 }
@@ -173,13 +164,39 @@ void Engine::check(std::span<const Feed> feeds) const {
 
 void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
   check(feeds);
-  if (team() == nullptr) return run_batches(feeds, sink);
-  team()->feed(feeds, [&] { run_batches(feeds, sink); });
+  std::vector<Feed> all(feeds.begin(), feeds.end());
+  std::vector<std::vector<TokenId>> repeated;
+  for (Feed& feed : all) {
+    Sequence& sequence = *feed.sequence;
+    const size_t length = std::max(feed.planned_length, sequence.length() + feed.tokens.size());
+    if (!sequence.suits(length)) {
+      std::vector<TokenId>& tokens = repeated.emplace_back(sequence.tokens_);
+      tokens.insert(tokens.end(), feed.tokens.begin(), feed.tokens.end());
+      feed.tokens = tokens;
+      sequence.truncate(0);
+    }
+    sequence.is_long_ = length > sequence.short_context_;
+  }
+  if (team() == nullptr) return run_batches(all, sink);
+  team()->feed(all, [&] { run_batches(all, sink); });
+}
+
+std::optional<std::string> Engine::fault_in(std::span<const float> logits, size_t position) const {
+  if (all_finite(logits)) return std::nullopt;
+  return fmt::format("the model gave NaN or infinite logits at position {}: {}", position,
+                     decoder().kv_layout().type == KvType::kF16
+                         ? "its weights are damaged, or its keys or values overflow F16; try --kv f32"
+                         : "its weights are damaged; download them again");
+}
+
+void Engine::check_weights() {
+  if (mapped_) mapped_->check();
 }
 
 void Engine::run_batches(std::span<const Feed> feeds, LogitsSink sink) {
   std::vector<BatchEntry> waiting;
-  for (const Feed& feed : feeds) waiting.push_back({&feed.sequence->state_, feed.tokens, feed.logit_count});
+  for (const Feed& feed : feeds)
+    waiting.push_back({&feed.sequence->state_, feed.tokens, feed.logit_count, feed.sequence->is_long_});
   for (size_t first = 0;;) {
     while (first < waiting.size() && waiting[first].tokens.empty()) ++first;
     if (first == waiting.size()) return;
@@ -198,9 +215,15 @@ void Engine::run_batches(std::span<const Feed> feeds, LogitsSink sink) {
 void Engine::run_batch(Pass& pass, std::span<const BatchEntry> entries, std::span<const Feed> feeds,
                        size_t first_feed, LogitsSink sink) {
   feeds = feeds.subspan(first_feed, entries.size());
-  LogitsRelay relay(first_feed, decoder().kv_layout().type, mapped_.get(), timeline_.get(), sink);
+  const auto pass_on = [&](size_t entry, size_t position, std::span<const float> logits) {
+    check_weights();
+    if (const auto fault = feeds[entry].checks_logits ? fault_in(logits, position) : std::nullopt)
+      throw Error(*fault);
+    sink(first_feed + entry, position, logits);
+  };
+  LogitsRelay relay(timeline_.get(), pass_on);
   if (choices_sink_) relay.pass_choices_to(choices_sink_, watched_tokens_);
-  if (mapped_) mapped_->check();
+  check_weights();
   try {
     for (pass.begin(entries, relay); !pass.done();) {
       throw_if_interrupted();
@@ -208,7 +231,7 @@ void Engine::run_batch(Pass& pass, std::span<const BatchEntry> entries, std::spa
     }
   } catch (...) {
     for (const Feed& feed : feeds) feed.sequence->truncate(feed.sequence->length());  // Evens out the layers.
-    if (mapped_) mapped_->check();  // If the file has changed, that is the cause.
+    check_weights();  // If the file has changed, that is the cause.
     throw;
   }
   for (size_t i = 0; i < entries.size(); ++i) {

@@ -36,6 +36,10 @@ struct Feed {
   Sequence* sequence;
   std::span<const TokenId> tokens;
   size_t logit_count;  ///< How many of the last tokens' logits are wanted.
+  /// If a prompt is fed in pieces, its whole length, which chooses LongRoPE's factors.
+  size_t planned_length = 0;
+  /// Whether logits that are not finite end the whole pass. Otherwise the sink asks fault_in().
+  bool checks_logits = true;
 };
 
 using LogitsSink = FunctionRef<void(size_t feed, size_t position, std::span<const float> logits)>;
@@ -56,8 +60,14 @@ class Engine {
 
   /// Runs the feeds, which are of different sequences, in as few batches as hold them. `sink` gets the wanted
   /// logits in order. After an exception, Interrupted included, each sequence holds its finished batches.
+  /// One that outgrows LongRoPE's short factors is first computed again with the long ones.
   void feed(std::span<const Feed> feeds, LogitsSink sink);
   void feed(const Feed& one, LogitsSink sink) { feed({&one, 1}, sink); }
+
+  /// What is wrong with a row of logits, if anything.
+  std::optional<std::string> fault_in(std::span<const float> logits, size_t position) const;
+  /// An error if the weights' file has changed beneath them. Quick, if it has not.
+  void check_weights();
 
   /// From now on `sink` gets the routing of feeds, which must want all their logits. Tokens are numbered as
   /// they are fed, from 0.

@@ -4,13 +4,15 @@
 
 #include "base/json_field.h"
 #include "engine/sampler.h"
+#include "engine/token_bans.h"
 
 namespace zubda {
 
 /// Replaces those that `object` gives, under transformers' names.
 void read_sampling_fields(const JsonField& object, SamplingOptions& sampling);
 
-/// What a model's own files say about generating from it.
+/// What a model's own files say about generating from it. A setting that would change the result is either
+/// here or refused.
 struct GenerationDefaults {
   static GenerationDefaults load(const Path& folder, const Tokenizer& tokenizer);
 
@@ -20,6 +22,10 @@ struct GenerationDefaults {
   bool samples = false;
   /// As they apply when sampling.
   SamplingOptions sampling = {.temperature = 1};
+  TokenBans bans;
+  std::vector<std::string> stop_strings;
+  size_t max_new_tokens = SIZE_MAX;
+  size_t max_length = SIZE_MAX;
 };
 
 }  // namespace zubda

@@ -9,8 +9,8 @@ std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t 
   for (size_t i = 0; i < waiting.size() && tokens != 0; ++i) {
     const size_t count = std::min(tokens, waiting[i].tokens.size());
     const size_t later = waiting[i].tokens.size() - count;
-    entries.push_back(
-        {waiting[i].state, waiting[i].tokens.first(count), std::max(waiting[i].logit_count, later) - later});
+    entries.push_back({waiting[i].state, waiting[i].tokens.first(count),
+                       std::max(waiting[i].logit_count, later) - later, waiting[i].is_long});
     tokens -= count;
   }
   return entries;

@@ -18,6 +18,9 @@ constexpr auto kHeavierFirst = [](const auto& a, const auto& b) {
 
 }  // namespace
 
+thread_local std::vector<float> Sampler::penalized_;
+thread_local std::vector<Sampler::Candidate> Sampler::candidates_;
+
 TokenId Sampler::sample(std::span<const float> logits, std::span<const TokenId> history) {
   if (options_.repeat_penalty != 1) {
     const auto penalty = static_cast<float>(options_.repeat_penalty);
@@ -32,6 +35,7 @@ TokenId Sampler::sample(std::span<const float> logits, std::span<const TokenId> 
   collect_candidates(logits);
   if (options_.top_p < 1) keep_nucleus();
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < options_.min_p; });
+  if (options_.typical_p < 1) keep_typical();
 
   // The standard fixes the generator's output, but not its distributions'.
   double remaining = static_cast<double>(random_() >> 11) * 0x1p-53 * total_weight();
@@ -47,6 +51,7 @@ void Sampler::collect_candidates(std::span<const float> logits) {
   const double peak = logits[index_of_highest(logits)];
   const double lowest = peak + kNegligible * options_.temperature;
   candidates_.clear();
+  candidates_.reserve(logits.size());
   for (size_t token = 0; token < logits.size(); ++token) {
     if (logits[token] >= lowest) candidates_.push_back({static_cast<TokenId>(token), logits[token]});
   }
@@ -69,15 +74,33 @@ void Sampler::keep_nucleus() {
   std::erase_if(candidates_,
                 [&](const Candidate& candidate) { return candidate.weight < std::min(light, 1.0); });
   std::ranges::sort(candidates_, kHeavierFirst);
+  keep_first(options_.top_p * total);
+}
+
+/// Leaves those whose surprise is nearest to the expected surprise, until their share reaches typical_p.
+void Sampler::keep_typical() {
+  const double total = total_weight();
+  double mean_log = 0;
+  for (const Candidate& candidate : candidates_)
+    mean_log += candidate.weight / total * portable::log(candidate.weight);
+  // A ratio to the typical weight is in the same order as a distance between logarithms.
+  const double typical = portable::exp(mean_log);
+  const auto distance = [&](const Candidate& candidate) {
+    return std::pair(std::max(candidate.weight / typical, typical / candidate.weight), candidate.token);
+  };
+  std::ranges::sort(candidates_, {}, distance);
+  keep_first(options_.typical_p * total);
+}
+
+/// Leaves the first candidates, at least one, until their weights reach `weight`.
+void Sampler::keep_first(double weight) {
   size_t kept = 1;
-  for (double sum = candidates_[0].weight; kept < candidates_.size() && sum < options_.top_p * total;
-       ++kept) {
+  for (double sum = candidates_[0].weight; kept < candidates_.size() && sum < weight; ++kept)
     sum += candidates_[kept].weight;
-  }
   candidates_.resize(kept);
 }
 
-double Sampler::total_weight() const {
+double Sampler::total_weight() {
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.weight;
   return total;

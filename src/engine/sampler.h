@@ -12,7 +12,7 @@ namespace zubda {
 constexpr double kMaxTemperature = 100;
 constexpr double kMaxRepeatPenalty = 100;
 
-/// Applied in transformers' order: the penalty, the temperature, top-k, top-p, min-p.
+/// Applied in transformers' order: the penalty, the temperature, top-k, top-p, min-p, typical-p.
 struct SamplingOptions {
   double repeat_penalty =
       1;  ///< Divides the positive logits of tokens in the history, multiplies negative ones.
@@ -20,6 +20,7 @@ struct SamplingOptions {
   size_t top_k = 0;        ///< 0 keeps all.
   double top_p = 1;
   double min_p = 0;
+  double typical_p = 1;
   uint64_t seed = 0;
 };
 
@@ -38,12 +39,15 @@ class Sampler {
 
   void collect_candidates(std::span<const float> logits);
   void keep_nucleus();
-  double total_weight() const;
+  void keep_typical();
+  static void keep_first(double weight);
+  static double total_weight();
 
   SamplingOptions options_;
   std::mt19937_64 random_;
-  std::vector<float> penalized_;
-  std::vector<Candidate> candidates_;
+  // As long as the vocabulary, so the samplers of a thread share them.
+  static thread_local std::vector<float> penalized_;
+  static thread_local std::vector<Candidate> candidates_;
 };
 
 }  // namespace zubda

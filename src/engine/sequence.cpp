@@ -11,6 +11,7 @@ size_t Sequence::reachable(size_t length) const {
 }
 
 size_t Sequence::common_length(std::span<const TokenId> other) const {
+  if (!suits(other.size() + 1)) return 0;
   return reachable(std::ranges::mismatch(tokens_, other).in1 - tokens_.begin());
 }
 
@@ -28,6 +29,8 @@ void Sequence::truncate(size_t length) {
 
 Sequence Sequence::share_prefix(size_t length) const {
   Sequence prefix;
+  prefix.short_context_ = short_context_;
+  prefix.is_long_ = is_long_;
   const auto shared = tokens().first(reachable(length));
   prefix.tokens_.assign(shared.begin(), shared.end());
   for (const auto& layer : state_) prefix.state_.push_back(layer->share_prefix(shared.size()));

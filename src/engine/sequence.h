@@ -18,8 +18,10 @@ class Sequence {
   void truncate(size_t length);
   /// A new sequence of the first `length` tokens, which shares their memory with this one.
   Sequence share_prefix(size_t length) const;
-  /// How much of `other`'s beginning this holds too, and can go back to.
+  /// How much of `other`'s beginning this holds too, and can go back to, in order to read on past its end.
   size_t common_length(std::span<const TokenId> other) const;
+  /// Whether what it holds is right for a sequence of this length. Under LongRoPE, it may not be.
+  bool suits(size_t length) const { return tokens_.empty() || is_long_ == (length > short_context_); }
   /// The most pages of the KV cache that so many more tokens would take.
   size_t pages_to_extend(size_t count) const;
 
@@ -33,6 +35,8 @@ class Sequence {
 
   std::vector<TokenId> tokens_;
   SequenceState state_;
+  size_t short_context_ = SIZE_MAX;
+  bool is_long_ = false;  ///< See RopePosition.
   std::unique_ptr<SequenceTwin> twin_;
 };
 

@@ -69,19 +69,27 @@ std::vector<TokenId> Speculator::ask_draft(const Answer& answer, size_t count, s
   // With the answer's own random numbers, a like model makes like choices.
   Sampler sampler = answer.sampler();
   while (drafted_ && history.size() < answer.history().size() + count) {
-    TokenId next = 0;
-    draft_->feed({&*drafted_, std::span(history).subspan(drafted_->length()), 1},
-                 [&](size_t, size_t, std::span<const float> logits) {
-                   next = sampler.sample(logits.first(std::min(vocabulary, logits.size())), history);
-                 });
-    history.push_back(next);
+    std::optional<TokenId> next;
+    const Feed feed = {.sequence = &*drafted_,
+                       .tokens = std::span(history).subspan(drafted_->length()),
+                       .logit_count = 1,
+                       .checks_logits = false};
+    draft_->feed(feed, [&](size_t, size_t position, std::span<const float> logits) {
+      if (!draft_->fault_in(logits, position))
+        next = sampler.sample(logits.first(std::min(vocabulary, logits.size())), history);
+    });
+    if (!next) break;  // A draft that fails only stops guessing.
+    history.push_back(*next);
   }
   return {history.begin() + std::ssize(answer.history()), history.end()};
 }
 
 size_t Speculator::step(Engine& engine, Sequence& sequence, Answer& answer) {
   const std::span<const TokenId> history = answer.history();
-  const size_t count = std::min({pace_.choose(), answer.room() - 1, engine.plan().batch - 1});
+  size_t count = std::min({pace_.choose(), answer.room() - 1, engine.plan().batch - 1});
+  // A guess must not be what takes the sequence over to LongRoPE's long factors.
+  if (const size_t limit = engine.decoder().short_context(); history.size() <= limit)
+    count = std::min(count, limit - history.size());
   const bool drafts = drafted_ && count != 0 && history.size() + count <= draft_->context() &&
                       static_cast<size_t>(std::ranges::max(history)) < draft_->vocabulary();
   if (drafts) {
@@ -100,10 +108,11 @@ size_t Speculator::step(Engine& engine, Sequence& sequence, Answer& answer) {
 
   size_t taken = 0;
   const size_t before = sequence.length();
-  engine.feed({&sequence, fed, fed.size()}, [&](size_t, size_t position, std::span<const float> logits) {
+  const Feed feed = {.sequence = &sequence, .tokens = fed, .logit_count = fed.size(), .checks_logits = false};
+  engine.feed(feed, [&](size_t, size_t position, std::span<const float> logits) {
     if (answer.finish() || position != before + taken || answer.history().back() != fed[taken]) return;
     ++taken;
-    answer.take(logits);
+    answer.take(logits, engine.fault_in(logits, position));
   });
   sequence.truncate(before + taken);
   pace_.record(fed.size() - 1, taken - 1, guessing_seconds, clock.seconds() - guessing_seconds);

@@ -20,7 +20,7 @@ AttentionBlock::AttentionBlock(const PassState& pass, Arena& arena, size_t max_t
   }
 }
 
-void AttentionBlock::set_positions(std::span<const int32_t> positions) {
+void AttentionBlock::set_positions(std::span<const RopePosition> positions) {
   for (size_t rope = 0; rope < angles_.size(); ++rope) {
     const size_t stride = angles_[rope].stride;
     std::vector<float> angles(positions.size() * stride);

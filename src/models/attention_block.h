@@ -9,7 +9,7 @@ class AttentionBlock {
  public:
   AttentionBlock(const PassState& pass, Arena& arena, size_t max_tokens);
 
-  void set_positions(std::span<const int32_t> positions);
+  void set_positions(std::span<const RopePosition> positions);
   /// Computes the queries, keys and values.
   void project();
   Rows keys() const { return keys_.first(pass_.rows); }

@@ -13,13 +13,17 @@ KvLayout layout_for(const DecoderConfig& config, KvType type) {
 
 }  // namespace
 
-Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type, size_t context)
+Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type)
     : config_(std::move(config)),
       weights_(config_, loader),
       kv_layout_(layout_for(config_, kv_type)),
       backend_(backend),
-      pages_(backend, kv_layout_.page_bytes()) {
-  for (Rope& rope : config_.ropes) rope.choose_for_context(context);
+      pages_(backend, kv_layout_.page_bytes()) {}
+
+size_t Decoder::short_context() const {
+  size_t length = SIZE_MAX;
+  for (const Rope& rope : config_.ropes) length = std::min(length, rope.short_context());
+  return length;
 }
 
 SequenceState Decoder::new_state() {

@@ -15,7 +15,7 @@ using SequenceState = std::vector<std::unique_ptr<LayerState>>;
 /// A decoder on a back end: its description, its weights, and the source of its sequences' states.
 class Decoder {
  public:
-  Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type, size_t context);
+  Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type);
 
   const DecoderConfig& config() const { return config_; }
   const DecoderWeights& weights() const { return weights_; }
@@ -23,6 +23,9 @@ class Decoder {
   PagePool& pages() { return pages_; }
   const PagePool& pages() const { return pages_; }
   Backend& backend() const { return backend_; }
+
+  /// A longer sequence takes LongRoPE's long factors at all its positions. SIZE_MAX for other models.
+  size_t short_context() const;
 
   /// Must not outlive the decoder.
   SequenceState new_state();

@@ -81,10 +81,11 @@ void ForwardPass::seek(Step step) {
   state_.step = step;
 }
 
-std::vector<int32_t> ForwardPass::positions() const {
-  std::vector<int32_t> all;
-  for (const KvSpan& span : spans_) {
-    for (size_t i = 0; i < span.rows; ++i) all.push_back(static_cast<int32_t>(span.first_position + i));
+std::vector<RopePosition> ForwardPass::positions() const {
+  std::vector<RopePosition> all;
+  for (size_t entry = 0; entry < spans_.size(); ++entry) {
+    for (size_t i = 0; i < spans_[entry].rows; ++i)
+      all.push_back({static_cast<int32_t>(spans_[entry].first_position + i), entries_[entry].is_long});
   }
   return all;
 }
@@ -93,7 +94,7 @@ void ForwardPass::embed() {
   std::vector<int32_t> tokens;
   for (const BatchEntry& entry : entries_)
     tokens.insert(tokens.end(), entry.tokens.begin(), entry.tokens.end());
-  const std::vector<int32_t> places = positions();
+  const std::vector<RopePosition> places = positions();
   attention_.set_positions(places);
   state_.embed(tokens, places);
 }

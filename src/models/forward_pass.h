@@ -32,7 +32,7 @@ class ForwardPass final : public Pass {
 
   Step following(Step step) const;
 
-  std::vector<int32_t> positions() const;
+  std::vector<RopePosition> positions() const;
   void embed();
   void attend(size_t layer);
   void keep_only_outputs();

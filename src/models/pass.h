@@ -8,7 +8,8 @@ namespace zubda {
 struct BatchEntry {
   SequenceState* state;
   std::span<const int32_t> tokens;
-  size_t logit_count;  ///< How many of the last tokens' logits are wanted.
+  size_t logit_count;    ///< How many of the last tokens' logits are wanted.
+  bool is_long = false;  ///< See RopePosition.
 };
 
 /// One batch on its way through a decoder, step by step.

@@ -147,14 +147,11 @@ void Rope::scale_longrope(const JsonField& parameters, double stretch) {
   amplitude_ = static_cast<float>(positive_or(parameters["attention_factor"], usual));
 }
 
-void Rope::choose_for_context(size_t context) {
-  if (!long_frequencies_.empty() && static_cast<float>(context) > original_context_)
-    frequencies_ = long_frequencies_;
-}
-
-void Rope::angles_at(size_t position, float* out) const {
+void Rope::angles_at(RopePosition position, float* out) const {
+  const std::vector<float>& frequencies =
+      position.is_long && !long_frequencies_.empty() ? long_frequencies_ : frequencies_;
   for (size_t pair = 0; pair < pairs(); ++pair) {
-    const auto [sin, cos] = portable::sin_cos(static_cast<float>(position) * frequencies_[pair]);
+    const auto [sin, cos] = portable::sin_cos(static_cast<float>(position.index) * frequencies[pair]);
     out[pair] = static_cast<float>(cos) * amplitude_;
     out[pairs() + pair] = static_cast<float>(sin) * amplitude_;
   }

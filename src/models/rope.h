@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -23,24 +24,25 @@ struct RopeSettings {
   bool may_be_partial = false;
 };
 
+struct RopePosition {
+  int32_t index;
+  bool is_long;  ///< Whether the token's sequence takes LongRoPE's long factors.
+};
+
 /// Rotary position embedding: the angle of each pair of a head at each position.
 class Rope {
  public:
   Rope(const RopeSettings& settings, size_t head_width, size_t max_positions);
 
-  /// LongRoPE has other frequencies for long contexts. They are chosen once, so that no cached key goes
-  /// stale.
-  void choose_for_context(size_t context);
-
   /// The context that YaRN stretches to, which a config may leave out of max_position_embeddings; else 0.
   size_t stretched_context() const { return stretched_context_; }
-  /// The longest context with LongRoPE's short factors; else 0.
+  /// The longest sequence with LongRoPE's short factors; else SIZE_MAX.
   size_t short_context() const {
-    return long_frequencies_.empty() ? 0 : static_cast<size_t>(original_context_);
+    return long_frequencies_.empty() ? SIZE_MAX : static_cast<size_t>(original_context_);
   }
   size_t pairs() const { return frequencies_.size(); }
   /// Writes [cos x pairs, sin x pairs].
-  void angles_at(size_t position, float* out) const;
+  void angles_at(RopePosition position, float* out) const;
 
  private:
   void scale_llama3(const JsonField& parameters);

@@ -37,11 +37,13 @@ struct PassState {
   }
 
   /// Starts the residual stream.
-  void embed(std::span<const int32_t> tokens, std::span<const int32_t> positions) const {
+  void embed(std::span<const int32_t> tokens, std::span<const RopePosition> positions) const {
     const DecoderWeights& weights = decoder.weights();
     backend.embed(weights.embedding, tokens, decoder.config().embedding_scale, residual.first(rows));
     if (weights.positions.rows == 0) return;
-    backend.embed(weights.positions, positions, 1, scratch.first(rows));
+    std::vector<int32_t> indices;
+    for (const RopePosition& position : positions) indices.push_back(position.index);
+    backend.embed(weights.positions, indices, 1, scratch.first(rows));
     backend.add(scratch.first(rows), residual.first(rows));
   }
 

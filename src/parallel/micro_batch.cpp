@@ -92,10 +92,10 @@ bool MicroBatch::advance() {
 
 void MicroBatch::embed() {
   std::vector<int32_t> ids;
-  std::vector<int32_t> positions;
+  std::vector<RopePosition> positions;
   for (const uint32_t number : own_tokens()) {
     ids.push_back(token(number).id);
-    positions.push_back(token(number).position);
+    positions.push_back({token(number).position, batch_.entries[token(number).entry].is_long});
   }
   if (ids.empty()) return;
   own_.attention.set_positions(positions);

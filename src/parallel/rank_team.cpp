@@ -16,7 +16,7 @@ enum Verb : uint32_t {
   kShare,     ///< sequence, original, length
   kTruncate,  ///< sequence, length
   kDrop,      ///< sequence
-  kFeed,      ///< feeds; then for each: sequence, logits, tokens, and those
+  kFeed,      ///< feeds; then for each: sequence, logits, planned length, tokens, and those
   kReport,
 };
 
@@ -120,9 +120,10 @@ void RankTeam::feed(std::span<const Feed> feeds, FunctionRef<void()> run_batches
   if (job_.leads()) {
     orders_.insert(orders_.end(), {kFeed, static_cast<uint32_t>(feeds.size())});
     for (const Feed& feed : feeds) {
-      orders_.insert(orders_.end(),
-                     {static_cast<const Twin*>(feed.sequence->twin())->number(),
-                      static_cast<uint32_t>(feed.logit_count), static_cast<uint32_t>(feed.tokens.size())});
+      orders_.insert(
+          orders_.end(),
+          {static_cast<const Twin*>(feed.sequence->twin())->number(), static_cast<uint32_t>(feed.logit_count),
+           static_cast<uint32_t>(feed.planned_length), static_cast<uint32_t>(feed.tokens.size())});
       orders_.insert(orders_.end(), feed.tokens.begin(), feed.tokens.end());
     }
     send_orders();
@@ -182,10 +183,12 @@ void RankTeam::follow(Engine& engine) {
       } else if (verb == kFeed) {
         std::vector<Feed> feeds(*take(1));
         for (Feed& feed : feeds) {
-          const uint32_t* words = take(3);
-          feed = {&sequences.at(words[0]),
-                  {reinterpret_cast<const TokenId*>(take(words[2])), words[2]},
-                  words[1]};
+          const uint32_t* words = take(4);
+          feed = {.sequence = &sequences.at(words[0]),
+                  .tokens = {reinterpret_cast<const TokenId*>(take(words[3])), words[3]},
+                  .logit_count = words[1],
+                  .planned_length = words[2],
+                  .checks_logits = false};  // Rank 0 judges them.
         }
         engine.feed(feeds, [](size_t, size_t, std::span<const float>) {});
       } else {

@@ -40,8 +40,7 @@ LayeredModel::LayeredModel(const ModelTensors& tensors, const DecoderConfig& con
       arena_(tape_),
       loader_(tensors, form, tape_, arena_, resident_, algebra.pool.size()) {
   loader_.keep_parts_apart();
-  // Positions are rotated as they will be when the model is run with its default context.
-  decoder_ = std::make_unique<Decoder>(config, loader_, tape_, KvType::kF32, context_for(config, {}));
+  decoder_ = std::make_unique<Decoder>(config, loader_, tape_, KvType::kF32);
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, context);
   head_inputs_ = arena_.take_rows(kPredictedRows, config.hidden);
   logits_ = arena_.take_rows(kPredictedRows, config.vocabulary);
@@ -56,7 +55,7 @@ void LayeredModel::hold(const std::vector<const Matrix*>& matrices) {
 View LayeredModel::run(std::optional<size_t> layer, const Tokens& tokens, const View& hidden) {
   throw_if_interrupted();
   SequenceState state = decoder_->new_state();
-  const BatchEntry entry = {&state, tokens, tokens.size()};
+  const BatchEntry entry = {&state, tokens, tokens.size(), tokens.size() > decoder_->short_context()};
   Unobserved observer;
   pass_->begin({&entry, 1}, observer);
   if (layer) {

@@ -135,7 +135,7 @@ class PassTest : public EngineTest {
   HostWeights weights;
   ModelTensors tensors = ModelTensors::open(model.path());
   WeightLoader loader{tensors, WeightForm::kLossless, *backend, arena, weights, pool.size()};
-  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, KvType::kF16, 400};
+  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, KvType::kF16};
 };
 
 TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {

@@ -38,11 +38,20 @@ std::string error_text(int code) {
   return text.data();
 }
 
+/// PCRE2's memory comes from `new`, so that a HeapAccount sees it.
+pcre2_general_context* counted_heap() {
+  static pcre2_general_context* const heap =
+      pcre2_general_context_create([](size_t bytes, void*) { return operator new(bytes, std::nothrow); },
+                                   [](void* block, void*) { operator delete(block); }, nullptr);
+  return heap;
+}
+
 struct SearchState {
   SearchState() { pcre2_set_heap_limit(context.get(), kMaxBacktrackKibibytes); }
 
-  Owned<pcre2_match_data> match = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  Owned<pcre2_match_context> context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  Owned<pcre2_match_data> match = own(pcre2_match_data_create(1, counted_heap()), pcre2_match_data_free);
+  Owned<pcre2_match_context> context =
+      own(pcre2_match_context_create(counted_heap()), pcre2_match_context_free);
 };
 
 }  // namespace
@@ -98,22 +107,24 @@ std::optional<ByteRange> Pattern::find(std::string_view text, size_t from) const
     return ByteRange{begin, begin + fixed_.size()};
   }
 
-  thread_local const SearchState state;
+  thread_local const SearchState usual;
+  std::optional<SearchState> deep;  // It keeps what it backtracks in, so it lasts for one search.
   const uint64_t backtracks = kBacktracksPerSearch + kBacktracksPerByte * (text.size() - from);
-  pcre2_set_match_limit(state.context.get(), std::min<uint64_t>(backtracks, UINT32_MAX));
-  const auto search = [&](uint32_t options) {
+  const auto search = [&](const SearchState& state, uint32_t options) {
+    pcre2_set_match_limit(state.context.get(), std::min<uint64_t>(backtracks, UINT32_MAX));
     // PCRE2's UTF-8 check would read the rest of the text for every match.
     return pcre2_match(regex_->code.get(), code_units(text), text.size(), from, options | PCRE2_NO_UTF_CHECK,
                        state.match.get(), state.context.get());
   };
-  int status = search(0);
-  if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(PCRE2_NO_JIT);  // This backtracks on the heap.
+  int status = search(usual, 0);
+  if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(deep.emplace(), PCRE2_NO_JIT);
+  if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
   if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (status < 0) {
     fail("tokenizer.json: the regular expression {} backtracks too much on this text ({}); simplify it",
          quote(regex_->source), error_text(status));
   }
-  const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(state.match.get());
+  const PCRE2_SIZE* ends = pcre2_get_ovector_pointer((deep ? *deep : usual).match.get());
   return ByteRange{ends[0], ends[1]};
 }
 
