@@ -148,6 +148,8 @@ Command* parse_command_line(int argc, char** argv, const std::vector<std::unique
     for (const CLI::Option* option : app.get_subcommand(chosen->help().name)->get_options()) {
       if (option->count() != 0) chosen->given[option->get_name()] = CLI::detail::join(option->results(), " ");
     }
+    for (const CLI::Option* option : app.get_subcommand(chosen->help().name)->parse_order())
+      chosen->given_order.push_back(option->get_name());
     return chosen;
   }
   fail_usage("{}; the commands are {}", argc > 1 ? quote(argv[1]) + " is not a command" : "give a command",

@@ -74,6 +74,8 @@ class Command {
 
   /// The arguments as they were typed, by name.
   std::map<std::string, std::string> given;
+  /// Their names, once for each value, in the order in which they were typed.
+  std::vector<std::string> given_order;
 };
 
 struct Flag {
