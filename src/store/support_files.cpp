@@ -6,10 +6,19 @@
 namespace zubda {
 namespace {
 
-constexpr std::array kSupportFiles = {
-    "config.json",           "generation_config.json",   "preprocessor_config.json", "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json",  "chat_template.jinja",      "chat_template.json",
-    "modules.json",          "sentence_bert_config.json"};
+constexpr std::array kSupportFiles = {"config.json",
+                                      "generation_config.json",
+                                      "preprocessor_config.json",
+                                      "tokenizer.json",
+                                      "tokenizer_config.json",
+                                      "special_tokens_map.json",
+                                      "chat_template.jinja",
+                                      "chat_template.json",
+                                      "modules.json",
+                                      "sentence_bert_config.json",
+                                      "sentence_roberta_config.json",
+                                      "sentence_distilbert_config.json",
+                                      "config_sentence_transformers.json"};
 /// tokenizer.json holds all that these do.
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
                                              "added_tokens.json"};
