@@ -46,8 +46,8 @@ struct Model::State {
   }
   const Tokenizer& tokenizer() const {
     if (language) return language->tokenizer();
-    if (!net->model().tokenizer) fail_usage("{} takes pictures, and has no tokenizer", name);
-    return *net->model().tokenizer;
+    if (!net->model().text) fail_usage("{} takes pictures, and has no tokenizer", name);
+    return net->model().text->tokenizer();
   }
 
   std::string name;

@@ -37,7 +37,8 @@ FloatRows NetModel::run(const std::vector<Input>& inputs, size_t node) {
       fail_usage("{} is no path: it holds a NUL", quote(name));
     examples.push_back({name, input.content, {}, {}, input.holds_picture});
   }
-  FloatRows rows = {inputs.size(), model_.graph.shape_of(node).channels, {}};
+  FloatRows rows = {inputs.size(), model_.width_of(node), {}};
+  rows.values.reserve(rows.count * model_.width_of(node));
   size_t cut = 0;
   session_.run(examples, {&node, 1}, [&](const net::Session::Result& result) {
     if (!result.problem.empty()) fail("{}: {}", printable(result.example.name), printable(result.problem));

@@ -46,6 +46,7 @@ std::optional<std::vector<TableRow>> read_rows(std::string_view text, char usual
   }
   const std::string ends = {separator, '\n'};
   std::vector<TableRow> rows;
+  text = text.substr(0, text.find('\n', text.find_last_not_of(" \n") + 1));
   while (!text.empty()) {
     TableRow row = {line, {}};
     for (bool more = true; more;) {
@@ -74,13 +75,16 @@ std::optional<std::vector<TableRow>> read_rows(std::string_view text, char usual
       text.remove_prefix(std::min<size_t>(1, text.size()));
     }
     ++line;
-    if (std::ranges::any_of(row.cells, [](const std::string& cell) { return !trim(cell).empty(); }))
-      rows.push_back(std::move(row));
+    if (!rows.empty() || !row.empty()) rows.push_back(std::move(row));
   }
   return rows;
 }
 
 }  // namespace
+
+bool TableRow::empty() const {
+  return std::ranges::all_of(cells, [](const std::string& cell) { return trim(cell).empty(); });
+}
 
 std::vector<TableRow> parse_table(std::string_view text, char usual, std::string_view source) {
   if (std::optional<std::vector<TableRow>> rows = read_rows(text, usual, true, source))

@@ -9,7 +9,7 @@ void allocate(Image& image, uint64_t width, uint64_t height, uint64_t more_per_p
     fail("it claims {} by {} pixels, but the limits are {} a side and {} in all; scale it down", width,
          height, with_commas(kMaxSide), with_commas(kMaxPixels));
   }
-  // Resizing keeps a narrow copy of every line.
+  // The decoders also hold a few lines, and pad the picture to whole blocks.
   const uint64_t needed = width * height * (3 + more_per_pixel) + (width + height) * 2048;
   if (needed > memory_bytes) {
     fail("its {} by {} pixels take {} to decode, and the budget leaves {}; raise --ram, or scale it down",
@@ -48,6 +48,10 @@ Image Image::load(const Path& path, uint64_t memory_bytes) {
   std::string bytes(size, '\0');
   file.read_at(0, std::as_writable_bytes(std::span(bytes)));
   return decode(bytes, memory_bytes - size);
+}
+
+bool Image::is_one(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xD8") || bytes.starts_with("\x89PNG");
 }
 
 Image Image::decode(std::string_view bytes, uint64_t memory_bytes) {

@@ -37,6 +37,8 @@ struct Image {
   /// `memory_bytes` is refused. Errors do not name the file.
   static Image load(const Path& path, uint64_t memory_bytes);
   static Image decode(std::string_view bytes, uint64_t memory_bytes);
+  /// Whether these are the first bytes of a JPEG or a PNG.
+  static bool is_one(std::string_view bytes);
 
   /// As it is meant to be seen.
   ImageView upright() const;

@@ -6,7 +6,18 @@
 namespace zubda::images {
 namespace {
 
+/// Of a chunk with no data, such as the last: its length, its name and its checksum.
 constexpr size_t kEndChunkBytes = 12;
+
+std::string_view find_exif_chunk(std::string_view bytes) {
+  constexpr size_t kSignatureBytes = 8;
+  for (size_t at = kSignatureBytes; at + kEndChunkBytes <= bytes.size();) {
+    const size_t length = png_get_uint_32(reinterpret_cast<png_const_bytep>(&bytes[at]));
+    if (bytes.substr(at + 4, 4) == "eXIf") return bytes.substr(at + 8, length);
+    at += kEndChunkBytes + length;
+  }
+  return {};
+}
 
 /// libpng reports errors by a long jump, so read() has no object with a destructor.
 struct PngReader {
@@ -31,9 +42,8 @@ struct PngReader {
       left.remove_prefix(left.copy(reinterpret_cast<char*>(to), count));
     });
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // allocate() says more.
-    // These are of no use here, and may unpack to a great size.
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER,
-                                reinterpret_cast<png_const_bytep>("tEXt\0zTXt\0iTXt\0iCCP\0sPLT"), 5);
+    // Skips every chunk that the pixels do not need, so that libpng itself holds only a few lines.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_read_info(png, info);
     allocate(image, png_get_image_width(png, info), png_get_image_height(png, info), 0, memory_bytes);
     png_set_expand(png);
@@ -45,10 +55,6 @@ struct PngReader {
     for (size_t line = 0; line < passes * image.height; ++line)
       png_read_row(png, &image.pixels[3 * image.width * (line % image.height)], nullptr);
     if (rest.size() >= kEndChunkBytes) png_read_end(png, info);
-    png_uint_32 exif_bytes = 0;
-    png_bytep exif = nullptr;
-    if (png_get_eXIf_1(png, info, &exif_bytes, &exif) != 0)
-      image.orientation = read_orientation({reinterpret_cast<const char*>(exif), exif_bytes});
     return true;
   }
 
@@ -65,6 +71,7 @@ Image decode_png(std::string_view bytes, uint64_t memory_bytes) {
   PngReader reader(bytes);
   if (!reader.read(memory_bytes))
     fail("it is a damaged PNG ({}); copy or save it again", printable(reader.message));
+  reader.image.orientation = read_orientation(find_exif_chunk(bytes));
   return std::move(reader.image);
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "support"))
 
+import net_settings
 import numpy as np
 import timm
 import tiny_nets as tiny
@@ -57,6 +58,28 @@ def outputs_of(folder, inputs):
     return torch.cat([model(**prepare(picture, return_tensors="pt")).logits for picture in pictures]).numpy()
 
 
+@torch.no_grad()
+def pair_logits(folder, pairs):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    most = model.config.max_position_embeddings - 2 * (model.config.model_type == "roberta")
+    feeds = (tokenizer(*pair, truncation=True, max_length=most, return_tensors="pt") for pair in pairs)
+    return torch.cat([model(**feed).logits for feed in feeds]).numpy()
+
+
+def store_settings(out):
+    outputs = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (case, changes) in net_settings.HONOURED.items():
+            folder = net_settings.write_changed(Path(scratch) / name, case, changes)
+            outputs[name] = outputs_of(folder, net_settings.write_inputs(folder / "inputs", case))
+        for case in ("bert", "distilbert", "roberta"):
+            outputs[f"pairs-{case}"] = pair_logits(
+                tiny.write_net(Path(scratch) / case, case), net_settings.PAIRS
+            )
+    np.savez(out / "settings.npz", **outputs)
+
+
 def store_all(out):
     all_shapes, outputs = {}, {}
     for case in tiny.CONFIGS:
@@ -71,6 +94,7 @@ def store_all(out):
     lines = ",\n".join(f" {json.dumps(case)}: {json.dumps(shapes)}" for case, shapes in all_shapes.items())
     (out / "shapes.json").write_text(f"{{\n{lines}\n}}\n")
     np.savez(out / "outputs.npz", **outputs)
+    store_settings(out)
 
 
 if __name__ == "__main__":

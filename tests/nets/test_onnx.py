@@ -1,3 +1,4 @@
+import net_settings
 import numpy as np
 import onnx
 import onnxruntime
@@ -37,7 +38,7 @@ def feeds(case, model, examples):
     return {
         "input_ids": np.array([text.ids for text in texts]),
         "attention_mask": np.array([text.attention_mask for text in texts]),
-    }
+    } | ({"token_type_ids": np.array([text.type_ids for text in texts])} if case == "bert" else {})
 
 
 @pytest.fixture
@@ -91,6 +92,51 @@ def test_int8(quantized, both, tmp_path, case, method, bits, target):
         else {"int8", "uint8"}
     )
     assert target != "tensorrt" or not any(zero.any() for zero in zeros)
+
+
+@pytest.mark.parametrize(("method", "error"), [(None, 1e-4), ("dynamic", 0.05), ("qat", 0.1)])
+def test_pairs_have_their_token_types(zubda, net, quantized, tmp_path, method, error):
+    zubda.json("export", quantized("bert", method) if method else net("bert"), "--onnx", tmp_path / "a.onnx")
+    tokenizer = BertWordPieceTokenizer(str(net("bert") / "vocab.txt"))
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(80)
+    pairs = tokenizer.encode_batch(net_settings.PAIRS)
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    assert [given.name for given in session.get_inputs()] == list(fields)
+    feed = {name: np.array([getattr(pair, field) for pair in pairs]) for name, field in fields.items()}
+    expected = np.load(tiny.STORED / "settings.npz")["pairs-bert"]
+    typed, untyped = (
+        np.linalg.norm(session.run(None, feed | change)[0] - expected) / np.linalg.norm(expected)
+        for change in ({}, {"token_type_ids": 0 * feed["input_ids"]})
+    )
+    assert typed < error and untyped > 2 * typed
+
+
+def test_an_embedders_settings_reach_the_file(zubda, both, tmp_path):
+    model = net_settings.write_changed(tmp_path / "model", *net_settings.HONOURED["truncate-dim"])
+    theirs, ours = both("embedder-mean", model)
+    assert theirs.shape[1] == 20
+    np.testing.assert_allclose(theirs, ours, atol=1e-4)
+    net_settings.change(model, net_settings.HONOURED["prompt"][1])
+    assert "'ferry: '" in zubda("export", model, "--onnx", tmp_path / "a.onnx").stderr
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    assert session.get_modelmeta().custom_metadata_map == {"prompt": "ferry: ", "max_seq_length": "24"}
+
+
+def test_a_maximum_over_a_picture(zubda, tmp_path):
+    model = net_settings.write_changed(tmp_path / "model", *net_settings.HONOURED["timm-arguments"])
+    zubda.json("export", model, "--onnx", tmp_path / "a.onnx")
+    picture = tiny.picture(2, (32, 32)).resize((35, 35), Image.Resampling.BICUBIC).crop((2, 2, 34, 34))
+    pixels = (np.asarray(picture) / 255 - [0.4, 0.5, 0.6]) / [0.3, 0.2, 0.25]
+    feed = {"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32)}
+    [[logits]] = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, feed)
+    np.testing.assert_allclose(logits, np.load(tiny.STORED / "settings.npz")["timm-arguments"][2], atol=1e-3)
+
+
+def test_another_formats_name_is_refused(zubda, net, tmp_path):
+    assert ".onnx" in zubda.fails("export", net("bert"), "--onnx", tmp_path / "model.gguf", status=2)
+    assert not list(tmp_path.iterdir())
 
 
 def test_nothing_is_overwritten_unasked(zubda, net, tmp_path):

@@ -40,8 +40,37 @@ def test_stored_outputs_are_current(reference, tmp_path):
     assert json.loads((tmp_path / "shapes.json").read_text()) == json.loads(
         (tiny.STORED / "shapes.json").read_text()
     )
-    fresh, stored = np.load(tmp_path / "outputs.npz"), np.load(tiny.STORED / "outputs.npz")
-    assert all(np.allclose(fresh[case], stored[case], rtol=1e-4, atol=1e-4) for case in tiny.CONFIGS)
+    for name in ("outputs.npz", "settings.npz"):
+        fresh, stored = np.load(tmp_path / name), np.load(tiny.STORED / name)
+        assert all(np.allclose(fresh[case], stored[case], rtol=1e-4, atol=1e-4) for case in fresh)
+
+
+@pytest.mark.live
+def test_what_timm_saves_runs(reference, outputs, tmp_path):
+    import timm
+
+    arguments = {"num_classes": 3, "layers": (1, 2, 1, 1), "channels": (16, 16, 32, 32), "global_pool": "max"}
+    timm.models.save_for_hf(timm.create_model("resnet18", **arguments), tmp_path, safe_serialization=True)
+    pictures = tiny.write_inputs(tmp_path / "inputs", "timm")
+    expected = reference.outputs_of(tmp_path, pictures)
+    np.testing.assert_allclose(outputs("classify", tmp_path, *pictures), expected, atol=1e-4)
+
+
+@pytest.mark.live
+def test_a_cross_encoder_scores_pairs_here_and_in_onnx(zubda, tmp_path):
+    from sentence_transformers import CrossEncoder
+
+    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "When does the ferry leave?"
+    pairs = [(query, "The ferry leaves at nine."), (query, "Sheep eat grass. " * 200)]
+    original = CrossEncoder(name, device="cpu")
+    expected = original.predict(pairs)
+    words = [word for text, pair in pairs for word in ("--text", text, "--text-pair", pair)]
+    scores = [result["score"] for result in zubda.json("classify", name, *words)["results"]]
+    np.testing.assert_allclose(scores, expected, atol=1e-3)
+    zubda.json("export", name, "--onnx", tmp_path / "model.onnx")
+    feed = original.tokenizer(pairs, padding=True, truncation=True, return_tensors="np")
+    [logits] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, dict(feed))
+    np.testing.assert_allclose(logits[:, 0], expected, atol=1e-3)
 
 
 @pytest.mark.live

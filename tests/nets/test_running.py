@@ -85,7 +85,7 @@ def test_texts_come_from_lines_files_and_folders(zubda, net, tmp_path):
     expected = zubda("embed", net("embedder-cls"), *texts).stdout
     assert len(set(expected.splitlines())) == 3
     assert zubda("embed", net("embedder-cls"), tmp_path).stdout == expected
-    assert zubda("embed", net("embedder-cls"), stdin="\ufeff" + "\r\n\r\n".join(texts)).stdout == expected
+    assert zubda("embed", net("embedder-cls"), stdin="\ufeff" + "\r\n".join(texts)).stdout == expected
     assert "does not exist" in zubda.fails("embed", net("embedder-cls"), "mistyped.txt")
 
 

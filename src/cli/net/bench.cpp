@@ -20,9 +20,11 @@ void bench_net(NetJob job, const NetBenchOptions& options, Metering& metering) {
   if (tokens == 0 || tokens > model.most_tokens())
     fail_usage("--prompt-tokens must be from 1 to {} for this model", model.most_tokens());
   if (job.options.batch == 0) job.options.batch = options.items;
-  const std::vector<net::Item> items = model.made_up_items(options.items, tokens);
+  // All the items and their results are held, whatever the batch.
+  job.options.other_bytes = net::Session::item_bytes(model, options.items);
   const std::unique_ptr<net::Session> session = job.load({&model}, metering);
   const double load_seconds = clock.seconds();
+  const std::vector<net::Item> items = model.made_up_items(options.items, tokens);
 
   time_runs(session->runner(), items, options.warmup);
   Meter::Region request = region_of(metering.meter(), "request");

@@ -20,14 +20,13 @@ class ClassifyCommand final : public InputCommand {
  private:
   size_t output_node(const net::Model& model) const override { return api::logits_node(model, job_.model); }
 
-  bool always_prints() const override { return true; }
+  bool is_for_reading() const override { return true; }
 
-  std::string line_of(const net::Model& model, std::span<const float> output,
-                      const std::string& input) const override {
+  std::string line_of(const net::Model& model, std::span<const float> output) const override {
     std::string line;
     for (const auto& [label, score] : net::likeliest_labels(model.config, output, top_))
       line += fmt::format("{}\t{:.4f}\t", printable(model.config.labels[label]), score);
-    return line + printable(input);
+    return line;
   }
 
   void describe(const net::Model& model, std::span<const float> output, Json::Object& entry) const override {

@@ -19,10 +19,9 @@ class EmbedCommand final : public InputCommand {
 
  private:
   size_t output_node(const net::Model& model) const override { return model.graph.features; }
-  bool always_prints() const override { return false; }
+  bool is_for_reading() const override { return false; }
 
-  std::string line_of(const net::Model& /*model*/, std::span<const float> output,
-                      const std::string& /*input*/) const override {
+  std::string line_of(const net::Model& /*model*/, std::span<const float> output) const override {
     return fmt::format("{}", fmt::join(output, " "));
   }
 

@@ -2,6 +2,7 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "cli/net/net_job.h"
+#include "engine/net/labels.h"
 #include "engine/net/scores.h"
 #include "store/digest.h"
 
@@ -9,11 +10,36 @@ namespace zubda::cli {
 namespace {
 
 void check_alike(const net::Model& model, const net::Model& reference, const std::string& name) {
-  const auto width = [](const net::Model& each) { return each.graph.nodes.back().shape.channels; };
+  const auto width = [](const net::Model& each) { return each.width_of(each.graph.nodes.size() - 1); };
   if (model.graph.takes_images() == reference.graph.takes_images() && model.judged() == reference.judged() &&
       width(model) == width(reference))
     return;
   fail("--reference {} has other inputs or outputs; give the model that this one was made from", name);
+}
+
+bool names_its_labels(const net::Config& config) {
+  for (size_t label = 0; label < config.labels.size(); ++label) {
+    const std::string& name = config.labels[label];
+    if (name != std::to_string(label) && name != fmt::format("LABEL_{}", label)) return true;
+  }
+  return false;
+}
+
+/// For each of the model's labels, the reference's label of that name. Empty if their places must serve.
+std::vector<size_t> match_labels(const net::Config& model, const net::Config& reference,
+                                 const std::string& name) {
+  if (model.labels.size() < 2 || !names_its_labels(model) || !names_its_labels(reference)) return {};
+  std::multimap<std::string, size_t> places;
+  for (const std::string& label : reference.labels) places.emplace(net::label_key(label), places.size());
+  std::vector<size_t> order;
+  for (const std::string& label : model.labels) {
+    const auto [found, end] = places.equal_range(net::label_key(label));
+    if (found == end)
+      fail("--reference {} has no label {}; give a model with the same labels", name, quote(label));
+    order.push_back(found->second);
+    places.erase(found);
+  }
+  return order;
 }
 
 std::string describe(const net::Scores& scores, net::Judged judged) {
@@ -38,9 +64,11 @@ void evaluate_net(const NetJob& job, const Path& data, const std::optional<std::
   std::vector<const net::Model*> models = {&model};
   std::vector<size_t> outputs = {model.graph.nodes.size() - 1};
   std::optional<net::Model> original;
+  std::vector<size_t> order;
   if (reference) {
     models.push_back(&original.emplace(NetJob{*reference, {}, {}}.open()));
     check_alike(model, *original, *reference);
+    order = match_labels(model.config, original->config, *reference);
     outputs.push_back(original->graph.nodes.size() - 1);
     metering.add_flag({"with_reference", "The energy includes that of the reference model"});
   }
@@ -55,8 +83,10 @@ void evaluate_net(const NetJob& job, const Path& data, const std::optional<std::
     session->run(examples, outputs, [&](const net::Session::Result& result) {
       progress.advance(1);
       if (failures.note_if_failed(result)) return;
-      scores.add(result.outputs[0], reference ? result.outputs[1] : std::span<const float>(),
-                 result.example.label);
+      std::vector<float> expected;
+      if (reference) expected.assign(result.outputs[1].begin(), result.outputs[1].end());
+      for (size_t label = 0; label < order.size(); ++label) expected[label] = result.outputs[1][order[label]];
+      scores.add(result.outputs[0], expected, result.example.label);
       hash.update(std::as_bytes(result.outputs[0]));
     });
   }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/units.h"
+#include "base/words.h"
 #include "cli/commands.h"
 #include "cli/net/net_job.h"
 
@@ -32,6 +33,14 @@ class ExportCommand final : public Command {
   void run() override {
     const net::Model model = job_.open();
     NetJob::check_output("--onnx", file_, model, {});
+    if (Path(file_).has_extension() && lower_case(Path(file_).extension().string()) != ".onnx")
+      fail_usage("--onnx {} must end in .onnx: export writes no other format", file_);
+    model.config.require_whole("export");
+    if (model.graph.logits && model.lost_token_types())
+      fail(
+          "{} was quantized without its token types, so pairs would get wrong scores; quantize the original "
+          "again",
+          job_.model);
     AtomicFile file(file_, force_ ? IfExists::kKeepUnlessOurs : IfExists::kRefuse);
     const uint64_t bytes = export_onnx(model.config, model.graph, target_, file);
     file.commit();
@@ -41,6 +50,11 @@ class ExportCommand final : public Command {
       note(
           "A dynamic model has no ranges for its activations, so only its weights are int8 in this file. For "
           "speed, quantize with --method static");
+    if (!model.config.prompt.empty())
+      note(fmt::format("The file takes tokens, so put the model's prompt {} before each text",
+                       quote(model.config.prompt)));
+    if (model.config.lower_case)
+      note("The file takes tokens, so follow the model's do_lower_case when you make them");
     const std::string_view form = model.quantized() ? "int8" : "f32";
     const std::string_view target = net::kOnnxTargetNames[static_cast<size_t>(target_)];
     if (job_.json)

@@ -12,10 +12,9 @@ class InputCommand : public Command {
  protected:
   void declare_inputs(Arguments& arguments, const std::string& output_help);
   virtual size_t output_node(const net::Model& model) const = 0;
-  /// Whether results are printed, though they are also saved.
-  virtual bool always_prints() const = 0;
-  virtual std::string line_of(const net::Model& model, std::span<const float> output,
-                              const std::string& input) const = 0;
+  /// Whether results are printed though they are also saved, and a line ends with its input.
+  virtual bool is_for_reading() const = 0;
+  virtual std::string line_of(const net::Model& model, std::span<const float> output) const = 0;
   virtual void describe(const net::Model& model, std::span<const float> output,
                         Json::Object& entry) const = 0;
 
@@ -23,9 +22,12 @@ class InputCommand : public Command {
 
  private:
   std::vector<net::Example> read_inputs(const net::Model& model) const;
+  void print_line(const net::Model& model, const net::Session::Result& result) const;
+  void print_entry(const net::Model& model, const net::Session::Result& result, bool first) const;
 
   std::vector<std::string> inputs_;
   std::vector<std::string> texts_;
+  std::vector<std::string> text_pairs_;
   std::optional<Path> output_;
   Metering metering_;
 };

@@ -1,9 +1,13 @@
 #include "cli/net/net_job.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/resources.h"
 #include "base/units.h"
 #include "cli/model_arguments.h"
+#include "engine/memory_plan.h"
 #include "store/weight_files.h"
 
 namespace zubda::cli {
@@ -41,8 +45,10 @@ void NetJob::declare(Arguments& arguments) {
 
 net::DataOptions NetJob::data_options(bool labelled) const {
   net::DataOptions data = {labelled};
-  // Reading takes several times a file's size.
-  if (options.ram) data.most_bytes = std::min<uint64_t>(data.most_bytes, *options.ram / 24);
+  // Reading takes many times a file's size. Where next to nothing is left, the session says what is needed.
+  const uint64_t budget = options.ram.value_or(memory_budget({}));
+  data.most_bytes =
+      std::clamp<uint64_t>((budget - std::min(budget, resident_bytes())) / 24, 1 << 16, data.most_bytes);
   return data;
 }
 

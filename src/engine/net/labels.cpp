@@ -12,15 +12,12 @@
 #include "engine/logits.h"
 
 namespace zubda::net {
-namespace {
 
-std::string key_of(std::string_view name) {
+std::string label_key(std::string_view name) {
   std::string key = lower_case(trim(name));
   std::ranges::replace(key, '_', ' ');
   return key;
 }
-
-}  // namespace
 
 std::vector<ScoredLabel> likeliest_labels(const Config& config, std::span<const float> logits, size_t count) {
   std::vector<size_t> order(logits.size());
@@ -30,8 +27,9 @@ std::vector<ScoredLabel> likeliest_labels(const Config& config, std::span<const 
   std::vector<ScoredLabel> choices;
   for (const size_t label : std::span(order).first(std::min(count, order.size()))) {
     const double logit = logits[label];
-    const double own = config.regresses ? logit : 1 / (1 + portable::exp(-std::clamp(logit, -500.0, 500.0)));
-    choices.push_back({label, config.exclusive ? portable::exp(logit - total) : own});
+    const double own =
+        config.scoring == Scoring::kNone ? logit : 1 / (1 + portable::exp(-std::clamp(logit, -500.0, 500.0)));
+    choices.push_back({label, config.scoring == Scoring::kSoftmax ? portable::exp(logit - total) : own});
   }
   return choices;
 }
@@ -45,8 +43,8 @@ Json::Array likeliest_labels_json(const Config& config, std::span<const float> l
 
 Labels::Labels(const std::vector<std::string>& names, std::span<const std::string> used) : names_(names) {
   for (size_t label = 0; label < names.size(); ++label) {
-    whole_[key_of(names[label])].insert(label);
-    for (const std::string_view part : split(names[label], ',')) parts_[key_of(part)].insert(label);
+    whole_[label_key(names[label])].insert(label);
+    for (const std::string_view part : split(names[label], ',')) parts_[label_key(part)].insert(label);
   }
   const auto is_only_a_place = [&](const std::string& label) {
     const double number = to_number(trim(label)).value_or(-1);
@@ -61,7 +59,7 @@ Labels::Labels(const std::vector<std::string>& names, std::span<const std::strin
 void Labels::assign(Example& example, std::string_view label) const {
   const std::optional<double> numeric = to_number(trim(label));
   const std::string key =
-      numeric && !whole_.contains(key_of(label)) ? fmt::format("{}", *numeric) : key_of(label);
+      numeric && !whole_.contains(label_key(label)) ? fmt::format("{}", *numeric) : label_key(label);
   if (!example.problem.empty()) return;
   if (key.empty()) {
     example.problem = "it has no label, though others have; give it one";

@@ -13,6 +13,9 @@ struct ScoredLabel {
   double score;
 };
 
+/// The same for all usual spellings of a name.
+std::string label_key(std::string_view name);
+
 std::vector<ScoredLabel> likeliest_labels(const Config& config, std::span<const float> logits, size_t count);
 /// The same as objects with a label, an index and a score.
 Json::Array likeliest_labels_json(const Config& config, std::span<const float> logits, size_t count);

@@ -4,15 +4,29 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/utf8.h"
 #include "models/net/graph_file.h"
 #include "store/weight_files.h"
 
 namespace zubda::net {
 namespace {
 
-/// Far more than a token ever has. What lies beyond is not even tokenized.
-constexpr size_t kBytesPerToken = 256;
+/// A quantized graph holds some of the settings, and cannot follow a change to them. Names one that differs.
+std::string_view changed_setting(const Config& config, const Graph& graph) {
+  const Node& input = graph.nodes[0];
+  const auto has = [&](Op op) { return std::ranges::count(graph.nodes, op, &Node::op) != 0; };
+  if (graph.takes_images() != config.image.has_value()) return "kind of input";
+  if ((graph.logits ? graph.shape_of(*graph.logits).channels : 0) != config.labels.size()) return "labels";
+  if (const std::optional<ImagePreparation>& image = config.image) {
+    if (image->height != input.shape.height || image->width != input.shape.width) return "input size";
+    return image->gain != input.gain || image->bias != input.bias ? "mean, std or rescale_factor" : "";
+  }
+  if (config.pooling != (has(Op::kMean) ? Op::kMean : has(Op::kMax) ? Op::kMax : Op::kFirst))
+    return "pooling_mode";
+  if (config.unit_length != has(Op::kUnit)) return "Normalize module";
+  const size_t positions = graph.nodes.size() > 1 ? graph.nodes[1].weights.rows : 0;
+  return std::min(config.most_tokens, positions) > input.shape.height ? "max_seq_length or model_max_length"
+                                                                      : "";
+}
 
 }  // namespace
 
@@ -20,29 +34,24 @@ Model Model::open(const Path& folder_or_file) {
   const Path folder = model_folder(folder_or_file);
   Model model = {Config::load(folder), {}, {}};
   const Path integers = folder_or_file == folder ? folder / kIntegerFileName : folder_or_file;
-  std::error_code missing;
-  const bool quantized = integers.filename() == kIntegerFileName && exists(integers, missing);
-  const Graph& graph = model.graph =
-      quantized ? read_graph(integers) : model.config.build(ModelTensors::open(folder_or_file));
-
-  const Shape& input = graph.shape_of(0);
-  const std::optional<ImagePreparation>& image = model.config.image;
-  const size_t labels = graph.logits ? graph.shape_of(*graph.logits).channels : 0;
-  if (graph.takes_images() != image.has_value() || labels != model.config.labels.size() ||
-      (image && (image->height != input.height || image->width != input.width))) {
-    fail(
-        "the configs in {} do not have the input size or the labels that it was quantized with; undo the "
-        "change, or quantize again",
-        folder.string());
+  if (std::error_code missing; integers.filename() == kIntegerFileName && exists(integers, missing)) {
+    model.graph = read_graph(integers);
+    if (const std::string_view setting = changed_setting(model.config, model.graph); !setting.empty())
+      fail(
+          "the configs in {} do not have the {} that it was quantized with; undo the change, or quantize "
+          "again",
+          folder.string(), setting);
+  } else {
+    const ModelTensors tensors = ModelTensors::open(folder_or_file);
+    model.config.find_other_head(tensors);
+    model.graph = model.config.build(tensors);
   }
-  if (image) return model;
-  model.tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(folder));
-  if (model.tokenizer->size() > graph.nodes[0].weights.rows) {
+  if (model.config.image) return model;
+  model.text = std::make_shared<TextPreparation>(model.config, model.most_tokens());
+  if (const size_t rows = model.graph.nodes[0].weights.rows; model.text->tokenizer().size() > rows) {
     fail("the tokenizer in {} has {} tokens, but the model only {}; take both from one model",
-         folder.string(), model.tokenizer->size(), graph.nodes[0].weights.rows);
+         folder.string(), model.text->tokenizer().size(), rows);
   }
-  if (model.tokenizer->add_special_tokens({}).size() >= model.most_tokens())
-    fail("{} takes too few tokens to hold any text; correct its configs", folder.string());
   return model;
 }
 
@@ -56,24 +65,18 @@ Judged Model::judged() const {
 Item Model::prepare(const Example& example, uint64_t memory_bytes) const try {
   if (!example.problem.empty()) return {.problem = example.problem};
   if (config.image) {
+    if (example.text_pair) fail("it has a text_pair, but this model takes pictures");
     const images::Image image = example.holds_picture ? images::Image::decode(example.content, memory_bytes)
                                                       : images::Image::load(example.content, memory_bytes);
-    return {config.image->apply(image.upright())};
+    return {config.image->apply(image.upright(), memory_bytes)};
   }
-  if (find_invalid_utf8(example.content) != std::string::npos)
-    return {.problem = "it is not valid UTF-8; convert it"};
-  const std::string_view start = std::string_view(example.content).substr(0, kBytesPerToken * most_tokens());
-  const std::string_view text = start.substr(0, find_invalid_utf8(start));
-  // A "[SEP]" that a user wrote is text.
-  const ByteRange all = {0, text.size()};
-  std::vector<TokenId> ids = tokenizer->encode(text, {&all, 1});
-  const size_t room = most_tokens() - tokenizer->add_special_tokens({}).size();
-  const bool cut = ids.size() > room || text.size() < example.content.size();
-  ids.resize(std::min(ids.size(), room));
-  ids = tokenizer->add_special_tokens(std::move(ids));
-  if (ids.empty()) return {.problem = "it has no tokens"};
-  ids.shrink_to_fit();
-  return {.ids = std::move(ids), .cut = cut};
+  if (example.text_pair && lost_token_types())
+    fail("this quantized model lacks the token types that a text_pair needs; quantize the original again");
+  TextPreparation::Tokens tokens = text->apply(example.content, example.text_pair, memory_bytes);
+  if (tokens.ids.empty()) fail("it has no tokens");
+  return {.ids = std::move(tokens.ids), .second_type = tokens.second_type, .cut = tokens.cut};
+} catch (const Interrupted&) {
+  throw;
 } catch (const Error& error) {
   return {.problem = error.what()};
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/float16.h"
+#include "base/interrupt.h"
 #include "base/progress.h"
 #include "base/resources.h"
 #include "base/units.h"
@@ -14,10 +15,23 @@ namespace {
 
 /// Code that has yet to run, and results on their way out.
 constexpr uint64_t kLaterBytes = 5'000'000;
-/// Decodes a JPEG of 2 million pixels, or tokenizes a text on each of a few threads.
+/// Decodes a JPEG of 2 million pixels.
 constexpr uint64_t kLeastDecodingBytes = 16'000'000;
 /// For 50 million pixels.
 constexpr uint64_t kAmpleDecodingBytes = 200'000'000;
+/// Tokenizes a few pages.
+constexpr uint64_t kTokenizingBytesPerThread = 2'000'000;
+
+/// For decoding or tokenizing.
+uint64_t ample_preparing_bytes(const Model& model) {
+  return model.text ? model.text->ample_bytes() : kAmpleDecodingBytes;
+}
+
+uint64_t least_preparing_bytes(const Model& model, size_t threads) {
+  if (!model.text) return kLeastDecodingBytes;
+  return std::max(threads * kTokenizingBytesPerThread,
+                  std::min(model.text->ample_bytes(), kLeastDecodingBytes));
+}
 
 }  // namespace
 
@@ -27,8 +41,7 @@ Session::Session(std::vector<const Model*> models, const SessionOptions& options
       pool_(options.threads),
       budget_(memory_budget(options.ram)) {
   const cpu::KernelTable& kernels = *instruction_set_.kernels;
-  const bool takes_images = models_[0]->graph.takes_images();
-  const uint64_t least_decoding = takes_images ? kLeastDecodingBytes : pool_.size() * 2'000'000;
+  const uint64_t least_decoding = least_preparing_bytes(*models_[0], pool_.size());
   release_freed_memory();
   const uint64_t fixed = resident_bytes() + options.other_bytes + kLaterBytes + least_decoding;
   uint64_t weights = 0;
@@ -36,8 +49,7 @@ Session::Session(std::vector<const Model*> models, const SessionOptions& options
   const auto needed = [&](size_t batch) {
     uint64_t bytes = fixed;
     for (const Model* model : models_)
-      bytes += Runner::working_bytes(model->graph, kernels, pool_.size(), batch) +
-               4 * batch * model->graph.shape_of(0).rows();
+      bytes += Runner::working_bytes(model->graph, kernels, pool_.size(), batch) + item_bytes(*model, batch);
     return bytes;
   };
   // A batch shares the reading of weights, so it gives way only to half of the budget.
@@ -49,7 +61,8 @@ Session::Session(std::vector<const Model*> models, const SessionOptions& options
          divide_up(least, 1'000'000) + 1, batch > 1 ? ", or a smaller --batch" : "");
   }
   uint64_t spare = budget_ - needed(batch);
-  const uint64_t reserved = takes_images ? std::min(spare / 4, kAmpleDecodingBytes) : 0;
+  const uint64_t ample = ample_preparing_bytes(*models_[0]);
+  const uint64_t reserved = std::min(spare / 4, ample - std::min(ample, least_decoding));
   spare -= reserved;
   uint64_t streamed = 0;
   for (const Model* model : models_) {
@@ -67,9 +80,16 @@ Session::Session(std::vector<const Model*> models, const SessionOptions& options
 uint64_t Session::ample_bytes(const Model& model, const SessionOptions& options) {
   const cpu::KernelTable& kernels = *cpu::choose_instruction_set(options.isa).kernels;
   const size_t threads = options.threads != 0 ? options.threads : usable_cpus();
-  const uint64_t decoding = model.graph.takes_images() ? kAmpleDecodingBytes / 2 : 2'000'000 * threads;
+  const uint64_t decoding = model.text ? least_preparing_bytes(model, threads) : kAmpleDecodingBytes / 2;
   return 2 * kLaterBytes + decoding + Runner::weight_bytes(model.graph, kernels) +
          Runner::working_bytes(model.graph, kernels, threads, Runner::usual_batch(model.graph));
+}
+
+uint64_t Session::item_bytes(const Model& model, size_t count) {
+  const Graph& graph = model.graph;
+  constexpr uint64_t kRecordBytes = 512;
+  return count * (kRecordBytes + 4 * (graph.shape_of(0).rows() + graph.shape_of(graph.features).channels +
+                                      graph.nodes.back().shape.channels));
 }
 
 void Session::run(std::span<const Example> examples, std::span<const size_t> outputs,
@@ -81,7 +101,9 @@ void Session::run(std::span<const Example> examples, std::span<const size_t> out
 
 void Session::run_batch(std::span<const Example> examples, std::span<const size_t> outputs,
                         FunctionRef<void(const Result&)> receive) {
+  throw_if_interrupted();
   std::vector<Result> results;
+  results.reserve(examples.size());
   for (const Example& example : examples) results.push_back({example, {}, {}});
   std::vector<std::vector<float>> values(models_.size());
   for (size_t number = 0; number < models_.size(); ++number) {
@@ -92,14 +114,15 @@ void Session::run_batch(std::span<const Example> examples, std::span<const size_
     });
     std::vector<Result*> usable;
     for (size_t item = 0; item < items.size(); ++item) {
-      // A large picture may fit once it is alone.
-      if (!items[item].problem.empty() && pool_.size() > 1) {
+      // A large input may fit once it is alone.
+      if (!items[item].problem.empty() && examples[item].problem.empty() && pool_.size() > 1) {
+        throw_if_interrupted();
         release_freed_memory();
         items[item] = model.prepare(examples[item], decoding_bytes_);
         release_freed_memory();
       }
-      results[item].tokens = items[item].ids.size();
-      results[item].cut = items[item].cut;
+      if (!results[item].cut) results[item].tokens = items[item].ids.size();
+      results[item].cut |= items[item].cut;
       items[item].problem.empty() ? usable.push_back(&results[item])
                                   : void(results[item].problem = items[item].problem);
     }
@@ -107,10 +130,11 @@ void Session::run_batch(std::span<const Example> examples, std::span<const size_
     const Stopwatch clock;
     values[number] = runners_[number]->run(items, outputs[number]);
     if (number == 0) running_seconds_ += clock.seconds();
-    const size_t width = model.graph.shape_of(outputs[number]).channels;
+    const size_t stride = model.graph.shape_of(outputs[number]).channels;
+    const size_t width = model.width_of(outputs[number]);
     for (size_t item = 0; item < usable.size(); ++item) {
       if (!all_finite(
-              usable[item]->outputs.emplace_back(std::span(values[number]).subspan(item * width, width))))
+              usable[item]->outputs.emplace_back(std::span(values[number]).subspan(item * stride, width))))
         usable[item]->problem = "the model's result is not finite; its weights may be damaged";
     }
   }

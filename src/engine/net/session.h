@@ -32,8 +32,12 @@ class Session {
 
   /// What a model takes with all its weights held, beyond what the process already has.
   static uint64_t ample_bytes(const Model& model, const SessionOptions& options);
+  /// What so many prepared inputs and their results take.
+  static uint64_t item_bytes(const Model& model, size_t count);
 
-  /// Gives each result to `receive`, in order. `outputs` has a node for each model.
+  /// Gives each result to `receive`, in order. `outputs` has a node for each model. An example that cannot be
+  /// used fails alone. If `receive` or the interrupt check throws, the run ends and the session stays usable.
+  /// Its memory is within the plan, however many and large the examples are.
   void run(std::span<const Example> examples, std::span<const size_t> outputs,
            FunctionRef<void(const Result&)> receive);
 

@@ -52,6 +52,8 @@ struct Step {
       if (node.op == Op::kEmbed || place < added) return;
       const float* from = floats_at(in, batch.starts(in_shape)[item] + place - added);
       for (size_t i = 0; i < node.shape.channels; ++i) to[i] += from[i];
+      if (place < batch.items[item].second_type) return;
+      for (size_t i = 0; i < node.bias.size(); ++i) to[i] += node.bias[i];
     });
   }
 

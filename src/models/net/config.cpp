@@ -6,7 +6,6 @@
 #include "base/words.h"
 #include "models/families/common_fields.h"
 #include "models/net/families.h"
-#include "store/support_files.h"
 
 namespace zubda::net {
 namespace {
@@ -28,11 +27,13 @@ const Family* family_of(const JsonField& config) {
 }
 
 void read_labels(const JsonField& config, Config& model) {
-  const JsonField listed = config["label_names"];
+  const JsonField listed = config["label_names"].or_else(config["pretrained_cfg"]["label_names"]);
   const JsonField mapped = listed.is<Json::Object>() ? listed : config["id2label"];
   const size_t count = model.family != "timm" && mapped.present()
                            ? mapped.object().size()
-                           : config["num_classes"]
+                           : config["model_args"]["num_classes"]
+                                 .or_else(config["num_classes"])
+                                 .or_else(config["pretrained_cfg"]["num_classes"])
                                  .or_else(config["num_labels"])
                                  .integer_or(model.family == "timm" ? 1000 : 2, 0, kMaxChannels);
   for (size_t label = 0; label < count; ++label) model.labels.push_back(std::to_string(label));
@@ -50,52 +51,21 @@ void read_labels(const JsonField& config, Config& model) {
     model.labels[static_cast<size_t>(label)] = text != nullptr ? *text : name.dump();
   }
   model.classifies = count != 0;
-  model.regresses = config["problem_type"].string_or("") == "regression";
-  model.exclusive = count > 1 && config["problem_type"].string_or("single_label_classification") ==
-                                     "single_label_classification";
+  const std::string problem = config["problem_type"].string_or("single_label_classification");
+  model.regresses = problem == "regression";
+  const bool single = problem == "single_label_classification";
+  if (!single && !model.regresses && problem != "multi_label_classification")
+    config["problem_type"].refuse(
+        "must be regression, single_label_classification or multi_label_classification");
+  model.exclusive = count > 1 && single;
+  model.scoring = model.regresses ? Scoring::kNone : model.exclusive ? Scoring::kSoftmax : Scoring::kSigmoid;
 }
 
-Op read_pooling(const Path& file) {
-  const Json json = Json::load(file);
-  const JsonField settings(json, file.string());
-  std::string mode =
-      settings["pooling_mode"].is<Json::Array>() ? "several" : settings["pooling_mode"].string_or("");
-  for (const auto& [key, value] : settings.object()) {
-    if (key.starts_with("pooling_mode_") && settings[key].boolean_or(false)) mode += key.substr(13);
-  }
-  if (mode == "mean" || mode == "mean_tokens") return Op::kMean;
-  if (mode == "cls" || mode == "cls_token") return Op::kFirst;
-  if (mode == "max" || mode == "max_tokens") return Op::kMax;
-  fail("{} asks for the pooling {}; supported: one of mean, cls and max", file.string(), quote(mode));
-}
-
-/// The files of sentence-transformers.
-void read_text_settings(Config& model) {
-  const auto limit_by = [&](const char* file, const char* key) {
-    Json json = Json::load_if_there(model.folder / file);
-    const JsonField limit = JsonField(json, (model.folder / file).string())[key];
-    if (limit.number_or(3) < 3) limit.refuse("leaves no room for text; raise it");
-    model.most_tokens = static_cast<size_t>(
-        std::min<double>(limit.number_or(static_cast<double>(model.most_tokens)), kMaxTokens));
-    return json;
-  };
-  limit_by("tokenizer_config.json", "model_max_length");
-  if (model.classifies) return;
-  const Json sentence = limit_by("sentence_bert_config.json", "max_seq_length");
-  refuse_if_set(JsonField(sentence, (model.folder / "sentence_bert_config.json").string())["do_lower_case"]);
-  model.pooling = Op::kMean;
-  const Json json = Json::load_if_there(model.folder / "modules.json");
-  if (json.is_null()) return;
-  for (const JsonField& module : JsonField(json, (model.folder / "modules.json").string()).items()) {
-    const std::string& type = module["type"].string();
-    if (type.ends_with(".Pooling") && module["path"].string() == kPoolingFolder) {
-      model.pooling = read_pooling(model.folder / kPoolingConfig);
-    } else if (type.ends_with(".Normalize")) {
-      model.unit_length = true;
-    } else if (!type.ends_with(".Transformer")) {
-      module["type"].refuse(
-          fmt::format("is {}; supported: a Transformer, then Pooling, then Normalize", quote(type)));
-    }
+/// Code that comes with a model replaces that of transformers, which is what the families here follow.
+void refuse_own_code(const JsonField& classes) {
+  for (const Json::Member& member : classes.present() ? classes.object() : Json::Object()) {
+    if (member.first.starts_with("AutoModel"))
+      classes[member.first].refuse("names the model's own code, which is not run and may give other results");
   }
 }
 
@@ -127,6 +97,9 @@ Config Config::load(const Path& folder) {
                     quote(config["model_type"].string_or(""))));
   }
   refuse_if_set(config["quantization_config"]);
+  refuse_own_code(config["auto_map"]);
+  if (config["pruned_heads"].present() && !config["pruned_heads"].object().empty())
+    config["pruned_heads"].refuse("is not supported; use the model as it was before pruning");
   model.family = family->model_type;
   const JsonField architectures = config["architectures"];
   const std::string architecture =
@@ -134,13 +107,30 @@ Config Config::load(const Path& folder) {
   if (model.family == "timm" || architecture.ends_with("ForSequenceClassification") ||
       architecture.ends_with("ForImageClassification"))
     read_labels(config, model);
-  if (!family->takes_images) {
-    read_text_settings(model);
-  } else {
+  if (family->takes_images)
     model.image = model.family == "timm" ? read_timm_preparation(config["pretrained_cfg"])
                                          : read_preparation(folder, model.family == "resnet");
-  }
+  const bool is_embedder = !family->takes_images && read_text_settings(model);
+  if (!model.classifies && !is_embedder && !architecture.ends_with("Model")) model.other_head = architecture;
   return model;
+}
+
+void Config::find_other_head(const ModelTensors& tensors) {
+  std::error_code missing;
+  if (classifies || field()["architectures"].present() || exists(folder / "modules.json", missing)) return;
+  for (const char* name :
+       {"classifier.weight", "classifier.1.weight", "classifier.out_proj.weight", "qa_outputs.weight",
+        "cls.predictions.bias", "lm_head.bias", "vocab_projector.bias"}) {
+    if (tensors.find(name)) other_head = name;
+  }
+}
+
+void Config::require_whole(std::string_view command) const {
+  if (other_head.empty()) return;
+  fail(
+      "{} would leave out the head of {} ({}): only heads that label a whole input are supported. For the "
+      "encoder alone, save it with AutoModel.from_pretrained(model).save_pretrained(folder)",
+      command, folder.string(), quote(other_head));
 }
 
 Graph Config::build(const ModelTensors& tensors) const {

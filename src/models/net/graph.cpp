@@ -56,6 +56,8 @@ Shape shape_after(const Node& node, const Shape& in) {
       const size_t places = in.rows() + (in.kind == Kind::kPixels ? 1 : 0);
       require(node.weights.rows >= places && node.weights.columns == in.channels, node,
               "has too few positions for its input");
+      require(node.bias.empty() || (in.kind == Kind::kTokens && node.bias.size() == in.channels), node,
+              "has a token type that does not fit its input");
       return with_channels({Kind::kTokens, places}, in.channels);
     }
     case Op::kConvolve: {

@@ -23,6 +23,7 @@ enum class Op {
   kPixels,    ///< A picture's bytes, times `gain`, plus `bias`.
   kEmbed,     ///< The row of `weights` for each token.
   kPosition,  ///< Adds the row of `weights` for each place. Pixels become tokens, after one of zeros.
+              ///< Tokens of the second type also get any `bias`.
   kConvolve,  ///< activation(`weights` over a window + `bias` + residual). With a window of 1, a linear
               ///< layer.
   kMaxPool,
@@ -84,6 +85,10 @@ struct Graph {
   size_t add(Node node);
 
   bool takes_images() const { return nodes[0].op == Op::kPixels; }
+  /// False also for a file that was quantized before they were kept.
+  bool has_token_types() const {
+    return nodes.size() > 1 && nodes[1].op == Op::kPosition && !nodes[1].bias.empty();
+  }
   const Shape& shape_of(size_t node) const { return nodes[node].shape; }
   /// The node whose grid this one's values lie on, if that has one: pooling passes codes on.
   size_t source_of(size_t node) const {

@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/units.h"
 #include "models/net/config.h"
 
 namespace zubda::net {
@@ -35,15 +36,32 @@ void set_crop(ImagePreparation& preparation, const JsonField& field, double usua
   preparation.scaled_width = static_cast<size_t>(static_cast<double>(preparation.width) / share);
 }
 
+/// Cropping and padding follow the resizing, and change nothing if they are to the same size.
+void refuse_other_sizes(const JsonField& settings, const ImagePreparation& preparation) {
+  for (const auto& [step, key] :
+       {std::pair("do_center_crop", "crop_size"), std::pair("do_pad", "pad_size")}) {
+    const JsonField size = settings[key];
+    if (!settings[step].boolean_or(false) || !size.present()) continue;
+    if (read_side(size.is<Json::Object>() ? size["height"] : size) != preparation.height ||
+        read_side(size.is<Json::Object>() ? size["width"] : size) != preparation.width)
+      settings[step].refuse(
+          fmt::format("is true with a {} that differs from size, which is not supported", key));
+  }
+}
+
 }  // namespace
 
-std::vector<uint8_t> ImagePreparation::apply(const images::ImageView& image) const {
+std::vector<uint8_t> ImagePreparation::apply(const images::ImageView& image, uint64_t memory_bytes) const {
   const size_t shorter = std::min(image.width, image.height);
   const auto cut = [&](size_t side, size_t scaled, size_t kept) {
     if (keeps_shape) scaled = scaled * side / shorter;
     const size_t margin = scaled - kept;
     return images::Cut{scaled, margin / 2 + (halves_to_even && margin % 4 == 3 ? 1 : 0), kept};
   };
+  // Resizing keeps a narrow copy of every line.
+  if (const uint64_t needed = 3 * image.height * (image.width + width); needed > memory_bytes)
+    fail("it takes {} to resize, and the budget leaves {}; raise --ram, or scale it down",
+         format_bytes(needed), format_bytes(memory_bytes));
   return images::resize(image, filter, cut(image.width, scaled_width, width),
                         cut(image.height, scaled_height, height));
 }
@@ -77,8 +95,10 @@ ImagePreparation read_preparation(const Path& folder, bool is_resnet) {
   const JsonField settings(json, path.string());
   const JsonField kind = settings["image_processor_type"].or_else(settings["feature_extractor_type"]);
   const std::string name = kind.string_or(is_resnet ? "ConvNext" : "ViT");
-  const bool crops = name.starts_with("ConvNext");
-  if (!crops && !name.starts_with("ViT"))
+  const std::string maker =
+      name.substr(0, std::min(name.find("ImageProcessor"), name.find("FeatureExtractor")));
+  const bool crops = maker == "ConvNext";
+  if (!crops && maker != "ViT")
     kind.refuse(fmt::format("is {}; supported: those of ConvNext and ViT", quote(name)));
   if (!settings["do_resize"].boolean_or(true))
     settings["do_resize"].refuse("is false, but pictures must be brought to one size");
@@ -91,6 +111,9 @@ ImagePreparation read_preparation(const Path& folder, bool is_resnet) {
   };
   preparation.scaled_height = preparation.height = side("height");
   preparation.scaled_width = preparation.width = side("width");
+  refuse_other_sizes(settings, preparation);
+  if (!size.is<Json::Object>() && settings["default_to_square"].boolean_or(!crops) == crops)
+    settings["default_to_square"].refuse("is not the processor's own value, which is not supported");
   preparation.keeps_shape = crops && preparation.height < 384;
   if (preparation.keeps_shape) set_crop(preparation, settings["crop_pct"], 0.875);
   // Pillow's numbers for its filters.

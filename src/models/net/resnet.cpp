@@ -14,6 +14,8 @@ struct Layout {
   std::vector<size_t> depths;
   bool bottleneck;
   Activation activation = Activation::kRelu;  ///< Of the stem, and at each block's end.
+  Activation inner_activation = Activation::kRelu;
+  Op pooling = Op::kMean;
   bool first_stage_halves = false;
   bool halves_first = false;  ///< A bottleneck block halves in its first convolution, not its second.
   Names stem;
@@ -43,12 +45,12 @@ void build(const Layout& layout, const Config& config, Builder& builder) {
                                   : latest;
       for (size_t part = 1; part <= parts; ++part) {
         latest = convolve(layout.names(stage, block, part), latest, part == halving_part ? step : 1,
-                          part == parts ? layout.activation : Activation::kRelu,
+                          part == parts ? layout.activation : layout.inner_activation,
                           part == parts ? std::optional(residual) : std::nullopt);
       }
     }
   }
-  builder.graph.features = builder.add({.op = Op::kMean, .input = latest});
+  builder.graph.features = builder.add({.op = layout.pooling, .input = latest});
   if (config.classifies) builder.classify(layout.head, builder.graph.features, config.labels.size());
 }
 
@@ -79,6 +81,44 @@ constexpr TimmVariant kTimmVariants[] = {
     {"resnet200", {3, 24, 36, 3}, true},      {"wide_resnet50_2", {3, 4, 6, 3}, true},
     {"wide_resnet101_2", {3, 4, 23, 3}, true}};
 
+/// Arguments of timm's ResNet that are read elsewhere, matter only in training, or show in the tensors'
+/// shapes.
+constexpr std::string_view kAcceptedTimmArguments[] = {
+    "num_classes",    "global_pool",        "layers",          "act_layer", "drop_rate",
+    "drop_path_rate", "drop_block_rate",    "zero_init_last",  "channels",  "base_width",
+    "stem_width",     "block_reduce_first", "down_kernel_size"};
+/// Those of which only the default, in JSON, is supported.
+constexpr std::pair<std::string_view, std::string_view> kFixedTimmArguments[] = {
+    {"in_chans", "3"},     {"output_stride", "32"},        {"cardinality", "1"}, {"stem_type", R"("")"},
+    {"avg_down", "false"}, {"replace_stem_pool", "false"}, {"block_args", "{}"}};
+
+void check_timm_arguments(const JsonField& arguments) {
+  for (const auto& [key, value] : arguments.present() ? arguments.object() : Json::Object()) {
+    if (value.is_null() || std::ranges::count(kAcceptedTimmArguments, key) != 0) continue;
+    const auto* fixed =
+        std::ranges::find(kFixedTimmArguments, key, [](const auto& entry) { return entry.first; });
+    if (fixed == std::end(kFixedTimmArguments))
+      arguments[key].refuse("is not supported, and may change the result");
+    if (value.dump() != fixed->second)
+      arguments[key].refuse(
+          fmt::format("is {}, but only {} is supported", printable(value.dump()), fixed->second));
+  }
+}
+
+Op read_timm_pooling(const JsonField& field) {
+  const std::string name = field.string_or("avg");
+  if (name == "max" || name == "fastmax") return Op::kMax;
+  if (name != "avg" && name != "fast" && name != "fastavg")
+    field.refuse(fmt::format("is {}; supported: avg and max", quote(name)));
+  return Op::kMean;
+}
+
+std::vector<size_t> read_depths(const JsonField& field) {
+  std::vector<size_t> depths;
+  for (const JsonField& depth : field.items()) depths.push_back(depth.integer(1, kMaxLayers));
+  return depths;
+}
+
 }  // namespace
 
 void build_timm_resnet(const Config& config, Builder& builder) {
@@ -92,11 +132,22 @@ void build_timm_resnet(const Config& config, Builder& builder) {
     field["architecture"].refuse(
         fmt::format("is {}, which is not supported; supported: {}", quote(name), known));
   }
-  if (field["model_args"].present() && !field["model_args"].object().empty())
-    field["model_args"].refuse("is not supported");
-  if (field["global_pool"].string_or("avg") != "avg") field["global_pool"].refuse("must be avg");
-  build({.depths = {variant->depths.begin(), variant->depths.end()},
+  const JsonField arguments = field["model_args"];
+  check_timm_arguments(arguments);
+  std::vector<size_t> depths(variant->depths.begin(), variant->depths.end());
+  if (arguments["layers"].present()) depths = read_depths(arguments["layers"]);
+  // timm makes as many stages as the shortest of its lists has.
+  depths.resize(
+      std::min({depths.size(), variant->depths.size(),
+                arguments["channels"].present() ? arguments["channels"].array().size() : SIZE_MAX}));
+  const Activation activation = read_activation(arguments["act_layer"], "relu");
+  build({.depths = depths,
          .bottleneck = variant->bottleneck,
+         .activation = activation,
+         .inner_activation = activation,
+         .pooling = read_timm_pooling(arguments["global_pool"]
+                                          .or_else(field["pretrained_cfg"]["global_pool"])
+                                          .or_else(field["global_pool"])),
          .stem = {"conv1", "bn1"},
          .names = timm_names,
          .head = "fc"},
@@ -107,13 +158,15 @@ void build_resnet(const Config& config, Builder& builder) {
   const JsonField field = config.field();
   const std::string kind = field["layer_type"].string_or("bottleneck");
   if (kind != "basic" && kind != "bottleneck") field["layer_type"].refuse("must be basic or bottleneck");
-  std::vector<size_t> depths;
-  for (const JsonField& depth : field["depths"].items()) depths.push_back(depth.integer(1, kMaxLayers));
   builder.allow_prefix("resnet.");
-  build({depths, kind == "bottleneck", read_activation(field["hidden_act"], "relu"),
-         field["downsample_in_first_stage"].boolean_or(false),
-         field["downsample_in_bottleneck"].boolean_or(false), with_norm("embedder.embedder"),
-         transformers_names, "classifier.1"},
+  build({.depths = read_depths(field["depths"]),
+         .bottleneck = kind == "bottleneck",
+         .activation = read_activation(field["hidden_act"], "relu"),
+         .first_stage_halves = field["downsample_in_first_stage"].boolean_or(false),
+         .halves_first = field["downsample_in_bottleneck"].boolean_or(false),
+         .stem = with_norm("embedder.embedder"),
+         .names = transformers_names,
+         .head = "classifier.1"},
         config, builder);
 }
 

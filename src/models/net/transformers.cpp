@@ -96,18 +96,26 @@ void build_text(const Config& config, const Encoder& encoder, size_t first_posit
   builder.allow_prefix(config.family + ".");
   const Weights words = builder.matrix("embeddings.word_embeddings.weight", 0);
   Weights positions = builder.matrix("embeddings.position_embeddings.weight", words.columns);
-  // A single text is all of the first type.
-  if (has_types)
-    positions =
-        shifted(positions, first_position,
-                builder.matrix("embeddings.token_type_embeddings.weight", words.columns).read(0, 1).values,
-                positions.rows);
+  // The first token type is added to the positions, and a pair's second text gets the difference.
+  std::vector<float> second_type;
+  if (has_types) {
+    const Weights types = builder.matrix("embeddings.token_type_embeddings.weight", words.columns);
+    const std::vector<float> first_type = types.read(0, 1).values;
+    positions = shifted(positions, first_position, first_type, positions.rows);
+    if (config.has_token_types() && types.rows > 1) second_type = types.read(1, 1).values;
+    for (size_t i = 0; i < second_type.size(); ++i) second_type[i] -= first_type[i];
+    if (config.has_token_types() && types.rows == 1)
+      field["type_vocab_size"].refuse("must be 1, since the weights have one token type");
+  }
   size_t latest = builder.add({.op = Op::kEmbed,
                                .name = "embeddings.word_embeddings",
                                .weights = words,
                                .shape = {.height = std::min(positions.rows, config.most_tokens)}});
-  latest = builder.add(
-      {.op = Op::kPosition, .name = "embeddings.position_embeddings", .input = latest, .weights = positions});
+  latest = builder.add({.op = Op::kPosition,
+                        .name = "embeddings.position_embeddings",
+                        .input = latest,
+                        .weights = positions,
+                        .bias = second_type});
   latest = add_layers(encoder, config.pooling,
                       builder.normalize("embeddings.LayerNorm", latest, encoder.epsilon), builder);
   builder.graph.features = config.unit_length ? builder.add({.op = Op::kUnit, .input = latest}) : latest;

@@ -26,6 +26,7 @@ constexpr size_t kSensitivityItems = 32;
 Model open_original(const Path& path) {
   Model model = Model::open(path);
   if (model.quantized()) fail("{} is already quantized; give the original", path.string());
+  model.config.require_whole("quantize");
   return model;
 }
 

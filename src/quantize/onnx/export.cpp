@@ -17,7 +17,7 @@ int64_t whole(size_t size) { return static_cast<int64_t>(size); }
 /// Pixels are [batch][channel][y][x], tokens [batch][token][channel], and single rows [batch][channel].
 class Exporter {
  public:
-  Exporter(const Graph& graph, OnnxTarget target)
+  Exporter(const Graph& graph, size_t truncate_dim, OnnxTarget target)
       : graph_(graph), target_(target), quantized_(document, target) {
     for (const Node& node : graph.nodes) {
       throw_if_interrupted();
@@ -28,8 +28,11 @@ class Exporter {
       values_.push_back(value);
     }
     const size_t last = graph.logits.value_or(graph.features);
-    document.output(graph.logits ? "logits" : "embedding", values_[last],
-                    {"batch", whole(graph.shape_of(last).channels)});
+    const int64_t width = whole(std::min(graph.shape_of(last).channels, truncate_dim));
+    if (truncate_dim < graph.shape_of(last).channels)
+      values_[last] = op("Slice", {values_[last], document.integers({0}), document.integers({width}),
+                                   document.integers({1})});
+    document.output(graph.logits ? "logits" : "embedding", values_[last], {"batch", width});
   }
 
   OnnxDocument document;
@@ -47,6 +50,9 @@ class Exporter {
   }
   std::string reshape(const std::string& value, const Integers& shape) {
     return op("Reshape", {value, document.integers(shape)});
+  }
+  std::string as_floats(const std::string& value) {
+    return op("Cast", {value}, {{"to", whole(static_cast<size_t>(Type::kFloat))}});
   }
   std::string first_token(const std::string& value) {
     return op("Gather", {value, document.integer(0)}, {{"axis", 1}});
@@ -75,6 +81,7 @@ class Exporter {
         return in.kind == Kind::kPixels ? op("Flatten", {op("GlobalAveragePool", {value})})
                                         : mean_of_tokens(value);
       case Op::kMax:
+        if (in.kind == Kind::kPixels) return op("Flatten", {op("GlobalMaxPool", {value})});
         return op("ReduceMax", {op("Add", {value, op("Unsqueeze", {penalties_, document.integers({2})})})},
                   {{"axes", Integers{1}}, {"keepdims", 0}});
       case Op::kFirst: return first_token(value);
@@ -88,8 +95,7 @@ class Exporter {
 
   std::string embed(const Node& node) {
     const std::string ids = document.input("input_ids", Type::kInt64, {"batch", "tokens"});
-    mask_ = op("Cast", {document.input("attention_mask", Type::kInt64, {"batch", "tokens"})},
-               {{"to", whole(static_cast<size_t>(Type::kFloat))}});
+    mask_ = as_floats(document.input("attention_mask", Type::kInt64, {"batch", "tokens"}));
     penalties_ = with("Mul", with("Sub", mask_, 1), 1e4F);
     return quantized_.look_up(node.weights, ids);
   }
@@ -100,8 +106,15 @@ class Exporter {
       value = op("Pad", {value, document.integers({0, 1, 0, 0, 0, 0})});
     }
     const std::string count = op("Gather", {op("Shape", {value}), document.integer(1)});
-    return op("Add", {value, quantized_.look_up(node.weights, op("Range", {document.integer(0), count,
-                                                                           document.integer(1)}))});
+    value =
+        op("Add", {value, quantized_.look_up(
+                              node.weights, op("Range", {document.integer(0), count, document.integer(1)}))});
+    // An embedder's vectors are of single texts, whose type is part of the positions.
+    if (node.bias.empty() || !graph_.logits) return value;
+    const std::string types = document.input("token_type_ids", Type::kInt64, {"batch", "tokens"});
+    return op(
+        "Add",
+        {value, op("Mul", {op("Unsqueeze", {as_floats(types), document.integers({2})}), vector(node.bias)})});
   }
 
   std::string convolve(const Node& node, const Shape& in, std::string value) {
@@ -164,7 +177,16 @@ class Exporter {
 }  // namespace
 
 uint64_t export_onnx(const Config& config, const Graph& graph, OnnxTarget target, AtomicFile& file) {
-  Exporter exporter(graph, target);
+  Exporter exporter(graph, config.truncate_dim, target);
+  // What must be done to a text before it is tokenized.
+  if (!config.prompt.empty()) exporter.document.add_property("prompt", config.prompt);
+  if (config.lower_case) exporter.document.add_property("do_lower_case", "true");
+  if (!graph.takes_images())
+    exporter.document.add_property("max_seq_length",
+                                   std::to_string(std::min(graph.shape_of(0).height, config.most_tokens)));
+  constexpr const char* kScoringNames[] = {"softmax", "sigmoid", "none"};
+  if (graph.logits)
+    exporter.document.add_property("scores", kScoringNames[static_cast<size_t>(config.scoring)]);
   if (graph.logits)
     exporter.document.add_property("labels",
                                    Json(Json::Array(config.labels.begin(), config.labels.end())).dump());
