@@ -25,7 +25,7 @@ def test_a_blank_line_is_an_empty_text(zubda, net, outputs, tmp_path):
     [
         ("quoted.csv", 'text\na\n""\nb\n'),
         ("blank.csv", "\ntext\na\n\nb\n\n\n"),
-        ("cells.csv", "id;text\n1;a\n;\n3;b"),
+        ("cells.csv", "id;text\n1;a\n;\n3;b\n;\n;"),
         ("blank.tsv", "text\tlabel\na\t0\n\nb\t1\n"),
         ("blank.jsonl", '{"text": "a"}\n\n{"text": "b"}\n\n'),
         ("null.jsonl", '{"text": "a"}\n{"text": null}\n{"text": "b"}\n'),

@@ -139,7 +139,7 @@ def test_pairs_come_from_files_and_pipes(zubda, net, tmp_path):
     expected = zubda("classify", net("bert"), *pair_words(pairs)).stdout
     assert expected.splitlines()[0].endswith("\tthe ferry\ta sheep")
     files = {
-        "a.csv": "Text_Pair,text\n" + "".join(f"{pair},{text}\n" for text, pair in pairs),
+        "a.csv": "Text Pair,text\n" + "".join(f"{pair},{text}\n" for text, pair in pairs),
         "a.tsv": "premise\thypothesis\n" + "".join(f"{text}\t{pair}\n" for text, pair in pairs),
         "a.jsonl": "".join(json.dumps({"text": text, "text_pair": pair}) + "\n" for text, pair in pairs),
     }

@@ -39,11 +39,17 @@ bool ends_in(const Path& path, Names endings) {
   return std::ranges::count(endings, lower_case(path.extension().string())) != 0;
 }
 
+/// The same for text_pair, "Text Pair" and textPair.
+std::string column_key(std::string_view name) {
+  std::string key = lower_case(trim(name));
+  std::erase_if(key, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
+  return key;
+}
+
 /// The earliest of `names` decides.
 std::optional<size_t> column_of(const std::vector<std::string>& header, Names names) {
   for (const std::string_view name : names) {
-    const auto found =
-        std::ranges::find_if(header, [&](const std::string& cell) { return lower_case(trim(cell)) == name; });
+    const auto found = std::ranges::find(header, column_key(name), column_key);
     if (found != header.end()) return found - header.begin();
   }
   return std::nullopt;
@@ -51,7 +57,7 @@ std::optional<size_t> column_of(const std::vector<std::string>& header, Names na
 
 std::optional<size_t> pair_column(const std::vector<std::string>& header, size_t content) {
   for (const auto& [first, second] : kPairColumns) {
-    if (lower_case(trim(header[content])) == first) return column_of(header, {"text_pair", second});
+    if (column_key(header[content]) == first) return column_of(header, {"text_pair", second});
   }
   return column_of(header, {"text_pair"});
 }
@@ -302,8 +308,10 @@ class Reader {
 
   void read_table(std::string_view text, const Path& file, const Path& folder) {
     spend_on_cells(file, text);
-    const std::vector<TableRow> rows = parse_table(text, ends_in(file, {".tsv"}) ? '\t' : ',', file.string());
+    std::vector<TableRow> rows = parse_table(text, ends_in(file, {".tsv"}) ? '\t' : ',', file.string());
     if (rows.empty()) fail("{} is empty; fill it in, or remove it", file.string());
+    // Spreadsheets end a table with rows of separators.
+    while (rows.back().cells.size() > 1 && rows.back().empty()) rows.pop_back();
     const std::vector<std::string>& header = rows[0].cells;
     const std::optional<size_t> content = column_of(header, content_columns());
     const std::optional<size_t> label = column_of(header, kLabelColumns);
