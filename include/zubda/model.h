@@ -67,7 +67,8 @@ struct Reply {
 /// A text; or for a model of pictures, the path of a JPEG or PNG file.
 struct Input {
   std::string content;
-  bool holds_picture = false;  ///< `content` is the file itself.
+  bool holds_picture = false;                 ///< `content` is the file itself.
+  std::optional<std::string> text_pair = {};  ///< A second text, such as the passage for a query.
 };
 
 struct Label {

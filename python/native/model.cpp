@@ -9,7 +9,7 @@ namespace {
 
 using Pairs = std::vector<std::pair<std::string, std::string>>;
 /// Each is bytes, and whether those are a picture's file.
-using Inputs = std::vector<std::pair<nb::bytes, bool>>;
+using Inputs = std::vector<std::tuple<nb::bytes, bool, std::optional<std::string>>>;
 
 LoadOptions load_options(const nb::dict& given) {
   LoadOptions options;
@@ -63,8 +63,8 @@ nb::ndarray<nb::numpy, float> to_array(FloatRows rows) {
 
 std::vector<Input> to_inputs(const Inputs& given) {
   std::vector<Input> inputs;
-  for (const auto& [bytes, holds_picture] : given)
-    inputs.push_back({{bytes.c_str(), bytes.size()}, holds_picture});
+  for (const auto& [bytes, holds_picture, text_pair] : given)
+    inputs.push_back({{bytes.c_str(), bytes.size()}, holds_picture, text_pair});
   return inputs;
 }
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:  # The command imports this package, and would start more slow
     from numpy.typing import NDArray
 
 Messages = str | Sequence[Mapping[str, str]]
-Input = Place | bytes | bytearray
+Input = Place | bytes | bytearray | Mapping[str, str]
+_NativeInput = tuple[bytes, bool, str | None]
 
 
 class Sampling(TypedDict, total=False):
@@ -99,8 +100,19 @@ def _picture(picture: object) -> tuple[bytes, bool]:
     return os.fsencode(picture), False
 
 
+def _texts(given: object) -> _NativeInput:
+    """A text, or a pair in the form that transformers' pipelines take."""
+    if not isinstance(given, Mapping):
+        return _text("an input", given).encode(), False, None
+    if set(given) != {"text", "text_pair"}:
+        raise UsageError(f"a pair must have the keys text and text_pair, not {list(given)}")
+    return _text("text", given["text"]).encode(), False, _text("text_pair", given["text_pair"])
+
+
 def _is_one(inputs: object) -> bool:
-    return isinstance(inputs, str | bytes | bytearray | os.PathLike) or not isinstance(inputs, Iterable)
+    return isinstance(inputs, str | bytes | bytearray | os.PathLike | Mapping) or not isinstance(
+        inputs, Iterable
+    )
 
 
 class Model:
@@ -210,16 +222,16 @@ class Model:
         return labels[0] if _is_one(inputs) else labels
 
     def _rows(
-        self, call: Callable[[list[tuple[bytes, bool]]], NDArray[np.float32]], inputs: object
+        self, call: Callable[[list[_NativeInput]], NDArray[np.float32]], inputs: object
     ) -> NDArray[np.float32]:
         rows = call(self._inputs(inputs))
         return rows.reshape(-1) if _is_one(inputs) else rows
 
-    def _inputs(self, inputs: Any) -> list[tuple[bytes, bool]]:
+    def _inputs(self, inputs: Any) -> list[_NativeInput]:
         listed = [inputs] if _is_one(inputs) else inputs
         if self._model.takes_pictures():
-            return [_picture(picture) for picture in listed]
-        return [(_text("an input", text).encode(), False) for text in listed]
+            return [(*_picture(picture), None) for picture in listed]
+        return [_texts(given) for given in listed]
 
 
 def load(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from zubda._values import Place
 
 _Options = Mapping[str, object]
-_Inputs = list[tuple[bytes, bool]]
+_Inputs = list[tuple[bytes, bool, str | None]]
 _Rows = NDArray[np.float32]
 
 class Label:

@@ -25,26 +25,33 @@ NetModel::NetModel(const ModelSetup& setup, const LoadOptions& options)
     : model_(open_checked(setup, options)),
       session_({&model_}, {setup.engine.threads, setup.engine.isa, setup.engine.batch, setup.engine.ram}) {}
 
+net::Example NetModel::example_of(const Input& input, size_t number) const {
+  const bool takes_images = model_.graph.takes_images();
+  const bool is_path = takes_images && !input.holds_picture;
+  const std::string name = is_path ? input.content : fmt::format("input {}", number);
+  if (input.holds_picture && !takes_images) fail_usage("{} is a picture, but this model takes texts", name);
+  if (!takes_images) require_utf8(name, input.content);
+  if (input.text_pair) require_utf8(name, *input.text_pair);
+  if (is_path && name.find('\0') != std::string::npos)
+    fail_usage("{} is no path: it holds a NUL", quote(name));
+  return {name, input.content, {}, {}, input.holds_picture, input.text_pair};
+}
+
 FloatRows NetModel::run(const std::vector<Input>& inputs, size_t node) {
-  std::vector<net::Example> examples;
-  for (const Input& input : inputs) {
-    const bool is_path = model_.graph.takes_images() && !input.holds_picture;
-    const std::string name = is_path ? input.content : fmt::format("input {}", examples.size());
-    if (input.holds_picture && !model_.graph.takes_images())
-      fail_usage("{} is a picture, but this model takes texts", name);
-    if (!model_.graph.takes_images()) require_utf8(name, input.content);
-    if (is_path && name.find('\0') != std::string::npos)
-      fail_usage("{} is no path: it holds a NUL", quote(name));
-    examples.push_back({name, input.content, {}, {}, input.holds_picture});
-  }
   FloatRows rows = {inputs.size(), model_.width_of(node), {}};
   rows.values.reserve(rows.count * model_.width_of(node));
   size_t cut = 0;
-  session_.run(examples, {&node, 1}, [&](const net::Session::Result& result) {
-    if (!result.problem.empty()) fail("{}: {}", printable(result.example.name), printable(result.problem));
-    cut += result.cut ? 1 : 0;
-    rows.values.insert(rows.values.end(), result.outputs[0].begin(), result.outputs[0].end());
-  });
+  // Only one batch of the inputs is copied at a time.
+  for (size_t next = 0; next < inputs.size();) {
+    std::vector<net::Example> examples;
+    for (; next < inputs.size() && examples.size() < session_.runner().batch(); ++next)
+      examples.push_back(example_of(inputs[next], next));
+    session_.run(examples, {&node, 1}, [&](const net::Session::Result& result) {
+      if (!result.problem.empty()) fail("{}: {}", printable(result.example.name), printable(result.problem));
+      cut += result.cut ? 1 : 0;
+      rows.values.insert(rows.values.end(), result.outputs[0].begin(), result.outputs[0].end());
+    });
+  }
   if (cut != 0)
     note(fmt::format("Cut {} to the model's {} tokens", counted(cut, "text"), model_.most_tokens()));
   return rows;

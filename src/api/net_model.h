@@ -16,6 +16,8 @@ class NetModel {
   FloatRows run(const std::vector<Input>& inputs, size_t node);
 
  private:
+  net::Example example_of(const Input& input, size_t number) const;
+
   net::Model model_;
   net::Session session_;
 };

@@ -123,6 +123,16 @@ def test_vectors_are_those_of_the_command(zubda, package, tiny, tmp_path):
     assert np.array_equal(model.embed("sheep"), vectors[1]) and model.embed([]).shape == (0, vectors.shape[1])
 
 
+def test_a_pair_is_that_of_the_command(zubda, package, tiny):
+    model, pair = package.load(tiny("distilbert")), {"text": "the ferry", "text_pair": "sheep"}
+    [result] = zubda.json("embed", tiny("distilbert"), "--text", "the ferry", "--text-pair", "sheep")[
+        "results"
+    ]
+    assert model.embed(pair).tolist() == result["embedding"] == model.embed(["a"] * 20 + [pair])[20].tolist()
+    with pytest.raises(package.UsageError, match="text_pair"):
+        model.embed({"text": "a", "passage": "b"})
+
+
 @pytest.mark.parametrize("archive", [False, True])
 def test_packing_keeps_every_tensor(zubda, package, tiny, tmp_path, archive):
     source = tiny("mixtral")
