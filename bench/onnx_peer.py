@@ -107,6 +107,8 @@ def latency_ms(file: Path, folder: Path, threads: int, repeats: int) -> float:
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     inputs = made_up_inputs(folder)
+    if any(given.name == "token_type_ids" for given in session.get_inputs()):
+        inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
     seconds = []
     for _ in range(3 + repeats):
         start = time.perf_counter()
