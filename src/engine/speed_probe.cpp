@@ -165,7 +165,8 @@ Speeds measure_device(Assembly& model, const MemoryPlan& plan) {
                            bench.backend().arena().address_at(0));
     model.device->await(model.device->mark(gpu::Lane::kCopy));
   });
-  return {0, static_cast<double>(bench.weight_bytes) / multiplying, 0,
+  return {0, static_cast<double>(bench.weight_bytes) / multiplying,
+          model.device->facts().lanes_overlap ? 0.0 : 1.0,
           static_cast<double>(kCopies * copy_bytes) / copying};
 }
 

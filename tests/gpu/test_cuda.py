@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,24 @@ def test_the_benchmark_runs():
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("exact12") == 4 and "Streamed prefill takes" in done.stdout
+
+
+def test_the_callers_context_stays_current(model):
+    script = f"""
+import ctypes, zubda
+driver = ctypes.CDLL("libcuda.so.1")
+def current():
+    context = ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+    return context.value
+driver.cuCtxPushCurrent_v2(ctypes.c_void_p(1234))
+loaded = zubda.load({str(model)!r}, device="cuda")
+print(current())
+loaded.generate("Hello " * 10, max_tokens=3)
+print(current())
+del loaded
+print(current())
+"""
+    env = SIMULATED | {"PYTHONPATH": str(BUILD / "python")}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == ["1234"] * 3, done.stderr

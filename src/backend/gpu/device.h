@@ -22,10 +22,11 @@ struct DeviceFacts {
   bool is_cpu = false;
   bool has_tensor_cores = false;
   bool has_managed_memory = false;
+  bool lanes_overlap = false;
   std::string fault;  ///< Why it cannot be used, if so.
 };
 
-/// Each lane does its work in order, beside the other.
+/// Each lane does its work in order; beside the other, if the device can.
 enum class Lane { kCompute, kCopy };
 
 /// A point in a lane. Only its device knows what is behind it.

@@ -32,7 +32,7 @@ namespace {
 constexpr size_t kMemoryBytes = 2'000'000'000;
 
 CUctx_st primary;
-thread_local CUcontext current = nullptr;
+thread_local std::vector<CUcontext> contexts;  // The last is the current one.
 std::map<CUdeviceptr, size_t> allocations;
 size_t used_bytes = 0;
 CUresult fault = CUDA_SUCCESS;
@@ -51,7 +51,7 @@ CUresult give(Value* to, From value) {
 
 template <typename Work>
 CUresult in_context(const Work& work) {
-  return current == nullptr ? CUDA_ERROR_INVALID_CONTEXT : work();
+  return contexts.empty() || contexts.back() != &primary ? CUDA_ERROR_INVALID_CONTEXT : work();
 }
 
 CUresult outside_capture(CUstream stream) {
@@ -103,8 +103,18 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice /*d
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) { return give(context, &primary); }
-CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) { return give(&current, nullptr); }
-CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) { return CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, contexts.empty() ? nullptr : contexts.back());
+}
+CUresult cuCtxPushCurrent(CUcontext context) { return give(&contexts.emplace_back(), context); }
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = contexts.back();
+  contexts.pop_back();
+  return CUDA_SUCCESS;
+}
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   constexpr uint32_t kFatBinaryMagic = 0xBA55ED50;
@@ -113,7 +123,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
                                                                    : CUDA_ERROR_INVALID_IMAGE;
   });
 }
-CUresult cuModuleUnload(CUmodule module) { return destroy(module); }
+CUresult cuModuleUnload(CUmodule module) {
+  if (in_context([&] { return destroy(module); }) != CUDA_SUCCESS) std::abort();  // No caller would look.
+  return CUDA_SUCCESS;
+}
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
   const simulator::Kernel kernel = simulator::find_kernel(name);

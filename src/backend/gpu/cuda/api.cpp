@@ -68,6 +68,7 @@ DeviceFacts facts_of(size_t index) {
           .integrated = attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
           .has_tensor_cores = true,
           .has_managed_memory = attribute(device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
+          .lanes_overlap = true,
           .fault = generation < 8 ? "its compute capability is below 8.0; try --device opencl" : ""};
 }
 

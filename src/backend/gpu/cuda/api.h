@@ -23,7 +23,8 @@ struct Api {
   ZUBDA_IMPORT(cuDeviceTotalMem);
   ZUBDA_IMPORT(cuDevicePrimaryCtxRetain);
   ZUBDA_IMPORT(cuDevicePrimaryCtxRelease);
-  ZUBDA_IMPORT(cuCtxSetCurrent);
+  ZUBDA_IMPORT(cuCtxPushCurrent);
+  ZUBDA_IMPORT(cuCtxPopCurrent);
   ZUBDA_IMPORT(cuModuleLoadData);
   ZUBDA_IMPORT(cuModuleUnload);
   ZUBDA_IMPORT(cuModuleGetFunction);

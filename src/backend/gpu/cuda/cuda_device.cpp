@@ -15,82 +15,95 @@ using cuda::check;
 template <typename Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
-/// Calls `create` with a place for the handle, and then `more`.
-template <typename Handle, typename... Parameters>
-Owned<Handle> made(std::string_view operation, CUresult (*create)(Handle*, Parameters...),
-                   const auto& destroy, std::type_identity_t<Parameters>... more) {
-  Handle handle = nullptr;
-  check(create(&handle, more...), operation);
-  return {handle, destroy};
-}
+/// Makes a context the thread's current one while it lasts. Any thread may call, and a caller such as PyTorch
+/// must find its own context again afterwards.
+class InContext {
+ public:
+  explicit InContext(CUcontext context) : pushed_(api().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext() {
+    CUcontext ours = nullptr;
+    if (pushed_) api().cuCtxPopCurrent(&ours);
+  }
+
+  const cuda::Api* operator->() const { return &api(); }
+
+ private:
+  bool pushed_;
+};
 
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(size_t index) : device_(cuda::device_at(index)), facts_(cuda::facts_of(index)) {
-    context_ = made(
-        "opening " + facts_.id, api().cuDevicePrimaryCtxRetain,
-        [device = device_](CUcontext) { api().cuDevicePrimaryCtxRelease(device); }, device_);
+    CUcontext primary = nullptr;
+    check(api().cuDevicePrimaryCtxRetain(&primary, device_), "opening " + facts_.id);
+    context_.reset(primary, [device = device_](CUcontext) { api().cuDevicePrimaryCtxRelease(device); });
     for (auto& stream : streams_)
-      stream =
-          made("making a stream", driver().cuStreamCreate, api().cuStreamDestroy, CU_STREAM_NON_BLOCKING);
+      stream = made("making a stream", api().cuStreamCreate, api().cuStreamDestroy, CU_STREAM_NON_BLOCKING);
     module_ = made("loading the kernels", api().cuModuleLoadData, api().cuModuleUnload, zubda_cuda_image);
     for (const char* name : kKernelNames) {
-      check(api().cuModuleGetFunction(&kernels_.emplace_back(), module_.get(), name),
+      check(driver()->cuModuleGetFunction(&kernels_.emplace_back(), module_.get(), name),
             fmt::format("loading the kernel {}", name));
     }
     origin_ = mark(Lane::kCompute);
     await(origin_);
     event_flags_ = CU_EVENT_DISABLE_TIMING;
   }
-  ~CudaDevice() override { drain(); }
+  ~CudaDevice() override {
+    drain();
+    const InContext current = driver();
+    multiply_ = nullptr;
+  }
 
   const DeviceFacts& facts() const override { return facts_; }
 
   uint64_t free_bytes() override {
     size_t free = 0;
     size_t total = 0;
-    check(driver().cuMemGetInfo(&free, &total), "asking for the free memory");
+    check(driver()->cuMemGetInfo(&free, &total), "asking for the free memory");
     return free;
   }
 
   Address allocate(uint64_t bytes) override {
     CUdeviceptr address = 0;
-    check(driver().cuMemAlloc(&address, bytes),
+    check(driver()->cuMemAlloc(&address, bytes),
           fmt::format("allocating {} on {}", format_bytes(bytes), facts_.id));
     return address;
   }
-  void release(Address allocation) noexcept override { driver().cuMemFree(allocation); }
+  void release(Address allocation) noexcept override { driver()->cuMemFree(allocation); }
 
   HostBlock allocate_host(size_t bytes) override {
     void* data = nullptr;
-    check(driver().cuMemHostAlloc(&data, bytes, 0), fmt::format("locking {} of RAM", format_bytes(bytes)));
-    return {static_cast<std::byte*>(data), [this](std::byte* block) { driver().cuMemFreeHost(block); }};
+    check(driver()->cuMemHostAlloc(&data, bytes, 0), fmt::format("locking {} of RAM", format_bytes(bytes)));
+    return {static_cast<std::byte*>(data), [this](std::byte* block) { driver()->cuMemFreeHost(block); }};
   }
 
   void upload(Lane lane, std::span<const std::byte> from, Address to) override {
-    check(driver().cuMemcpyHtoDAsync(to, from.data(), from.size(), stream(lane)), "copying to the device");
+    check(driver()->cuMemcpyHtoDAsync(to, from.data(), from.size(), stream(lane)), "copying to the device");
   }
 
   void download(Address from, std::span<std::byte> to) override {
-    check(driver().cuMemcpyDtoHAsync(to.data(), from, to.size(), stream(Lane::kCompute)),
+    check(driver()->cuMemcpyDtoHAsync(to.data(), from, to.size(), stream(Lane::kCompute)),
           "copying from the device");
-    check(api().cuStreamSynchronize(stream(Lane::kCompute)), "waiting for the device");
+    check(driver()->cuStreamSynchronize(stream(Lane::kCompute)), "waiting for the device");
   }
 
   void launch(std::span<const Launch> launches) override {
-    const cuda::Api& ready = driver();
+    const InContext ready = driver();
     for (Launch one : launches) {
       void* arguments = one.arguments.data();
       const CUresult result =
-          ready.cuLaunchKernel(kernels_[one.number()], one.grid.x, one.grid.y, one.grid.z, kThreads, 1, 1, 0,
-                               stream(Lane::kCompute), &arguments, nullptr);
+          ready->cuLaunchKernel(kernels_[one.number()], one.grid.x, one.grid.y, one.grid.z, kThreads, 1, 1, 0,
+                                stream(Lane::kCompute), &arguments, nullptr);
       if (result != CUDA_SUCCESS) check(result, fmt::format("launching the kernel {}", one.name()));
     }
   }
 
   std::function<void()> record(std::span<const Launch> launches) override {
     constexpr std::string_view kOperation = "recording a graph";
-    check(driver().cuStreamBeginCapture(stream(Lane::kCompute), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+    const InContext current = driver();
+    check(api().cuStreamBeginCapture(stream(Lane::kCompute), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
           kOperation);
     std::exception_ptr failure;
     try {
@@ -106,35 +119,36 @@ class CudaDevice final : public Device {
     const auto ready =
         made(kOperation, api().cuGraphInstantiateWithFlags, api().cuGraphExecDestroy, captured, 0);
     return [this, ready] {
-      check(driver().cuGraphLaunch(ready.get(), stream(Lane::kCompute)), "replaying a graph");
+      check(driver()->cuGraphLaunch(ready.get(), stream(Lane::kCompute)), "replaying a graph");
     };
   }
 
   Event mark(Lane lane) override {
-    const auto event = made("marking a stream", driver().cuEventCreate, api().cuEventDestroy, event_flags_);
-    check(api().cuEventRecord(event.get(), stream(lane)), "marking a stream");
+    const auto event = made("marking a stream", api().cuEventCreate, api().cuEventDestroy, event_flags_);
+    check(driver()->cuEventRecord(event.get(), stream(lane)), "marking a stream");
     return event;
   }
   void hold(Lane lane, const Event& event) override {
-    check(driver().cuStreamWaitEvent(stream(lane), own(event), 0), "ordering the streams");
+    check(driver()->cuStreamWaitEvent(stream(lane), own(event), 0), "ordering the streams");
   }
   void await(const Event& event) override {
-    check(driver().cuEventSynchronize(own(event)), "waiting for the device");
+    check(driver()->cuEventSynchronize(own(event)), "waiting for the device");
   }
 
   void keep_times() override { event_flags_ = CU_EVENT_DEFAULT; }
   double seconds_at(const Event& event) override {
     float milliseconds = 0;
-    check(driver().cuEventElapsedTime(&milliseconds, own(origin_), own(event)), "reading the device's clock");
+    check(driver()->cuEventElapsedTime(&milliseconds, own(origin_), own(event)),
+          "reading the device's clock");
     return 1e-3 * milliseconds;
   }
 
   void drain() noexcept override {
-    for (const auto& one : streams_) driver().cuStreamSynchronize(one.get());
+    for (const auto& one : streams_) driver()->cuStreamSynchronize(one.get());
   }
 
   void multiply(const TensorProduct& product) override {
-    driver();
+    const InContext current = driver();
     if (!multiply_) multiply_ = cuda::load_tensor_products(stream(Lane::kCompute));
     multiply_(product);
   }
@@ -142,22 +156,34 @@ class CudaDevice final : public Device {
   Address allocate_managed(uint64_t bytes) override {
     const std::string operation = fmt::format("allocating {} of managed memory", format_bytes(bytes));
     CUdeviceptr address = 0;
-    check(driver().cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL), operation);
+    check(driver()->cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL), operation);
     // The host then keeps its copy, so the card can drop pages without writing them back. Only a hint.
-    if (!facts_.integrated) api().cuMemAdvise_v2(address, bytes, CU_MEM_ADVISE_SET_READ_MOSTLY, location());
+    if (!facts_.integrated)
+      driver()->cuMemAdvise_v2(address, bytes, CU_MEM_ADVISE_SET_READ_MOSTLY, location());
     return address;
   }
   void prefetch(Address managed, uint64_t bytes) override {
-    check(driver().cuMemPrefetchAsync_v2(managed, bytes, location(), 0, stream(Lane::kCopy)),
+    check(driver()->cuMemPrefetchAsync_v2(managed, bytes, location(), 0, stream(Lane::kCopy)),
           "prefetching weights");
   }
 
  private:
-  /// Each thread has a current context of its own, and any thread may call.
-  const cuda::Api& driver() const {
-    api().cuCtxSetCurrent(context_.get());
-    return api();
+  /// As a temporary, it lasts for one call.
+  InContext driver() const { return InContext(context_.get()); }
+
+  /// Calls `create` with a place for the handle, and then `more`.
+  template <typename Handle, typename... Parameters>
+  Owned<Handle> made(std::string_view operation, CUresult (*create)(Handle*, Parameters...),
+                     CUresult (*destroy)(Handle), std::type_identity_t<Parameters>... more) const {
+    const InContext current = driver();
+    Handle handle = nullptr;
+    check(create(&handle, more...), operation);
+    return {handle, [context = context_, destroy](Handle owned) {
+              const InContext still_current(context.get());
+              destroy(owned);
+            }};
   }
+
   CUstream stream(Lane lane) const { return streams_[static_cast<size_t>(lane)].get(); }
   static CUevent own(const Event& event) { return static_cast<CUevent>(event.get()); }
   CUmemLocation location() const { return {CU_MEM_LOCATION_TYPE_DEVICE, device_}; }

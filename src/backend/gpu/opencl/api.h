@@ -34,7 +34,6 @@ struct Api {
   ZUBDA_IMPORT(clEnqueueReadBuffer);
   ZUBDA_IMPORT(clEnqueueNDRangeKernel);
   ZUBDA_IMPORT(clEnqueueMarkerWithWaitList);
-  ZUBDA_IMPORT(clEnqueueBarrierWithWaitList);
   ZUBDA_IMPORT(clWaitForEvents);
   ZUBDA_IMPORT(clGetEventProfilingInfo);
   ZUBDA_IMPORT(clReleaseEvent);

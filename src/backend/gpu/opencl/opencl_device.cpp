@@ -29,6 +29,8 @@ Owned<Handle> made(std::string_view operation, cl_int (*release)(Handle), const 
   return {handle, release};
 }
 
+/// Both lanes are one queue. The standard ("Shared OpenCL Objects") leaves it undefined for one queue to
+/// write any part of a buffer while another uses that buffer, and every kernel is given all of the arena.
 class OpenClDevice final : public Device {
  public:
   OpenClDevice(size_t index, bool many_allocations)
@@ -38,11 +40,9 @@ class OpenClDevice final : public Device {
     context_ = made("opening " + facts_.id, api().clReleaseContext, [&](cl_int* status) {
       return api().clCreateContext(nullptr, 1, &device_, nullptr, nullptr, status);
     });
-    for (auto& queue : queues_) {
-      queue = made("making a queue", api().clReleaseCommandQueue, [&](cl_int* status) {
-        return api().clCreateCommandQueue(context_.get(), device_, CL_QUEUE_PROFILING_ENABLE, status);
-      });
-    }
+    queue_ = made("making a queue", api().clReleaseCommandQueue, [&](cl_int* status) {
+      return api().clCreateCommandQueue(context_.get(), device_, CL_QUEUE_PROFILING_ENABLE, status);
+    });
     build();
   }
 
@@ -58,8 +58,7 @@ class OpenClDevice final : public Device {
     Owned<cl_mem> buffer = create_buffer(operation, CL_MEM_READ_WRITE, bytes);
     // Drivers allocate on first use, so that is where it can fail.
     const std::byte zero = {};
-    check(api().clEnqueueWriteBuffer(queue(Lane::kCompute), buffer.get(), CL_TRUE, 0, 1, &zero, 0, nullptr,
-                                     nullptr),
+    check(api().clEnqueueWriteBuffer(queue_.get(), buffer.get(), CL_TRUE, 0, 1, &zero, 0, nullptr, nullptr),
           operation);
     *unused = std::move(buffer);
     bound_ = false;
@@ -75,24 +74,24 @@ class OpenClDevice final : public Device {
     const std::string operation = fmt::format("locking {} of RAM", format_bytes(bytes));
     const Owned<cl_mem> buffer = create_buffer(operation, CL_MEM_ALLOC_HOST_PTR, bytes);
     cl_int status = CL_SUCCESS;
-    void* data = api().clEnqueueMapBuffer(queue(Lane::kCopy), buffer.get(), CL_TRUE,
-                                          CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, nullptr, nullptr, &status);
+    void* data = api().clEnqueueMapBuffer(queue_.get(), buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                          bytes, 0, nullptr, nullptr, &status);
     check(status, operation);
     return {static_cast<std::byte*>(data), [this, buffer](std::byte* mapped) {
-              api().clEnqueueUnmapMemObject(queue(Lane::kCopy), buffer.get(), mapped, 0, nullptr, nullptr);
-              api().clFinish(queue(Lane::kCopy));
+              api().clEnqueueUnmapMemObject(queue_.get(), buffer.get(), mapped, 0, nullptr, nullptr);
+              api().clFinish(queue_.get());
             }};
   }
 
-  void upload(Lane lane, std::span<const std::byte> from, Address to) override {
-    check(api().clEnqueueWriteBuffer(queue(lane), buffer_of(to), CL_FALSE, offset_of(to), from.size(),
+  void upload(Lane /*lane*/, std::span<const std::byte> from, Address to) override {
+    check(api().clEnqueueWriteBuffer(queue_.get(), buffer_of(to), CL_FALSE, offset_of(to), from.size(),
                                      from.data(), 0, nullptr, nullptr),
           "copying to the device");
   }
 
   void download(Address from, std::span<std::byte> to) override {
-    check(api().clEnqueueReadBuffer(queue(Lane::kCompute), buffer_of(from), CL_TRUE, offset_of(from),
-                                    to.size(), to.data(), 0, nullptr, nullptr),
+    check(api().clEnqueueReadBuffer(queue_.get(), buffer_of(from), CL_TRUE, offset_of(from), to.size(),
+                                    to.data(), 0, nullptr, nullptr),
           "copying from the device");
   }
 
@@ -104,24 +103,21 @@ class OpenClDevice final : public Device {
       const size_t block[] = {kThreads, 1, 1};
       cl_int status = api().clSetKernelArg(kernel, allocations_.size(), one.bytes, one.arguments.data());
       if (status == CL_SUCCESS)
-        status = api().clEnqueueNDRangeKernel(queue(Lane::kCompute), kernel, 3, nullptr, all, block, 0,
-                                              nullptr, nullptr);
+        status =
+            api().clEnqueueNDRangeKernel(queue_.get(), kernel, 3, nullptr, all, block, 0, nullptr, nullptr);
       if (status != CL_SUCCESS) check(status, fmt::format("launching the kernel {}", one.name()));
     }
   }
 
-  Event mark(Lane lane) override {
+  Event mark(Lane /*lane*/) override {
     cl_event event = nullptr;
-    check(api().clEnqueueMarkerWithWaitList(queue(lane), 0, nullptr, &event), "marking a queue");
+    check(api().clEnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &event), "marking a queue");
     const Owned<cl_event> owned(event, api().clReleaseEvent);
-    check(api().clFlush(queue(lane)), "starting a queue");  // Or the other lane could wait for ever.
+    check(api().clFlush(queue_.get()), "starting a queue");
     return owned;
   }
 
-  void hold(Lane lane, const Event& event) override {
-    auto* own = static_cast<cl_event>(event.get());
-    check(api().clEnqueueBarrierWithWaitList(queue(lane), 1, &own, nullptr), "ordering the queues");
-  }
+  void hold(Lane /*lane*/, const Event& /*event*/) override {}  // The event is earlier in the same queue.
 
   void await(const Event& event) override {
     auto* own = static_cast<cl_event>(event.get());
@@ -137,12 +133,9 @@ class OpenClDevice final : public Device {
     return 1e-9 * static_cast<double>(static_cast<int64_t>(nanoseconds - origin_));
   }
 
-  void drain() noexcept override {
-    for (const auto& one : queues_) api().clFinish(one.get());
-  }
+  void drain() noexcept override { api().clFinish(queue_.get()); }
 
  private:
-  cl_command_queue queue(Lane lane) const { return queues_[static_cast<size_t>(lane)].get(); }
   cl_mem buffer_of(Address address) const { return allocations_[(address >> kOffsetBits) - 1].get(); }
   static size_t offset_of(Address address) { return address & ((Address{1} << kOffsetBits) - 1); }
 
@@ -192,7 +185,7 @@ class OpenClDevice final : public Device {
   cl_device_id device_;
   DeviceFacts facts_;
   Owned<cl_context> context_;
-  Owned<cl_command_queue> queues_[2];
+  Owned<cl_command_queue> queue_;
   std::vector<Owned<cl_kernel>> kernels_;
   std::vector<Owned<cl_mem>> allocations_;
   bool bound_ = false;
