@@ -15,6 +15,7 @@ std::unique_ptr<Command> make_pack_command();
 std::unique_ptr<Command> make_unpack_command();
 std::unique_ptr<Command> make_verify_command();
 std::unique_ptr<Command> make_quantize_command();
+std::unique_ptr<Command> make_cache_command();
 std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_devices_command();
 std::unique_ptr<Command> make_balance_command();

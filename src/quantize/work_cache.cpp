@@ -4,6 +4,9 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/progress.h"
+#include "base/units.h"
+#include "quantize/cache_limit.h"
 
 namespace zubda {
 namespace {
@@ -15,7 +18,7 @@ uint64_t checksum_of_text(std::string_view text) { return checksum_of(std::as_by
 std::string_view Record::next() {
   const std::string_view rest = std::string_view(bytes_).substr(read_);
   if (rest.size() < sizeof(uint64_t) || load<uint64_t>(rest.data()) > rest.size() - sizeof(uint64_t))
-    fail("a cached record ends too soon; empty the --cache folder");
+    fail("a cached record ends too soon; run `zubda cache --clear`");
   const std::string_view bytes = rest.substr(sizeof(uint64_t), load<uint64_t>(rest.data()));
   read_ += sizeof(uint64_t) + bytes.size();
   return bytes;
@@ -29,11 +32,36 @@ Path WorkCache::usual_root() {
   fail_usage("HOME is not set, so there is nowhere to keep statistics; give --cache");
 }
 
+/// The folders that one run has opened.
+struct WorkCache::Use {
+  explicit Use(Path place) : root(std::move(place)), size(cache_size_setting()) {}
+
+  ~Use() {
+    try {
+      // A run that was stopped keeps its own, whatever their size, so that it can go on.
+      if (std::uncaught_exceptions() == exceptions) locks.clear();
+      const uint64_t limit = survey_cache(root, size).limit_bytes;
+      if (const uint64_t removed = trim_cache(root, limit); removed != 0) {
+        note(fmt::format("Removed {} from the cache, to keep it within {}; ZUBDA_CACHE_SIZE sets that limit",
+                         format_bytes(removed), format_bytes(limit)));
+      }
+    } catch (const std::exception&) {
+      // The next run trims it.
+    }
+  }
+
+  Path root;
+  std::optional<uint64_t> size;
+  int exceptions = std::uncaught_exceptions();
+  std::vector<CacheLock> locks;
+};
+
 WorkCache::WorkCache(const Path& root, std::string_view dependencies)
-    : folder_(root / fmt::format("{:016x}", checksum_of_text(dependencies))) {
-  std::error_code error;
-  std::filesystem::create_directories(folder_, error);
-  if (error) fail("cannot create {}: {}; give another --cache", folder_.string(), error.message());
+    : WorkCache(std::make_shared<Use>(root), root, dependencies) {}
+
+WorkCache::WorkCache(std::shared_ptr<Use> use, const Path& parent, std::string_view dependencies)
+    : use_(std::move(use)), folder_(parent / fmt::format("{:016x}", checksum_of_text(dependencies))) {
+  use_->locks.push_back(use_cache_folder(folder_));
 }
 
 std::optional<Record> WorkCache::find(const std::string& name) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,7 +38,8 @@ class Record {
   size_t read_ = 0;
 };
 
-/// A folder of results that are slow to make. Its name hashes everything that they depend on.
+/// A folder of results that are slow to make. Its name hashes everything that they depend on. When a run's
+/// last one goes, the whole cache is trimmed to its limit.
 class WorkCache {
  public:
   /// $XDG_CACHE_HOME/zubda, or ~/.cache/zubda.
@@ -45,7 +47,7 @@ class WorkCache {
 
   WorkCache(const Path& root, std::string_view dependencies);
   /// For results that also depend on more.
-  WorkCache with(std::string_view dependencies) const { return {folder_, dependencies}; }
+  WorkCache with(std::string_view dependencies) const { return {use_, folder_, dependencies}; }
 
   const Path& folder() const { return folder_; }
   /// Nothing if it is missing or damaged.
@@ -56,6 +58,10 @@ class WorkCache {
   File temporary() const;
 
  private:
+  struct Use;
+  WorkCache(std::shared_ptr<Use> use, const Path& parent, std::string_view dependencies);
+
+  std::shared_ptr<Use> use_;
   Path folder_;
 };
 
