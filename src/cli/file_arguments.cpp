@@ -12,7 +12,7 @@ void declare_stream_threads(Arguments& arguments, size_t& threads) {
 
 void OutputArguments::declare(Arguments& arguments) {
   arguments.required("-o,--output", "DIR", folder, "The folder to write");
-  arguments.flag("--force", force, "Replace the model in a folder that exists");
+  arguments.flag("--force", force, "Replace the model that Zubda wrote in a folder that exists");
   declare_stream_threads(arguments, threads);
 }
 

@@ -52,7 +52,7 @@ class QuantizeCommand final : public Command {
                      [this](size_t index) { goal_.teacher = index == 1 ? "labels" : "original"; });
     arguments.text("--cache", "DIR", "Keeps statistics and training for later runs. Default: ~/.cache/zubda",
                    [this](const std::string& path) { goal_.cache = path; });
-    arguments.flag("--force", force_, "Replace the model in a folder that exists");
+    arguments.flag("--force", force_, "Replace the model that Zubda wrote in a folder that exists");
     arguments.count("--threads", threads_, 1, kMaxThreads, "Default: the usable CPUs");
     declare_json(arguments, json_);
     metering_.declare(arguments);

@@ -11,7 +11,7 @@
 #include "quantize/layer_training.h"
 #include "quantize/report.h"
 #include "quantize/side_files.h"
-#include "store/packed/output_folder.h"
+#include "store/output/output_folder.h"
 #include "store/weight_files.h"
 
 namespace zubda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/packed/output_folder.h"
+#include "store/output/output_folder.h"
 
 namespace zubda {
 

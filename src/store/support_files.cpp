@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "store/weight_files.h"
+
 namespace zubda {
 namespace {
 
@@ -22,8 +24,24 @@ constexpr std::array kSupportFiles = {"config.json",
 /// tokenizer.json holds all that these do.
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
                                              "added_tokens.json"};
+constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
 }  // namespace
+
+bool is_additional_template(std::string_view name) {
+  if (!name.starts_with(kTemplatesFolder)) return false;
+  name.remove_prefix(kTemplatesFolder.size());
+  return name.ends_with(".jinja") && !name.starts_with('.') && name.find('/') == std::string_view::npos;
+}
+
+std::vector<std::string> list_model_folder(const Path& folder) {
+  std::vector<std::string> names = list_folder(folder);
+  if (std::error_code ignored; !is_directory(folder / kTemplatesFolder, ignored)) return names;
+  for (std::string& name : list_folder(folder / kTemplatesFolder)) {
+    if (is_additional_template(name.insert(0, kTemplatesFolder))) names.push_back(std::move(name));
+  }
+  return names;
+}
 
 std::vector<std::string> choose_support_files(std::span<const std::string> names) {
   const auto is_listed = [&](std::string_view name) { return std::ranges::find(names, name) != names.end(); };
@@ -34,6 +52,7 @@ std::vector<std::string> choose_support_files(std::span<const std::string> names
   std::ranges::for_each(kSupportFiles, add_if_there);
   if (!is_listed("tokenizer.json")) std::ranges::for_each(kOlderTokenizerFiles, add_if_there);
   if (is_listed(kPoolingFolder)) chosen.emplace_back(kPoolingConfig);
+  std::ranges::copy_if(names, std::back_inserter(chosen), is_additional_template);
   return chosen;
 }
 

@@ -4,13 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
+
 namespace zubda {
 
-/// Of sentence-transformers: the one support file that is not at the top level.
+/// Of sentence-transformers.
 constexpr std::string_view kPoolingFolder = "1_Pooling";
 constexpr std::string_view kPoolingConfig = "1_Pooling/config.json";
 
-/// The configs, tokenizer and template files among a model's top-level `names`.
+/// Whether it is NAME.jinja in the folder in which transformers keeps a model's further chat templates.
+bool is_additional_template(std::string_view name);
+/// A folder's top-level names, and its additional templates.
+std::vector<std::string> list_model_folder(const Path& folder);
+
+/// The configs, tokenizer and template files among such `names`.
 std::vector<std::string> choose_support_files(std::span<const std::string> names);
 
 }  // namespace zubda

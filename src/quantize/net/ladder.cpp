@@ -12,7 +12,7 @@
 #include "models/net/graph_file.h"
 #include "quantize/report.h"
 #include "quantize/side_files.h"
-#include "store/packed/output_folder.h"
+#include "store/output/output_folder.h"
 #include "store/safetensors.h"
 #include "store/weight_files.h"
 #include "zubda/version.h"

@@ -1,7 +1,7 @@
 #include "store/packed/pack.h"
 
 #include "base/error.h"
-#include "store/packed/output_folder.h"
+#include "store/output/output_folder.h"
 #include "store/packed/packer.h"
 
 namespace zubda {
@@ -61,7 +61,7 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
 
 std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions& options,
                                 bool accept_changes) {
-  OutputFolder folder(options.output, source, options.force);
+  OutputFolder folder(options.output, source, options.force, /*restores=*/true);
   const PackedFile& packed = *source.packed();
   const std::span<const OriginalFile> files = source.files();
   std::vector<std::string> changed;

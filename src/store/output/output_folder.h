@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "store/output/staging.h"
+#include "store/output/swap_plan.h"
+#include "store/packed/original_files.h"
+
+namespace zubda {
+
+/// A model folder that appears only when all of it is written and synced. Until then its files are in a
+/// hidden folder, with names that nothing takes for weights.
+class OutputFolder {
+ public:
+  /// Refuses a `path` that holds any of `source`, or anything at all unless `force` is set, or what commit()
+  /// is sure to refuse. With `restores`, the files will be those of `source` itself.
+  OutputFolder(const Path& path, const OriginalFiles& source, bool force, bool restores = false);
+
+  /// The caller syncs it.
+  File create(const std::string& name);
+  /// Copies a file in, and returns its SHA-256.
+  std::string copy(const Path& from, const std::string& name);
+
+  /// A name for a file that is dropped unless it is adopted.
+  Path scratch(const std::string& name) const { return staging().path() / (name + ".scratch"); }
+  void adopt(const Path& scratch_file, const std::string& name);
+
+  /// Looks at the folder as it is now, replaces the model in it and keeps all other files. If that fails, the
+  /// folder is as it was, and the error says where the new model is kept.
+  void commit();
+
+ private:
+  Staging& staging() const { return inside_ ? *inside_ : *beside_; }
+  Path staged(size_t number) const;
+  std::unique_ptr<Staging> take_staging(Staging::Place place) const;
+  void check_early(const OriginalFiles& source) const;
+  void give_names();
+  void take_place();
+  bool swap_behind_twin(const SwapPlan& plan);
+  Path keep_elsewhere();
+
+  Path path_;
+  bool force_;
+  bool restores_;
+  std::unique_ptr<Staging> inside_;  ///< If the folder exists, since that may be a file system of its own.
+  std::unique_ptr<Staging> beside_;
+  std::vector<std::string> names_;
+  std::map<size_t, Path> adopted_;  ///< By number: the files that are not where staged() says.
+  size_t named_ = 0;
+};
+
+}  // namespace zubda
