@@ -4,7 +4,6 @@
 #include "base/progress.h"
 #include "base/resources.h"
 #include "base/units.h"
-#include "store/model_source.h"
 #include "store/weight_files.h"
 
 namespace zubda::api {
@@ -69,14 +68,14 @@ void note_plan(const Engine& engine, const ModelTensors& tensors, const EngineOp
 
 }  // namespace
 
-const Path& ModelSetup::locate() {
+const Path& ModelSetup::locate(ModelKind kind) {
   if (located) return *located;
   device.open(engine);
-  return located.emplace(resolve_model(model, ModelParts::kAll));
+  return located.emplace(resolve_runnable(model, kind, needs_tokenizer));
 }
 
 OpenedModel ModelSetup::open() {
-  const Path path = locate();
+  const Path path = locate(ModelKind::kLanguage);
   ModelTensors tensors = ModelTensors::open(path);
   const Path folder = model_folder(path);
   return {folder, std::move(tensors), DecoderConfig::load(folder)};

@@ -2,6 +2,7 @@
 
 #include "api/device_choice.h"
 #include "engine/engine.h"
+#include "engine/runnable.h"
 
 namespace zubda::api {
 
@@ -19,7 +20,7 @@ struct OpenedModel {
 /// The way from a model's name to the options of an engine that fits in its budget.
 struct ModelSetup {
   /// Opens any device, and downloads the model if need be. Both happen once.
-  const Path& locate();
+  const Path& locate(ModelKind kind = ModelKind::kAny);
   OpenedModel open();
   /// Settles the budget, and what the caller itself takes of it: what it holds now, and `more_bytes` later.
   void settle_memory(const OpenedModel& opened, uint64_t more_bytes = 0);
@@ -39,6 +40,7 @@ struct ModelSetup {
   EngineOptions engine;
   DeviceChoice device;
   bool exact_requested = false;
+  bool needs_tokenizer = true;
 };
 
 }  // namespace zubda::api

@@ -1,7 +1,7 @@
 #include "api/net_setup.h"
 
 #include "base/error.h"
-#include "store/model_source.h"
+#include "engine/runnable.h"
 
 namespace zubda::api {
 
@@ -13,7 +13,7 @@ std::optional<int> net_bits(WeightForm form) {
 }
 
 net::Model open_net(const std::string& model, std::optional<int> bits) {
-  net::Model opened = net::Model::open(resolve_model(model, ModelParts::kAll));
+  net::Model opened = net::Model::open(resolve_runnable(model, ModelKind::kNet));
   if (!bits) return opened;
   if (opened.quantized()) fail("{} is already quantized; leave out --weights, or give the original", model);
   opened.graph = opened.graph.with_dynamic_rounding(*bits);

@@ -2,9 +2,9 @@
 
 #include "api/net_setup.h"
 #include "api/option_values.h"
+#include "engine/runnable.h"
 #include "quantize/net/ladder.h"
 #include "quantize/report.h"
-#include "store/model_source.h"
 #include "store/weight_files.h"
 
 namespace zubda::api {
@@ -86,7 +86,7 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   check_ranges(goal);
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);
-  const Path path = resolve_model(model, ModelParts::kAll);
+  const Path path = resolve_runnable(model, ModelKind::kAny);
   return (net::Config::describes(model_folder(path)) ? quantize_net : quantize_language_model)(path, output,
                                                                                                goal);
 }

@@ -29,6 +29,7 @@ class BenchCommand final : public ModelCommand {
   }
 
   void declare(Arguments& arguments) override {
+    model_.needs_tokenizer = false;
     declare_model_and_ranks(arguments, "Tokens per sequence. Default: what the benchmark needs");
     arguments.count("--prompt-tokens", options_.prompt_tokens, 0, kMaxPositions,
                     "Tokens to prefill. Default: 256, or 128 for an encoder");

@@ -161,6 +161,7 @@ class PlanCommand final : public Command {
   }
 
   void run() override {
+    model_.needs_tokenizer = false;
     const OpenedModel opened = model_.open();
     model_.settle_memory(opened);
     model_.count_tokenizer(opened);

@@ -11,10 +11,10 @@
 #include "base/units.h"
 #include "base/words.h"
 #include "compare/toml.h"
+#include "engine/runnable.h"
 #include "meter/model_size.h"
 #include "models/decoder_config.h"
 #include "models/net/config.h"
-#include "store/model_source.h"
 #include "store/weight_files.h"
 
 namespace zubda::compare {
@@ -144,7 +144,7 @@ void Plan::add(Contender contender) {
 
 void Plan::add(const ModelEntry& entry) {
   const auto find = [](const std::string& model) {
-    return absolute(resolve_model(model, ModelParts::kAll)).string();
+    return absolute(resolve_runnable(model, ModelKind::kAny)).string();
   };
   Contender base = {entry.name.empty() ? entry.model : entry.name, "", find(entry.model)};
   names_.emplace(base.model, base.name);

@@ -42,10 +42,12 @@ const Path& existing(const Path& path) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(Path path, std::vector<SafetensorsFile> files)
+Checkpoint::Checkpoint(Path path, std::vector<SafetensorsFile> files, const ShardIndex& index)
     : path_(std::move(path)), files_(std::move(files)) {
-  for (const SafetensorsFile& file : files_) {
+  for (size_t number = 0; number < files_.size(); ++number) {
+    const SafetensorsFile& file = files_[number];
     for (const TensorInfo& info : file.tensors()) {
+      if (!index.shards.empty() && index.puts_elsewhere(info.name, index.shards[number])) continue;
       tensors_.push_back({&file, &info});
       const auto [earlier, is_new] = by_name_.try_emplace(info.name, tensors_.back());
       if (is_new) continue;
@@ -86,10 +88,9 @@ Checkpoint Checkpoint::open_sharded(const Path& path, const Path& index_path) {
   }
 
   // Tensors that the index leaves out are kept, as transformers keeps them.
-  Checkpoint checkpoint(path, std::move(files));
-  for (const auto& [tensor, shard] : index.entries) {
-    const auto found = checkpoint.find(tensor);
-    if (found && index.shards[found->file - checkpoint.files_.data()] == shard) continue;
+  Checkpoint checkpoint(path, std::move(files), index);
+  for (const auto& [tensor, shard] : index.shard_of) {
+    if (checkpoint.find(tensor)) continue;
     fail("{} lists tensor {} in {}, which does not hold it; take the index and the shards from one revision",
          shown(index_path), quote(tensor), quote(shard));
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "store/safetensors.h"
+#include "store/weight_files.h"
 
 namespace zubda {
 
@@ -28,12 +29,12 @@ class Checkpoint {
   const Path& path() const { return path_; }
   /// In order of name.
   std::span<const SafetensorsFile> files() const { return files_; }
-  /// File after file, each in its own order.
+  /// File after file, each in its own order. Of a tensor that two shards hold, the one that the index names.
   std::span<const StoredTensor> tensors() const { return tensors_; }
   std::optional<StoredTensor> find(std::string_view name) const;
 
  private:
-  Checkpoint(Path path, std::vector<SafetensorsFile> files);
+  Checkpoint(Path path, std::vector<SafetensorsFile> files, const ShardIndex& index = {});
   static Checkpoint open_sharded(const Path& path, const Path& index_path);
 
   Path path_;

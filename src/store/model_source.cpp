@@ -2,14 +2,18 @@
 
 #include "base/error.h"
 #include "store/hub/snapshot.h"
+#include "store/output/staging.h"
 
 namespace zubda {
 
-Path resolve_model(std::string_view model, ModelParts parts) {
+Path resolve_model(std::string_view model, ModelParts parts, const EarlyCheck& check) {
   std::error_code error;
   const auto status = std::filesystem::symlink_status(model, error);
-  if (std::filesystem::exists(status)) return model;
-  if (const auto name = hub::ModelName::parse(model)) return hub::obtain_snapshot(*name, parts);
+  if (std::filesystem::exists(status)) {
+    settle_folder(model);
+    return model;
+  }
+  if (const auto name = hub::ModelName::parse(model)) return hub::obtain_snapshot(*name, parts, check);
   if (status.type() != std::filesystem::file_type::not_found) {
     fail("cannot open {}: {}", quote(model), error.message());
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "base/file.h"
@@ -11,9 +12,13 @@ enum class ModelParts {
   kAll
 };
 
+/// Sees a folder with all but the weights, before those are downloaded, and throws if they would be of no
+/// use.
+using EarlyCheck = std::function<void(const Path& folder)>;
+
 /// A local folder or file as it is. Otherwise `model` is a hub name, `owner/name[@revision]`, and the result
 /// is its snapshot folder in the Hugging Face cache, after downloading what is missing. A cached model costs
 /// no request, unless a branch or tag is spelt out, as in `@main`.
-Path resolve_model(std::string_view model, ModelParts parts);
+Path resolve_model(std::string_view model, ModelParts parts, const EarlyCheck& check = {});
 
 }  // namespace zubda

@@ -153,8 +153,11 @@ Path model_folder(const Path& folder_or_file) {
 
 ShardIndex ShardIndex::load(const Path& path) {
   refuse_foreign_format(File::open(path));  // Large indexes are kept in Git LFS too.
-  const Json json = Json::load(path);
-  const JsonField map = JsonField(json, printable(path.string()))["weight_map"];
+  return read(Json::load(path), printable(path.string()));
+}
+
+ShardIndex ShardIndex::read(const Json& json, const std::string& source) {
+  const JsonField map = JsonField(json, source)["weight_map"];
   if (map.object().empty()) map.refuse("lists no tensors");
 
   ShardIndex index;
@@ -167,10 +170,15 @@ ShardIndex ShardIndex::load(const Path& path) {
       map.refuse(
           fmt::format("names the shard {}, which is not a path inside the model's folder", quote(*name)));
     }
-    index.entries.push_back({tensor, std::move(shard)});
+    index.shard_of[tensor] = std::move(shard);
   }
   index.shards.assign(shards.begin(), shards.end());
   return index;
+}
+
+bool ShardIndex::puts_elsewhere(const std::string& tensor, const std::string& shard) const {
+  const auto listed = shard_of.find(tensor);
+  return listed != shard_of.end() && listed->second != shard;
 }
 
 }  // namespace zubda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,8 @@
 // Which files hold a model's weights, judged by name, for folders and hub repositories alike.
 
 namespace zubda {
+
+class Json;
 
 /// A quantized classifier or text encoder.
 constexpr std::string_view kIntegerFileName = "zubda-int.safetensors";
@@ -46,14 +49,15 @@ Path model_folder(const Path& folder_or_file);
 
 /// A *.safetensors.index.json file.
 struct ShardIndex {
-  struct Entry {
-    std::string tensor;
-    std::string shard;
-  };
-  std::vector<Entry> entries;
-  std::vector<std::string> shards;  ///< Sorted, each once, and all inside the index's folder.
+  std::map<std::string, std::string> shard_of;  ///< By tensor.
+  std::vector<std::string> shards;              ///< Sorted, each once, and all inside the index's folder.
 
   static ShardIndex load(const Path& path);
+  /// Errors name `source`.
+  static ShardIndex read(const Json& json, const std::string& source);
+
+  /// Whether the tensor is listed, but not in `shard`.
+  bool puts_elsewhere(const std::string& tensor, const std::string& shard) const;
 };
 
 }  // namespace zubda

@@ -138,7 +138,11 @@ TEST_F(Folder, ChecksTheIndexAgainstTheShards) {
   folder.write("two", file_of("c"));
   EXPECT_TRUE(refused({"tensor 'b' in 'two'", "does not hold it"}));
   folder.write("two", file_of("ab"));
-  EXPECT_TRUE(refused({"tensor 'a' is in both"}));
+  EXPECT_EQ(content(), "ab");
+  folder.write("one", file_of("ac"));
+  folder.write("two", file_of("bc"));
+  EXPECT_TRUE(refused({"tensor 'c' is in both"}));
+  folder.write("one", file_of("a"));
   folder.write("two", file_of("b"));
   index(R"("a":"two","b":"one")");
   EXPECT_TRUE(refused({"tensor 'a' in 'two'"}));

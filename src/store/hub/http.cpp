@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
@@ -9,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/progress.h"
 #include "base/stopwatch.h"
 #include "base/words.h"
 #include "store/hub/retry.h"
@@ -20,6 +22,12 @@ namespace {
 constexpr int kMostRedirects = 10;
 constexpr size_t kMaxIgnoredBytes = 1 << 20;  // Headers, and the bodies of redirects and errors.
 constexpr long kBufferBytes = 512 << 10;
+constexpr std::array kCertificateBundles = {
+    "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch, Gentoo
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, Red Hat, Amazon Linux
+    "/etc/pki/tls/certs/ca-bundle.crt",                   // Their older releases
+    "/etc/ssl/ca-bundle.pem",                             // SUSE
+    "/etc/ssl/cert.pem"};                                 // Alpine, Void
 
 /// What libcurl's callbacks share. Exceptions must not cross its C code, so they wait in `failure`.
 struct Transfer {
@@ -67,8 +75,25 @@ int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   return interrupted() || transfer.silence.seconds() > transfer.request.timeout_seconds ? 1 : 0;
 }
 
+/// libcurl knows only the place of the distribution that built it, and a wheel carries it to others.
+void find_certificates(CURL* curl) {
+  const auto is_there = [](const char* path) {
+    std::error_code ignored;
+    return std::filesystem::exists(path, ignored);
+  };
+  const auto is_missing = [&](CURLINFO built_in) {
+    const char* path = nullptr;
+    return curl_easy_getinfo(curl, built_in, &path) == CURLE_OK && path != nullptr && !is_there(path);
+  };
+  if (is_missing(CURLINFO_CAPATH)) curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
+  if (!is_missing(CURLINFO_CAINFO)) return;
+  const auto* bundle = std::ranges::find_if(kCertificateBundles, is_there);
+  curl_easy_setopt(curl, CURLOPT_CAINFO, bundle == kCertificateBundles.end() ? nullptr : *bundle);
+}
+
 /// libcurl reads the proxy variables itself, except HTTP_PROXY in capitals, and no certificate variable.
 void apply_environment(CURL* curl, const Url& url) {
+  find_certificates(curl);
   for (const char* name : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {  // The last wins.
     const std::string file = environment(name);
     if (!file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
@@ -94,6 +119,32 @@ void apply_environment(CURL* curl, const Url& url) {
         fmt::format("cannot verify {} ({}; SSL_CERT_FILE names the certificates to trust)", origin, reason));
   }
   throw TransientError(fmt::format("the connection to {} failed ({})", origin, reason));
+}
+
+/// From `RateLimit: "api";r=0;t=55`, which gives for each policy the requests that remain and the seconds
+/// until more are allowed. Those are rounded down, so one is added.
+std::optional<double> seconds_until_allowed(const std::string& header) {
+  std::optional<double> longest;
+  for (const std::string_view policy : split(header, ',')) {
+    std::map<std::string_view, double> fields;
+    for (const std::string_view field : split(policy, ';')) {
+      const std::vector<std::string_view> sides = split(field, '=');
+      if (sides.size() == 2) fields[trim(sides[0])] = to_number(trim(sides[1])).value_or(0);
+    }
+    if (fields.contains("t") && fields["r"] == 0) longest = std::max(longest.value_or(0), fields["t"] + 1);
+  }
+  return longest;
+}
+
+[[noreturn]] void fail_busy(const HttpResponse& response, bool with_token) {
+  const std::string& origin = response.url.origin;
+  const std::optional<double> retry_after = response.number_header("retry-after");
+  if (response.status != 429)
+    throw TransientError(fmt::format("{} is busy or failing (HTTP {})", origin, response.status),
+                         retry_after);
+  throw TransientError(fmt::format("{} has had too many requests (HTTP 429{})", origin,
+                                   with_token ? "" : "; with HF_TOKEN, the hub allows more"),
+                       std::max(seconds_until_allowed(response.header("ratelimit")), retry_after));
 }
 
 bool is_redirect(long status) { return (status >= 301 && status <= 303) || status == 307 || status == 308; }
@@ -131,10 +182,15 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     // Once dropped it stays dropped, so that no other host can aim it at an address of its choice.
     with_token = with_token && url.origin == trusted_origin_;
     HttpResponse response = exchange(request, url, with_token);
-    if (response.status == 408 || response.status == 429 || response.status >= 500) {
-      throw TransientError(fmt::format("{} is busy or failing (HTTP {})", url.origin, response.status),
-                           response.number_header("retry-after"));
+    if (response.status == 401 && with_token) {
+      note(fmt::format("{} rejects your token, which may have expired, so it is left out; {}", url.origin,
+                       kTokenAdvice));
+      token_.clear();
+      token_rejected_ = true;
+      return send(request);
     }
+    if (response.status == 408 || response.status == 429 || response.status >= 500)
+      fail_busy(response, !token_.empty());
     if (!is_redirect(response.status) || (request.is_enough && request.is_enough(response))) return response;
     const std::optional<Url> next = Url::parse(url.text, response.header("location"));
     if (!next || (url.is_secure() && !next->is_secure())) {

@@ -12,6 +12,8 @@
 
 namespace zubda::hub {
 
+constexpr std::string_view kTokenAdvice = "run `hf auth login`, or renew HF_TOKEN if it is set";
+
 struct HttpResponse {
   Url url;  ///< Who answered, after redirects.
   long status = 0;
@@ -39,8 +41,9 @@ class HttpClient {
   HttpClient(std::string trusted_origin, std::string token);
 
   /// One attempt. Throws TransientError where another may do better, which includes statuses 429 and 5xx;
-  /// other statuses are returned.
+  /// other statuses are returned. A token that is rejected is dropped, since public files need none.
   HttpResponse send(const HttpRequest& request);
+  bool token_rejected() const { return token_rejected_; }
 
  private:
   HttpResponse exchange(const HttpRequest& request, const Url& url, bool with_token);
@@ -48,6 +51,7 @@ class HttpClient {
   std::unique_ptr<void, void (*)(void*)> curl_;
   std::string trusted_origin_;
   std::string token_;
+  bool token_rejected_ = false;
 };
 
 }  // namespace zubda::hub

@@ -67,7 +67,7 @@ std::string Listing::to_json() const {
 std::vector<std::string> Listing::top_level_names() const {
   std::vector<std::string> names;
   for (const auto& [name, entry] : files_) {
-    if (name.find('/') == std::string::npos) names.push_back(name);
+    if (name.find('/') == std::string::npos || is_additional_template(name)) names.push_back(name);
     if (name == kPoolingConfig) names.emplace_back(kPoolingFolder);
   }
   return names;

@@ -30,6 +30,7 @@ class Listing {
   bool is_exact() const { return exact_; }
   std::string to_json() const;
 
+  /// As list_model_folder() would give them.
   std::vector<std::string> top_level_names() const;
   bool contains(const std::string& name) const { return files_.contains(name); }
   /// Nothing if the hub left out the size or the hash, as it does for a gated model.

@@ -29,11 +29,17 @@ SnapshotState examine_listed(const Path& snapshot, const Listing& listing, Model
   const std::vector<std::string> names = listing.top_level_names();
   const auto cached = [&](const std::string& file) { return is_cached(snapshot, file, listing); };
   const std::vector<std::string> support = choose_support_files(names);
-  if (const auto lacking = std::ranges::find_if_not(support, cached); lacking != support.end()) {
-    return {quote(*lacking), {}};
+  SnapshotState state;
+  for (const std::string& file : support) {
+    if (cached(file)) continue;
+    // A model runs without these, so a cache that lacks only them still serves offline.
+    if (!is_additional_template(file)) return {quote(file), {}};
+    state.uncertain = file;
   }
-  if (parts == ModelParts::kAll) return {missing_weights(snapshot, names, cached), {}};
-  return {support.empty() ? "a config or tokenizer" : "", {}};
+  state.missing = parts == ModelParts::kAll ? missing_weights(snapshot, names, cached)
+                  : support.empty()         ? "a config or tokenizer"
+                                            : "";
+  return state;
 }
 
 bool has_inline_template(const Path& snapshot) {
@@ -47,7 +53,7 @@ SnapshotState examine_unlisted(const ModelCache& cache, const std::string& commi
   const Path snapshot = cache.snapshot(commit);
   std::error_code ignored;
   if (!std::filesystem::is_directory(snapshot, ignored)) return {"this model", {}};
-  const std::vector<std::string> names = list_folder(snapshot);
+  const std::vector<std::string> names = list_model_folder(snapshot);
   const auto present = [&](const std::string& file) { return size_if_present(snapshot / file).has_value(); };
 
   SnapshotState state;

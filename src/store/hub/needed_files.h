@@ -19,7 +19,7 @@ inline constexpr std::array kDecisiveFiles = {"config.json", "generation_config.
 
 struct SnapshotState {
   std::string missing;    ///< Something that is needed and is not cached.
-  std::string uncertain;  ///< A file that is not cached, and that only the hub can say is needed.
+  std::string uncertain;  ///< A file that is not cached, and that the model may not need.
 
   bool is_usable() const { return missing.empty(); }
   bool is_complete() const { return missing.empty() && uncertain.empty(); }

@@ -151,10 +151,13 @@ void Repository::refuse(const HttpResponse& response, const std::string& revisio
   const std::string message = response.header("x-error-message");
   if (code == "GatedRepo") {
     fail("{0} is gated; accept its terms at https://huggingface.co/{0} and {1}", model,
-         has_token_ ? "check that your token may read gated models" : "set HF_TOKEN");
+         http_.token_rejected() ? fmt::format("since your token is rejected, {}", kTokenAdvice)
+         : has_token_           ? "check that your token may read gated models"
+                                : "set HF_TOKEN");
   }
-  if (has_token_ && response.status == 401 && message.starts_with("Invalid credentials")) {
-    fail("the hub rejects your token for {}; renew HF_TOKEN or the token file, or remove it", model);
+  if (http_.token_rejected() && response.status == 401) {
+    fail("the hub rejects your token, and without one it does not show {}; check the spelling, and {}", model,
+         kTokenAdvice);
   }
   if (code == "RevisionNotFound") {
     fail("{} has no revision {}; give a branch, tag or commit that it has, such as @main", model,

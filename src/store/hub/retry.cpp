@@ -1,6 +1,5 @@
 #include "store/hub/retry.h"
 
-#include <algorithm>
 #include <cmath>
 #include <thread>
 
@@ -14,14 +13,15 @@ namespace zubda::hub {
 namespace {
 
 constexpr double kFirstWaitSeconds = 0.25;
-constexpr double kLongestWaitSeconds = 60;
+constexpr double kLongestWaitSeconds = 600;  // The hub counts requests in windows of five minutes.
 
 }  // namespace
 
 void Backoff::wait_after(const TransientError& error) {
+  const double seconds = error.retry_after_seconds.value_or(std::ldexp(kFirstWaitSeconds, failures_));
+  if (seconds > kLongestWaitSeconds)
+    throw Unreachable(fmt::format("{}, and asks for a wait of {}", error.what(), format_duration(seconds)));
   if (++failures_ >= attempts_) throw Unreachable(error.what());
-  const double seconds = std::min(
-      error.retry_after_seconds.value_or(std::ldexp(kFirstWaitSeconds, failures_ - 1)), kLongestWaitSeconds);
   if (seconds >= 1) note(fmt::format("{}; trying again in {}", error.what(), format_duration(seconds)));
   pause_for(seconds);
 }

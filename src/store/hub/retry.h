@@ -29,7 +29,7 @@ class Backoff {
  public:
   explicit Backoff(int attempts = kMostAttempts) : attempts_(attempts) {}
 
-  /// Throws Unreachable once the attempts are used up.
+  /// Throws Unreachable once the attempts are used up, or if the wait would be over ten minutes.
   void wait_after(const TransientError& error);
   /// The work has moved on, so earlier failures no longer count.
   void forgive() { failures_ = 0; }

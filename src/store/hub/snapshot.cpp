@@ -23,7 +23,7 @@ class SnapshotFiller {
                  const std::string& commit)
       : repository_(repository), cache_(cache), model_(model), commit_(commit) {}
 
-  void fill(ModelParts parts) {
+  void fill(ModelParts parts, const EarlyCheck& check) {
     if (std::optional<Listing> stored = cache_.read_listing(commit_)) {
       listing_ = *std::move(stored);
     } else {
@@ -35,15 +35,31 @@ class SnapshotFiller {
     std::vector<std::string> files = choose_support_files(names);
     if (parts == ModelParts::kAll) {
       const std::vector<std::string> weights = weight_files(names);
+      if (check) {
+        add(files);
+        check_early(check);
+      }
       files.insert(files.end(), weights.begin(), weights.end());
     }
     if (files.empty())
       fail("{} has no config or tokenizer files at its top level; give another model", model_);
+    add(files);
+  }
+
+ private:
+  void add(const std::vector<std::string>& files) {
     download(files);
     for (const auto& [file, blob] : fetched_) cache_.link(commit_, file, blob);
   }
 
- private:
+  void check_early(const EarlyCheck& check) const try {
+    check(cache_.snapshot(commit_));
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{} cannot be run, so its weights were not downloaded: {}", model_, error.what());
+  }
+
   std::vector<std::string> weight_files(std::span<const std::string> names) {
     const WeightFiles weights = choose_weight_files(names, model_);
     if (weights.empty()) fail_without_weights(names, model_);
@@ -109,7 +125,7 @@ void note_stand_in(std::string_view reason, const ModelName& name, const std::st
 
 }  // namespace
 
-Path obtain_snapshot(const ModelName& name, ModelParts parts) {
+Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& check) {
   const Settings settings = Settings::from_environment();
   const ModelCache cache(settings.cache, name.repository);
   const bool pinned = is_git_hash(name.revision);
@@ -136,7 +152,7 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts) {
     // A partly cached commit is finished, not replaced, so that its tokenizer and weights belong together.
     const std::string commit = known.empty() || refresh ? repository.resolve_revision() : known;
     if (commit != known || !state.is_complete()) {
-      SnapshotFiller(repository, cache, name.repository, commit).fill(parts);
+      SnapshotFiller(repository, cache, name.repository, commit).fill(parts, check);
     }
     cache.write_ref(name.revision, commit);  // Last, so that a failed refresh leaves the old copy in use.
     return cache.snapshot(commit);

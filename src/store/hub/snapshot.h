@@ -6,6 +6,6 @@
 namespace zubda::hub {
 
 /// The model's folder in the cache, with all of `parts` in it.
-Path obtain_snapshot(const ModelName& name, ModelParts parts);
+Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& check);
 
 }  // namespace zubda::hub

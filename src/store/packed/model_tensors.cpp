@@ -1,10 +1,37 @@
 #include "store/packed/model_tensors.h"
 
+#include "base/error.h"
+#include "base/text_file.h"
+#include "store/weight_files.h"
+
 namespace zubda {
 namespace {
 
 const TensorLayout& layout_of(const ModelTensor& tensor) {
   return tensor.file->packed->layout(tensor.file->packed_number, tensor.info - tensor.file->tensors.data());
+}
+
+/// The index of a model of shards, which a packed file keeps inside.
+ShardIndex index_of(const Path& path, const PackedFile* packed) {
+  if (packed == nullptr) {
+    return ShardIndex::load(
+        is_directory(path) ? path / choose_weight_files(list_folder(path), path.string()).index : path);
+  }
+  const std::vector<FileRecord>& records = packed->index().files;
+  std::vector<std::string> names;
+  for (const FileRecord& record : records) {
+    if (record.name.find('/') == std::string::npos) names.push_back(record.name);
+  }
+  const auto record =
+      std::ranges::find(records, choose_weight_files(names, path.string()).index, &FileRecord::name);
+  if (record == records.end() || record->role != FileRole::kEmbedded || record->bytes > kMaxJsonFileBytes)
+    return {};
+  OriginalReader reader;
+  const auto bytes = reader.read(
+      {*record, {}, path, nullptr, packed, static_cast<size_t>(record - records.begin())}, 0, record->bytes);
+  const std::string source = printable(path.string()) + " (its index of shards)";
+  const std::string text = decode_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, source);
+  return ShardIndex::read(Json::parse(text, source), source);
 }
 
 }  // namespace
@@ -25,9 +52,14 @@ ModelTensors ModelTensors::open(const Path& folder_or_file) {
   ModelTensors tensors;
   tensors.path_ = folder_or_file;
   tensors.files_ = std::make_shared<OriginalFiles>(OriginalFiles::open_model(folder_or_file));
+  std::optional<ShardIndex> index;
   for (const OriginalFile& file : tensors.files()) {
-    for (const TensorInfo& info : file.tensors)
-      tensors.by_name_.emplace(info.name, ModelTensor{&file, &info});
+    for (const TensorInfo& info : file.tensors) {
+      const auto [chosen, is_new] = tensors.by_name_.emplace(info.name, ModelTensor{&file, &info});
+      if (is_new) continue;
+      if (!index) index = index_of(folder_or_file, tensors.source().packed());
+      if (!index->puts_elsewhere(info.name, file.record.name)) chosen->second = {&file, &info};
+    }
   }
   return tensors;
 }

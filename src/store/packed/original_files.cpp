@@ -99,7 +99,7 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
   }
   // A config or template that was added later changes how the model runs.
   for (const std::string& name : is_folder && !model_only && !quantized()
-                                     ? choose_support_files(list_folder(folder_or_file))
+                                     ? choose_support_files(list_model_folder(folder_or_file))
                                      : std::vector<std::string>()) {
     if (std::ranges::none_of(files_, [&](const OriginalFile& listed) { return listed.record.name == name; }))
       add_other(folder_or_file / name, name);
