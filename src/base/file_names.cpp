@@ -21,7 +21,12 @@ std::string size_and_time(const struct stat& status) {
 
 /// As renameat2 with RENAME_NOREPLACE, which NFS and others lack. The result is an errno value.
 int rename_without_flags(const Path& from, const Path& to) {
-  if (::link(from.c_str(), to.c_str()) == 0) return ::unlink(from.c_str()) == 0 ? 0 : errno;
+  if (::link(from.c_str(), to.c_str()) == 0) {
+    if (::unlink(from.c_str()) == 0 || errno == ENOENT) return 0;
+    const int code = errno;
+    ::unlink(to.c_str());
+    return code;
+  }
   // A folder can replace only an empty one. Where files have no links, looking first is all that is left.
   if (is_taken(to)) return EEXIST;
   return ::rename(from.c_str(), to.c_str()) == 0 ? 0 : errno;

@@ -1,4 +1,4 @@
-"""--force is stopped at each rename, and at some of its other calls: the old model or the new one stays whole."""
+"""Wherever --force is stopped, the old model or the new one stays whole."""
 
 import os
 import re
