@@ -31,11 +31,9 @@ class BalanceCommand final : public Command {
     balance_.declare(arguments);
     arguments.count("--batch", batch_, 1, kMaxBatch,
                     fmt::format("The most tokens per step. Default: {}", batch_));
-    arguments.text("--save-placement", "FILE",
-                   "Write a placement that evens out this routing, for --placement",
-                   [this](const std::string& path) { placement_path_ = path; });
-    arguments.text("--svg", "FILE", "Draw each rank's busy and idle time",
-                   [this](const std::string& path) { chart_path_ = path; });
+    arguments.output("--save-placement", placement_path_, {".json"},
+                     "Write a placement that evens out this routing, for --placement");
+    arguments.output("--svg", chart_path_, {".svg"}, "Draw each rank's busy and idle time");
     declare_json(arguments, json_);
   }
 

@@ -8,6 +8,7 @@
 #include "api/option_values.h"
 #include "base/error.h"
 #include "base/terminal.h"
+#include "base/words.h"
 
 namespace zubda::cli {
 namespace {
@@ -37,6 +38,9 @@ void parse_plain_words(CLI::App& app, int argc, char** argv) {
   app.parse(reversed);
 }
 
+/// Of "-o,--output", the last.
+std::string long_name(const std::string& names) { return names.substr(names.rfind(',') + 1); }
+
 }  // namespace
 
 void Arguments::flag(const std::string& name, bool& target, const std::string& help) {
@@ -51,7 +55,32 @@ void Arguments::required(const std::string& name, const std::string& kind, std::
 
 void Arguments::text(const std::string& name, const std::string& kind, const std::string& help,
                      const std::function<void(const std::string&)>& set) {
-  command_.add_option_function<std::string>(name, set, help)->type_name(kind)->take_last();
+  each(name, kind, help, [=, first = std::optional<std::string>()](const std::string& word) mutable {
+    if (!first) return set(first.emplace(word));
+    // The values are not shown, since one may be a key.
+    if (word != *first) fail_usage("{} is given twice, with different values; keep one", long_name(name));
+  });
+}
+
+void Arguments::each(const std::string& name, const std::string& kind, const std::string& help,
+                     const std::function<void(const std::string&)>& add) {
+  const auto add_all = [add](const CLI::results_t& words) {
+    for (const std::string& word : words) add(word);
+    return true;
+  };
+  command_.add_option(name, add_all, help)->type_name(kind)->take_all();
+}
+
+void Arguments::output(const std::string& name, std::optional<std::filesystem::path>& target,
+                       const std::vector<std::string>& extensions, const std::string& help) {
+  text(name, "FILE", help, [=, &target](const std::string& path) {
+    const std::string extension = lower_case(target.emplace(path).extension().string());
+    // Such as that of "run.2" is no format's.
+    const bool names_format = extension.find_first_not_of(".-_0123456789") != std::string::npos;
+    if (names_format && std::ranges::count(extensions, extension) == 0)
+      fail_usage("{} cannot write {}, a {} file; end the name in {}", long_name(name), quote(path),
+                 printable(extension), CLI::detail::join(extensions, " or "));
+  });
 }
 
 void Arguments::texts(const std::string& name, std::vector<std::string>& target, const std::string& help) {

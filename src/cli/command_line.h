@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -24,8 +25,16 @@ class Arguments {
   void flag(const std::string& name, bool& target, const std::string& help);
   void required(const std::string& name, const std::string& kind, std::string& target,
                 const std::string& help);
+  /// A second value that differs from the first is a usage error.
   void text(const std::string& name, const std::string& kind, const std::string& help,
             const std::function<void(const std::string&)>& set);
+  /// `add` gets the value of each time that it is given.
+  void each(const std::string& name, const std::string& kind, const std::string& help,
+            const std::function<void(const std::string&)>& add);
+  /// A file to write, in a format that goes by `extensions`, such as ".json". One that ends in another
+  /// format's is a usage error.
+  void output(const std::string& name, std::optional<std::filesystem::path>& target,
+              const std::vector<std::string>& extensions, const std::string& help);
   /// An option that may be repeated.
   void texts(const std::string& name, std::vector<std::string>& target, const std::string& help);
   void choice(const std::string& name, const std::vector<std::string>& choices, const std::string& help,

@@ -56,8 +56,8 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
 }
 
 void ModelArguments::declare_trace(Arguments& arguments) {
-  arguments.text("--trace", "FILE", "Write a timeline of reads and compute, which Perfetto opens",
-                 [this](const std::string& path) { trace = path; });
+  arguments.output("--trace", trace, {".json"},
+                   "Write a timeline of reads and compute, which Perfetto opens");
 }
 
 void ModelArguments::check_output(std::string_view flag, const Path& output,

@@ -1,5 +1,7 @@
 #include "cli/model_command.h"
 
+#include <cstdlib>
+
 #include "base/error.h"
 #include "base/resources.h"
 #include "parallel/model_facts.h"
@@ -13,12 +15,19 @@ void ModelCommand::declare_model_and_ranks(Arguments& arguments, const std::stri
   metering_.declare(arguments);
 }
 
+bool ModelCommand::is_under_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
+
 void ModelCommand::run() {
   std::unique_ptr<parallel::World> world = parallel::World::join();
   if (!world) {
     balance_.balancing.check();
     if (balance_.placement_file)
       fail_usage("--placement is for several ranks; start with mpirun, or leave it out");
+    // A script that tries one rank, then two, may keep its flags.
+    for (const char* flag : {"--balance", "--micro-batches", "--min-micro-batches"}) {
+      if (given.contains(flag) && !is_under_mpirun())
+        fail_usage("{} is for several ranks; start with mpirun, or leave it out", flag);
+    }
     return lead_with_meter();
   }
   if (balance_.placement_file) model_.inputs.push_back(*balance_.placement_file);

@@ -16,6 +16,8 @@ class ModelCommand : public Command {
   void declare_model_and_ranks(Arguments& arguments, const std::string& context_help);
   /// The command itself. Of several ranks only the first does this; the others lend it their engines.
   virtual void lead() = 0;
+  /// Even as its only rank.
+  static bool is_under_mpirun();
   OpenedModel open();
   /// After settle_memory().
   std::unique_ptr<Engine> load(const OpenedModel& opened);

@@ -92,7 +92,9 @@ def test_wrong_flags(zubda, routing, text, tmp_path):
     assert "--ranks" in zubda.fails("balance", routing, status=2)
     assert "--ranks" in zubda.fails("balance", routing, "--ranks", 257, status=2)
     assert "at most 9 ranks" in zubda.fails("balance", routing, "--ranks", 10)
-    assert "same file" in zubda.fails("balance", routing, "--ranks", 2, "--svg", routing, status=2)
+    alias = tmp_path / "alias.svg"
+    alias.symlink_to(routing)
+    assert "same file" in zubda.fails("balance", routing, "--ranks", 2, "--svg", alias, status=2)
     dense = tiny.write_model(tmp_path / "dense")
     assert "dense" in zubda.fails("eval", dense, "--text", text, "--save-routing", tmp_path / "routing")
     assert [file.name for file in tmp_path.iterdir()] == ["dense"]
