@@ -1,7 +1,6 @@
 #include <fmt/chrono.h>
 #include <chrono>
 
-#include "base/csv.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/words.h"
@@ -9,6 +8,7 @@
 #include "cli/common_arguments.h"
 #include "cli/meter_arguments.h"
 #include "meter/child.h"
+#include "meter/csv_log.h"
 #include "meter/model_size.h"
 #include "store/model_source.h"
 #include "store/packed/model_tensors.h"
@@ -76,8 +76,8 @@ class MeterCommand final : public Command {
                    [this](const std::string& text) { bits_ = meter::parse_precision("--precision", text); });
     arguments.text("--model", "DIR", "Take both from this model's safetensors",
                    [this](const std::string& model) { model_ = model; });
-    arguments.text("-o,--output", "FILE", "Write the report as JSON, or if FILE ends in .csv, add a row",
-                   [this](const std::string& path) { output_ = path; });
+    arguments.output("-o,--output", output_, {".json", ".csv"},
+                     "Write the report as JSON, or if FILE ends in .csv, add a row");
     arguments.flag("--json", json_, "Print one JSON object, after the command's output");
     arguments.flag("--quiet", quiet_, "Print no report on standard error");
     arguments.choice("--gpus", {"on", "off"}, "Whether the visible cards count. Default: on",
@@ -122,7 +122,7 @@ class MeterCommand final : public Command {
   /// Before a command that may take days.
   void check_output(const Path& file) const {
     const AtomicFile probe(file);
-    if (is_csv(file)) check_csv_columns(file, row_of(report_json({}), {}));
+    if (is_csv(file)) meter::check_csv_log(file, row_of(report_json({}), {}));
   }
 
   Json::Object report_json(const Usage& usage) const {
@@ -140,7 +140,7 @@ class MeterCommand final : public Command {
     if (json_) print_json(whole);
     if (!output_) return;
     try {
-      is_csv(*output_) ? append_csv_row(*output_, row_of(whole, usage))
+      is_csv(*output_) ? meter::append_to_csv_log(*output_, row_of(whole, usage))
                        : write_file(*output_, Json(whole).dump(2) + "\n");
     } catch (const Error& error) {
       if (!json_) note(Json(whole).dump());  // The command may have taken days.

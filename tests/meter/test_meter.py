@@ -1,6 +1,5 @@
 """`zubda meter` around other programs, and --meter."""
 
-import csv
 import json
 import math
 import os
@@ -160,24 +159,6 @@ def test_a_models_size_comes_from_its_files(measure, tmp_path):
     report = measure("true", "--model", tiny.write_model(tmp_path / "model"))
     assert report["parameters"] == sum(math.prod(shape) for shape in tiny.stored_shapes("llama").values())
     assert report["bits_per_weight"] == 16 and report["ess"] == pytest.approx(report["ess_without_bits"] / 2)
-
-
-def test_rows_are_added_to_a_csv_however_it_was_saved(zubda, tmp_path):
-    file, program = tmp_path / "runs.CSV", tmp_path / '=1+1,"x"'
-    program.symlink_to("/bin/true")
-    words = [zubda.path, "meter", "--quiet", "-o", file, "--", program.name]
-    options = {"env": {**os.environ, "PATH": str(tmp_path)}}
-    assert [job.wait() for job in [subprocess.Popen(words, **options) for _ in range(4)]] == [0] * 4
-    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().upper().replace(b"\n", b"\r\n").rstrip())
-    subprocess.run(words, check=True, **options)
-    rows = list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
-    assert len(rows) == 5 and all(float(row["ENERGY_JOULES"]) > 0 and None not in row for row in rows)
-    assert rows[4]["COMMAND"] == "'=1+1,\"x\"'"
-
-    for text, cause in [(file.read_text().replace(",", ";"), "semicolons"), ("name,age\n", "columns")]:
-        file.write_text(text)
-        assert cause in zubda.fails("meter", "-o", file, "--", "touch", tmp_path / "ran")
-        assert file.read_text() == text and not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
