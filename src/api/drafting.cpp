@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "engine/token_meanings.h"
 
 namespace zubda::api {
 namespace {
@@ -18,11 +19,7 @@ void Drafting::load(ModelSetup& model, const OpenedModel& opened) {
     ModelSetup draft;
     draft.model = *draft_name;
     const OpenedModel small = draft.open();
-    const auto [fewer, more] = std::minmax(small.config.vocabulary, opened.config.vocabulary);
-    // Sizes of one family pad their vocabulary differently.
-    if (more - fewer > more / 100)
-      fail("--draft {} has a vocabulary of {}, not {}; give a model with the same tokenizer", *draft_name,
-           small.config.vocabulary, opened.config.vocabulary);
+    require_same_meanings(opened.folder, small.folder, "--draft " + *draft_name);
     EngineOptions& own = model.engine;
     const uint64_t budget = memory_budget(own.ram);
     draft.engine = {

@@ -92,7 +92,7 @@ class CompareCommand final : public Command {
   template <typename Item>
   static void declare_list(Arguments& arguments, const std::string& name, std::vector<Item>& items,
                            const std::string& help) {
-    arguments.text(name, "LIST", help, [name, &items](const std::string& list) {
+    arguments.each(name, "LIST", help, [name, &items](const std::string& list) {
       for (const std::string_view item : split(list, ',')) {
         if constexpr (std::is_integral_v<Item>) {
           items.push_back(Arguments::parse_count(name, std::string(trim(item)), 1, kMaxThreads));
@@ -128,16 +128,20 @@ class CompareCommand final : public Command {
       plan.add(entry_);
     }
     for (const Plan::Count& count : Plan::counts()) {
-      if (given.contains(flag_of(count))) plan.*count.member = settings_.*count.member;
+      if (!given.contains(flag_of(count))) continue;
+      plan.*count.member = settings_.*count.member;
+      plan.given.insert(count.name);
     }
     for (const auto limit : {&Plan::max_kld, &Plan::max_drop, &Plan::min_quality}) {
       if (settings_.*limit) plan.*limit = settings_.*limit;
     }
     if (settings_.text) plan.text = settings_.text;
     if (settings_.data) plan.data = settings_.data;
-    if (!plan.data && std::ranges::any_of(plan.contenders, &compare::Contender::is_net))
-      fail_usage("give --data, with examples to measure a classifier's or a text encoder's quality on");
-    for (const Path output : outputs_) refuse_shared_outputs({{"--data", plan.data}, {"--output", output}});
+    plan.settle();
+    for (const Path output : outputs_) {
+      refuse_shared_outputs({{"--text", plan.text}, {"--output", output}});
+      refuse_shared_outputs({{"--data", plan.data}, {"--output", output}});
+    }
     return plan;
   }
 

@@ -10,6 +10,7 @@
 #include "base/thread_pool.h"
 #include "base/units.h"
 #include "base/words.h"
+#include "compare/passage.h"
 #include "compare/toml.h"
 #include "engine/runnable.h"
 #include "meter/model_size.h"
@@ -66,8 +67,34 @@ std::optional<double> any_number(const JsonField& field) {
   return field.number();
 }
 
+/// A flag may not set again what the plan sets.
+void check_flags(const JsonField& table) {
+  constexpr std::pair<std::string_view, std::string_view> kKeys[] = {{"--weights", "weights"},
+                                                                     {"--device", "devices"},
+                                                                     {"--threads", "threads"},
+                                                                     {"--reference", "reference"},
+                                                                     {"--sequences", "batch_sizes"},
+                                                                     {"--context", "context"},
+                                                                     {"--chunks", "chunks"},
+                                                                     {"--text", "text"},
+                                                                     {"--data", "data"},
+                                                                     {"--repeats", "inferences"},
+                                                                     {"--warmup", "warmup"},
+                                                                     {"--prompt-tokens", "prompt_tokens"},
+                                                                     {"--new-tokens", "new_tokens"}};
+  constexpr size_t kOnlyIfListed = 3;  // The first so many.
+  for (const std::string& flag : words(table["flags"])) {
+    for (size_t row = 0; row < std::size(kKeys); ++row) {
+      const auto& [name, key] = kKeys[row];
+      if (flag.substr(0, flag.find('=')) == name && (row >= kOnlyIfListed || table[key].present()))
+        table["flags"].refuse(fmt::format("has {}, which the plan sets; give it only as {}", name, key));
+    }
+  }
+}
+
 ModelEntry model_entry(const JsonField& table, const Path& folder) {
   allow_only(table, {"path", "name", "reference", "weights", "devices", "threads", "batch_sizes", "flags"});
+  check_flags(table);
   const auto located = [&](const std::string& model) {
     std::error_code missing;
     return !model.empty() && exists(folder / model, missing) ? (folder / model).string() : model;
@@ -103,18 +130,6 @@ Contender outside_command(const JsonField& table, const std::string& file) {
   return contender;
 }
 
-std::string read_kind(Contender& contender) {
-  const Path folder = model_folder(contender.model);
-  contender.is_net = net::Config::describes(folder);
-  if (!contender.is_net) return std::to_string(DecoderConfig::load(folder).vocabulary);
-  const net::Config config = net::Config::load(folder);
-  contender.takes_images = config.image.has_value();
-  // Two models' vectors have nothing in common, unless one was made from the other.
-  return config.classifies && config.exclusive
-             ? fmt::format("{} labels, {}", config.labels.size(), contender.takes_images)
-             : config.json.dump();
-}
-
 /// A contender for each value and each of `bases`.
 template <typename Value>
 void vary(std::vector<Contender>& bases, const std::vector<Value>& values, const auto& apply) {
@@ -142,13 +157,60 @@ void Plan::add(Contender contender) {
   contenders.push_back(std::move(contender));
 }
 
+std::string Plan::kind_of(Contender& contender) {
+  const Path files = model_folder(contender.model);
+  contender.is_net = net::Config::describes(files);
+  if (!contender.is_net) {
+    DecoderConfig::load(files);  // A model that cannot run is refused before any has.
+    TokenMeanings own(files);
+    const size_t place =
+        std::ranges::find_if(vocabularies_,
+                             [&](const TokenMeanings& other) { return own.difference_from(other).empty(); }) -
+        vocabularies_.begin();
+    if (place == vocabularies_.size()) vocabularies_.push_back(std::move(own));
+    return fmt::format("vocabulary {}", place);
+  }
+  const net::Config config = net::Config::load(files);
+  contender.takes_images = config.image.has_value();
+  // Two models' vectors have nothing in common, unless one was made from the other.
+  if (!config.classifies || !config.exclusive) return config.json.dump();
+  std::multiset<std::string> labels;  // `eval` matches them by name.
+  for (const std::string& label : config.labels) labels.insert(lower_case(label));
+  return Json(Json::Array{contender.takes_images, Json::Array(labels.begin(), labels.end())}).dump();
+}
+
+void Plan::settle() {
+  const auto any = [&](auto wanted) { return std::ranges::any_of(contenders, wanted); };
+  const bool commands = any([](const Contender& one) { return !one.is_ours(); });
+  const bool nets = any([](const Contender& one) { return one.is_net; });
+  const bool languages = any([](const Contender& one) { return one.is_ours() && !one.is_net; });
+  const auto needs = [](bool is_given, std::string_view name, bool is_used, std::string_view what) {
+    if (is_given && !is_used)
+      fail_usage("the setting {} is for {}, and none is compared; leave it out", name, what);
+  };
+  constexpr std::string_view kLanguages = "language models";
+  needs(text.has_value(), "text", languages, kLanguages);
+  needs(max_kld.has_value(), "max_kld", languages, kLanguages);
+  for (const std::string_view name : {"context", "chunks", "new_tokens"})
+    needs(given.contains(name), name, languages, kLanguages);
+  needs(data.has_value(), "data", nets, "classifiers and text encoders");
+  needs(max_drop.has_value(), "max_drop", languages || nets, "models");
+  needs(min_quality.has_value(), "min_quality", commands, "outside commands");
+  if (nets && !data)
+    fail_usage("give --data, with examples to measure a classifier's or a text encoder's quality on");
+  if (text) return;
+  if (!given.contains("context")) context = kPassageContext;
+  if (!given.contains("chunks"))
+    chunks = std::clamp<size_t>(kPassageChunks * kPassageContext / context, 1, kPassageChunks);
+}
+
 void Plan::add(const ModelEntry& entry) {
   const auto find = [](const std::string& model) {
     return absolute(resolve_runnable(model, ModelKind::kAny)).string();
   };
   Contender base = {entry.name.empty() ? entry.model : entry.name, "", find(entry.model)};
   names_.emplace(base.model, base.name);
-  const std::string kind = read_kind(base);
+  const std::string kind = kind_of(base);
   base.reference =
       entry.reference.empty() ? references_.emplace(kind, base.model).first->second : find(entry.reference);
   base.group = names_.emplace(base.reference, entry.reference).first->second;
@@ -180,8 +242,9 @@ Plan Plan::load(const Path& file) {
   for (const Count& count : kCounts) keys.emplace_back(count.name);
   allow_only(root, keys);
   for (const auto& [name, member, lowest, highest, help] : kCounts) {
-    if (root[name].present())
-      plan.*member = root[name].integer(static_cast<int64_t>(lowest), static_cast<int64_t>(highest));
+    if (!root[name].present()) continue;
+    plan.given.insert(name);
+    plan.*member = root[name].integer(static_cast<int64_t>(lowest), static_cast<int64_t>(highest));
   }
   if (root["text"].present()) plan.text = plan.folder / root["text"].string();
   if (root["data"].present()) plan.data = plan.folder / root["data"].string();

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 
+#include "engine/token_meanings.h"
 #include "meter/report.h"
 
 namespace zubda::compare {
@@ -36,7 +38,7 @@ struct ModelEntry {
   std::string model;
   std::string name = {};
   std::string reference =
-      {};  ///< Default: the first model before it with the same vocabulary or labels, or itself.
+      {};  ///< Default: the first model before it with the same tokens or labels, or itself.
   std::vector<std::string> weights = {};
   std::vector<std::string> devices = {};
   std::vector<size_t> threads = {};
@@ -60,6 +62,8 @@ struct Plan {
   /// Finds or downloads the model.
   void add(const ModelEntry& entry);
   void add(Contender contender);
+  /// Once all is set: refuses a setting that no contender would use, and fits the others to the text.
+  void settle();
 
   std::vector<Contender> contenders;
   Path folder;  ///< In which commands run.
@@ -78,8 +82,15 @@ struct Plan {
   std::optional<double> max_drop;
   std::optional<double> min_quality;
 
+  /// The names of the counts that were set.
+  std::set<std::string_view> given;
+
  private:
-  /// By what models must share to be compared: a vocabulary, or inputs and labels.
+  /// What two models must share to be compared: what their tokens mean, or their inputs and labels.
+  std::string kind_of(Contender& contender);
+
+  std::vector<TokenMeanings> vocabularies_;
+  /// By kind.
   std::map<std::string, std::string> references_;
   /// By path.
   std::map<std::string, std::string> names_;

@@ -7,7 +7,6 @@
 #include "base/json_field.h"
 #include "base/percentile.h"
 #include "base/units.h"
-#include "compare/passage.h"
 #include "compare/statistics.h"
 
 namespace zubda::compare {
@@ -203,7 +202,7 @@ std::vector<std::string> method_of(const Plan& plan, const std::vector<Result>& 
                                                    plan.context, plan.text->filename().string())
                                      : fmt::format(
                                            "{} tokens of a built-in passage; give --text for a sound figure.",
-                                           kPassageChunks * kPassageContext)));
+                                           plan.chunks * plan.context)));
     } else {
       add_once(lines,
                "An outside command's energy and throughput include its start-up, and its quality is its own "
@@ -266,6 +265,10 @@ Comparison::Comparison(const Plan& plan, std::span<const Findings> findings, con
   }
   for (Group& group : groups) judge(group, results, plan, site.hourly_price.has_value());
   method = method_of(plan, results);
+  if (groups.size() > 1 && std::ranges::any_of(plan.contenders, &Contender::is_ours))
+    method.emplace_back(
+        "Quality can be compared only within a group. Models whose tokenizers or labels differ are in "
+        "different groups.");
 }
 
 }  // namespace zubda::compare

@@ -111,8 +111,8 @@ struct Runner::Session {
     } else {
       if (!plan.text) write_file(runner.folder_ / "passage.txt", kPassage, IfExists::kReplace);
       words = words + Words{"--text",    plan.text.value_or(runner.folder_ / "passage.txt"),
-                            "--context", std::to_string(plan.text ? plan.context : kPassageContext),
-                            "--chunks",  std::to_string(plan.text ? plan.chunks : kPassageChunks)};
+                            "--context", std::to_string(plan.context),
+                            "--chunks",  std::to_string(plan.chunks)};
     }
     return kept_or_made(words, 0, "Quality: " + contender.name,
                         [&] { return Json::parse(execute(words), "eval's output"); });

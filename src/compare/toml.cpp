@@ -34,7 +34,8 @@ Json convert(const toml::node& node, const Path& file) {
   if (const auto* integer = node.as_integer()) return integer->get();
   if (const auto* number = node.as_floating_point()) return number->get();
   if (const auto* truth = node.as_boolean()) return truth->get();
-  return {};
+  fail("{}, line {}: no setting is a date or a time; put it in quotation marks", file.string(),
+       node.source().begin.line);
 }
 
 }  // namespace

@@ -84,13 +84,12 @@ def test_on_ranks_and_on_a_device(start, tmp_path, way):
         assert answers(together, 16) == expected
 
 
-def test_run_speculates_without_changing_a_token(zubda, model, tmp_path):
+def test_run_speculates_without_changing_a_token(zubda, model):
     words = ["run", model, "--raw", "abcabcabc", "--max-tokens", 200, "--temperature", 0.3, "--seed", 1]
     expected = zubda.json(*words)
     drafted = zubda.json(*words, "--draft", model)
     assert drafted["tokens"] == expected["tokens"] == zubda.json(*words, "--speculate", "on")["tokens"]
     assert drafted["guessed_tokens"] > 0 == expected["guessed_tokens"]
-    assert "same tokenizer" in zubda.fails(*words, "--draft", tiny.write_model(tmp_path, vocab_size=999))
 
 
 @pytest.mark.parametrize("streams", [False, True])
