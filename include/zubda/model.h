@@ -50,7 +50,7 @@ struct GenerateOptions {
 };
 
 struct Message {
-  std::string role;
+  std::string role;  ///< "system" or "developer", "user", "assistant" or "tool"
   std::string content;
 };
 
@@ -97,6 +97,9 @@ class Model {
 
   bool is_language_model() const;
   bool takes_pictures() const;
+  /// An error if no text of this length could be read within the memory budget. Calls check their own input;
+  /// this is for a caller that would first have to copy it.
+  void check_room_for_text(size_t bytes) const;
 
   /// Continues the text as it is.
   Reply generate(std::string_view prompt, const GenerateOptions& options = {});

@@ -88,6 +88,7 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("is_language_model", &Model::is_language_model)
       .def("takes_pictures", &Model::takes_pictures)
+      .def("check_room_for_text", &Model::check_room_for_text)
       .def("generate",
            [](Model& model, const std::string& text, const nb::dict& given, const nb::callable& wants_stop) {
              const GenerateOptions options = generate_options(given);

@@ -3,6 +3,7 @@ from __future__ import annotations
 import json
 import operator
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -63,10 +64,9 @@ class Label:
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise UsageError(f"{name} has a lone surrogate at {error.start}; check how it was decoded") from None
+    # Not by encoding it: a copy of a huge text would pass the budget before that refuses it.
+    if not value.isascii() and (surrogate := re.search("[\ud800-\udfff]", value)):
+        raise UsageError(f"{name} has a lone surrogate at {surrogate.start()}; check how it was decoded")
     return value
 
 
@@ -159,6 +159,8 @@ class Model:
     def _asking(self, messages: Messages, raw: bool, sampling: Sampling) -> Callable[..., Reply]:
         """Takes the arguments as they are now. What it returns gives the same answer each time."""
         options: dict[str, Any] = dict(sampling)
+        if "on_text" in options:
+            raise TypeError("unexpected keyword argument 'on_text'; stream() gives the text in pieces")
         if (stop := options.get("stop")) is not None:
             options["stop"] = [stop] if isinstance(stop, str) else list(stop)
         if isinstance(options.get("schema"), os.PathLike):
@@ -167,10 +169,13 @@ class Model:
             options["schema"] = json.dumps(options["schema"])
         if options.get("seed") is None:
             options["seed"] = int.from_bytes(os.urandom(7))
+        self._model.check_room_for_text(len(options.get("schema") or ""))
         if raw:
-            call = partial(self._model.generate, _text("the prompt", messages))
+            call = partial(self._model.generate, self._fitting("the prompt", messages))
         else:
-            call = partial(self._model.chat, _turns(messages))
+            turns = _turns(messages)
+            self._model.check_room_for_text(sum(len(role) + len(content) for role, content in turns))
+            call = partial(self._model.chat, turns)
 
         def ask(on_text: object = None, wants_stop: Callable[[], bool] = lambda: False) -> Reply:
             with self._call():
@@ -180,6 +185,11 @@ class Model:
             return reply
 
         return ask
+
+    def _fitting(self, name: str, value: object) -> str:
+        text = _text(name, value)
+        self._model.check_room_for_text(len(text))
+        return text
 
     @contextmanager
     def _call(self) -> Iterator[None]:
@@ -191,7 +201,7 @@ class Model:
 
     def tokenize(self, text: str) -> list[int]:
         """With the special tokens that the model expects around a text."""
-        return self._model.tokenize(_text("the text", text))
+        return self._model.tokenize(self._fitting("the text", text))
 
     def detokenize(self, tokens: Iterable[int]) -> str:
         """Special tokens are left out."""
@@ -203,7 +213,9 @@ class Model:
             return self._rows(self._model.label_logits, inputs)
         given: Any = inputs
         with self._call():
-            return self._model.logits(_text("the text", given) if _is_one(given) else _token_list(given))
+            return self._model.logits(
+                self._fitting("the text", given) if _is_one(given) else _token_list(given)
+            )
 
     def embed(self, inputs: Input | Iterable[Input]) -> NDArray[np.float32]:
         """[inputs, width], or for one input [width]. A picture is a path, or the bytes of its file."""

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "api/chat_options.h"
+#include "api/input_room.h"
 #include "api/option_values.h"
 #include "text/grammar/schema.h"
 
@@ -17,7 +19,10 @@ LanguageModel::LanguageModel(ModelSetup setup, const LoadOptions& options)
   } catch (const Error& error) {
     template_fault_ = error.what();
   }
-  setup.settle_memory(opened_, kMatcherBytes);
+  // A prompt that fills the context is read before a schema is followed, so the two share their room.
+  constexpr uint64_t kReadingBytesPerToken = 5 * (kTokenizingBytesPerByte + kRenderingBytesPerByte);
+  input_bytes_ = std::max(kMatcherBytes, kReadingBytesPerToken * context_for(opened_.config, setup.engine));
+  setup.settle_memory(opened_, input_bytes_);
   setup.keep_spare_bytes();  // The prompts are yet to come.
   drafting_.speculates = options.speculate;
   drafting_.draft_name = options.draft;
@@ -25,6 +30,8 @@ LanguageModel::LanguageModel(ModelSetup setup, const LoadOptions& options)
   engine_ = std::make_unique<Engine>(opened_.tensors, opened_.config, setup.engine);
   setup.note_choices(*engine_, opened_);
   sequence_ = engine_->new_sequence();
+  input_bytes_ +=
+      engine_->plan().budget_bytes - std::min(engine_->plan().budget_bytes, engine_->plan().peak_bytes());
 }
 
 void LanguageModel::check_text_size(size_t bytes) const {
@@ -48,6 +55,7 @@ Reply LanguageModel::generate(std::string_view prompt, const GenerateOptions& as
 Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOptions& asked) {
   if (!template_) fail("{}; generate() continues a text without one", template_fault_);
   if (messages.empty()) fail_usage("there are no messages; give at least one");
+  if (asked.thinking) check_thinking(*template_, *asked.thinking);
   ChatRequest request;
   if (asked.thinking) request.variables = {{"enable_thinking", *asked.thinking}};
   size_t bytes = 0;
@@ -55,7 +63,8 @@ Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOp
     check_text_size(bytes += message.role.size() + message.content.size());
     require_utf8("a role", message.role);
     require_utf8("a message", message.content);
-    request.messages.emplace_back(Json::Object{{"role", message.role}, {"content", message.content}});
+    request.messages.emplace_back(
+        Json::Object{{"role", template_role(message.role)}, {"content", message.content}});
   }
   const ChatPrompt prompt = template_->render(request);
   return answer(tokenizer_.encode(prompt.text, prompt.literal), asked, false);

@@ -13,6 +13,8 @@ class LanguageModel {
 
   size_t vocabulary() const { return engine_->vocabulary(); }
   const Tokenizer& tokenizer() const { return tokenizer_; }
+  /// What the budget leaves for reading a call's input, whatever the engine holds.
+  uint64_t input_bytes() const { return input_bytes_; }
   /// Refuses a text that is far too long for the context before it tokenizes it.
   std::vector<TokenId> tokens_of(std::string_view prompt) const;
   Reply generate(std::string_view prompt, const GenerateOptions& asked);
@@ -29,6 +31,7 @@ class LanguageModel {
   std::optional<ChatTemplate> template_;
   std::string template_fault_;  ///< Why there is none.
   std::shared_ptr<const grammar::Spellings> spellings_;
+  uint64_t input_bytes_ = 0;
   Drafting drafting_;
   std::unique_ptr<Engine> engine_;
   std::optional<Sequence> sequence_;

@@ -1,5 +1,6 @@
 #include "zubda/model.h"
 
+#include "api/input_room.h"
 #include "api/language_model.h"
 #include "api/net_model.h"
 #include "api/option_values.h"
@@ -49,8 +50,20 @@ struct Model::State {
     if (!net->model().text) fail_usage("{} takes pictures, and has no tokenizer", name);
     return net->model().text->tokenizer();
   }
+  /// The caller's own memory may have grown since the model loaded, and that is not held against it.
+  void require_room(uint64_t bytes, std::string_view what) const {
+    if (bytes > api::kAssuredInputBytes + (language ? language->input_bytes() : 0))
+      api::require_room(ram, bytes, what);
+  }
+  void require_room_to_answer(uint64_t prompt_bytes, const GenerateOptions& options) const {
+    require_room(prompt_bytes, "the prompt");
+    // A longer one is refused unread.
+    if (options.schema && options.schema->size() <= api::kMaxSchemaBytes)
+      require_room(api::schema_bytes(options.schema->size()), "the schema");
+  }
 
   std::string name;
+  std::optional<uint64_t> ram;
   CallLock calls;
   std::unique_ptr<api::LanguageModel> language;
   std::unique_ptr<api::NetModel> net;
@@ -63,6 +76,7 @@ Model::Model(const std::string& name, const LoadOptions& options)
       }) {
   api::ModelSetup setup = setup_for(name, options);
   state_->name = name;
+  state_->ram = options.ram;
   api::with_own_errors([&] {
     if (net::Config::describes(model_folder(setup.locate()))) {
       state_->net = std::make_unique<api::NetModel>(setup, options);
@@ -85,18 +99,32 @@ bool Model::is_language_model() const { return state().language != nullptr; }
 
 bool Model::takes_pictures() const { return state().net && state().net->model().graph.takes_images(); }
 
+void Model::check_room_for_text(size_t bytes) const {
+  state().require_room(api::kTokenizingBytesPerByte * std::min<uint64_t>(bytes, uint64_t{1} << 48),
+                       "the text");
+}
+
 Reply Model::generate(std::string_view prompt, const GenerateOptions& options) {
+  if (options.thinking) fail_usage("--thinking needs the chat template; drop it, or use chat");
   const std::lock_guard turn(state().calls);
+  state().require_room_to_answer(api::tokenizing_bytes(prompt), options);
   return state().as_language_model("generate").generate(prompt, options);
 }
 
 Reply Model::chat(const std::vector<Message>& messages, const GenerateOptions& options) {
   const std::lock_guard turn(state().calls);
+  constexpr uint64_t kBytesPerMessage = 2048;  // As values of the request and of the template.
+  uint64_t bytes = 0;
+  for (const Message& message : messages)
+    bytes += kBytesPerMessage + api::tokenizing_bytes(message.content) +
+             api::kRenderingBytesPerByte * message.content.size();
+  state().require_room_to_answer(bytes, options);
   return state().as_language_model("chat").chat(messages, options);
 }
 
 std::vector<int32_t> Model::tokenize(std::string_view text) const {
   api::require_utf8("the text", text);
+  state().require_room(api::tokenizing_bytes(text), "the text");
   return state().tokenizer().add_special_tokens(state().tokenizer().encode(text));
 }
 
@@ -111,6 +139,7 @@ FloatRows Model::logits(std::span<const int32_t> tokens) {
 }
 
 FloatRows Model::logits(std::string_view text) {
+  state().require_room(api::tokenizing_bytes(text), "the text");
   return logits(state().as_language_model("logits").tokens_of(text));
 }
 

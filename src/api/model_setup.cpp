@@ -97,11 +97,10 @@ void ModelSetup::count_tokenizer(const OpenedModel& opened) {
   engine.other_bytes = engine.other_bytes.value_or(0) + tokenizer_bytes(opened) - spared;
 }
 
-void ModelSetup::check_room_for_text(const OpenedModel& opened, uint64_t text_bytes) {
-  // At worst a token for each byte, in a list that is copied as it grows.
-  const uint64_t needed = usual_command_bytes(opened, engine) + 16 * text_bytes;
-  if (!engine.ram || needed <= *engine.ram) return;
-  settle_memory(opened, 4 * text_bytes);
+void ModelSetup::check_room_for_input(const OpenedModel& opened, uint64_t bytes) {
+  const uint64_t needed = usual_command_bytes(opened, engine) + bytes;
+  if (needed <= (engine.ram ? *engine.ram : memory_budget({}))) return;
+  settle_memory(opened, bytes / 4);  // A text's tokens stay.
   Planner::make(Assembly(opened.tensors, opened.config, engine), engine)->refuse_below(needed);
 }
 

@@ -28,8 +28,8 @@ struct ModelSetup {
   void keep_spare_bytes() { engine.spare_bytes = 0; }
   /// After settle_memory(), for a command that stands in for one with a tokenizer.
   void count_tokenizer(const OpenedModel& opened);
-  /// Refuses a --ram in which a text of this length could not be tokenized.
-  void check_room_for_text(const OpenedModel& opened, uint64_t text_bytes);
+  /// Refuses a budget without room for a text or a schema that takes `bytes` before the model loads.
+  void check_room_for_input(const OpenedModel& opened, uint64_t bytes);
   /// The least and the most of the budget that the engine could use.
   std::pair<uint64_t, uint64_t> engine_bytes(const OpenedModel& opened) const;
   /// Whatever a budget or the model has made the engine give up.

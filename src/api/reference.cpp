@@ -1,11 +1,14 @@
 #include "api/reference.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "engine/token_meanings.h"
 
 namespace zubda::api {
 
-std::unique_ptr<Engine> load_reference(const std::string& name, ModelSetup& model,
-                                       const OpenedModel& opened) {
+Reference load_reference(const std::string& name, ModelSetup& model, const OpenedModel& opened,
+                         const Tokenizer& tokenizer, std::span<const TokenId> tokens) {
   model.keep_spare_bytes();
   model.engine.ram = memory_budget(model.engine.ram);
   ModelSetup original = model;
@@ -22,10 +25,12 @@ std::unique_ptr<Engine> load_reference(const std::string& name, ModelSetup& mode
   original.engine.vram.reset();
   original.engine.unified = false;
   const OpenedModel other = original.open();
-  if (other.config.vocabulary != opened.config.vocabulary) {
-    fail("--reference {} has a vocabulary of {}, not {}; give the model that this one was made from", name,
-         other.config.vocabulary, opened.config.vocabulary);
-  }
+  const size_t shared_ids = std::min(
+      require_same_meanings(opened.folder, other.folder, "--reference " + name).value_or(tokenizer.size()),
+      other.config.vocabulary);
+  if (const TokenId last = std::ranges::max(tokens); static_cast<size_t>(last) >= shared_ids)
+    fail("the text has the token {}, which --reference {} lacks; take it out of the text",
+         quote(tokenizer.decode({&last, 1}, false)), name);
   // Each model gets half of what is free, or what it needs, or what the other does not.
   const auto [least, most] = model.engine_bytes(opened);
   const auto [other_least, other_most] = original.engine_bytes(other);
@@ -38,7 +43,7 @@ std::unique_ptr<Engine> load_reference(const std::string& name, ModelSetup& mode
   auto reference = std::make_unique<Engine>(other.tensors, other.config, original.engine);
   original.note_choices(*reference, other);
   model.engine.other_bytes = reference->plan().peak_bytes() - share;
-  return reference;
+  return {std::move(reference), shared_ids};
 }
 
 }  // namespace zubda::api

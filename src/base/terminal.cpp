@@ -8,6 +8,8 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -30,6 +32,21 @@ std::string read_line() {
   return {buffer.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
 }
 
+/// Such as "pipe:[1234]". Empty if it cannot be seen.
+std::string input_of(int process) {
+  std::error_code hidden;
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/fd/0", process), hidden);
+}
+
+int parent_of(int process) {
+  std::ifstream status(fmt::format("/proc/{}/status", process));
+  int parent = 0;
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("PPid:")) parent = std::stoi(line.substr(5));
+  }
+  return parent;
+}
+
 }  // namespace
 
 InputKind standard_input_kind() {
@@ -38,6 +55,14 @@ InputKind standard_input_kind() {
   if (fstat(STDIN_FILENO, &status) != 0) return InputKind::kNothing;
   if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) return InputKind::kPipe;
   return S_ISREG(status.st_mode) ? InputKind::kFile : InputKind::kNothing;
+}
+
+bool launcher_reads_terminal() {
+  const std::string own = input_of(getpid());
+  int launcher = getppid();
+  while (launcher != 0 && input_of(launcher) == own) launcher = parent_of(launcher);  // Scripts in between.
+  const std::string input = input_of(launcher);
+  return input.starts_with("/dev/pts/") || input.starts_with("/dev/tty");
 }
 
 bool standard_output_is_terminal() { return isatty(STDOUT_FILENO) != 0; }

@@ -9,6 +9,8 @@ namespace zubda {
 enum class InputKind { kTerminal, kFile, kPipe, kNothing };
 
 InputKind standard_input_kind();
+/// For a launcher's child, whose pipe carries what the launcher reads: whether that is a terminal.
+bool launcher_reads_terminal();
 bool standard_output_is_terminal();
 
 /// Waits until standard input has data or has ended. False if it takes longer than `seconds`.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "api/input_room.h"
 #include "api/reference.h"
 #include "base/error.h"
 #include "base/progress.h"
@@ -35,11 +36,10 @@ class EvalCommand final : public ModelCommand {
     arguments.text("--reference", "MODEL",
                    "Also measure the KL divergence from this model, which runs on the CPU",
                    [this](const std::string& model) { reference_ = model; });
-    arguments.text("--save-logits", "FILE", "Write F32 logits, [chunks, context, vocabulary], as .npy",
-                   [this](const std::string& path) { logits_path_ = path; });
-    arguments.text("--save-routing", "FILE",
-                   "Record the experts that each token chooses, for `zubda balance`",
-                   [this](const std::string& path) { routing_path_ = path; });
+    arguments.output("--save-logits", logits_path_, {".npy"},
+                     "Write F32 logits, [chunks, context, vocabulary], as .npy");
+    arguments.output("--save-routing", routing_path_, {".safetensors"},
+                     "Record the experts that each token chooses, for `zubda balance`");
     model_.declare_trace(arguments);
   }
 
@@ -55,16 +55,20 @@ class EvalCommand final : public ModelCommand {
     refuse_shared_outputs(
         {{"--trace", model_.trace}, {"--save-logits", logits_path_}, {"--save-routing", routing_path_}});
     // A text that the budget may refuse is read later. Any other fault in it shows before a download.
-    std::error_code unknown;
-    const uint64_t file_bytes = std::filesystem::file_size(text_file_, unknown);
-    const bool later = model_.engine.ram && !unknown;
-    std::string text = later ? "" : read_prose(text_file_);
+    const std::optional<uint64_t> file_bytes = api::prose_file_bytes(text_file_);
+    const bool later = file_bytes && (model_.engine.ram || *file_bytes > api::room_left({}));
+    std::string text = later ? "" : api::read_within(model_.engine.ram, kMaxTextFileBytes, [&](size_t limit) {
+      return read_prose(text_file_, limit);
+    });
     model_.inputs.emplace_back(text_file_);
     const OpenedModel opened = open();
     context = context == 0 ? std::min(kDefaultChunkTokens, opened.config.max_positions)
                            : context_for(opened.config, model_.engine);
-    model_.check_room_for_text(opened, later ? file_bytes : text.size());
-    if (later) text = read_prose(text_file_);
+    if (later) {
+      model_.check_room_for_input(opened, *file_bytes);
+      text = read_prose(text_file_);
+    }
+    model_.check_room_for_input(opened, api::tokenizing_bytes(text));
     const Tokenizer tokenizer = Tokenizer::load(opened.folder);
     const std::vector<TokenId> tokens = tokenizer.add_special_tokens(tokenizer.encode(text));
 
@@ -81,20 +85,25 @@ class EvalCommand final : public ModelCommand {
     const std::unique_ptr<AtomicFile> logits_file = create("--save-logits", logits_path_, opened);
     const std::unique_ptr<AtomicFile> routing_file = create("--save-routing", routing_path_, opened);
     std::optional<parallel::RoutingTrace> routing;
-    if (routing_file) routing.emplace(routing_shape(opened.config, chunks));
+    if (routing_file) {
+      const parallel::RoutingTrace::Shape shape = routing_shape(opened.config, chunks);
+      model_.check_room_for_input(opened, shape.checked_bytes() + tokens.size() * sizeof(TokenId));
+      routing.emplace(shape);
+    }
     plan_chunks(chunks);
     // The reference's logits wait for the model's, a chunk at a time.
     model_.settle_memory(opened,
                          reference_ ? divide_up(context, 2) * opened.config.vocabulary * sizeof(float) : 0);
-    const std::unique_ptr<Engine> reference =
-        reference_ ? api::load_reference(*reference_, model_, opened) : nullptr;
+    const std::span<const TokenId> scored = std::span(tokens).first(chunks * context);
+    const auto [reference, shared_ids] =
+        reference_ ? api::load_reference(*reference_, model_, opened, tokenizer, scored) : api::Reference();
 
     const std::unique_ptr<Engine> engine = load(opened);
     if (routing) record(*engine, *routing);
     Meter::Region request = region_of(metering_.meter(), "request");
     Meter::Region prefill = region_of(metering_.meter(), "prefill");
-    const Evaluation result = evaluate(*engine, std::span(tokens).first(chunks * context),
-                                       tokenizer.beginning_token(), logits_file.get(), reference.get());
+    const Evaluation result = evaluate(*engine, scored, tokenizer.beginning_token(), logits_file.get(),
+                                       reference.get(), shared_ids);
     prefill.stop();
     request.stop();
     metering_.count(chunks, chunks * context, 0);

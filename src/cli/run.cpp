@@ -1,9 +1,11 @@
 #include <algorithm>
 
+#include "api/chat_options.h"
+#include "api/input_room.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
-#include "base/stopwatch.h"
+#include "base/resources.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
 #include "cli/answer_output.h"
@@ -22,8 +24,8 @@ using api::require_utf8;
 
 /// A context that shrinks to fit in memory leaves at least this after the prompt.
 constexpr size_t kLeastAnswerTokens = 256;
-/// How long a pipe may stay silent before a PROMPT is answered without it.
-constexpr double kPipeGraceSeconds = 1;
+/// How long a pipe may stay silent before a note says what is being waited for.
+constexpr double kSilentPipeSeconds = 2;
 
 class RunCommand final : public ModelCommand {
  public:
@@ -41,13 +43,14 @@ class RunCommand final : public ModelCommand {
                      wait_for_pipe_ = wait_for_pipe_ || text == "-";
                      if (text != "-") prompt_ = text;
                    });
-    arguments.flag("--stdin", wait_for_pipe_, "Wait for piped input, however long it takes to begin");
+    arguments.flag("--stdin", wait_for_pipe_, "Add standard input to PROMPT even if it is a terminal");
     arguments.flag("--raw", raw_, "Continue the text as it is, without the chat template");
     arguments.text("--system", "TEXT", "The system message",
                    [this](const std::string& text) { system_ = text; });
     arguments.choice("--thinking", {"on", "off"},
                      "For templates that have enable_thinking. Default: the template's own",
                      [this](size_t index) {
+                       thinking_ = index == 0;
                        variables_ = {{"enable_thinking", index == 0}};
                      });
     declare_generation(arguments, generation_);
@@ -60,17 +63,30 @@ class RunCommand final : public ModelCommand {
  private:
   void lead() override {
     const bool chatting = !prompt_ && !wait_for_pipe_ && standard_input_kind() == InputKind::kTerminal;
-    if (raw_ && system_) fail_usage("--system needs the chat template; drop it or --raw");
+    if (raw_ && (system_ || thinking_))
+      fail_usage("{} needs the chat template; drop it or --raw", system_ ? "--system" : "--thinking");
     if (chatting && model_.json) fail_usage("--json prints one answer; give a PROMPT or pipe one in");
     if (!prompt_ && standard_input_kind() == InputKind::kNothing)
       fail_usage("give a PROMPT, pipe one in, or run on a terminal to chat");
     require_utf8("--system", system_.value_or(""));
     require_utf8("PROMPT", prompt_.value_or(""));
 
+    // A fault in the schema shows before a download, unless the budget may refuse it.
+    std::string schema = schema_ ? read_file(*schema_, api::kMaxSchemaBytes) : "";
+    const uint64_t schema_bytes = schema_ ? api::schema_bytes(schema.size()) : 0;
     std::shared_ptr<const grammar::Automaton> language;
-    if (schema_)
-      language = grammar::compile_schema({Json::load(*schema_, api::kMaxSchemaBytes), schema_->string()});
+    const auto compile = [&] {
+      const std::string source = schema_->string();
+      language =
+          grammar::compile_schema({Json::parse(decode_text(std::move(schema), source), source), source});
+      release_freed_memory();
+    };
+    if (schema_ && schema_bytes <= api::room_left(model_.engine.ram)) compile();
     const OpenedModel opened = open();
+    if (schema_ && !language) {
+      model_.check_room_for_input(opened, schema_bytes);
+      compile();
+    }
     tokenizer_ = Tokenizer::load(opened.folder);
     options_ = api::generation_options(generation_, GenerationDefaults::load(opened.folder, *tokenizer_));
     options_.continues_prompt = raw_;
@@ -81,6 +97,7 @@ class RunCommand final : public ModelCommand {
       template_ = ChatTemplate::load(opened.folder);
       if (!template_)
         fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
+      if (thinking_) api::check_thinking(*template_, *thinking_);
       conversation_.emplace(*template_, *tokenizer_, system_, variables_);
     }
     model_.settle_memory(opened);
@@ -100,43 +117,39 @@ class RunCommand final : public ModelCommand {
     return raw_ ? tokenizer_->add_special_tokens(tokenizer_->encode(text)) : conversation_->prompt_for(text);
   }
 
-  /// The PROMPT, then piped input.
-  std::string gather_prompt() const {
-    const bool asked = !prompt_ || wait_for_pipe_;
-    std::string prompt = prompt_.value_or("");
-
+  /// mpirun makes a pipe of whatever it reads, even of a terminal at which nobody means to type.
+  static bool has_piped_input() {
     const InputKind input = standard_input_kind();
-    if (!asked && input == InputKind::kPipe && !wait_for_input(kPipeGraceSeconds - started_.seconds())) {
-      note("Nothing came on standard input, so it is left out; add --stdin to wait for it");
-    } else if (asked || input == InputKind::kPipe || input == InputKind::kFile) {
-      std::string piped = undo_windows_line_ends(
-          decode_text(read_standard_input(std::min<uint64_t>(api::kMaxPromptBytes,
-                                                             model_.engine.ram.value_or(UINT64_MAX) / 8)),
-                      "standard input"));
-      if (piped.ends_with('\n') && !raw_) piped.pop_back();
-      prompt += (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
-    }
-    return prompt;
+    return input == InputKind::kFile ||
+           (input == InputKind::kPipe && !(is_under_mpirun() && launcher_reads_terminal()));
+  }
+
+  /// The PROMPT, then piped input, to its end.
+  std::string gather_prompt() const {
+    if (prompt_ && !wait_for_pipe_ && !has_piped_input()) return *prompt_;
+    if (prompt_ && !wait_for_pipe_ && !wait_for_input(kSilentPipeSeconds))
+      note("Waiting for standard input; if nothing is to come there, add < /dev/null");
+    std::string text = undo_windows_line_ends(decode_text(
+        api::read_within(model_.engine.ram, api::kMaxPromptBytes, &read_standard_input), "standard input"));
+    if (text.ends_with('\n') && !raw_) text.pop_back();
+    if (prompt_ && !prompt_->empty()) text.insert(0, *prompt_ + (text.empty() ? "" : "\n\n"));
+    return text;
+  }
+
+  uint64_t bytes_to_read(const std::string& text) const {
+    return api::tokenizing_bytes(text) + (raw_ ? 0 : api::kRenderingBytesPerByte * text.size());
   }
 
   Finish answer_once(const OpenedModel& opened) {
-    // A silent pipe gets the loading time to speak. Otherwise the prompt is checked first, which fails
-    // sooner, and counts in a budget.
-    std::unique_ptr<Engine> engine;
-    if (!given.contains("--ram") && standard_input_kind() == InputKind::kPipe && !wait_for_input(0)) {
-      model_.keep_spare_bytes();
-      engine = load_with_draft(opened);
-    }
+    // The prompt comes before the model, so that it counts in the budget, and a fault in it shows sooner.
     const std::string text = gather_prompt();
-    model_.check_room_for_text(opened, text.size());
+    model_.check_room_for_input(opened, bytes_to_read(text));
     const std::vector<TokenId> prompt = tokens_for(text);
     check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), context_for(opened.config, model_.engine),
                         opened.config.max_positions);
-    if (!engine) {
-      model_.engine.least_context = prompt.size() + std::min(options_.max_tokens, kLeastAnswerTokens);
-      model_.settle_memory(opened);
-      engine = load_with_draft(opened);
-    }
+    model_.engine.least_context = prompt.size() + std::min(options_.max_tokens, kLeastAnswerTokens);
+    model_.settle_memory(opened);
+    const std::unique_ptr<Engine> engine = load_with_draft(opened);
 
     Sequence sequence = engine->new_sequence();
     return answer(*engine, sequence, prompt).finish;
@@ -156,6 +169,8 @@ class RunCommand final : public ModelCommand {
           if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_, variables_);
         } else if (!message->empty()) {
           require_utf8("the message", *message);
+          if (const uint64_t bytes = bytes_to_read(*message); bytes > api::kAssuredInputBytes)
+            api::require_room(model_.engine.ram, bytes, "the message");
           const Generation reply = answer(*engine, sequence, tokens_for(*message));
           metering_.note_request(reply.usage);
           if (!raw_ && !reply.text.empty()) conversation_->add_exchange(*message, reply.text);
@@ -201,10 +216,10 @@ class RunCommand final : public ModelCommand {
   std::optional<std::string> prompt_;
   bool wait_for_pipe_ = false;
   std::optional<std::string> system_;
+  std::optional<bool> thinking_;
   Json::Object variables_;
   bool raw_ = false;
 
-  Stopwatch started_;
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatTemplate> template_;
   std::optional<Conversation> conversation_;

@@ -1,6 +1,10 @@
+#include <utility>
+
+#include "api/input_room.h"
 #include "base/error.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
+#include "base/units.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
@@ -10,6 +14,8 @@
 
 namespace zubda::cli {
 namespace {
+
+constexpr size_t kIdsTextBytes = 1 << 16;
 
 class TokenizeCommand final : public Command {
  public:
@@ -22,36 +28,53 @@ class TokenizeCommand final : public Command {
     declare_model(arguments, model_);
     arguments.required("--file", "FILE", file_, "The text; - for standard input");
     arguments.flag("--verbatim", verbatim_, "Keep a byte-order mark, Windows line ends and zero bytes");
+    arguments.text("--ram", "SIZE",
+                   "The most memory for the whole process. Default: nearly all that is available",
+                   [this](const std::string& size) { ram_ = parse_bytes("--ram", size); });
     declare_json(arguments, json_);
   }
 
   void run() override {
-    const std::string text = read_text();
+    std::error_code unknown;
+    const uint64_t file_bytes = file_ == "-" ? 0 : std::filesystem::file_size(file_, unknown);
+    // A fault in the text shows before a download, unless the budget must first be shared with the tokenizer.
+    const bool later = ram_ && !unknown;
+    std::string text = later ? "" : read_text();
     const Tokenizer tokenizer = Tokenizer::load(model_folder(resolve_model(model_, ModelParts::kTokenizer)));
+    if (later) {
+      if (file_bytes <= kMaxTextFileBytes)
+        api::require_room(ram_, api::kTokenizingBytesPerByte * file_bytes, source());
+      text = read_text();
+    }
+    api::require_room(ram_, api::tokenizing_bytes(text) - text.size(), source());
     // Written by hand: a long text has too many ids to hold as Json values.
     std::string output = json_ ? "{\"ids\":[" : "";
     std::string_view separator;
     for (const TokenId id : tokenizer.encode(text)) {
       output.append(separator).append(std::to_string(id));
       separator = json_ ? "," : " ";
+      if (output.size() >= kIdsTextBytes) write_output(std::exchange(output, {}));
     }
     write_output(output + (json_ ? "]}\n" : "\n"));
   }
 
  private:
+  std::string source() const { return file_ == "-" ? "standard input" : file_; }
+
   std::string read_text() const {
-    const bool piped = file_ == "-";
-    const std::string source = piped ? "standard input" : file_;
-    std::string bytes = piped ? read_standard_input(kMaxTextFileBytes) : read_file(file_, kMaxTextFileBytes);
-    if (!verbatim_) return undo_windows_line_ends(decode_text(std::move(bytes), source));
+    std::string bytes = api::read_within(ram_, kMaxTextFileBytes, [&](size_t limit) {
+      return file_ == "-" ? read_standard_input(limit) : read_file(file_, limit);
+    });
+    if (!verbatim_) return undo_windows_line_ends(decode_text(std::move(bytes), source()));
     if (const size_t at = find_invalid_utf8(bytes); at != std::string::npos) {
-      fail("{} is not UTF-8 at offset {}; save it as UTF-8", source, at);
+      fail("{} is not UTF-8 at offset {}; save it as UTF-8", source(), at);
     }
     return bytes;
   }
 
   std::string model_;
   std::string file_;
+  std::optional<uint64_t> ram_;
   bool verbatim_ = false;
   bool json_ = false;
 };

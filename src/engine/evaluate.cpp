@@ -13,7 +13,7 @@
 namespace zubda {
 
 Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::optional<TokenId> beginning,
-                    AtomicFile* logits_file, Engine* reference) {
+                    AtomicFile* logits_file, Engine* reference, size_t shared_ids) {
   const size_t context = engine.context();
   const size_t chunks = tokens.size() / context;
   if (context < kMinEvaluationContext || chunks == 0)
@@ -24,15 +24,18 @@ Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::option
   XXH3_128bits_reset(hash.get());
   Evaluation result;
   Mean loss;
-  std::vector<float> expected;  // [scored positions][vocabulary]
-  if (reference != nullptr) expected.reserve(divide_up(context, 2) * engine.vocabulary());
+  const size_t compared = reference == nullptr || reference->vocabulary() == engine.vocabulary()
+                              ? engine.vocabulary()
+                              : std::min({engine.vocabulary(), reference->vocabulary(), shared_ids});
+  std::vector<float> expected;  // [scored positions][compared]
+  if (reference != nullptr) expected.reserve(divide_up(context, 2) * compared);
   Progress progress("Scoring tokens", chunks * context, Progress::Unit::kItems);
   const auto ask_reference = [&](std::span<const TokenId> chunk) {
     expected.clear();
     Sequence sequence = reference->new_sequence();
     reference->feed({&sequence, chunk, context - context / 2},
                     [&](size_t, size_t, std::span<const float> logits) {
-                      expected.insert(expected.end(), logits.begin(), logits.end());
+                      expected.insert(expected.end(), logits.data(), logits.data() + compared);
                     });
   };
   for (size_t first = 0; first < chunks; first += engine.plan().sequences) {
@@ -53,8 +56,8 @@ Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::option
       if (position < context / 2 || position + 1 == context) return;
       loss.add(-log_probability(logits, text[position + 1]));
       if (reference == nullptr) return;
-      result.against_reference.add(compare_token(
-          {&expected[(position - context / 2) * logits.size()], logits.size()}, logits, text[position + 1]));
+      result.against_reference.add(compare_token({&expected[(position - context / 2) * compared], compared},
+                                                 logits.first(compared), text[position + 1]));
     });
     progress.advance(input.size());
   }

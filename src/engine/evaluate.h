@@ -26,8 +26,9 @@ struct Evaluation {
 
 /// Cuts `tokens` into whole chunks of the engine's context and scores the second half of each, as
 /// llama-perplexity does. It runs as many together as the engine has planned sequences. `beginning` replaces
-/// each chunk's first token. `logits_file` gets [chunks][context][vocabulary] as .npy.
+/// each chunk's first token. `logits_file` gets [chunks][context][vocabulary] as .npy. Where the reference's
+/// vocabulary is padded to another width, the two are compared on the first `shared_ids`.
 Evaluation evaluate(Engine& engine, std::span<const TokenId> tokens, std::optional<TokenId> beginning,
-                    AtomicFile* logits_file, Engine* reference = nullptr);
+                    AtomicFile* logits_file, Engine* reference = nullptr, size_t shared_ids = SIZE_MAX);
 
 }  // namespace zubda

@@ -169,8 +169,10 @@ def test_eval_loses_nothing(zubda, model, tmp_path):
     assert "does not exist" in zubda.fails(
         "eval", model, "--text", text, "--context", 20, "--save-logits", saved
     )
+    alias = tmp_path / "alias.npy"
+    alias.symlink_to(text)
     assert "overwrite" in zubda.fails(
-        "eval", model, "--text", text, "--context", 20, "--save-logits", text, status=2
+        "eval", model, "--text", text, "--context", 20, "--save-logits", alias, status=2
     )
 
     saved.parent.mkdir()

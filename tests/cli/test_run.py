@@ -1,7 +1,6 @@
 """One answer: prompts, sampling and where it ends."""
 
 import json
-import os
 import re
 import subprocess
 
@@ -54,13 +53,13 @@ def test_piped_input_is_the_prompt_or_follows_it(zubda, model, encode):
     assert zubda.json("run", model, "caf\u00e9", *RANDOM, stdin=encode("menu\n"))["tokens"] == expected
 
 
-def test_a_silent_pipe_does_not_hang_it(zubda, model):
-    silent, writer = os.pipe()
-    done = subprocess.run(
-        [zubda.path, "run", model, "hi", "--max-tokens", "2"], stdin=silent, capture_output=True, timeout=60
-    )
-    os.close(silent), os.close(writer)
-    assert done.returncode == 0 and b"--stdin" in done.stderr
+def test_a_pipe_is_waited_for_however_late_it_speaks(zubda, model):
+    words = [zubda.path, "run", model, "hi", "--json", *map(str, RANDOM)]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(words, text=True, **pipes) as process:
+        assert "Waiting for standard input" in process.stderr.readline()
+        answer = json.loads(process.communicate("late\n", timeout=60)[0])
+    assert answer["tokens"] == zubda.json("run", model, "hi\n\nlate", *RANDOM)["tokens"]
 
 
 @pytest.mark.parametrize("prompt", ["run", "[a,b]", "1", "a=b"])
