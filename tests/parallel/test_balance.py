@@ -92,7 +92,7 @@ def test_wrong_flags(zubda, routing, text, tmp_path):
     assert "--ranks" in zubda.fails("balance", routing, status=2)
     assert "--ranks" in zubda.fails("balance", routing, "--ranks", 257, status=2)
     assert "at most 9 ranks" in zubda.fails("balance", routing, "--ranks", 10)
-    alias = tmp_path / "alias.svg"
+    alias = routing.with_suffix(".svg")
     alias.symlink_to(routing)
     assert "same file" in zubda.fails("balance", routing, "--ranks", 2, "--svg", alias, status=2)
     dense = tiny.write_model(tmp_path / "dense")
