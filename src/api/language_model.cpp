@@ -5,6 +5,7 @@
 #include "api/chat_options.h"
 #include "api/input_room.h"
 #include "api/option_values.h"
+#include "text/chat/thinking.h"
 #include "text/grammar/schema.h"
 
 namespace zubda::api {
@@ -66,7 +67,8 @@ Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOp
     request.messages.emplace_back(
         Json::Object{{"role", template_role(message.role)}, {"content", message.content}});
   }
-  const ChatPrompt prompt = template_->render(request);
+  const ChatPrompt prompt =
+      asked.schema ? render_without_thinking(*template_, request, "a schema") : template_->render(request);
   return answer(tokenizer_.encode(prompt.text, prompt.literal), asked, false);
 }
 

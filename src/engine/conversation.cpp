@@ -1,5 +1,7 @@
 #include "engine/conversation.h"
 
+#include "text/chat/thinking.h"
+
 namespace zubda {
 namespace {
 
@@ -10,8 +12,11 @@ Json message(const char* role, const std::string& content) {
 }  // namespace
 
 Conversation::Conversation(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
-                           const std::optional<std::string>& system, Json::Object variables)
-    : template_(&chat_template), tokenizer_(&tokenizer), variables_(std::move(variables)) {
+                           const std::optional<std::string>& system, Json::Object variables, bool has_schema)
+    : template_(&chat_template),
+      tokenizer_(&tokenizer),
+      variables_(std::move(variables)),
+      has_schema_(has_schema) {
   if (system) messages_.push_back(message("system", *system));
 }
 
@@ -20,7 +25,8 @@ std::vector<TokenId> Conversation::prompt_for(const std::string& question) const
   request.messages = messages_;
   request.variables = variables_;
   request.messages.push_back(message("user", question));
-  const ChatPrompt prompt = template_->render(request);
+  const ChatPrompt prompt =
+      has_schema_ ? render_without_thinking(*template_, request, "a schema") : template_->render(request);
   return tokenizer_->encode(prompt.text, prompt.literal);
 }
 

@@ -12,7 +12,8 @@ namespace zubda {
 class Conversation {
  public:
   Conversation(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
-               const std::optional<std::string>& system, Json::Object variables = {});
+               const std::optional<std::string>& system, Json::Object variables = {},
+               bool has_schema = false);
 
   /// The tokens that ask for an answer to `question`. The template alone decides on a BOS, as in
   /// transformers.
@@ -24,6 +25,7 @@ class Conversation {
   const Tokenizer* tokenizer_;
   Json::Array messages_;
   Json::Object variables_;
+  bool has_schema_;
 };
 
 }  // namespace zubda

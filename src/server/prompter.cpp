@@ -4,7 +4,6 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/words.h"
 
 namespace zubda::server {
 
@@ -16,7 +15,19 @@ Prompter::Prompter(const Path& folder, Tokenizer tokenizer, Ask defaults, bool f
       style_(template_ ? ToolStyle::of(*template_) : ToolStyle()),
       defaults_(std::move(defaults)),
       fixed_seed_(fixed_seed) {
-  defaults_.options.spellings = std::make_shared<grammar::Spellings>(tokenizer_);
+  const std::vector<const CallForm*> forms = style_.forms_to_read();
+  const CallForm within_call = {"", "", style_.form->call, "", {}};
+  std::map<TokenId, std::string> forced_tokens;
+  for (const std::string& special : tokenizer_.special_tokens()) {
+    const TokenId token = tokenizer_.find(special).value_or(-1);
+    if (special == kThinkingOpens || special == kThinkingCloses) thinking_tokens_[token] = special;
+    if (std::ranges::any_of(forms, [&](const CallForm* form) { return form->has(special); }))
+      call_tokens_[token] = special;
+    if (within_call.has(special)) forced_tokens[token] = special;
+  }
+  call_spellings_ = defaults_.options.spellings = std::make_shared<grammar::Spellings>(tokenizer_);
+  if (!forced_tokens.empty())
+    call_spellings_ = std::make_shared<grammar::Spellings>(tokenizer_, forced_tokens);
 }
 
 Ask Prompter::blank_ask() const {
@@ -36,7 +47,8 @@ void Prompter::prepare_chat(Ask& ask, Order& order) const {
     std::erase_if(ask.tools, [&](const grammar::Callable& tool) {
       return !ask.forced_tool.empty() && tool.name != ask.forced_tool;
     });
-    order.options.language = grammar::compile_call(ask.tools, style_.arguments_key);
+    order.options.language = grammar::compile_call(ask.tools, style_.form->call);
+    order.options.spellings = call_spellings_;
   } else if (order.options.language && !ask.tools.empty()) {
     fail(
         "a schema for the answer leaves the model no way to call a tool; set tool_choice to none or "
@@ -47,35 +59,30 @@ void Prompter::prepare_chat(Ask& ask, Order& order) const {
     fail("an answer under a schema cannot have a given beginning; end with a user's message");
 
   style_.adapt(ask.chat);
-  ChatPrompt prompt = template_->render(ask.chat);
-  bool is_thinking = trim(prompt.text).ends_with(kThinkingOpens);
-  if (is_thinking && (constrained || !ask.answer_start.empty())) {
-    prompt.text += fmt::format("\n{}\n\n", kThinkingCloses);
-    is_thinking = false;
-  }
-  if (forces) prompt.text += order.start = style_.opening;
+  const char* obstacle = forces        ? "a forced call"
+                         : constrained ? "a schema"
+                                       : "a given beginning of its answer";
+  ChatPrompt prompt = constrained || !ask.answer_start.empty()
+                          ? render_without_thinking(*template_, std::move(ask.chat), obstacle)
+                          : template_->render(ask.chat);
+  const Stage first = forces                   ? Stage::kCalls
+                      : constrained            ? Stage::kText
+                      : opens_thinking(prompt) ? Stage::kReasoning
+                                               : Stage::kStart;
+  if (forces) prompt.text += order.start = style_.form->start();
   prompt.literal.push_back({prompt.text.size(), prompt.text.size() + ask.answer_start.size()});
   order.prompts = {tokenizer_.encode(prompt.text + ask.answer_start, prompt.literal)};
   order.options.continues_prompt = !ask.answer_start.empty();
 
-  std::vector<std::string> names;
-  for (const grammar::Callable& tool : ask.tools) names.push_back(tool.name);
-  for (const std::string& special : tokenizer_.special_tokens()) {
-    // Those between a call's name and its arguments count too.
-    const bool of_calls = !names.empty() && (special == style_.marker || special == "[ARGS]" ||
-                                             lower_case(special).find("tool") != std::string::npos);
-    if (of_calls || special == kThinkingOpens || special == kThinkingCloses)
-      order.options.shown_tokens[tokenizer_.find(special).value_or(-1)] = special;
-  }
-  order.parser = {forces        ? Stage::kCalls
-                  : is_thinking ? Stage::kReasoning
-                  : constrained ? Stage::kText
-                                : Stage::kStart,
-                  style_.marker, std::move(names)};
+  order.options.shown_tokens = thinking_tokens_;
+  order.parser = ReplyParser(first);
+  if (ask.tools.empty()) return;
+  order.options.shown_tokens.insert(call_tokens_.begin(), call_tokens_.end());
+  order.parser = ReplyParser(first, std::make_shared<CallReader>(style_.forms_to_read(), ask.tools));
 }
 
 Order Prompter::order_for(Ask ask) const {
-  Order order = {{}, ask.options, ask.choices, {Stage::kText, "", {}}, "", ask.one_call};
+  Order order = {{}, ask.options, ask.choices, ReplyParser(Stage::kText), "", ask.one_call};
   if (ask.prompts.empty()) prepare_chat(ask, order);
   for (auto& prompt : ask.prompts) {
     const std::string* text = std::get_if<std::string>(&prompt);
@@ -83,7 +90,6 @@ Order Prompter::order_for(Ask ask) const {
                                             : std::get<1>(std::move(prompt)));
     order.options.continues_prompt = true;
   }
-  if (order.options.language) order.options.stop_strings.clear();  // They would cut the JSON short.
   return order;
 }
 

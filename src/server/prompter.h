@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/ask.h"
+#include "text/chat/tool_style.h"
 
 namespace zubda::server {
 
@@ -30,6 +31,10 @@ class Prompter {
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> template_;
   ToolStyle style_;
+  // The special tokens that a reply's parser must see.
+  std::map<TokenId, std::string> thinking_tokens_;
+  std::map<TokenId, std::string> call_tokens_;
+  std::shared_ptr<const grammar::Spellings> call_spellings_;
   Ask defaults_;
   bool fixed_seed_;
 };

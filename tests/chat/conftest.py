@@ -68,11 +68,11 @@ def chat(request):
 def ours(zubda):
     """Gives the driver's answer for a model's folder."""
 
-    def render(folder, messages=GREETING, tools=None, add_generation_prompt=True, variables=None):
+    def render(folder, messages=GREETING, tools=None, add_generation_prompt=True, variables=None, **more):
         request = {"messages": messages, "tools": tools, "add_generation_prompt": add_generation_prompt}
         done = subprocess.run(
             [zubda.path.parent / "tests" / "chat_driver", folder],
-            input=json.dumps({**request, "variables": variables or {}}).encode(),
+            input=json.dumps({**request, "variables": variables or {}, **more}).encode(),
             capture_output=True,
             check=True,
             timeout=60,

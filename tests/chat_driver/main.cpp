@@ -1,10 +1,11 @@
 // Renders one chat for the pytest files: `chat_driver FOLDER < request.json`.
-// Prints {"text"} or {"error"}, or null if the folder has no template.
+// Prints {"text"} or {"error"}, or null if the folder has no template. With "adapt", it prompts as the
+// server does, and adds the "form" of calls, the "literal" text, and the "calls" that it reads in "reply".
 
 #include <cstdio>
 
 #include "base/json_field.h"
-#include "text/chat/chat_template.h"
+#include "text/chat/tool_style.h"
 
 namespace zubda {
 namespace {
@@ -14,10 +15,24 @@ Json render(const Path& folder) {
   const JsonField field(input, "the request");
   const std::optional<ChatTemplate> chat = ChatTemplate::load(folder);
   if (!chat) return {};
-  const ChatPrompt prompt =
-      chat->render({field["messages"].array(), field["tools"].present() ? field["tools"].json() : Json(),
-                    field["add_generation_prompt"].boolean(), field["variables"].object()});
-  return Json::Object{{"text", prompt.text}};
+  ChatRequest request = {field["messages"].array(), field["tools"].present() ? field["tools"].json() : Json(),
+                         field["add_generation_prompt"].boolean(), field["variables"].object()};
+  if (!field["adapt"].present()) return Json::Object{{"text", chat->render(request).text}};
+
+  const ToolStyle style = ToolStyle::of(*chat);
+  style.adapt(request);
+  const ChatPrompt prompt = chat->render(request);
+  std::string literal;
+  for (const auto& [begin, end] : prompt.literal) literal.append(prompt.text, begin, end - begin);
+  std::vector<grammar::Callable> tools;
+  for (const JsonField& tool : field["tools"].items())
+    tools.push_back({tool["function"]["name"].string(), tool["function"]["parameters"]});
+  Json::Array calls;
+  for (const ToolCall& call :
+       CallReader(style.forms_to_read(), tools).read(field["reply"].string_or(""), false).calls)
+    calls.emplace_back(Json::Object{{"name", call.name}, {"arguments", call.arguments}});
+  return Json::Object{
+      {"text", prompt.text}, {"form", style.form->name}, {"literal", literal}, {"calls", calls}};
 }
 
 Json render_or_error(const Path& folder) {

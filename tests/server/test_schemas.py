@@ -45,13 +45,15 @@ def test_every_value_of_a_range_can_be_reached(server):
     assert {int(text) for text in texts} == set(range(-2, 13))
 
 
-def test_stops_and_redundant_keywords_leave_the_answer_whole(server):
+def test_redundant_keywords_leave_the_answer_whole_and_a_stop_string_cuts_it(server):
     members = {
         "a": {"enum": ["x"], "const": "x"},
         "b": {"type": "null", "anyOf": [{"type": "string"}, {"type": "null"}]},
     }
-    reply = ask(server, {"properties": members, "required": ["a", "b"]}, stop=",")
-    assert json.loads(json.loads(reply.text)["choices"][0]["text"]) == {"a": "x", "b": None}
+    schema = {"properties": members, "required": ["a", "b"], "additionalProperties": False}
+    whole, cut = (json.loads(ask(server, schema, stop=stop).text)["choices"][0] for stop in ("END", ","))
+    assert json.loads(whole["text"]) == {"a": "x", "b": None} and whole["finish_reason"] == "stop"
+    assert cut["text"] == whole["text"].split(",")[0]
 
 
 def test_free_objects_are_json(server):

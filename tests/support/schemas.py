@@ -4,7 +4,8 @@ NAMES = ["name", "size", "caf\xe9", 'say "so"', "kind", "parts"]
 PATTERNS = [
     "^[A-Z]{2}-\\d{3,5}$",
     "^(?:red|green|[^a-y ]{2})!?$",
-    "\\w\\.\\S",
+    "^\\w\\.\\S$",
+    "[a-z]",
     "^#[0-9a-f]{6}$",
     "^\xe9{1,2}$",
 ]

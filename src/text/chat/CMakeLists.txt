@@ -1,1 +1,1 @@
-zubda_layer(chat zubda_base PkgConfig::UTF8PROC)
+zubda_layer(chat zubda_grammar PkgConfig::UTF8PROC)

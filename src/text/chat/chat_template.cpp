@@ -22,7 +22,8 @@ std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
     if (found == files.templates.end()) return std::nullopt;
     if (trim(found->second.text).empty())
       fail("{} is empty; copy it again from the model's repository, or remove it", found->second.origin);
-    return jinja::Template(found->second.text, found->second.origin);
+    const auto& [text, origin] = found->second;
+    return jinja::Template(text, origin, origin.substr(printable((folder / "").string()).size()));
   };
   std::optional<jinja::Template> plain = parse("default");
   if (!plain) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,10 @@ struct ChatRequest {
   Json tools;  ///< Null if there are none.
   bool add_generation_prompt = true;
   Json::Object variables;  ///< Further template variables, such as enable_thinking.
+  /// By a message's number: the parts of its content that we wrote, where special tokens count. Sorted.
+  std::map<size_t, std::vector<ByteRange>> own_text = {};
+  /// A null content reaches the template as none, instead of being left out.
+  bool keeps_null_content = false;
 };
 
 struct ChatPrompt {

@@ -7,64 +7,101 @@ namespace {
 
 constexpr std::string_view kSpace = " \t\r\n";
 
-/// `text` without the `prefix` that it may have.
-std::string_view after(std::string_view text, std::string_view prefix) {
-  return text.substr(text.starts_with(prefix) ? prefix.size() : 0);
-}
-
 }  // namespace
 
-bool ReplyParser::take_until(std::initializer_list<std::string_view> markers, bool end, std::string& out) {
-  size_t cut = std::string::npos;
-  for (const std::string_view marker : markers) cut = std::min(cut, held_.find(marker));
-  const bool found = cut != std::string::npos;
-  if (!found) {
-    for (const std::string_view marker : markers) {
-      size_t begun = held_.size() - (end ? 0 : std::min(held_.size(), marker.size()));
-      while (!marker.starts_with(std::string_view(held_).substr(begun))) ++begun;
-      cut = std::min(cut, begun);
-    }
+void ReplyParser::drop(size_t bytes) {
+  if (bytes == 0) return;
+  held_.erase(0, bytes);
+  space_ = std::min(held_.find_first_not_of(kSpace), held_.size());
+}
+
+bool ReplyParser::take_until(std::span<const std::string_view> markers, bool end, std::string& out) {
+  const std::string_view rest = std::string_view(held_).substr(space_);
+  size_t whole = rest.size();
+  size_t begun = rest.size();  // Where the rest is the beginning of a marker.
+  for (const std::string_view marker : markers) {
+    whole = std::min(whole, rest.find(marker));
+    size_t at = rest.size() - (end ? 0 : std::min(rest.size(), marker.size()));
+    while (!marker.starts_with(rest.substr(at))) ++at;
+    begun = std::min(begun, at);
   }
-  if (found || !end) cut = std::string_view(held_).substr(0, cut).find_last_not_of(kSpace) + 1;
+  const bool found = whole < rest.size();
+  const size_t words = rest.substr(0, found ? whole : begun).find_last_not_of(kSpace) + 1;
+  const size_t cut = end && !found ? held_.size() : words == 0 ? 0 : space_ + words;
   out.append(held_, 0, cut);
-  held_.erase(0, cut);
+  drop(cut);
   return found;
 }
 
+bool ReplyParser::think(bool end, ReplyParts& parts) {
+  if (!has_reasoning_) drop(space_);
+  std::vector<std::string_view> markers = {kThinkingCloses};
+  if (reader_) markers.insert(markers.end(), reader_->markers().begin(), reader_->markers().end());
+  const bool found = take_until(markers, end, parts.reasoning);
+  has_reasoning_ |= !parts.reasoning.empty();
+  if (found) stage_ = Stage::kDraft;
+  return found;
+}
+
+bool ReplyParser::draft(bool end, ReplyParts& parts) {
+  const size_t searched = draft_.size() - std::min(draft_.size(), kThinkingCloses.size());
+  draft_ += held_;
+  drop(held_.size());
+  const size_t close = draft_.find(kThinkingCloses, searched);
+  if (close == std::string::npos) {
+    if (end) settle_draft(true, false, parts);
+    return false;
+  }
+  held_.assign(draft_, close + kThinkingCloses.size());
+  draft_.resize(std::string_view(draft_).substr(0, close).find_last_not_of(kSpace) + 1);
+  stage_ = Stage::kBeforeText;
+  return true;
+}
+
+void ReplyParser::settle_draft(bool is_all, bool is_closed, ReplyParts& parts) {
+  CallReader::Found found = is_all && reader_ ? reader_->read(draft_, has_reasoning_) : CallReader::Found();
+  const bool counts = !found.calls.empty() && (is_closed || found.ends_with_call);
+  parts.reasoning += counts ? found.text : draft_;
+  if (counts) parts.calls = std::move(found.calls);
+  draft_.clear();
+}
+
 bool ReplyParser::advance(bool end, ReplyParts& parts) {
-  const size_t space = std::min(held_.find_first_not_of(kSpace), held_.size());
-  const std::string_view start = std::string_view(held_).substr(space);
+  space_ = std::min(held_.find_first_not_of(kSpace, space_), held_.size());
+  const std::string_view start = std::string_view(held_).substr(space_);
   const auto go_to = [&](Stage stage) {
     stage_ = stage;
     return true;
   };
-  const Stage speech =
-      !tools_.empty() && marker_.empty() && start.starts_with('{') ? Stage::kCalls : Stage::kText;
+  const Stage speech = reader_ && reader_->may_be_bare(start) ? Stage::kCalls : Stage::kText;
   switch (stage_) {
     case Stage::kStart:
       if (!start.starts_with(kThinkingOpens))
         return (end || !kThinkingOpens.starts_with(start)) && go_to(speech);
-      held_.erase(0, space + kThinkingOpens.size());
+      drop(space_ + kThinkingOpens.size());
       return go_to(Stage::kReasoning);
-    case Stage::kReasoning: {
-      if (!has_reasoning_) held_.erase(0, space);
-      const bool closed = take_until({kThinkingCloses}, end, parts.reasoning);
-      has_reasoning_ |= !parts.reasoning.empty();
-      if (closed) held_.erase(0, held_.find(kThinkingCloses) + kThinkingCloses.size());
-      return closed && go_to(Stage::kBeforeText);
-    }
-    case Stage::kBeforeText: held_.erase(0, space); return !held_.empty() && go_to(speech);
+    case Stage::kReasoning: return think(end, parts);
+    case Stage::kDraft: return draft(end, parts);
+    case Stage::kBeforeText:
+      drop(space_);
+      if (end || !held_.empty()) settle_draft(held_.empty(), true, parts);
+      return !held_.empty() && go_to(speech);
     case Stage::kText:
-      if (!tools_.empty() && !marker_.empty())
-        return take_until({marker_, kCommonCallMarker}, end, parts.text) && go_to(Stage::kCalls);
+      if (reader_) {
+        const bool found = take_until(reader_->markers(), end, parts.text);
+        has_text_ |= !parts.text.empty();
+        return found && go_to(Stage::kCalls);
+      }
+      parts.text += held_;
       break;
-    case Stage::kCalls:
+    case Stage::kCalls: {
       if (!end) return false;
-      parts.calls = parse_tool_calls(after(after(start, marker_), kCommonCallMarker), tools_);
-      if (!parts.calls.empty()) held_.clear();
+      CallReader::Found found = reader_->read(held_, has_text_);
+      parts.text += found.text;
+      parts.calls = std::move(found.calls);
+    }
   }
-  parts.text += held_;
-  held_.clear();
+  drop(held_.size());
   return false;
 }
 

@@ -1,11 +1,9 @@
 #pragma once
 
-#include "text/chat/tool_calls.h"
+#include "text/chat/call_reader.h"
+#include "text/chat/thinking.h"
 
 namespace zubda {
-
-constexpr std::string_view kThinkingOpens = "<think>";
-constexpr std::string_view kThinkingCloses = "</think>";
 
 struct ReplyParts {
   std::string reasoning;
@@ -17,27 +15,33 @@ struct ReplyParts {
 /// matter.
 class ReplyParser {
  public:
-  enum class Stage { kStart, kReasoning, kBeforeText, kText, kCalls };
+  enum class Stage { kStart, kReasoning, kDraft, kBeforeText, kText, kCalls };
 
-  /// With no `tools`, calls are not looked for. `marker` is the ToolStyle's. kCommonCallMarker begins
-  /// calls too: Granite 3.1 writes that, though its template asks for another.
-  ReplyParser(Stage first, std::string marker, std::vector<std::string> tools)
-      : stage_(first), marker_(std::move(marker)), tools_(std::move(tools)) {}
+  /// Without a `reader`, calls are not looked for.
+  explicit ReplyParser(Stage first, std::shared_ptr<const CallReader> reader = {})
+      : stage_(first), reader_(std::move(reader)) {}
 
-  /// What is now settled. Calls come at the `end`; where they cannot be read, they are text.
+  /// What is now settled. Calls come at the `end`, with all the text from the first marker on.
   ReplyParts push(std::string_view piece, bool end);
 
  private:
   /// Takes what is held before the first marker, and says whether one was found. Space before it is left.
-  bool take_until(std::initializer_list<std::string_view> markers, bool end, std::string& out);
-  /// False while it must wait for more.
+  bool take_until(std::span<const std::string_view> markers, bool end, std::string& out);
+  void drop(size_t bytes);
+  /// Each is false while it must wait for more.
   bool advance(bool end, ReplyParts& parts);
+  bool think(bool end, ReplyParts& parts);
+  bool draft(bool end, ReplyParts& parts);
+  /// The calls in draft_ count if nothing else was answered; otherwise the model only thought of them.
+  void settle_draft(bool is_all, bool is_closed, ReplyParts& parts);
 
   Stage stage_;
-  std::string marker_;
-  std::vector<std::string> tools_;
+  std::shared_ptr<const CallReader> reader_;
   std::string held_;
+  size_t space_ = 0;   ///< That held_ begins with.
+  std::string draft_;  ///< Reasoning, from its first marker of a call on.
   bool has_reasoning_ = false;
+  bool has_text_ = false;
 };
 
 }  // namespace zubda

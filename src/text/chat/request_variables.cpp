@@ -60,18 +60,28 @@ const Value* find_reasoning(const Dict& message) {
 }
 
 // As transformers does, drops null members, and offers the reasoning under both names that templates read.
-Value normalize_message(const Dict& given) {
+Dict normalize_message(const Dict& given, bool keeps_null_content) {
   Dict message;
   const Value* reasoning = find_reasoning(given);
   if (reasoning != nullptr) message.set(Text("thinking"), *reasoning);
   for (const auto& [key, value] : given.entries()) {
-    if (value.is<jinja::None>()) continue;
+    if (value.is<jinja::None>() && !(keeps_null_content && key.text().view() == "content")) continue;
     const bool known_role =
         key.text().view() == "role" && value.is<Text>() && jinja::is_one_of(value.text().view(), kKnownRoles);
     message.set(key, known_role ? Text(value.text().view()) : value);
   }
   if (reasoning != nullptr) message.set(Text("reasoning_content"), *reasoning);
   return message;
+}
+
+Text with_own_parts(std::string_view content, const std::vector<ByteRange>& own) {
+  Text text;
+  for (const auto& [begin, end] : own) {
+    text.append(content.substr(text.size(), begin - text.size()), true);
+    text.append(content.substr(begin, end - begin), false);
+  }
+  text.append(content.substr(text.size()), true);
+  return text;
 }
 
 }  // namespace
@@ -85,7 +95,10 @@ RequestVariables request_variables(const ChatRequest& request,
     const std::string field = fmt::format("messages[{}]", messages.size());
     if (message.get_if<Json::Object>() == nullptr)
       fail("{} must be an object with a role and a content", field);
-    messages.push_back(normalize_message(reader.value(message, field).dict()));
+    Dict members = normalize_message(reader.value(message, field).dict(), request.keeps_null_content);
+    if (const auto own = request.own_text.find(messages.size()); own != request.own_text.end())
+      members.set(Text("content"), with_own_parts(members.find("content")->text().view(), own->second));
+    messages.emplace_back(std::move(members));
   }
   if (!request.tools.is_null() && request.tools.get_if<Json::Array>() == nullptr)
     fail("tools must be a list of objects");

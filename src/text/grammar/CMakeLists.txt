@@ -1,1 +1,1 @@
-zubda_layer(grammar zubda_tokenizer)
+zubda_layer(grammar zubda_tokenizer PkgConfig::UTF8PROC)

@@ -1,22 +1,33 @@
 #include "text/grammar/automaton.h"
 
-#include <algorithm>
-
 #include "base/error.h"
+#include "base/interrupt.h"
 
 namespace zubda::grammar {
 
 State Automaton::add(Node node) {
   if (nodes_.size() == kMaxStates)
-    fail("the schema needs more than {} states; simplify it, or lower its lengths and counts", kMaxStates);
+    fail("the schema needs more than {} states; simplify it, or lower the counts in its patterns",
+         kMaxStates);
+  if (nodes_.size() % 4096 == 0) throw_if_interrupted();
   nodes_.push_back(node);
   return nodes_.size() - 1;
 }
 
 State Automaton::bytes(const ByteSet& set, State next) {
-  const auto number = static_cast<State>(std::ranges::find(sets_, set) - sets_.begin());
-  if (number == sets_.size()) sets_.push_back(set);
-  return add({Node::Kind::kByte, next, number});
+  const auto [entry, is_new] = set_numbers_.try_emplace(set, sets_.size());
+  if (is_new) sets_.push_back(set);
+  return add({Node::Kind::kByte, next, entry->second});
+}
+
+State Automaton::compare(Node::Kind kind, uint64_t limit, State next) {
+  limits_.push_back(limit);
+  return add({kind, next, static_cast<State>(limits_.size() - 1)});
+}
+
+State Automaton::fence(std::string_view literal, State next) {
+  fence_ = literal;
+  return text(literal, add({Node::Kind::kFence, next}));
 }
 
 State Automaton::range(uint8_t first, uint8_t last, State next) {
@@ -48,6 +59,15 @@ State Automaton::repeat(size_t fewest, size_t most, FunctionRef<State(State)> pa
         before != first ? before : any_of({first, first});  // So that repeating nothing meets the limit too.
   }
   return first;
+}
+
+State Automaton::counted(size_t fewest, size_t most, FunctionRef<State(State)> part, State next) {
+  if (most == kUnbounded) return counted(fewest, fewest, part, repeat(0, kUnbounded, part, next));
+  if (most <= 1) return repeat(fewest, most, part, next);
+  const State again = placeholder();
+  lead(again, any_of({below(most, add({Node::Kind::kCount, part(again)})),
+                      compare(Node::Kind::kAtLeast, fewest, kReturn)}));
+  return call(again, next);
 }
 
 }  // namespace zubda::grammar

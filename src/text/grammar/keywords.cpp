@@ -1,10 +1,11 @@
 #include "text/grammar/keywords.h"
 
 #include <algorithm>
-#include <map>
+#include <cmath>
 #include <set>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 #include "base/words.h"
 
 namespace zubda::grammar {
@@ -13,6 +14,8 @@ namespace {
 constexpr unsigned kNumber = kInteger | kFraction;
 /// Tags of a value, and tagged members of an object, that are looked at.
 constexpr size_t kMostMarks = 16;
+/// Each reference is a search through them.
+constexpr size_t kMaxDefinitions = 10'000;
 using Table = std::initializer_list<std::pair<std::string_view, unsigned>>;
 const Table kTypeNames = {{"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger},
                           {"number", kNumber}, {"string", kString},   {"array", kArray},
@@ -87,24 +90,95 @@ struct Marks {
   std::map<std::string, std::set<std::string>> members;
 };
 
+/// A part of a JSON pointer, as a key.
+std::string unescaped(std::string_view part) {
+  std::string key;
+  for (size_t at = 0; at < part.size(); ++at)
+    key += part[at] != '~' ? part[at] : part.substr(at++, 2) == "~1" ? '/' : '~';
+  return key;
+}
+
+/// Finds the types that schemas may allow. It looks at each schema once, and fails on none.
+class TypeFinder {
+ public:
+  explicit TypeFinder(const Json& root) : root_(root) {}
+
+  /// What its `$ref` points to, if anything.
+  const Json* target_of(const Json& schema) {
+    const Json* reference = schema.find("$ref");
+    const auto* pointer = reference != nullptr ? reference->get_if<std::string>() : nullptr;
+    if (pointer == nullptr || !pointer->starts_with('#')) return nullptr;
+    const Json* target = &root_;
+    const std::vector<std::string_view> parts = split(*pointer, '/');
+    for (size_t index = 1; index < parts.size() && target != nullptr; ++index) {
+      const auto [entry, is_new] = members_.try_emplace(target);
+      if (const auto* object = target->get_if<Json::Object>(); is_new && object != nullptr) {
+        for (const auto& [key, member] : *object) entry->second[key] = &member;
+      }
+      target = entry->second[unescaped(parts[index])];
+    }
+    return target;
+  }
+
+  unsigned types(const Json* schema, size_t depth = 0) {
+    if (schema == nullptr || depth > kMaxJsonDepth) return kAnyType;
+    const auto [entry, is_new] = known_.try_emplace(schema, kAnyType);
+    if (!is_new) return entry->second;
+    unsigned all = types(target_of(*schema), depth + 1);
+    const auto narrow = [&](std::string_view keyword, FunctionRef<unsigned(const Json&)> types_of_one) {
+      const Json* given = schema->find(keyword);
+      if (given == nullptr) return;
+      const auto* list = given->get_if<Json::Array>();
+      unsigned any = 0;
+      for (const Json& one : list != nullptr && keyword != "const" ? std::span(*list) : std::span(given, 1)) {
+        any |= types_of_one(one);
+        if (keyword == "allOf") all &= types_of_one(one);
+      }
+      if (any != 0) all &= any;
+    };
+    narrow("type", [](const Json& name) {
+      return name.get_if<std::string>() != nullptr ? look_up(kTypeNames, *name.get_if<std::string>()) : 0;
+    });
+    for (const char* keyword : {"const", "enum"})
+      narrow(keyword, [](const Json& value) { return type_of(value); });
+    for (const char* keyword : {"anyOf", "oneOf", "allOf"})
+      narrow(keyword, [&](const Json& branch) { return types(&branch, depth + 1); });
+    return entry->second = all;
+  }
+
+ private:
+  const Json& root_;
+  std::map<const Json*, unsigned> known_;
+  std::map<const Json*, std::map<std::string, const Json*>> members_;
+};
+
 }  // namespace
+
+MemberTypes MemberTypes::of(const Json& schema) {
+  TypeFinder finder(schema);
+  const Json* target = finder.target_of(schema);
+  const Json& object = target != nullptr ? *target : schema;
+  MemberTypes types = {{}, finder.types(object.find("additionalProperties"))};
+  const Json* properties = object.find("properties");
+  if (const auto* members = properties != nullptr ? properties->get_if<Json::Object>() : nullptr) {
+    for (const auto& [name, member] : *members) types.named[name] = finder.types(&member);
+  }
+  return types;
+}
 
 unsigned type_of(const Json& value) {
   if (value.is_null()) return kNull;
   if (value.get_if<bool>() != nullptr) return kBoolean;
   if (value.get_if<int64_t>() != nullptr) return kInteger;
-  if (value.get_if<double>() != nullptr) return kFraction;
+  if (const auto* real = value.get_if<double>()) return std::trunc(*real) == *real ? kInteger : kFraction;
   if (value.get_if<std::string>() != nullptr) return kString;
   return value.get_if<Json::Array>() != nullptr ? kArray : kObject;
 }
 
 unsigned types_of(const JsonField& schema) {
   const JsonField type = schema["type"];
+  if (!type.present()) return kAnyType;
   unsigned types = 0;
-  if (!type.present()) {
-    for (const auto& [key, value] : schema.object()) types |= look_up(kOfOneType, key);
-    return types == 0 ? kAnyType : types;
-  }
   for (const JsonField& name : type.is<Json::Array>() ? type.items() : std::vector{type}) {
     if (look_up(kTypeNames, name.string()) == 0)
       name.refuse(fmt::format("is {}, which is not a type of JSON", quote(name.string())));
@@ -116,11 +190,11 @@ unsigned types_of(const JsonField& schema) {
 void check_keywords(const JsonField& schema) {
   std::string solitary;
   std::string other;
+  const Json* constant = schema.json().find("const");
+  const std::string only_constant = constant != nullptr ? "[" + constant->dump() + "]" : "";
   for (const auto& [key, value] : schema.object()) {
     const bool idle = key == "uniqueItems" && value.dump() == "false";
-    if (key == "enum" && schema.json().find("const") != nullptr &&
-        value.dump() == "[" + schema.json().find("const")->dump() + "]")
-      continue;
+    if (key == "enum" && constant != nullptr && value.dump() == only_constant) continue;
     if (idle || std::ranges::count(kRemarks, key) != 0 || key.starts_with("x-")) continue;
     const bool is_solitary = std::ranges::count(kSolitary, key) != 0;
     if (!is_solitary && look_up(kOfOneType, key) == 0)
@@ -136,9 +210,9 @@ JsonField resolve(const JsonField& root, const JsonField& reference) {
   if (parts[0] != "#") reference.refuse("must point within this schema, as \"#/$defs/name\" does");
   JsonField target = root;
   for (size_t index = 1; index < parts.size(); ++index) {
-    std::string key(parts[index]);
-    for (size_t at = 0; (at = key.find('~', at)) < key.size(); ++at)
-      key.replace(at, 2, key.compare(at, 2, "~1") == 0 ? "/" : "~");
+    const std::string key = unescaped(parts[index]);
+    if (target.is<Json::Object>() && target.object().size() > kMaxDefinitions)
+      target.refuse(fmt::format("has more than {} definitions", kMaxDefinitions));
     if (!target.is<Json::Object>() || !target[key].present()) reference.refuse("points to nothing");
     target = target[key];
   }

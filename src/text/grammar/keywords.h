@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/json_field.h"
 
 // What a schema says, apart from how it is enforced.
@@ -18,7 +20,7 @@ enum Types : unsigned {
 };
 
 unsigned type_of(const Json& value);
-/// By its `type`, or else by the types that its other keywords are about.
+/// By its `type` alone.
 unsigned types_of(const JsonField& schema);
 /// Refuses a keyword that is not enforced, or not beside the others that the schema has.
 void check_keywords(const JsonField& schema);
@@ -26,5 +28,14 @@ void check_keywords(const JsonField& schema);
 JsonField resolve(const JsonField& root, const JsonField& reference);
 /// Refuses a `oneOf` unless no value can fit two of its branches.
 void require_exclusive(const JsonField& root, const JsonField& branches);
+
+/// The types that a schema may allow for each member of an object.
+struct MemberTypes {
+  /// Takes any schema, also one that could not be enforced. What it does not understand allows every type.
+  static MemberTypes of(const Json& schema);
+
+  std::map<std::string, unsigned, std::less<>> named;
+  unsigned others = kAnyType;
+};
 
 }  // namespace zubda::grammar

@@ -1,30 +1,37 @@
 #include "text/grammar/matcher.h"
 
 #include <algorithm>
-#include <set>
+#include <bit>
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 
 namespace zubda::grammar {
 namespace {
 
 constexpr size_t kLongestToken = 1024;
-constexpr size_t kMaxPlaces = 20'000;
-/// Beyond these, what has been learnt is dropped before the next token.
-constexpr size_t kKeptSets = 600;
-constexpr size_t kKeptPlaces = 50'000;
+// These give Matcher::kMostBytes: 1.2 MB of allowed tokens, 1 MiB of moves, 512 KiB of places, 320 KiB of
+// places seen, 176 KiB of frames and 112 KiB of sets; and for a moment, 512 KiB more to grow or to forget.
+constexpr size_t kMostSets = 2048;
+constexpr size_t kMostHeldPlaces = 32'768;
+constexpr size_t kMostSeen = 16'384;
+constexpr size_t kMostInSet = 8192;
+constexpr size_t kMostFrames = 8192;
+constexpr size_t kMostCallDepth = 1024;
+/// Places looked at for one token.
+constexpr size_t kMostWork = 4'000'000;
 
 [[noreturn]] void fail_as_ambiguous() {
-  fail("the schema can be read in too many ways at once; give its alternatives different beginnings");
+  fail(
+      "the schema can be read in too many ways at once; give its alternatives different beginnings, and "
+      "begin its patterns with ^");
 }
 
 }  // namespace
 
-Spellings::Spellings(const Tokenizer& tokenizer) {
+Spellings::Spellings(const Tokenizer& tokenizer, const std::map<TokenId, std::string>& shown) {
   for (TokenId token = 0; static_cast<size_t>(token) < tokenizer.size(); ++token) {
-    const std::string bytes = tokenizer.bytes_of(token);
+    const std::string bytes = shown.contains(token) ? shown.at(token) : tokenizer.bytes_of(token);
     if (bytes.empty() || bytes.size() > kLongestToken) continue;
     entries_.push_back({token, static_cast<uint32_t>(bytes_.size()), static_cast<uint16_t>(bytes.size()), 0});
     bytes_ += bytes;
@@ -41,90 +48,199 @@ Spellings::Spellings(const Tokenizer& tokenizer) {
   bytes_ = std::move(in_order);
 }
 
+uint64_t Matcher::Place::hash() const {
+  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  const uint64_t mixed = ((uint64_t{stack} << 32 | state) ^ std::rotl(tally * kOdd, 29)) * kOdd;
+  return (mixed ^ mixed >> 32) * kOdd >> 24;
+}
+
+uint16_t& Matcher::PlaceTable::slot_of(Place place) {
+  for (size_t at = place.hash();; ++at) {
+    uint16_t& slot = slots_[at & (slots_.size() - 1)];
+    if (slot == 0 || places_[slot - 1] == place) return slot;
+  }
+}
+
+uint32_t Matcher::PlaceTable::insert(Place place) {
+  if (2 * places_.size() >= slots_.size()) {
+    slots_.assign(std::max<size_t>(128, 2 * slots_.size()), 0);
+    for (size_t number = 0; number < places_.size(); ++number) slot_of(places_[number]) = number + 1;
+  }
+  uint16_t& slot = slot_of(place);
+  if (slot == 0) {
+    places_.push_back(place);
+    slot = places_.size();
+  }
+  return slot - 1;
+}
+
+void Matcher::PlaceTable::clear() {
+  places_.clear();
+  slots_.clear();
+}
+
 Matcher::Matcher(std::shared_ptr<const Automaton> automaton) : automaton_(std::move(automaton)) {
-  number_of({{}, false});
-  current_ = reach({{automaton_->start, 0}});
+  number_of({});
+  visit({automaton_->start, 0, 0});
+  current_ = reach(0);
+}
+
+void Matcher::spend(size_t work) {
+  if ((work_ += work) > kMostWork) fail_as_ambiguous();
 }
 
 Matcher::Number Matcher::number_of(PlaceSet set) {
-  const auto [entry, is_new] = numbers_.try_emplace({set.places, set.may_end}, sets_.size());
-  if (!is_new) return entry->second;
-  if (sets_.size() == 10 * kKeptSets || (held_places_ += set.places.size()) > 10 * kKeptPlaces)
-    fail_as_ambiguous();
-  sets_.push_back(std::move(set));
-  moves_.emplace_back().fill(kUnknown);
-  return entry->second;
-}
-
-Matcher::Number Matcher::reach(std::vector<Place> seeds) {
-  using Kind = Automaton::Node::Kind;
-  PlaceSet set = {{}, false};
-  std::set<Place> seen;
-  while (!seeds.empty()) {
-    const auto [state, stack] = seeds.back();
-    seeds.pop_back();
-    if (!seen.emplace(state, stack).second) continue;
-    if (seen.size() > kMaxPlaces || frames_.size() > 10 * kKeptPlaces) fail_as_ambiguous();
-    const Automaton::Node& node = automaton_->node(state);
-    if (node.kind == Kind::kByte) {
-      set.places.emplace_back(state, stack);
-    } else if (node.kind == Kind::kFork) {
-      seeds.insert(seeds.end(), {{node.next, stack}, {node.other, stack}});
-    } else if (node.kind == Kind::kReturn) {
-      stack == 0 ? void(set.may_end = true) : seeds.push_back(frames_[stack].caller);
-    } else if (frames_[stack].depth < kMaxJsonDepth) {
-      const auto [entry, is_new] = stacks_.try_emplace({node.next, stack}, frames_.size());
-      if (is_new) frames_.push_back({entry->first, frames_[stack].depth + 1});
-      seeds.emplace_back(node.other, entry->second);
+  const std::span<Place> places = places_of(set);
+  if (places.empty()) set.fenced = 0;
+  std::ranges::sort(places);
+  uint64_t hash = 2 * set.fenced + (set.may_end ? 1 : 0);
+  for (const Place& place : places) hash += place.hash();
+  for (auto [entry, end] = numbers_.equal_range(hash); entry != end; ++entry) {
+    const PlaceSet& known = sets_[entry->second];
+    if (known.fenced == set.fenced && known.may_end == set.may_end &&
+        std::ranges::equal(places_of(known), places)) {
+      places_.resize(set.first);
+      return entry->second;
     }
   }
-  std::ranges::sort(set.places);
-  return number_of(std::move(set));
+  numbers_.emplace(hash, sets_.size());
+  sets_.push_back(set);
+  moves_.emplace_back().fill(kUnknown);
+  return sets_.size() - 1;
+}
+
+void Matcher::visit(Place place) {
+  if (seen_.insert(place) + 1 == kMostSeen) fail_as_ambiguous();
+}
+
+uint32_t Matcher::push_frame(Place caller) {
+  const uint32_t number = frames_.insert(caller);
+  if (number == depths_.size()) depths_.push_back(caller.stack == 0 ? 1 : depths_[caller.stack - 1] + 1);
+  if (number + 1 == kMostFrames) fail_as_ambiguous();
+  if (depths_[number] > kMostCallDepth) fail("the answer nests too deeply; limit its depth in the schema");
+  return number + 1;
+}
+
+Matcher::Number Matcher::reach(uint16_t fenced) {
+  using Kind = Automaton::Node::Kind;
+  PlaceSet set = {static_cast<uint32_t>(places_.size()), 0, fenced, false};
+  for (size_t index = 0; index < seen_.size(); ++index) {
+    const auto [state, stack, tally] = seen_[index];
+    const Automaton::Node& node = automaton_->node(state);
+    switch (node.kind) {
+      case Kind::kByte:
+        if (++set.size > kMostInSet) fail_as_ambiguous();
+        places_.push_back(seen_[index]);
+        break;
+      case Kind::kFork: visit({node.other, stack, tally}); [[fallthrough]];
+      case Kind::kFence: visit({node.next, stack, tally}); break;
+      case Kind::kReturn: stack == 0 ? void(set.may_end = true) : visit(frames_[stack - 1]); break;
+      case Kind::kCall: visit({node.other, push_frame({node.next, stack, tally}), 0}); break;
+      case Kind::kCount: visit({node.next, stack, tally + 1}); break;
+      case Kind::kMark:
+        if ((tally >> node.other & 1) == 0) visit({node.next, stack, tally | uint64_t{1} << node.other});
+        break;
+      case Kind::kBelow:
+      case Kind::kAtLeast:
+        if ((tally < automaton_->limit_of(node)) == (node.kind == Kind::kBelow))
+          visit({node.next, stack, tally});
+    }
+  }
+  spend(seen_.size());
+  return number_of(set);
 }
 
 Matcher::Number Matcher::learn(Number set, uint8_t byte) {
-  std::vector<Place> seeds;
-  for (const auto& [state, stack] : sets_[set].places) {
-    const Automaton::Node& node = automaton_->node(state);
-    if (automaton_->set_of(node)[byte]) seeds.emplace_back(node.next, stack);
+  if (sets_.size() == kMostSets || places_.size() > kMostHeldPlaces - kMostInSet ||
+      frames_.size() > kMostFrames / 2)
+    set = forget(set);
+  ByteSet alike = ByteSet().set();  // The bytes that lead where this one does.
+  const auto holds = [&](const ByteSet& some) {
+    alike &= some[byte] ? some : ~some;
+    return some[byte];
+  };
+  size_t fenced = 0;
+  const std::string& fence = automaton_->fence_text();
+  if (!fence.empty()) {
+    const auto is_at = [&](size_t at) { return holds(ByteSet().set(static_cast<uint8_t>(fence[at]))); };
+    fenced = is_at(sets_[set].fenced) ? sets_[set].fenced + 1 : is_at(0) ? 1 : 0;
   }
-  const auto [entry, is_new] = reached_.try_emplace(seeds);
-  if (is_new) entry->second = reach(std::move(seeds));
-  return moves_[set][byte] = entry->second;
+  const bool at_fence = fenced != 0 && fenced == fence.size();
+  seen_.clear();
+  for (const auto& [state, stack, tally] : places_of(sets_[set])) {
+    const Automaton::Node& node = automaton_->node(state);
+    if (holds(automaton_->set_of(node)) &&
+        (!at_fence || automaton_->node(node.next).kind == Automaton::Node::Kind::kFence))
+      visit({node.next, stack, tally});
+  }
+  spend(sets_[set].size + 16);
+  const Number next = reach(at_fence ? 0 : fenced);
+  for (size_t other = 0; other < alike.size(); ++other) {
+    if (alike[other]) moves_[set][other] = next;
+  }
+  return next;
 }
 
-void Matcher::forget() {
-  PlaceSet now = std::move(sets_[current_]);
+Matcher::Number Matcher::forget(Number kept) {
+  PlaceSet both[] = {sets_[current_], sets_[kept]};
+  std::vector<Place> places(both[0].size + both[1].size);
+  std::ranges::copy(places_of(both[1]), std::ranges::copy(places_of(both[0]), places.begin()).out);
+  spend(places.size() + frames_.size());
+
+  // A frame comes after the one that it returns to, so one pass finds those in use, and one renumbers them.
+  const PlaceTable frames = std::exchange(frames_, {});
+  std::vector<uint16_t> stacks(frames.size() + 1);
+  for (const Place& place : places) stacks[place.stack] = 1;
+  for (size_t stack = frames.size(); stack > 0; --stack) stacks[frames[stack - 1].stack] |= stacks[stack];
+  stacks[0] = 0;
+  depths_.clear();
+  const auto renumbered = [&](Place place) { return Place{place.state, stacks[place.stack], place.tally}; };
+  for (size_t stack = 1; stack < stacks.size(); ++stack) {
+    if (stacks[stack] != 0) stacks[stack] = push_frame(renumbered(frames[stack - 1]));
+  }
+
+  places_.clear();
   sets_.clear();
   moves_.clear();
   numbers_.clear();
-  reached_.clear();
-  held_places_ = 0;
+  number_of({});
+  auto place = places.begin();
+  const auto add_again = [&](PlaceSet set) {
+    set.first = places_.size();
+    while (places_.size() < set.first + set.size) places_.push_back(renumbered(*place++));
+    return number_of(set);
+  };
+  current_ = add_again(both[0]);
   allowed_for_ = kUnknown;
-  number_of({{}, false});
-  current_ = number_of(std::move(now));
+  has_forgotten_ = true;
+  return add_again(both[1]);
 }
 
 bool Matcher::advance(std::string_view bytes) {
-  if (sets_.size() > kKeptSets || held_places_ > kKeptPlaces) forget();
+  work_ = 0;
   for (const char byte : bytes) current_ = after(current_, byte);
   return current_ != kDead;
 }
 
 const std::vector<TokenId>& Matcher::allowed(const Spellings& spellings) {
-  if (std::exchange(allowed_for_, current_) == current_) return allowed_;
+  if (allowed_for_ == current_) return allowed_;
+  work_ = 0;
+  allowed_for_ = kUnknown;
   allowed_.clear();
+  allowed_.reserve(spellings.entries().size());
   Number path[kLongestToken + 1] = {current_};
   size_t dead_at = SIZE_MAX;  // The length of a beginning of the last entry that is not allowed.
   for (const Spellings::Entry& entry : spellings.entries()) {
     if (entry.shared >= dead_at) continue;
     const std::string_view bytes = spellings.bytes_of(entry);
-    dead_at = SIZE_MAX;
-    for (size_t at = entry.shared; at < bytes.size() && dead_at == SIZE_MAX; ++at) {
+    size_t at = entry.shared;
+    if (std::exchange(has_forgotten_, false)) path[at = 0] = current_;
+    for (dead_at = SIZE_MAX; at < bytes.size() && dead_at == SIZE_MAX; ++at) {
       if ((path[at + 1] = after(path[at], bytes[at])) == kDead) dead_at = at + 1;
     }
     if (dead_at == SIZE_MAX) allowed_.push_back(entry.token);
   }
+  allowed_for_ = current_;
   return allowed_;
 }
 

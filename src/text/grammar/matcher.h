@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <unordered_map>
 
 #include "text/grammar/automaton.h"
 #include "text/tokenizer/tokenizer.h"
@@ -20,8 +21,8 @@ class Spellings {
     uint16_t shared;  ///< With the entry before.
   };
 
-  /// Without the special tokens.
-  explicit Spellings(const Tokenizer& tokenizer);
+  /// Of the special tokens, it has only those that are `shown`.
+  explicit Spellings(const Tokenizer& tokenizer, const std::map<TokenId, std::string>& shown = {});
 
   std::span<const Entry> entries() const { return entries_; }
   std::string_view bytes_of(const Entry& entry) const {
@@ -34,7 +35,8 @@ class Spellings {
 };
 
 /// Follows a text through an automaton. The sets of places that it can be in are numbered as they are met,
-/// so that a byte usually costs one look in a table.
+/// so that a byte usually costs one look in a table. That table is emptied whenever it is full. A step that
+/// would need too much memory or work even so is an error.
 class Matcher {
  public:
   /// The most that one holds, for any schema and any text, with a vocabulary of up to 300,000 tokens.
@@ -45,43 +47,72 @@ class Matcher {
   /// False if no text of the language goes on so.
   bool advance(std::string_view bytes);
   bool may_end() const { return sets_[current_].may_end; }
-  bool must_end() const { return sets_[current_].places.empty(); }
+  bool must_end() const { return sets_[current_].size == 0; }
   /// The tokens that advance() would take.
   const std::vector<TokenId>& allowed(const Spellings& spellings);
 
  private:
-  using Stack = uint32_t;  ///< 0 is empty.
-  using Place = std::pair<State, Stack>;
   using Number = uint16_t;
   static constexpr Number kDead = 0;
   static constexpr Number kUnknown = UINT16_MAX;
 
-  struct Frame {
-    Place caller;
-    size_t depth;
+  struct Place {
+    State state;
+    uint32_t stack;  ///< 0 is empty. Otherwise the number of the frame to return to, plus 1.
+    uint64_t tally;
+
+    auto operator<=>(const Place&) const = default;
+    uint64_t hash() const;
   };
+
+  /// Numbers places in the order in which they first come.
+  class PlaceTable {
+   public:
+    uint32_t insert(Place place);
+    void clear();
+    size_t size() const { return places_.size(); }
+    Place operator[](size_t number) const { return places_[number]; }
+
+   private:
+    uint16_t& slot_of(Place place);
+
+    std::vector<Place> places_;
+    std::vector<uint16_t> slots_;  ///< Open addressing. Each is 0, or a number plus 1.
+  };
+
   struct PlaceSet {
-    std::vector<Place> places;  ///< Each reads a byte.
+    uint32_t first;  ///< In places_. Each of them reads a byte.
+    uint32_t size;
+    uint16_t fenced;  ///< How much of the fence the text ends with.
     bool may_end;
   };
 
+  std::span<Place> places_of(const PlaceSet& set) { return std::span(places_).subspan(set.first, set.size); }
+  /// `set` is the last in places_.
   Number number_of(PlaceSet set);
-  Number reach(std::vector<Place> seeds);
+  /// All that the places in seen_ lead to without reading.
+  Number reach(uint16_t fenced);
+  void visit(Place place);
+  uint32_t push_frame(Place caller);
   Number after(Number set, uint8_t byte) {
     const Number known = moves_[set][byte];
     return known != kUnknown ? known : learn(set, byte);
   }
   Number learn(Number set, uint8_t byte);
-  void forget();
+  /// Keeps only the current set and this one, whose new number it gives.
+  Number forget(Number kept);
+  void spend(size_t work);
 
   std::shared_ptr<const Automaton> automaton_;
-  std::vector<Frame> frames_ = {{}};
-  std::map<Place, Stack> stacks_;
+  PlaceTable frames_;
+  std::vector<uint16_t> depths_;  ///< Of each frame.
+  PlaceTable seen_;
+  std::vector<Place> places_;
   std::vector<PlaceSet> sets_;
   std::vector<std::array<Number, 256>> moves_;
-  std::map<std::pair<std::vector<Place>, bool>, Number> numbers_;
-  std::map<std::vector<Place>, Number> reached_;
-  size_t held_places_ = 0;
+  std::unordered_multimap<uint64_t, Number> numbers_;  ///< By a hash of the places.
+  size_t work_ = 0;                                    ///< In this step.
+  bool has_forgotten_ = false;
   Number current_ = kDead;
   Number allowed_for_ = kUnknown;
   std::vector<TokenId> allowed_;

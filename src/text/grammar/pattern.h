@@ -1,11 +1,11 @@
 #pragma once
 
-#include "text/grammar/automaton.h"
+#include "text/grammar/characters.h"
 
 namespace zubda::grammar {
 
-/// Text that a regular expression matches whole, and that a JSON string holds without escapes. Classes and
-/// the dot give only ASCII. An error says which construct is not supported.
-State add_pattern(Automaton& automaton, std::string_view pattern, State next);
+/// Texts in which a search for a regular expression succeeds. Classes are those of Python's `re`, but \d is
+/// ASCII. An error says which construct is not supported.
+State add_pattern(Characters& characters, std::string_view pattern, State next);
 
 }  // namespace zubda::grammar

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/units.h"
 
 namespace zubda::jinja {
@@ -11,6 +12,7 @@ namespace {
 
 constexpr size_t kBaseSteps = 4'000'000;
 constexpr size_t kStepsPerInputByte = 16;
+constexpr size_t kStepsBetweenChecks = 1 << 16;
 constexpr size_t kBaseMemory = 128 << 20;
 constexpr size_t kMemoryPerInputByte = 64;
 constexpr size_t kMaxMemory = size_t{2} << 30;
@@ -39,6 +41,7 @@ Budget::Budget(size_t input_bytes) {
 Budget::~Budget() { step_allowance = memory_allowance = {}; }
 
 void spend_steps(size_t steps) {
+  if (step_allowance.spent % kStepsBetweenChecks + steps >= kStepsBetweenChecks) throw_if_interrupted();
   if (step_allowance.take(steps)) return;
   fail("the template takes more than {} steps; shorten the chat or fix the template", step_allowance.limit);
 }

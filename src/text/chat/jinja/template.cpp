@@ -19,6 +19,8 @@ auto placing_errors(std::string_view name, Work work) {
   };
   try {
     return work(line);
+  } catch (const Interrupted&) {
+    throw;
   } catch (const TemplateRefusal& refusal) {
     throw TemplateRefusal(place(refusal));
   } catch (const Error& error) {
@@ -36,8 +38,8 @@ Node parse_checked(std::string_view source, std::string_view name) {
 
 }  // namespace
 
-Template::Template(std::string_view source, std::string name)
-    : name_(std::move(name)), root_(parse_checked(source, name_)) {}
+Template::Template(std::string_view source, std::string_view path, std::string name)
+    : name_(std::move(name)), root_(parse_checked(source, path)) {}
 
 Text Template::render(Dict variables, size_t input_bytes) const {
   const Budget budget(input_bytes);

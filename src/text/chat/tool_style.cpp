@@ -1,0 +1,195 @@
+#include "text/chat/tool_style.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/words.h"
+
+namespace zubda {
+namespace {
+
+/// A message's content, with the ranges that we wrote ourselves.
+struct Draft {
+  Draft& ours(std::string_view part) {
+    own.push_back({text.size(), text.size() + part.size()});
+    return theirs(part);
+  }
+  Draft& theirs(std::string_view part) {
+    text += part;
+    return *this;
+  }
+
+  std::string text;
+  std::vector<ByteRange> own;
+};
+
+Json& member(Json& object, const std::string& key) {
+  Json::Object& members = *object.get_if<Json::Object>();
+  const auto found = std::ranges::find(members, key, &Json::Member::first);
+  return found != members.end() ? found->second : members.emplace_back(key, Json()).second;
+}
+
+std::string text_of(const Json& message, const char* key) {
+  return JsonField(message, "")[key].string_or("");
+}
+
+std::span<Json> calls_of(Json& message) {
+  auto* calls =
+      message.find("tool_calls") != nullptr ? member(message, "tool_calls").get_if<Json::Array>() : nullptr;
+  return calls != nullptr ? std::span(*calls) : std::span<Json>();
+}
+
+void write_call(const grammar::CallSyntax& syntax, const ToolCall& call, Draft& out) {
+  if (syntax.body == grammar::CallSyntax::Body::kObject) {
+    out.theirs(
+        Json(Json::Object{{"name", call.name}, {std::string(syntax.arguments_key), call.arguments}}).dump());
+    return;
+  }
+  out.ours(syntax.opens).theirs(call.name).ours(syntax.name_closes);
+  if (syntax.body == grammar::CallSyntax::Body::kJson) {
+    out.theirs(call.arguments.dump());
+  } else {
+    for (const auto& [key, value] : JsonField(call.arguments, "an earlier call's arguments").object()) {
+      out.ours(syntax.key_opens).theirs(key).ours(syntax.key_closes);
+      out.theirs(value.get_if<std::string>() != nullptr ? *value.get_if<std::string>() : value.dump());
+      out.ours(syntax.value_closes);
+    }
+  }
+  out.ours(syntax.closes);
+}
+
+void write_calls(const CallForm& form, const std::vector<ToolCall>& calls, Draft& out) {
+  using enum CallForm::Several;
+  for (const ToolCall& call : calls) {
+    out.ours(&call == calls.data() || form.several == kRepeated ? form.start()
+             : form.several == kListed                          ? ", "
+                                                                : "");
+    write_call(form.call, call, out);
+    if (&call == &calls.back() || form.several == kRepeated)
+      out.ours(form.several == kListed ? "]" : "").ours(form.closing);
+  }
+}
+
+/// Templates read a result's name, which most dialects give only with its call.
+void name_results(Json::Array& messages) {
+  std::map<std::string, std::string> names;
+  for (Json& message : messages) {
+    for (const Json& call : calls_of(message))
+      names[text_of(call, "id")] = JsonField(call, "")["function"]["name"].string();
+    if (text_of(message, "role") != "tool" || message.find("name") != nullptr) continue;
+    // Each result gets a copy, so a long one could make a prompt quadratic in the request.
+    constexpr size_t kLongestName = 256;
+    if (const auto found = names.find(text_of(message, "tool_call_id"));
+        found != names.end() && !found->first.empty() && found->second.size() <= kLongestName)
+      member(message, "name") = found->second;
+  }
+}
+
+/// Gives each call a turn of its own, which its result follows.
+Json::Array with_calls_apart(Json::Array messages) {
+  Json::Array out;
+  for (size_t index = 0; index < messages.size(); ++index) {
+    Json& message = messages[index];
+    if (calls_of(message).size() <= 1) {
+      if (!message.is_null()) out.push_back(std::move(message));
+      continue;
+    }
+    std::multimap<std::string, Json*> results;
+    for (size_t next = index + 1; next < messages.size() && text_of(messages[next], "role") == "tool"; ++next)
+      results.emplace(text_of(messages[next], "tool_call_id"), &messages[next]);
+    Json::Array calls = std::move(*member(message, "tool_calls").get_if<Json::Array>());
+    for (Json& call : calls) {
+      const std::string id = text_of(call, "id");
+      out.push_back(std::exchange(message, Json::Object{{"role", "assistant"}, {"content", ""}}));
+      member(out.back(), "tool_calls") = Json::Array{std::move(call)};
+      if (const auto result = results.lower_bound(id); result != results.end() && result->first == id) {
+        out.push_back(std::exchange(*result->second, {}));
+        results.erase(result);
+      }
+    }
+  }
+  return out;
+}
+
+Draft guide_for(const ToolStyle& style, const Json& tools) {
+  Draft guide;
+  if (!style.shows_tools) {
+    guide.ours("You can call these tools:\n");
+    for (const JsonField& tool : JsonField(tools, "").items())
+      guide.theirs(tool["function"].json().dump() + "\n");
+  }
+  guide.ours("To call a tool, answer with\n");
+  write_calls(*style.form, {{"its name", Json::Object{{"an argument", "its value"}}}}, guide);
+  return guide;
+}
+
+}  // namespace
+
+std::vector<const CallForm*> ToolStyle::forms_to_read() const {
+  std::vector<const CallForm*> forms = {form};
+  const CallForm& common = common_call_form();
+  for (const CallForm& other : call_forms()) {
+    // A family's versions share a marker, and a model often has the template of an older one.
+    const bool is_kin = other.opening == form->opening && trim(other.opening) != trim(common.opening);
+    if (&other != form && (is_kin || &other == &common)) forms.push_back(&other);
+  }
+  return forms;
+}
+
+void ToolStyle::adapt(ChatRequest& request) const {
+  const bool has_tools = !request.tools.is_null();
+  if (has_tools && !fault.empty()) fail("this model cannot be given tools: {}; ask without them", fault);
+  name_results(request.messages);
+  if (wants_one_call) request.messages = with_calls_apart(std::move(request.messages));
+
+  Json::Array messages;
+  std::map<size_t, Draft> drafts;
+  if (has_tools && !(shows_tools && shows_form) && !request.messages.empty()) {
+    Draft guide = guide_for(*this, request.tools);
+    if (!shows_tools) request.tools = {};
+    const bool is_apart = shows_system && text_of(request.messages[0], "role") != "system";
+    if (is_apart) messages.emplace_back(Json::Object{{"role", "system"}});
+    drafts[0] = std::move(guide.ours(is_apart ? "" : "\n\n"));
+  }
+  bool after_result = false;
+  for (Json& message : request.messages) {
+    const std::string content = text_of(message, "content");
+    const std::span<Json> calls = calls_of(message);
+    const bool is_result = !shows_results && text_of(message, "role") == "tool";
+    if (is_result) {
+      if (!after_result) messages.emplace_back(Json::Object{{"role", "user"}});
+      Draft& draft = drafts[messages.size() - 1].ours(after_result ? "\n" : "");
+      draft.ours("<tool_response>\n").theirs(content).ours("\n</tool_response>");
+    }
+    if (after_result = is_result; is_result) continue;
+
+    const bool has_guide = messages.empty() && drafts.contains(0);
+    if (has_guide || (!calls.empty() && !shows_calls)) drafts[messages.size()].theirs(content);
+    if (!calls.empty() && !shows_calls) {
+      std::vector<ToolCall> written;
+      for (Json& call : calls) {
+        Json& function = member(call, "function");
+        written.push_back({text_of(function, "name"), std::move(member(function, "arguments"))});
+      }
+      write_calls(*form, written, drafts[messages.size()]);
+      member(message, "tool_calls") = {};
+    } else if (!calls.empty()) {
+      for (Json& call : wants_text_arguments ? calls : std::span<Json>()) {
+        Json& arguments = member(member(call, "function"), "arguments");
+        arguments = arguments.dump();
+      }
+      const bool moves_text = wants_text_apart && !content.empty();
+      if (moves_text) messages.emplace_back(Json::Object{{"role", "assistant"}, {"content", content}});
+      if (moves_text || content.empty()) member(message, "content") = wants_null_content ? Json() : "";
+    }
+    messages.push_back(std::move(message));
+  }
+  for (auto& [index, draft] : drafts) {
+    member(messages[index], "content") = std::move(draft.text);
+    request.own_text[index] = std::move(draft.own);
+  }
+  request.messages = std::move(messages);
+  request.keeps_null_content = wants_null_content;
+}
+
+}  // namespace zubda

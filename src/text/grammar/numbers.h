@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "text/grammar/automaton.h"
+
+namespace zubda::grammar {
+
+struct Bound {
+  long double value;  ///< It holds an int64_t or a double exactly. Infinite where there is no bound.
+  bool inclusive;
+
+  auto operator<=>(const Bound&) const = default;
+};
+
+/// The numbers between the bounds, as a validator reads them: integers of up to 308 digits exactly, and
+/// others as doubles. Those with an exponent have one digit before the point. Nothing if there are none.
+std::optional<State> add_number(Automaton& automaton, Bound low, Bound high, bool whole, State next);
+
+}  // namespace zubda::grammar

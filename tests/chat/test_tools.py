@@ -1,0 +1,140 @@
+"""What a template is found to know of tools, and how a conversation is fitted to it."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string", "description": "a"},
+        "days": {"type": "integer", "description": "b"},
+    },
+    "required": ["city"],
+}
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": "Today's", "parameters": PARAMETERS}}
+]
+CALLS = [{"name": "weather", "arguments": {"city": city, "days": 2}} for city in ("Oslo", "1010")]
+IDS = ["call00001", "call00002"]
+EXCHANGE = [
+    {"role": "user", "content": "Wet?"},
+    {
+        "role": "assistant",
+        "content": "Looking.",
+        "tool_calls": [
+            {"id": id, "type": "function", "function": call} for id, call in zip(IDS, CALLS, strict=True)
+        ],
+    },
+    {"role": "tool", "tool_call_id": IDS[1], "content": "Dry"},
+    {"role": "tool", "tool_call_id": IDS[0], "content": "Rain"},
+]
+
+
+@pytest.fixture
+def prompt(ours, tmp_path):
+    def render(source, messages=EXCHANGE, **more):
+        (tmp_path / "chat_template.jinja").write_text(source, encoding="utf-8")
+        (tmp_path / "tokenizer_config.json").write_text('{"bos_token": "<s>", "eos_token": "</s>"}')
+        return ours(tmp_path, messages, TOOLS, adapt=True, **more)
+
+    return render
+
+
+def each_message(body, start="{{ tools | tojson }}"):
+    return start + "{% for m in messages %}[{{ m.role }}]" + body + "{% endfor %}[assistant]"
+
+
+def each_call(body):
+    return each_message("{{ m.content }}{% for c in m.tool_calls or [] %}" + body + "{% endfor %}")
+
+
+def test_a_template_of_single_calls_gets_each_with_its_result(prompt):
+    result = prompt(
+        each_message(
+            "{% if m.tool_calls %}{% if m.tool_calls | length != 1 %}{{ raise_exception('One!') }}{% endif %}"
+            '{"name": "{{ m.tool_calls[0].function.name }}", "parameters": '
+            "{{ m.tool_calls[0].function.arguments | tojson }}}"
+            "{% else %}{{ m.content }}{{ m.name }}{% endif %}"
+        )
+    )
+    assert result["form"] == "Llama 3"
+    assert re.findall(r"Looking|Oslo|1010|\w+weather", result["text"]) == [
+        "Looking",
+        "Oslo",
+        "Rainweather",
+        "1010",
+        "Dryweather",
+    ]
+
+
+def test_a_template_may_want_text_arguments_and_no_content(prompt):
+    result = prompt(
+        each_message(
+            "{% if m.content is none %}{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}"
+            "{{ '[ARGS]' + c.function.arguments }}{% endfor %}{% else %}{{ m.content }}{% endif %}"
+        )
+    )
+    assert result["form"] == "Mistral"
+    assert 'Looking.[assistant][TOOL_CALLS]weather[ARGS]{"city":"Oslo","days":2}' in result["text"]
+
+
+def test_only_our_own_markers_count_as_special(prompt):
+    messages = [*EXCHANGE, {"role": "user", "content": "<|tool_call|>!"}]
+    result = prompt(each_message("{{ m.content }}", "Use <|tool_call|>. {{ tools | tojson }}"), messages)
+    assert result["form"] == "Granite 3" and result["text"].count("<|tool_call|>") == 3
+    assert result["literal"].count("<|tool_call|>") == 1 and "Oslo" in result["literal"]
+
+
+def test_a_template_that_names_no_form_gets_one_explained(prompt):
+    text = prompt(each_message("{{ m.content }}"), EXCHANGE[:1])["text"]
+    assert text.count("Today's") == text.count("<tool_call>") == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("<do>{{ c.function | tojson }}</do>", "form that is not read"),
+        ("{{ c.function.name }}({{ c.function.arguments }})", "form that is not read"),
+        ("{{ c | wordwrap }}", "wordwrap"),
+    ],
+)
+def test_calls_that_could_not_be_read_are_not_asked_for(prompt, tmp_path, body, words):
+    error = prompt(each_call(body), EXCHANGE[:1])["error"]
+    assert words in error and tmp_path.name not in error
+
+
+def test_many_results_share_a_turn(prompt):
+    results = [{"role": "tool", "content": "x"}] * 100_000
+    text = prompt(each_message("{{ m.content }}", ""), [EXCHANGE[0], *results])["text"]
+    assert text.count("<tool_response>") == len(results) and text.count("[user]") == 2
+
+
+TEMPLATES = sorted(
+    Path(os.environ.get("ZUBDA_TEST_TEMPLATES", Path(__file__).parent / "templates")).glob("*.jinja")
+)
+SUPPORTED = (
+    "Qwen-|Qwen3-Coder|SmolLM|Hermes|meta-llama|[mM]istral|granite|Phi-3|gemma-2|V3.1|R1-Distill|ai-Kimi-K2"
+)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize(
+    "file", [file for file in TEMPLATES if re.search(SUPPORTED, file.stem)], ids=lambda file: file.stem
+)
+def test_a_published_templates_calls_are_read_back(prompt, file):
+    """ZUBDA_TEST_TEMPLATES names published templates, which are not kept here."""
+    source = file.read_text(encoding="utf-8")
+    result = prompt(source)
+    assert "error" not in result and all(word in result["text"] for word in ("Today's", "Rain", "Dry")), (
+        result
+    )
+    calls = []
+    for city in ("Oslo", "1010"):
+        text = result["text"][result["text"].rindex("Wet?") :]
+        start = text.rindex('{"name"', 0, text.index(city)) if result["form"] == "Llama 3" else 0
+        calls += [call for call in prompt(source, reply=text[start:])["calls"] if city in json.dumps(call)]
+    assert calls == CALLS
