@@ -96,7 +96,8 @@ void Answer::take(std::span<const float> logits, const std::optional<std::string
   if (options_.frequency_penalty != 0 || options_.presence_penalty != 0) ++uses_[token];
   const auto shown = options_.shown_tokens.find(token);
   text_ += stops_.push(shown != options_.shown_tokens.end() ? shown->second : decoder_.push(token));
-  if (matcher_) matcher_->advance(tokenizer_.bytes_of(token));
+  if (matcher_)
+    matcher_->advance(shown != options_.shown_tokens.end() ? shown->second : tokenizer_.bytes_of(token));
   if (thinking_) thinking_->advance(token);
   if (stops_.stopped()) return end(Finish::kStopString);
   if (matcher_ && matcher_->must_end()) return end(Finish::kEndToken);
