@@ -98,7 +98,7 @@ class RunCommand final : public ModelCommand {
       if (!template_)
         fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
       if (thinking_) api::check_thinking(*template_, *thinking_);
-      conversation_.emplace(*template_, *tokenizer_, system_, variables_);
+      conversation_.emplace(*template_, *tokenizer_, system_, variables_, schema_.has_value());
     }
     model_.settle_memory(opened);
     if (chatting) chat(opened);
@@ -166,7 +166,7 @@ class RunCommand final : public ModelCommand {
         if (!message || *message == "/exit") return note("");
         if (*message == "/clear") {
           sequence.truncate(0);
-          if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_, variables_);
+          if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_, variables_, schema_.has_value());
         } else if (!message->empty()) {
           require_utf8("the message", *message);
           if (const uint64_t bytes = bytes_to_read(*message); bytes > api::kAssuredInputBytes)
