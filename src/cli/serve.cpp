@@ -22,6 +22,11 @@ constexpr uint64_t kTextBodyBytes = 1'000'000;
 constexpr uint64_t kPictureBodyBytes = 16'000'000;
 /// Beyond one for each answer: for /health and /metrics, and clients between requests.
 constexpr size_t kSpareConnections = 64;
+/// A thread's stack, and what its request takes without asking.
+constexpr uint64_t kConnectionBytes = 64'000 + HeapAccount::kFreeBytes;
+constexpr uint64_t kLeastPoolBytes = 16'000'000;
+/// Of the budget that the model leaves over, requests get half, up to this.
+constexpr uint64_t kMostSparePoolBytes = 2'000'000'000;
 
 class ServeCommand final : public ModelCommand {
  public:
@@ -80,30 +85,38 @@ class ServeCommand final : public ModelCommand {
     net::Config::describes(model_folder(model_.locate())) ? serve_net(services) : serve_language(services);
   }
 
-  /// A body is parsed into many times its size, if it is text; and a few more wait their turn.
-  uint64_t settle_request_bytes(uint64_t usual_body, bool of_pictures) {
+  /// The least pool for requests: a body is parsed into many times its size, if it is text.
+  uint64_t settle_pool_bytes(uint64_t usual_body, bool of_pictures) {
     uint64_t& body = listening_.most_body_bytes;
     if (body == 0) body = of_pictures ? std::max(usual_body, kPictureBodyBytes) : usual_body;
-    return body * (of_pictures ? 16 : 64) + listening_.most_connections * 100'000 + places_ * 1'000'000;
+    return std::max(kLeastPoolBytes, body * (of_pictures ? 16 : 64) + places_ * 500'000);
+  }
+
+  /// What requests take outside the pool: their threads, and one answer that found no room there.
+  uint64_t unpooled_bytes() const {
+    return listening_.most_connections * kConnectionBytes + grammar::Matcher::kMostBytes;
   }
 
   void serve_net(server::Services& services) {
     refuse_flags(*this, {"--embedder", "--classifier", "--draft", "--speculate"}, kNets);
     NetJob job = NetJob::of(*this, model_);
     net::Model model = job.open();
-    job.options.other_bytes = settle_request_bytes(kTextBodyBytes, model.graph.takes_images());
+    HeapPool heap(settle_pool_bytes(kTextBodyBytes, model.graph.takes_images()));
+    job.options.other_bytes = heap.capacity() + unpooled_bytes();
+    services.folders.push_back(model.config.folder);
     server::NetService service(name_, std::move(model), job.options, services.energy);
     services.embedder = &service;
     services.classifier = service.classifies() ? &service : nullptr;
-    serve(services, nullptr);
+    serve(services, heap, nullptr);
   }
 
   /// Adds to `bytes` what it has yet to take.
-  std::unique_ptr<server::NetService> load_companion(const std::string& name,
-                                                     const server::Services& services, uint64_t& bytes) {
+  std::unique_ptr<server::NetService> load_companion(const std::string& name, server::Services& services,
+                                                     uint64_t& bytes) {
     if (name.empty()) return nullptr;
     net::Model model = NetJob{name, {}, {}}.open();
     has_pictures_ |= model.graph.takes_images();
+    services.folders.push_back(model.config.folder);
     net::SessionOptions options = {model_.engine.threads, model_.engine.isa};
     const uint64_t limit = peak_resident_bytes() + net::Session::ample_bytes(model, options);
     if (limit + bytes > memory_budget(model_.engine.ram))
@@ -127,32 +140,37 @@ class ServeCommand final : public ModelCommand {
     const auto classifier = load_companion(classifier_, services, more_bytes);
     if (classifier && !classifier->classifies())
       fail("--classifier {} has no head that labels a whole input; give it as --embedder", classifier_);
-    more_bytes += settle_request_bytes(
+    const uint64_t pool_bytes = settle_pool_bytes(
         std::max<uint64_t>(kTextBodyBytes, 16 * context_for(opened.config, model_.engine)), has_pictures_);
 
     model_.engine.sequences = model_.engine.step_rows = places_;
     model_.engine.sequences_may_shrink = true;
-    model_.settle_memory(opened, more_bytes);
+    model_.settle_memory(opened, more_bytes + pool_bytes + unpooled_bytes());
     model_.keep_spare_bytes();
     draft_.load(model_, opened);
     const std::unique_ptr<Engine> engine = load(opened);
     if (model_.engine.device && !model_.engine.strict)
       note("On tensor cores, an answer may depend on what else is being served; --strict prevents that");
-    Batcher batcher(*engine, prompter.tokenizer(), places_, draft_.speculator(), metering_.meter());
+    const MemoryPlan& plan = engine->plan();
+    const uint64_t spare =
+        plan.streams || plan.device ? 0 : plan.room_bytes - std::min(plan.room_bytes, plan.kv_bytes);
+    HeapPool heap(pool_bytes + std::min(spare / 2, kMostSparePoolBytes));
+    Batcher batcher(*engine, prompter.tokenizer(), places_, heap, draft_.speculator(), metering_.meter());
     server::Desk desk(*engine, batcher, places_ + queue_);
     server::LanguageService language(name_, prompter, *engine, desk, services.energy);
     services.language = &language;
     services.embedder = embedder.get();
     services.classifier = classifier.get();
-    serve(services, &desk);
+    services.folders.push_back(opened.folder);
+    serve(services, heap, &desk);
     note(describe(*engine) + describe_ranks(*engine));
   }
 
-  void serve(const server::Services& services, server::Desk* desk) {
+  void serve(const server::Services& services, HeapPool& heap, server::Desk* desk) {
     server::Routes routes(guards_, services);
     const std::unique_ptr<server::Listener> listener = std::move(listener_);  // It must go before they do.
     catch_termination();
-    listener->start(listening_, [&](const server::Request& request) { return routes.handle(request); });
+    listener->start(listening_, heap, [&](const server::Request& request) { return routes.handle(request); });
     const std::string& host = listening_.host;
     const std::string url = fmt::format(
         "http://{}:{}", host.find(':') != std::string::npos ? '[' + host + ']' : host, listener->port());

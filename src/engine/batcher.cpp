@@ -1,9 +1,13 @@
 #include "engine/batcher.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
 #include "meter/charge.h"
+#include "zubda/interrupt.h"
 
 namespace zubda {
 namespace {
@@ -16,11 +20,12 @@ constexpr size_t kKeptContexts = 4;
 
 }  // namespace
 
-Batcher::Batcher(Engine& engine, const Tokenizer& tokenizer, size_t places, Speculator* speculator,
-                 Meter* meter)
+Batcher::Batcher(Engine& engine, const Tokenizer& tokenizer, size_t places, HeapPool& heap,
+                 Speculator* speculator, Meter* meter)
     : engine_(engine),
       tokenizer_(tokenizer),
       places_(places),
+      heap_(heap),
       speculator_(speculator),
       meter_(meter),
       cache_(4 * places, kKeptContexts * engine.context()) {
@@ -42,7 +47,7 @@ void Batcher::retire_ended() {
     const bool done = job->state.finish || !job->state.error.empty();
     if (!done && !job->request.is_abandoned()) return false;
     figures_.abandoned += done ? 0 : 1;
-    if (job->sequence) cache_.keep(std::move(*job->sequence));
+    if (job->sequence && job->state.error.empty()) cache_.keep(std::move(*job->sequence));
     return true;
   };
   std::erase_if(waiting_, has_ended);
@@ -65,8 +70,14 @@ Batcher::Start Batcher::start(Job& job) {
     pages += engine_.decoder().most_pages(other->history().size() + kPagePositions, engine_.plan().batch);
   }
   if (coming >= held + kPagePositions)
-    return Start::kAfterPrefix;  // It is quicker to wait for what another is reading.
+    return Start::kAfterOthers;  // It is quicker to wait for what another is reading.
   if (!running_.empty() && pages > figures_.page_capacity) return Start::kAfterPages;
+  if (!job.room) {
+    auto room = std::make_unique<HeapReservation>(
+        heap_, Answer::most_bytes(job.request.options, engine_.context(), engine_.vocabulary()));
+    if (!room->is_granted() && !running_.empty()) return Start::kAfterOthers;
+    job.room = std::move(room);
+  }
   job.sequence = std::make_unique<Sequence>(held != 0 ? best->share_prefix(held) : engine_.new_sequence());
   if (job.answer) return Start::kDone;
   figures_.cached_tokens += job.state.cached_tokens = job.sequence->length();
@@ -75,6 +86,7 @@ Batcher::Start Batcher::start(Job& job) {
         std::make_unique<Answer>(tokenizer_, job.request.prompt, job.request.options, engine_.context());
   } catch (const Error& error) {
     job.state.error = error.what();
+    job.state.is_own_fault = true;
   }
   return Start::kDone;
 }
@@ -91,6 +103,7 @@ void Batcher::admit() {
 void Batcher::share_out() {
   std::vector<Job*> reading;
   for (const auto& job : running_) {
+    if (!job->sequence->suits(job->history().size())) job->sequence->truncate(0);
     job->share = job->answer && !job->answer->finish() ? job->unread() : 0;
     if (job->share > 1) reading.push_back(job.get());
   }
@@ -127,8 +140,8 @@ void Batcher::make_room() {
   }
 }
 
-void Batcher::run_together() {
-  Job& first = *running_[0];
+void Batcher::feed(std::span<Job* const> jobs) {
+  Job& first = *jobs[0];
   if (speculator_ != nullptr && running_.size() == 1 && first.share == 1 && first.unread() == 1 &&
       !first.answer->tokens().empty() && has_room(first.sequence->pages_to_extend(1 + Pace::kMostGuesses))) {
     figures_.guessed_tokens += speculator_->step(engine_, *first.sequence, *first.answer) - 1;
@@ -137,19 +150,84 @@ void Batcher::run_together() {
   // Copies, since the histories grow before the engine is done with them.
   std::vector<std::vector<TokenId>> tokens;
   std::vector<Feed> feeds;
-  std::vector<Job*> fed;
-  for (const auto& job : running_) {
-    if (job->share == 0) continue;
+  for (const Job* job : jobs) {
     const std::span<const TokenId> next = job->history().subspan(job->sequence->length(), job->share);
-    feeds.push_back({job->sequence.get(), tokens.emplace_back(next.begin(), next.end()),
-                     job->share == job->unread() ? 1U : 0U});
-    fed.push_back(job.get());
+    feeds.push_back({.sequence = job->sequence.get(),
+                     .tokens = tokens.emplace_back(next.begin(), next.end()),
+                     .logit_count = job->share == job->unread() ? 1U : 0U,
+                     .planned_length = job->history().size(),
+                     .checks_logits = false});
     if (job->answer->tokens().empty() || job->unread() > 1) figures_.prefilled_tokens += job->share;
   }
-  if (feeds.empty()) return;
-  engine_.feed(feeds, [&](size_t feed, size_t /*position*/, std::span<const float> logits) {
-    fed[feed]->answer->take(logits);
+  engine_.feed(feeds, [&](size_t index, size_t position, std::span<const float> logits) {
+    jobs[index]->answer->take(logits, engine_.fault_in(logits, position));
   });
+}
+
+void Batcher::run(std::span<Job* const> jobs) {
+  std::vector<size_t> lengths;
+  for (const Job* job : jobs) lengths.push_back(job->sequence->length());
+  try {
+    return feed(jobs);
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    if (engine_.team() != nullptr) throw;  // The ranks may be out of step.
+    if (jobs.size() == 1) {
+      // The cause may name the server's files.
+      if (!is_broken_) note(fmt::format("A request failed: {}", printable(error.what())));
+      jobs[0]->state.error = "the model failed; the server's log has the cause";
+      return;
+    }
+  }
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    if (!jobs[index]->answer->finish() && jobs[index]->sequence->length() == lengths[index])
+      run(jobs.subspan(index, 1));
+  }
+}
+
+void Batcher::run_until_abandoned() {
+  std::vector<Job*> jobs;
+  for (const auto& job : running_) {
+    if (job->share != 0) jobs.push_back(job.get());
+  }
+  if (jobs.empty()) return;
+  // Only a long step is worth the asking, and ranks cannot leave one.
+  constexpr double kShortStepSeconds = 0.2;
+  const Stopwatch clock;
+  try {
+    const InterruptCheck check([&] {
+      return clock.seconds() > kShortStepSeconds && engine_.team() == nullptr &&
+             std::ranges::all_of(jobs, [](const Job* job) { return job->request.is_abandoned(); });
+    });
+    return run(jobs);
+  } catch (const Interrupted&) {
+    throw_if_interrupted();
+  }
+}
+
+void Batcher::probe() {
+  Sequence sequence = engine_.new_sequence();
+  while (!has_room(sequence.pages_to_extend(1))) {
+    if (!cache_.evict()) return;
+  }
+  try {
+    engine_.feed({&sequence, std::array<TokenId, 1>{}, 1}, [](size_t, size_t, std::span<const float>) {});
+    if (is_broken_.exchange(false)) note("The model answers again.");
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    if (!is_broken_.exchange(true))
+      note(fmt::format("The model cannot answer, and /health says so: {}", printable(error.what())));
+  }
+}
+
+void Batcher::check_model() try {
+  is_broken_ ? probe() : engine_.check_weights();
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error&) {
+  probe();
 }
 
 void Batcher::step() {
@@ -158,17 +236,11 @@ void Batcher::step() {
   if (running_.empty()) return;
   make_room();
   meter::Charge charge(meter_, "answers");
-  try {
-    run_together();
-  } catch (const Interrupted&) {
-    throw;
-  } catch (const Error& error) {
-    if (engine_.team() != nullptr) throw;  // The ranks may be out of step.
-    for (const auto& job : running_) job->state.error = error.what();
-  }
+  run_until_abandoned();
   ++figures_.steps;
   const double spent = charge.stop();
   size_t shares = 0;
+  bool has_failed = false;
   for (const auto& job : running_) shares += job->share;
   for (const auto& job : running_) {
     AnswerUpdate& state = job->state;
@@ -179,10 +251,16 @@ void Batcher::step() {
       state = {answer->take_text(), answer->take_chances(), answer->tokens().size(), state.cached_tokens,
                state.joules,        answer->finish(),       answer->stop_string(),   state.error};
       if (!answer->error().empty()) state.error = answer->error();
+      state.is_own_fault = !answer->error().empty() && !answer->model_failed();
+      if (answer->model_failed() && !is_broken_) note("A request failed: " + state.error);
     }
-    state.is_own_fault = !job->answer || !job->answer->error().empty();
-    job->request.deliver(state);
+    if (!state.error.empty() && !state.is_own_fault) {
+      job->sequence.reset();
+      has_failed = true;
+    }
   }
+  if (has_failed || is_broken_) probe();
+  for (const auto& job : running_) job->request.deliver(job->state);
   retire_ended();
 }
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/heap_account.h"
 #include "engine/prefix_cache.h"
 #include "engine/speculation.h"
 
@@ -23,7 +24,7 @@ struct AnswerUpdate {
 struct AnswerRequest {
   std::vector<TokenId> prompt;  ///< It fits the context.
   GenerationOptions options;
-  std::function<void(AnswerUpdate)> deliver;
+  std::function<void(const AnswerUpdate&)> deliver;
   /// Asked before each step.
   std::function<bool()> is_abandoned;
 };
@@ -48,15 +49,21 @@ struct BatcherFigures {
 /// prompt. Where the KV cache runs short, the youngest request gives up its pages, and is read again later.
 class Batcher {
  public:
-  /// `speculator` and `meter` may be null. A request that runs alone uses the first.
-  Batcher(Engine& engine, const Tokenizer& tokenizer, size_t places, Speculator* speculator, Meter* meter);
+  /// `speculator` and `meter` may be null. A request that runs alone uses the first. An answer begins when
+  /// `heap` has room for it, or when no other runs.
+  Batcher(Engine& engine, const Tokenizer& tokenizer, size_t places, HeapPool& heap, Speculator* speculator,
+          Meter* meter);
 
   void add(AnswerRequest request) { waiting_.push_back(std::make_unique<Job>(Job{std::move(request)})); }
   bool is_idle() const { return waiting_.empty() && running_.empty(); }
   void step();
+  /// For when it is idle: finds out whether the model has broken, or has recovered.
+  void check_model();
   /// Ends every request with this error.
   void fail_all(const std::string& error);
   BatcherFigures figures() const;
+  /// Whether the model fails whatever it is asked. From any thread.
+  bool is_broken() const { return is_broken_; }
 
  private:
   struct Job {
@@ -64,6 +71,7 @@ class Batcher {
     size_t unread() const { return history().size() - sequence->length(); }
 
     AnswerRequest request;
+    std::unique_ptr<HeapReservation> room = {};
     std::unique_ptr<Answer> answer = {};
     std::unique_ptr<Sequence> sequence = {};  ///< While it runs.
     AnswerUpdate state = {};
@@ -72,22 +80,29 @@ class Batcher {
 
   void retire_ended();
   void admit();
-  enum class Start { kDone, kAfterPrefix, kAfterPages };
+  enum class Start { kDone, kAfterOthers, kAfterPages };
   Start start(Job& job);
   void share_out();
   bool has_room(size_t pages);
   void make_room();
-  void run_together();
+  void feed(std::span<Job* const> jobs);
+  /// If their step fails, runs each alone, so that only those that cause the failure end.
+  void run(std::span<Job* const> jobs);
+  void run_until_abandoned();
+  /// Runs one token of its own, to tell a broken model from a request that it fails on.
+  void probe();
 
   Engine& engine_;
   const Tokenizer& tokenizer_;
   size_t places_;
+  HeapPool& heap_;
   Speculator* speculator_;
   Meter* meter_;
   PrefixCache cache_;
   std::deque<std::unique_ptr<Job>> waiting_;
   std::vector<std::unique_ptr<Job>> running_;  ///< The oldest first.
   BatcherFigures figures_;
+  std::atomic<bool> is_broken_ = false;
 };
 
 }  // namespace zubda

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <initializer_list>
-
-#include "base/json_field.h"
 #include "engine/answer.h"
+#include "server/request_fields.h"
 #include "text/chat/reply_parser.h"
 #include "text/grammar/schema.h"
 
@@ -17,6 +15,8 @@ struct Ask {
   enum class ToolChoice { kAuto, kNone, kRequired };
 
   void add_message(const std::string& role, const std::string& text, const std::string& reasoning = "");
+  /// Of who wrote the latest message, or of the tool whose result it is.
+  void set_name(const JsonField& name);
   /// To the assistant's latest message, or a new one. `arguments` is an object, or JSON text of one.
   void add_call(const std::string& id, const std::string& name, const JsonField& arguments);
   void add_result(const std::string& id, const std::string& text);
@@ -26,13 +26,21 @@ struct Ask {
   void choose_tools(const JsonField& word);
   /// `schema` is for the type json_schema.
   void set_format(const JsonField& type, const JsonField& schema);
+  /// A request may give one.
+  void set_schema(const JsonField& schema);
   void set_thinking(bool on) { chat.variables.emplace_back("enable_thinking", on); }
+  /// How hard to think, for templates that take it. "none" switches thinking off.
+  void set_effort(const JsonField& effort);
 
-  /// Temperature and its kin, the seed, penalties, `logit_bias` and `stream`.
-  void read_sampling(const JsonField& body, size_t vocabulary);
+  /// What every dialect takes: temperature and its kin, the seed, penalties, `logit_bias`, `stream`, and the
+  /// fields that vLLM and llama.cpp add.
+  void read_common(const RequestFields& body, size_t vocabulary);
+  /// What every dialect of chats takes beside its own fields.
+  void read_template_fields(const RequestFields& body);
   void read_stops(const JsonField& stops);
+  /// -1, as in llama.cpp, is no limit.
   void read_limit(const JsonField& tokens) {
-    options.max_tokens = tokens.present() ? tokens.integer(0, INT64_MAX) : options.max_tokens;
+    if (tokens.present()) options.max_tokens = tokens.integer(-1, INT64_MAX);
   }
 
   GenerationOptions options;
@@ -48,11 +56,10 @@ struct Ask {
   bool one_call = false;
   size_t choices = 1;  ///< For each prompt.
   bool streams = false;
+  bool shows_reasoning = true;
 };
 
 /// A string, or parts of text joined by new lines. Other parts are refused.
 std::string text_of(const JsonField& content);
-/// Refuses each of these that asks for something.
-void refuse_fields(const JsonField& body, std::initializer_list<const char*> keys);
 
 }  // namespace zubda::server

@@ -28,9 +28,23 @@ bool ClientStream::wait_for_bytes(double seconds) const {
 
 bool ClientStream::is_gone() const { return wait_for(POLLRDHUP, 0); }
 
-void ClientStream::allow(size_t bytes) {
+void ClientStream::allow(Part part, size_t bytes) {
   clock_ = {};
+  part_ = part;
   allowed_ = bytes;
+}
+
+/// Renames the Range header. No route has ranges, and the library's pattern for them takes megabytes of
+/// stack.
+void ClientStream::hide_ranges(std::span<char> headers) {
+  constexpr std::string_view kName = "\nrange";
+  for (char& letter : headers) {
+    const bool goes_on = std::tolower(static_cast<unsigned char>(letter)) == kName[matched_];
+    matched_ = goes_on ? matched_ + 1 : letter == '\n' ? 1 : 0;
+    if (matched_ < kName.size()) continue;
+    letter = '_';
+    matched_ = 0;
+  }
 }
 
 ssize_t ClientStream::read(char* to, size_t size) {
@@ -40,6 +54,7 @@ ssize_t ClientStream::read(char* to, size_t size) {
   const size_t count = buffered_.copy(to, std::min(size, allowed_));
   buffered_.remove_prefix(count);
   allowed_ -= count;
+  if (part_ == Part::kHeaders) hide_ranges({to, count});
   return count != 0 ? static_cast<ssize_t>(count) : -1;
 }
 

@@ -2,6 +2,8 @@
 
 #include <httplib.h>
 
+#include <span>
+
 #include "base/stopwatch.h"
 
 namespace zubda::server {
@@ -17,8 +19,9 @@ class ClientStream final : public httplib::Stream {
   ~ClientStream() override;
 
   bool wait_for_bytes(double seconds) const;
+  enum class Part { kHeaders, kBody };
   /// From now, for the time limit.
-  void allow(size_t bytes);
+  void allow(Part part, size_t bytes);
   bool is_overdue() const { return clock_.seconds() >= timeout_seconds_; }
   bool is_gone() const;
   bool has_failed() const { return failed_; }
@@ -33,11 +36,14 @@ class ClientStream final : public httplib::Stream {
 
  private:
   bool wait_for(short events, double seconds) const;
+  void hide_ranges(std::span<char> headers);
 
   int socket_;
   double timeout_seconds_;
   Stopwatch clock_;
   size_t allowed_ = 0;
+  Part part_ = Part::kHeaders;
+  size_t matched_ = 0;  ///< Letters of a Range header's name.
   bool failed_ = false;
   char buffer_[4096] = {};
   std::string_view buffered_;

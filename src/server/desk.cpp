@@ -7,24 +7,33 @@ namespace zubda::server {
 namespace {
 
 constexpr std::chrono::milliseconds kPatience(50);
+/// How often an idle server looks whether its model still works.
+constexpr double kCheckSeconds = 2;
 
 }  // namespace
 
-void Mailbox::deliver(Letter letter) {
+void Mailbox::deliver(size_t number, const AnswerUpdate& update) {
   const std::lock_guard lock(mutex_);
-  letters_.push_back(std::move(letter));
+  if (!is_gone_ || has_overflowed_) return;
+  try {
+    const HeapAccount::Scope charged(memory_.get());
+    letters_.emplace_back(number, update);
+  } catch (const std::bad_alloc&) {
+    has_overflowed_ = true;
+  }
   arrived_.notify_one();
 }
 
 std::vector<Mailbox::Letter> Mailbox::collect() {
   std::unique_lock lock(mutex_);
-  while (letters_.empty() && !is_gone_()) arrived_.wait_for(lock, kPatience);
+  while (letters_.empty() && !has_overflowed_ && !is_gone_()) arrived_.wait_for(lock, kPatience);
+  if (has_overflowed_) throw std::bad_alloc();
   return std::exchange(letters_, {});
 }
 
 bool Mailbox::is_abandoned() {
   const std::lock_guard lock(mutex_);
-  return !is_gone_ || is_gone_();
+  return !is_gone_ || has_overflowed_ || is_gone_();
 }
 
 void Mailbox::close() {
@@ -45,6 +54,7 @@ void Desk::submit(std::vector<AnswerRequest> requests) {
   if (!closed_.empty()) throw StatusError(503, closed_);
   if (figures_.batcher.waiting + figures_.batcher.running + arrivals_.size() + requests.size() > capacity_)
     throw StatusError(429, "the queue is full; try again");
+  arrivals_.reserve(arrivals_.size() + requests.size());  // This may be refused.
   std::ranges::move(requests, std::back_inserter(arrivals_));
   arrived_.notify_one();
 }
@@ -63,11 +73,14 @@ void Desk::take_arrivals() {
 }
 
 void Desk::work() {
-  if (batcher_.is_idle()) {
+  if (!batcher_.is_idle()) {
+    batcher_.step();
+  } else if (since_check_.seconds() > kCheckSeconds) {
+    batcher_.check_model();
+    since_check_ = {};
+  } else {
     std::unique_lock lock(mutex_);
     arrived_.wait_for(lock, kPatience, [&] { return !arrivals_.empty(); });
-  } else {
-    batcher_.step();
   }
   take_arrivals();
 }

@@ -12,18 +12,22 @@ class Mailbox {
  public:
   using Letter = std::pair<size_t, AnswerUpdate>;  ///< With the answer's number.
 
-  explicit Mailbox(std::function<bool()> is_gone) : is_gone_(std::move(is_gone)) {}
+  /// What waits in it is charged to `memory`.
+  Mailbox(std::function<bool()> is_gone, std::shared_ptr<HeapAccount> memory)
+      : memory_(std::move(memory)), is_gone_(std::move(is_gone)) {}
 
-  void deliver(Letter letter);
-  /// Waits for some. None if the client is gone.
+  void deliver(size_t number, const AnswerUpdate& update);
+  /// Waits for some. None if the client is gone, and std::bad_alloc if one found no room.
   std::vector<Letter> collect();
   bool is_abandoned();
   void close();
 
  private:
+  std::shared_ptr<HeapAccount> memory_;
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::vector<Letter> letters_;
+  bool has_overflowed_ = false;
   std::function<bool()> is_gone_;  ///< Empty once it is closed.
 };
 
@@ -43,6 +47,7 @@ class Desk {
   /// All or none: a 429 if there is no room.
   void submit(std::vector<AnswerRequest> requests);
   EngineFigures figures();
+  bool is_broken() const { return batcher_.is_broken(); }
 
   // For the engine's thread.
   /// One step, or a short wait.
@@ -61,6 +66,7 @@ class Desk {
   std::vector<AnswerRequest> arrivals_;
   EngineFigures figures_;
   std::string closed_;
+  Stopwatch since_check_;
 };
 
 }  // namespace zubda::server

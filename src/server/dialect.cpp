@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "server/json_body.h"
 
 namespace zubda::server {
 namespace {
@@ -29,11 +30,11 @@ Json::Object chance_json(const Chance& chance, const Tokenizer& tokenizer) {
 
 }  // namespace
 
-std::string Dialect::failure(const std::string& message) { return event(openai_error(500, message)); }
+void Dialect::failure(const StatusError& error) { event(openai_error(error.status, error.what())); }
 
-std::string event(const Json& data, bool named) {
-  return (named ? "event: " + JsonField(data, "")["type"].string() + "\n" : "") + "data: " + data.dump() +
-         "\n\n";
+void Dialect::event(const Json& data, bool named) {
+  const std::string name = named ? "event: " + JsonField(data, "")["type"].string() + "\n" : "";
+  is_heard_ = is_heard_ && send_json(*send_, name + "data: ", data, "\n\n");
 }
 
 Json openai_error(int status, const std::string& message) {
@@ -64,16 +65,15 @@ std::string token_text(TokenId token, const Tokenizer& tokenizer) {
   return bytes.empty() ? tokenizer.decode({&token, 1}, /*skip_special=*/false) : repair_utf8(bytes);
 }
 
-Json::Array chances_json(std::span<const TokenChances> chances, const Tokenizer& tokenizer) {
-  Json::Array all;
-  for (const TokenChances& each : chances) {
+Json chances_json(std::span<const TokenChances> chances, const Tokenizer& tokenizer) {
+  return Json::generated(chances.size(), [chances, &tokenizer](size_t index) {
     Json::Array likeliest;
-    for (const Chance& chance : each.likeliest) likeliest.emplace_back(chance_json(chance, tokenizer));
-    Json::Object entry = chance_json(each.chosen, tokenizer);
+    for (const Chance& chance : chances[index].likeliest)
+      likeliest.emplace_back(chance_json(chance, tokenizer));
+    Json::Object entry = chance_json(chances[index].chosen, tokenizer);
     entry.emplace_back("top_logprobs", std::move(likeliest));
-    all.emplace_back(std::move(entry));
-  }
-  return all;
+    return entry;
+  });
 }
 
 }  // namespace zubda::server

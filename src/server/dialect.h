@@ -1,16 +1,23 @@
 #pragma once
 
 #include "server/ask.h"
+#include "server/exchange.h"
 
 namespace zubda::server {
 
 /// An answer, or what it has just gained.
 struct Choice {
+  /// Whether it ended before the model would have: at a limit, or inside JSON that a schema asked for.
+  bool is_cut() const {
+    return finish == Finish::kMaxTokens || finish == Finish::kContextFull || breaks_schema;
+  }
+
   ReplyParts parts = {};
   std::vector<std::string> call_ids = {};
   std::vector<TokenChances> chances = {};
   std::optional<Finish> finish = {};
   std::string stop_string = {};
+  bool breaks_schema = false;
 };
 
 struct Reply {
@@ -32,17 +39,31 @@ class Dialect {
   virtual ~Dialect() = default;
 
   /// What `ask` takes from `body` lasts only as long as it.
-  virtual void read(const JsonField& body, Ask& ask) = 0;
+  virtual void read(const RequestFields& body, Ask& ask) = 0;
+  /// It lasts only as long as this and `reply`.
   virtual Json whole(const Reply& reply) = 0;
 
-  // Server-sent events. `reply` already includes `news`.
-  virtual std::string opening(const Reply& reply) = 0;
-  virtual std::string piece(const Reply& reply, size_t choice, const Choice& news) = 0;
-  virtual std::string closing(const Reply& reply) = 0;
-  virtual std::string failure(const std::string& message);
+  /// Where the following send their server-sent events.
+  void stream_to(const Send& send) { send_ = &send; }
+  bool is_heard() const { return is_heard_; }
+  /// Whether the events need the logprobs that `reply` has gathered, and not only the news.
+  virtual bool repeats_chances() const { return false; }
+  // `reply` already includes `news`.
+  virtual void opening(const Reply& reply) = 0;
+  virtual void piece(const Reply& reply, size_t choice, const Choice& news) = 0;
+  virtual void closing(const Reply& reply) = 0;
+  virtual void failure(const StatusError& error);
 
  protected:
+  /// If `named`, by its "type".
+  void event(const Json& data, bool named = false);
+  void last_event(std::string_view text) { (*send_)(text); }
+
   const Tokenizer& tokenizer;
+
+ private:
+  const Send* send_ = nullptr;
+  bool is_heard_ = true;
 };
 
 std::unique_ptr<Dialect> make_chat_dialect(const Tokenizer& tokenizer);
@@ -50,15 +71,14 @@ std::unique_ptr<Dialect> make_completions_dialect(const Tokenizer& tokenizer);
 std::unique_ptr<Dialect> make_responses_dialect(const Tokenizer& tokenizer);
 std::unique_ptr<Dialect> make_messages_dialect(const Tokenizer& tokenizer);
 
-/// With a name, if it has a "type" and `named` is set.
-std::string event(const Json& data, bool named = false);
 Json openai_error(int status, const std::string& message);
 Json anthropic_error(int status, const std::string& message);
 /// Letters and digits.
 std::string random_id(size_t length);
 
-/// OpenAI's list of tokens, each with `logprob`, `bytes` and `top_logprobs`.
-Json::Array chances_json(std::span<const TokenChances> chances, const Tokenizer& tokenizer);
+/// OpenAI's list of tokens, each with `logprob`, `bytes` and `top_logprobs`. It lasts only as long as
+/// `chances`.
+Json chances_json(std::span<const TokenChances> chances, const Tokenizer& tokenizer);
 std::string token_text(TokenId token, const Tokenizer& tokenizer);
 
 }  // namespace zubda::server

@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
+#include "base/heap_account.h"
 #include "zubda/error.h"
 
 // A request and its response, apart from how they travel.
@@ -26,8 +28,9 @@ struct Request {
   std::function<std::string()> read_body;
   /// Whether the client has hung up. From any thread, until the response has been sent.
   std::function<bool()> is_gone;
-  /// Says that the body is no longer held, before a long wait.
-  std::function<void()> release_body = {};
+  /// Charged for all that the connection's thread takes, from the first header to the last byte of the
+  /// response.
+  std::shared_ptr<HeapAccount> memory = {};
 };
 
 /// False if the client is gone.
@@ -40,6 +43,9 @@ struct Response {
   std::map<std::string, std::string> headers = {};
   /// If set, it writes the body.
   std::function<void(const Send& send)> stream = {};
+  /// If `stream` throws, this tells the client. Without it the connection is cut, so that no reply seems
+  /// whole.
+  std::function<void(const StatusError& error)> stream_failure = {};
 };
 
 }  // namespace zubda::server

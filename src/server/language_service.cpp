@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/generate.h"
+#include "server/json_body.h"
 
 namespace zubda::server {
 namespace {
@@ -23,7 +24,7 @@ class Exchange {
       : reply{random_id(24), model, std::time(nullptr)},
         order_(std::move(order)),
         energy_(energy),
-        mailbox_(std::make_shared<Mailbox>(request.is_gone)) {}
+        mailbox_(std::make_shared<Mailbox>(request.is_gone, request.memory)) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() { mailbox_->close(); }
@@ -35,8 +36,8 @@ class Exchange {
       reply.prompt_tokens += prompt.size();
       for (size_t choice = 0; choice < order_.choices; ++choice) {
         requests.push_back({prompt, order_.options,
-                            [mailbox = mailbox_, number = requests.size()](AnswerUpdate update) {
-                              mailbox->deliver({number, std::move(update)});
+                            [mailbox = mailbox_, number = requests.size()](const AnswerUpdate& update) {
+                              mailbox->deliver(number, update);
                             },
                             [mailbox = mailbox_] { return mailbox->is_abandoned(); }});
         requests.back().options.sampling.seed += choice;
@@ -64,6 +65,8 @@ class Exchange {
   }
 
   Reply reply;
+  bool shows_reasoning = true;
+  bool keeps_chances = true;
 
  private:
   struct Progress {
@@ -79,7 +82,8 @@ class Exchange {
                    {},
                    {},
                    update.finish,
-                   update.stop_string};
+                   update.stop_string,
+                   order_.options.language && update.finish == Finish::kStopString};
     if (order_.one_call && !news.parts.calls.empty()) news.parts.calls.resize(1);
     while (news.call_ids.size() < news.parts.calls.size()) news.call_ids.push_back(random_id(kCallIdLetters));
     append(answer.untold, update.chances);
@@ -92,10 +96,12 @@ class Exchange {
     const size_t tokens = update.tokens - std::exchange(answer.tokens, update.tokens);
     reply.tokens += tokens;
     reply.reasoning_tokens += news.parts.reasoning.empty() ? 0 : tokens;
+    if (!shows_reasoning) news.parts.reasoning.clear();
     news.chances = std::exchange(answer.untold, {});
     whole.parts.reasoning += news.parts.reasoning;
     whole.parts.text += news.parts.text;
-    append(whole.chances, news.chances);
+    if (keeps_chances) append(whole.chances, news.chances);
+    whole.breaks_schema = news.breaks_schema;
     std::tie(whole.parts.calls, whole.call_ids, whole.finish, whole.stop_string) =
         std::tie(news.parts.calls, news.call_ids, news.finish, news.stop_string);
     return news;
@@ -114,72 +120,83 @@ LanguageService::LanguageService(std::string model_name, const Prompter& prompte
                                  Desk& desk, const EnergyAccount& energy)
     : name(std::move(model_name)), prompter_(prompter), engine_(engine), desk_(desk), energy_(energy) {}
 
-std::pair<Order, bool> LanguageService::read(const std::string& body, Dialect& dialect) {
-  const std::lock_guard lock(parsing_);
-  const Json json = Json::parse(body, "the request");
-  const JsonField fields(json, "the request");
-  fields["model"].string_or("");
+Ask LanguageService::ask_of(const RequestFields& body, Dialect& dialect) const {
   Ask ask = prompter_.blank_ask();
-  ask.read_sampling(fields, engine_.vocabulary());
-  dialect.read(fields, ask);
-  const bool streams = ask.streams;
-  return {prompter_.order_for(std::move(ask)), streams};
+  ask.read_common(body, engine_.vocabulary());
+  dialect.read(body, ask);
+  body.refuse_unread();  // Before the costly part.
+  return ask;
 }
 
 Response LanguageService::answer(const Request& request, MakeDialect make) {
-  const std::shared_ptr<Dialect> dialect = make(prompter_.tokenizer());
-  auto [order, streams] = read(request.read_body(), *dialect);
-  request.release_body();
-  for (const std::vector<TokenId>& prompt : order.prompts) {
-    check_prompt_length(prompt.size(), engine_.context(), engine_.decoder().config().max_positions);
-    // Here, since it would fail a whole step.
-    if (const size_t token = std::ranges::max(prompt); token >= engine_.vocabulary())
-      fail("the prompt has the token {}, which the model's vocabulary lacks", token);
-  }
-  const auto exchange = std::make_shared<Exchange>(std::move(order), name, request, energy_);
+  std::shared_ptr<Dialect> dialect;
+  std::shared_ptr<Exchange> exchange;
+  bool streams = false;
+  read_json(request, [&](const RequestFields& body) {
+    dialect = make(prompter_.tokenizer());
+    Ask ask = ask_of(body, *dialect);
+    streams = ask.streams;
+    const bool shows_reasoning = ask.shows_reasoning;
+    Order order = prompter_.order_for(std::move(ask));
+    for (const std::vector<TokenId>& prompt : order.prompts) {
+      check_prompt_length(prompt.size(), engine_.context(), engine_.decoder().config().max_positions);
+      // Here, since it would fail a whole step.
+      if (const size_t token = std::ranges::max(prompt); token >= engine_.vocabulary())
+        fail("the prompt has the token {}, which the model's vocabulary lacks", token);
+    }
+    exchange = std::make_shared<Exchange>(std::move(order), name, request, energy_);
+    exchange->shows_reasoning = shows_reasoning;
+    exchange->keeps_chances = !streams || dialect->repeats_chances();
+  });
   exchange->submit(desk_);
   if (!streams) {
-    if (!exchange->follow([](size_t, const Choice&) { return true; }))
-      throw StatusError(499, "the client has gone");
-    return {.body = dialect->whole(exchange->reply).dump()};
+    if (!exchange->follow([](size_t, const Choice&) { return true; })) throw Interrupted();
+    return json_response(dialect->whole(exchange->reply), {dialect, exchange});
   }
+  const auto stream = [exchange, dialect](const Send& send) {
+    dialect->stream_to(send);
+    dialect->opening(exchange->reply);
+    const bool ended = exchange->follow([&](size_t choice, const Choice& news) {
+      dialect->piece(exchange->reply, choice, news);
+      return dialect->is_heard();
+    });
+    if (ended) dialect->closing(exchange->reply);
+  };
   return {.type = "text/event-stream",
           .headers = {{"Cache-Control", "no-cache"}},
-          .stream = [exchange, dialect](const Send& send) {
-            const Reply& reply = exchange->reply;
-            try {
-              if (send(dialect->opening(reply)) && exchange->follow([&](size_t choice, const Choice& news) {
-                    return send(dialect->piece(reply, choice, news));
-                  }))
-                send(dialect->closing(reply));
-            } catch (const Error& error) {
-              send(dialect->failure(error.what()));
-            }
-          }};
+          .stream = stream,
+          .stream_failure = [dialect](const StatusError& error) { dialect->failure(error); }};
 }
 
-Json LanguageService::count_tokens(const Request& request) {
-  return Json::Object{
-      {"input_tokens",
-       read(request.read_body(), *make_messages_dialect(prompter_.tokenizer())).first.prompts[0].size()}};
+Response LanguageService::count_tokens(const Request& request) {
+  size_t count = 0;
+  read_json(request, [&](const RequestFields& body) {
+    count =
+        prompter_.order_for(ask_of(body, *make_messages_dialect(prompter_.tokenizer()))).prompts[0].size();
+  });
+  return {.body = Json(Json::Object{{"input_tokens", count}}).dump()};
 }
 
-Json LanguageService::tokenize(const Request& request) {
-  const std::string body = request.read_body();
-  std::unique_lock lock(parsing_);
-  std::optional<std::vector<TokenId>> ids;
-  if (const Json json = Json::parse(body, "the request");
-      !JsonField(json, "the request")["messages"].present()) {
-    const JsonField fields(json, "the request");
-    ids = prompter_.tokenizer().encode(fields["content"].or_else(fields["prompt"]).string());
-    if (fields["add_special"].or_else(fields["add_special_tokens"]).boolean_or(false))
-      ids = prompter_.tokenizer().add_special_tokens(*ids);
-  }
-  lock.unlock();
-  if (!ids) ids = read(body, *make_chat_dialect(prompter_.tokenizer())).first.prompts[0];
-  return Json::Object{{"tokens", Json::Array(ids->begin(), ids->end())},
-                      {"count", ids->size()},
-                      {"max_model_len", engine_.context()}};
+Response LanguageService::tokenize(const Request& request) {
+  const Tokenizer& tokenizer = prompter_.tokenizer();
+  std::vector<TokenId> ids;
+  read_json(request, [&](const RequestFields& body) {
+    if (body["messages"].present()) {
+      ids = std::move(prompter_.order_for(ask_of(body, *make_chat_dialect(tokenizer))).prompts[0]);
+      return;
+    }
+    body.pass_over_sampling();
+    const std::string& text = body.one_of({"content", "prompt"}).string();
+    const ByteRange all = {0, text.size()};
+    ids = tokenizer.encode(text, {&all, body["parse_special"].boolean_or(true) ? 0U : 1U});
+    if (body.one_of({"add_special", "add_special_tokens"}).boolean_or(false))
+      ids = tokenizer.add_special_tokens(std::move(ids));
+  });
+  const size_t count = ids.size();
+  return json_response(Json::Object{
+      {"tokens", Json::generated(count, [ids = std::move(ids)](size_t index) { return ids[index]; })},
+      {"count", count},
+      {"max_model_len", engine_.context()}});
 }
 
 }  // namespace zubda::server

@@ -17,24 +17,22 @@ class LanguageService {
   using MakeDialect = std::unique_ptr<Dialect> (*)(const Tokenizer&);
   Response answer(const Request& request, MakeDialect make);
   /// Anthropic's count of a request's tokens.
-  Json count_tokens(const Request& request);
-  Json tokenize(const Request& request);
+  Response count_tokens(const Request& request);
+  Response tokenize(const Request& request);
 
   EngineFigures figures() const { return desk_.figures(); }
+  bool is_broken() const { return desk_.is_broken(); }
   const Engine& engine() const { return engine_; }
 
   const std::string name;
 
  private:
-  /// With whether it streams.
-  std::pair<Order, bool> read(const std::string& body, Dialect& dialect);
+  Ask ask_of(const RequestFields& body, Dialect& dialect) const;
 
   const Prompter& prompter_;
   const Engine& engine_;  ///< Only for what never changes.
   Desk& desk_;
   const EnergyAccount& energy_;
-  /// A body takes many times its size once it is parsed, so that happens to one at a time.
-  std::mutex parsing_;
 };
 
 }  // namespace zubda::server

@@ -13,9 +13,6 @@ namespace {
 
 constexpr size_t kMaxHeaderBytes = 64 << 10;
 constexpr double kIdleSeconds = 15;
-/// Together, the bodies being read may be this many times the limit on one.
-constexpr size_t kBodiesAtOnce = 8;
-constexpr size_t kSmallBodyBytes = 64 << 10;  ///< These always have room.
 constexpr std::string_view kTooBusy =
     "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: "
     "application/json\r\n\r\n"
@@ -24,19 +21,20 @@ constexpr std::string_view kTooBusy =
 /// What a thread's handlers need to know of its connection.
 struct Connection {
   ClientStream stream;
+  std::shared_ptr<HeapAccount> memory = {};
   Request request = {};
   bool has_unread_body = false;
   bool is_understood = false;
 };
 thread_local Connection* current = nullptr;
 
-/// Keeps the headers, and hides from cpp-httplib those that would make it compress, cut or split.
+/// Keeps the headers, and hides from cpp-httplib those that would make it compress or split.
 void take_headers(httplib::Request& from) {
   Request& request = current->request = {
-      from.method, from.path, {}, {}, [&stream = current->stream] { return stream.is_gone(); }};
+      from.method,    from.path, {}, {}, [&stream = current->stream] { return stream.is_gone(); },
+      current->memory};
   for (const auto& [name, value] : from.headers) request.headers[lower_case(name)] = value;
   for (const char* name : {"Accept-Encoding", "Content-Type"}) from.headers.erase(name);
-  from.ranges.clear();
   current->is_understood = true;
   current->has_unread_body = from.has_header("Transfer-Encoding") ||
                              (from.has_header("Content-Length") && request.header("content-length") != "0");
@@ -84,8 +82,9 @@ class Listener::Core : public httplib::Server {
     return ntohl(load<sockaddr_in>(&address).sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
   }
 
-  void start(const ListenOptions& limits, Listener::Handler handler) {
+  void start(const ListenOptions& limits, HeapPool& heap, Listener::Handler handler) {
     options_ = limits;
+    heap_ = &heap;
     handler_ = std::move(handler);
     acceptor_ = std::thread([this] { accept_all(); });
   }
@@ -148,39 +147,44 @@ class Listener::Core : public httplib::Server {
         closed = stopping_;
         continue;
       }
-      connection.stream.allow(kMaxHeaderBytes);
+      connection.stream.allow(ClientStream::Part::kHeaders, kMaxHeaderBytes);
       connection.is_understood = false;
       const bool last = stopping_;
       bool served = false;
       try {
+        connection.memory = std::make_shared<HeapAccount>(*heap_, heap_->capacity() / 2);
+        const HeapAccount::Scope charged(connection.memory.get());
         served = process_request(connection.stream, last, closed, take_headers);
-      } catch (const std::exception&) {  // The library's own, on bytes that are not HTTP.
+      } catch (const std::exception&) {  // Bytes that are not HTTP, or a response that broke off.
       }
+      connection.request = {};
+      connection.memory.reset();
       closed = closed || last || !served || !connection.is_understood || connection.has_unread_body ||
                connection.stream.has_failed();
       idle = {};
     }
   }
 
-  std::string read_body(const httplib::ContentReader* reader, size_t& counted) {
+  std::string read_body(const httplib::ContentReader* reader) const {
     if (reader == nullptr || !current->has_unread_body) return "";
+    // Others, such as Brotli, would take memory that cannot be charged.
+    if (const std::string coding = lower_case(current->request.header("content-encoding"));
+        !coding.empty() && coding != "identity" && coding != "gzip" && coding != "deflate")
+      throw StatusError(
+          415, fmt::format("the Content-Encoding {} is not supported; use gzip, or none", quote(coding)));
     const size_t limit = options_.most_body_bytes;
     bool too_large =
         to_number(current->request.header("content-length")).value_or(0) > static_cast<double>(limit);
-    bool crowded = false;
     std::string body;
-    current->stream.allow(2 * limit + kMaxHeaderBytes);
+    current->stream.allow(ClientStream::Part::kBody, 2 * limit + kMaxHeaderBytes);
     const bool whole = !too_large && (*reader)([&](const char* bytes, size_t count) {
-      counted += count;
-      crowded = (body_bytes_ += count) > kBodiesAtOnce * limit && counted > kSmallBodyBytes;
       too_large = body.append(bytes, count).size() > limit;
-      return !too_large && !crowded;
+      return !too_large;
     });
     if (too_large)
       throw StatusError(413,
                         fmt::format("the body is larger than {}; send less, or raise the server's --max-body",
                                     format_bytes(limit)));
-    if (crowded) throw StatusError(429, "too many large requests are arriving at once; try again");
     if (!whole)
       throw StatusError(current->stream.is_overdue() ? 408 : 400,
                         "the body did not arrive whole and in time");
@@ -189,11 +193,8 @@ class Listener::Core : public httplib::Server {
   }
 
   void respond(const httplib::ContentReader* reader, httplib::Response& to) {
-    size_t counted = 0;
-    current->request.read_body = [&] { return read_body(reader, counted); };
-    current->request.release_body = [&] { body_bytes_ -= std::exchange(counted, 0); };
+    current->request.read_body = [&] { return read_body(reader); };
     Response response = handler_(current->request);
-    current->request.release_body();
     to.status = response.status;
     for (const auto& [name, value] : response.headers) to.set_header(name, value);
     if (current->has_unread_body) to.set_header("Connection", "close");
@@ -207,9 +208,9 @@ class Listener::Core : public httplib::Server {
   }
 
   ListenOptions options_;
+  HeapPool* heap_ = nullptr;
   Listener::Handler handler_;
   std::atomic<bool> stopping_ = false;
-  std::atomic<size_t> body_bytes_ = 0;
   std::list<Worker> workers_;
   std::thread acceptor_;
 };
@@ -218,8 +219,8 @@ Listener::Listener(const ListenOptions& options) : core_(std::make_unique<Core>(
 Listener::~Listener() = default;
 int Listener::port() const { return core_->port; }
 bool Listener::is_on_loopback() const { return core_->is_on_loopback(); }
-void Listener::start(const ListenOptions& limits, Handler handler) {
-  core_->start(limits, std::move(handler));
+void Listener::start(const ListenOptions& limits, HeapPool& heap, Handler handler) {
+  core_->start(limits, heap, std::move(handler));
 }
 void Listener::stop() { core_->stop_accepting(); }
 size_t Listener::connections() const { return core_->connections; }

@@ -29,7 +29,8 @@ class Listener {
   int port() const;
   bool is_on_loopback() const;
 
-  void start(const ListenOptions& limits, Handler handler);
+  /// Each request is charged to `heap`.
+  void start(const ListenOptions& limits, HeapPool& heap, Handler handler);
   /// Takes no more connections, and closes those that are idle.
   void stop();
   size_t connections() const;

@@ -61,7 +61,8 @@ void add_tiers(Metrics& metrics, const Engine& engine, const EngineFigures& figu
 
 }  // namespace
 
-std::string metrics_text(const Services& services, const std::map<int, uint64_t>& statuses) {
+std::string metrics_text(const Services& services, const HeapPool& heap,
+                         const std::map<int, uint64_t>& statuses) {
   Metrics metrics;
   metrics.declare("responses_total", "HTTP responses, by status.");
   for (const auto& [status, count] : statuses) metrics.labelled("status", status, count);
@@ -70,6 +71,12 @@ std::string metrics_text(const Services& services, const std::map<int, uint64_t>
     add_queue(metrics, figures.batcher, language->engine().decoder().kv_layout().page_bytes());
     add_tiers(metrics, language->engine(), figures);
   }
+  if (services.embedder != nullptr)
+    metrics.add("embedded_inputs_total", "Texts and pictures that were embedded.",
+                services.embedder->embedded());
+  metrics.add("request_memory_bytes", "What the requests under way hold of the budget.", heap.used());
+  metrics.add("request_memory_capacity_bytes", "The part of the budget that is for requests.",
+              heap.capacity());
   metrics.add("resident_bytes", "The process's memory.", resident_bytes());
   metrics.add("peak_resident_bytes", "The most that it has been.", peak_resident_bytes());
   const std::vector<RegionUsage> phases = services.energy.meter.regions();

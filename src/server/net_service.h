@@ -1,34 +1,51 @@
 #pragma once
 
-#include <mutex>
+#include <atomic>
 
 #include "engine/net/session.h"
 #include "server/energy.h"
 #include "server/exchange.h"
+#include "server/request_fields.h"
+#include "server/turns.h"
 
 namespace zubda::server {
 
-/// The routes of a classifier or a text encoder. Requests take turns.
+/// The routes of a classifier or a text encoder. Requests take turns, a batch at a time.
 class NetService {
  public:
   NetService(std::string model_name, net::Model model, const net::SessionOptions& options,
              const EnergyAccount& energy);
 
-  Json embed(const Request& request);
-  Json classify(const Request& request);
+  Response embed(const Request& request);
+  Response classify(const Request& request);
+  /// Whether the model fails whatever it is asked.
+  bool is_broken() const { return is_broken_; }
+  uint64_t embedded() const { return embedded_; }
   bool classifies() const { return model_.graph.logits.has_value(); }
 
   const std::string name;
 
  private:
-  /// `describe` adds an output's fields to its entry.
-  Json run(const JsonField& body, size_t node,
-           FunctionRef<void(std::span<const float>, Json::Object&)> describe);
+  struct Inputs {
+    std::vector<net::Example> examples;
+    bool may_cut = false;
+  };
+  /// Adds an output's fields to its entry.
+  using Describe = std::function<void(std::span<const float>, Json::Object&)>;
+
+  Inputs read_inputs(const RequestFields& body) const;
+  Response run(const Inputs& inputs, size_t node, Describe describe);
+  /// In this request's turn. A failure of the model is logged, and ends only this request.
+  void run_batch(std::span<const net::Example> examples, size_t node,
+                 FunctionRef<void(const net::Session::Result&)> receive);
+  [[noreturn]] void report_failure(std::string_view cause, size_t node);
 
   net::Model model_;
   net::Session session_;
   const EnergyAccount& energy_;
-  std::mutex turn_;
+  Turns turns_;
+  std::atomic<uint64_t> embedded_ = 0;
+  std::atomic<bool> is_broken_ = false;
 };
 
 }  // namespace zubda::server

@@ -4,6 +4,9 @@
 
 #include "base/embedded.h"
 #include "base/error.h"
+#include "base/progress.h"
+#include "base/units.h"
+#include "zubda/interrupt.h"
 
 ZUBDA_EMBED(zubda_page, ZUBDA_PAGE);
 
@@ -20,11 +23,22 @@ constexpr std::string_view kPagePolicy =
     "frame-ancestors 'none'";
 constexpr std::string_view kModels = "/v1/models";
 
-Response error_response(const Request& request, int status, const std::string& message) {
+/// Long work on this thread ends soon after the client leaves.
+InterruptCheck watch_client(const Request& request) {
+  constexpr double kPauseSeconds = 0.01;
+  return InterruptCheck([&request, clock = Stopwatch()]() mutable {
+    if (clock.seconds() < kPauseSeconds) return false;
+    clock = {};
+    return request.is_gone();
+  });
+}
+
+Response error_response(const Request& request, const StatusError& error) {
+  const int status = error.status;
   const bool anthropic =
       request.path.starts_with("/v1/messages") || request.headers.contains("anthropic-version");
   Response response = {.status = status,
-                       .body = (anthropic ? anthropic_error : openai_error)(status, message).dump()};
+                       .body = (anthropic ? anthropic_error : openai_error)(status, error.what()).dump()};
   if (status == 429 || status == 503) response.headers["Retry-After"] = "1";
   if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   return response;
@@ -72,18 +86,26 @@ Response Routes::post(const Request& request) const {
   const auto language = [&]() -> LanguageService& { return present(services_.language, "language model"); };
   if (const auto dialect = kDialects.find(request.path); dialect != kDialects.end())
     return language().answer(request, dialect->second);
-  if (request.path == "/v1/messages/count_tokens") return {.body = language().count_tokens(request).dump()};
-  if (request.path == "/tokenize") return {.body = language().tokenize(request).dump()};
+  if (request.path == "/v1/messages/count_tokens") return language().count_tokens(request);
+  if (request.path == "/tokenize") return language().tokenize(request);
   if (request.path == "/v1/embeddings")
-    return {.body =
-                present(services_.embedder, "text encoder; start it with --embedder").embed(request).dump()};
+    return present(services_.embedder, "text encoder; start it with --embedder").embed(request);
   if (request.path == "/v1/classify")
-    return {
-        .body =
-            present(services_.classifier, "classifier; start it with --classifier").classify(request).dump()};
+    return present(services_.classifier, "classifier; start it with --classifier").classify(request);
   throw StatusError(404, fmt::format("there is no route POST {}; a client's base URL ends in /v1 for "
                                      "OpenAI's API, but not for Anthropic's",
                                      quote(request.path)));
+}
+
+Response Routes::health() const {
+  const auto is_broken = [](const auto* service) { return service != nullptr && service->is_broken(); };
+  const char* broken = is_broken(services_.language)     ? "language model"
+                       : is_broken(services_.embedder)   ? "text encoder"
+                       : is_broken(services_.classifier) ? "classifier"
+                                                         : nullptr;
+  if (broken != nullptr)
+    throw StatusError(503, fmt::format("the {} cannot answer; the server's log has the cause", broken));
+  return {.body = R"({"status":"ok"})"};
 }
 
 Response Routes::dispatch(const Request& request) {
@@ -91,7 +113,7 @@ Response Routes::dispatch(const Request& request) {
   const std::string& path = request.path;
   const bool gets = request.method == "GET" || request.method == "HEAD";
   if (request.method == "OPTIONS") return {.status = 204};
-  if (gets && path == "/health") return {.body = R"({"status":"ok"})"};
+  if (gets && path == "/health") return health();
   if (gets && path == "/")
     return {.type = "text/html; charset=utf-8",
             .body = zubda_page,
@@ -104,21 +126,68 @@ Response Routes::dispatch(const Request& request) {
     throw StatusError(kDialects.contains(path) ? 405 : 404,
                       fmt::format("there is no route {} {}", request.method, quote(path)));
   const std::lock_guard lock(counting_);
-  return {.type = "text/plain; version=0.0.4; charset=utf-8", .body = metrics_text(services_, statuses_)};
+  return {.type = "text/plain; version=0.0.4; charset=utf-8",
+          .body = metrics_text(services_, request.memory->pool(), statuses_)};
+}
+
+std::string Routes::without_paths(std::string message) const {
+  for (const Path& folder : services_.folders) {
+    const std::string prefix = (folder / "").string();
+    for (size_t at = 0; (at = message.find(prefix, at)) != std::string::npos;) {
+      if (at == 0 || std::string_view(" '\"(").find(message[at - 1]) != std::string::npos) {
+        message.erase(at, prefix.size());
+      } else {
+        ++at;
+      }
+    }
+  }
+  return message;
+}
+
+StatusError Routes::explain_exception(const Request& request) const {
+  const uint64_t room = request.memory->pool().capacity();
+  if (request.memory->refusal() == HeapAccount::Refusal::kPoolIsFull)
+    return {429, "other requests hold the memory that this one needs; try again"};
+  if (request.memory->refusal() == HeapAccount::Refusal::kBeyondLimit)
+    return {413,
+            fmt::format(
+                "the request or its reply needs more than its share of the {} that the server has for "
+                "requests; ask for less at once, stream the reply, or raise the server's --ram or --max-body",
+                format_bytes(room))};
+  try {
+    throw;
+  } catch (const StatusError& error) {
+    return {error.status, without_paths(error.what())};
+  } catch (const Interrupted&) {
+    return request.is_gone() ? StatusError(499, "the client has gone")
+                             : StatusError(503, "the server is stopping");
+  } catch (const Error& error) {
+    return {400, without_paths(error.what())};
+  } catch (const std::exception& error) {
+    note(fmt::format("A request failed: {}", printable(error.what())));
+    return {500, "the server failed; its log has the cause"};
+  }
 }
 
 Response Routes::handle(const Request& request) {
   Response response;
   try {
+    const InterruptCheck check = watch_client(request);
     response = dispatch(request);
-  } catch (const StatusError& error) {
-    response = error_response(request, error.status, error.what());
-  } catch (const Interrupted&) {
-    response = error_response(request, 503, "the server is stopping");
-  } catch (const Error& error) {
-    response = error_response(request, 400, error.what());
-  } catch (const std::exception& error) {
-    response = error_response(request, 500, error.what());
+  } catch (const std::exception&) {
+    const HeapAccount::Scope uncharged(nullptr);
+    response = error_response(request, explain_exception(request));
+  }
+  if (response.stream_failure) {
+    response.stream = [this, &request, stream = std::move(response.stream),
+                       tell = std::move(response.stream_failure)](const Send& send) {
+      try {
+        stream(send);
+      } catch (const std::exception&) {
+        const HeapAccount::Scope uncharged(nullptr);
+        tell(explain_exception(request));
+      }
+    };
   }
   response.headers["X-Content-Type-Options"] = "nosniff";
   guards_.add_permissions(request, response);

@@ -14,6 +14,7 @@ struct Services {
   LanguageService* language = nullptr;
   NetService* embedder = nullptr;
   NetService* classifier = nullptr;
+  std::vector<Path> folders = {};  ///< Of the models. Clients are not told them.
 };
 
 class Routes {
@@ -27,6 +28,10 @@ class Routes {
   Response dispatch(const Request& request);
   Response post(const Request& request) const;
   Json models(const std::string& wanted) const;
+  Response health() const;
+  /// What the client may know of the exception that is being handled.
+  StatusError explain_exception(const Request& request) const;
+  std::string without_paths(std::string message) const;
 
   Guards guards_;
   Services services_;
@@ -36,6 +41,7 @@ class Routes {
 };
 
 /// In Prometheus's text format.
-std::string metrics_text(const Services& services, const std::map<int, uint64_t>& statuses);
+std::string metrics_text(const Services& services, const HeapPool& heap,
+                         const std::map<int, uint64_t>& statuses);
 
 }  // namespace zubda::server

@@ -165,7 +165,7 @@ TEST_F(PassTest, StateMovesByRangesOfPositions) {
 }
 
 TEST_F(PassTest, AnEightBitCacheMovesWithItsScales) {
-  Decoder small(DecoderConfig::load(model.path()), loader, *backend, KvType::kQ8, 400);
+  Decoder small(DecoderConfig::load(model.path()), loader, *backend, KvType::kQ8);
   weights.load(pool, [](const Matrix&) { return true; });
   SequenceState source = small.new_state();
   run(small, source, std::span(text).first(100));

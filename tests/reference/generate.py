@@ -7,6 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "support"))
 
+import generation_cases
 import numpy as np
 import tiny_models as tiny
 import torch
@@ -70,9 +71,23 @@ def store_real_model(out: Path) -> None:
     (out / "real-model.json").write_text(json.dumps(facts) + "\n")
 
 
+def store_generation(out: Path) -> None:
+    prompt = torch.tensor([tiny.byte_tokenizer().encode(generation_cases.PROMPT).ids])
+    lines = []
+    for case in generation_cases.CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            model = load(generation_cases.write_model(Path(scratch), case))
+        whole = model.generate(prompt, attention_mask=torch.ones_like(prompt))
+        tokens = whole[0, prompt.shape[1] :].tolist()
+        ends = np.atleast_1d(model.generation_config.eos_token_id)
+        lines.append(f" {json.dumps(case)}: {tokens[:-1] if tokens[-1] in ends else tokens}")
+    (out / "generation.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def store_all(out: Path) -> None:
     for case in tiny.CONFIGS:
         store_tiny_model(case, out)
+    store_generation(out)
     store_real_model(out)
 
 

@@ -53,7 +53,7 @@ def test_redundant_keywords_leave_the_answer_whole_and_a_stop_string_cuts_it(ser
     schema = {"properties": members, "required": ["a", "b"], "additionalProperties": False}
     whole, cut = (json.loads(ask(server, schema, stop=stop).text)["choices"][0] for stop in ("END", ","))
     assert json.loads(whole["text"]) == {"a": "x", "b": None} and whole["finish_reason"] == "stop"
-    assert cut["text"] == whole["text"].split(",")[0]
+    assert cut["text"] == whole["text"].split(",")[0] and cut["finish_reason"] == "length"
 
 
 def test_free_objects_are_json(server):

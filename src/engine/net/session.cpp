@@ -133,9 +133,11 @@ void Session::run_batch(std::span<const Example> examples, std::span<const size_
     const size_t stride = model.graph.shape_of(outputs[number]).channels;
     const size_t width = model.width_of(outputs[number]);
     for (size_t item = 0; item < usable.size(); ++item) {
-      if (!all_finite(
+      if (all_finite(
               usable[item]->outputs.emplace_back(std::span(values[number]).subspan(item * stride, width))))
-        usable[item]->problem = "the model's result is not finite; its weights may be damaged";
+        continue;
+      usable[item]->problem = "the model's result is not finite; its weights may be damaged";
+      usable[item]->model_failed = true;
     }
   }
   for (Result& result : results) {

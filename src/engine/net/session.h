@@ -25,6 +25,7 @@ class Session {
     std::vector<std::span<const float>> outputs;
     size_t tokens = 0;
     bool cut = false;
+    bool model_failed = false;  ///< Whether the problem lies in the model, and not in the example.
   };
 
   /// The models must outlive it.

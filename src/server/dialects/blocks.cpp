@@ -14,21 +14,20 @@ std::vector<BlocksDialect::Block> BlocksDialect::blocks_of(const Choice& choice)
   return blocks;
 }
 
-std::string BlocksDialect::piece(const Reply& reply, size_t choice, const Choice& news) {
-  std::string events;
+void BlocksDialect::piece(const Reply& reply, size_t choice, const Choice& news) {
   const auto close_latest = [&] {
-    return opened_ == 0 ? "" : close(reply, blocks_of(reply.choices[choice]).at(opened_ - 1));
+    if (opened_ != 0) close(reply, blocks_of(reply.choices[choice]).at(opened_ - 1));
   };
   for (Block& block : blocks_of(news)) {
     if (block.text.empty() && (opened_ != 0 || !news.finish)) continue;
     const bool is_new = block.kind != latest_ || block.kind == Block::Kind::kCall;
-    if (is_new) events += close_latest();
+    if (is_new) close_latest();
     block.index = is_new ? opened_++ : opened_ - 1;
     latest_ = block.kind;
-    if (is_new) events += open(reply, block);
-    events += fill(reply, block);
+    if (is_new) open(reply, block);
+    fill(reply, block);
   }
-  return news.finish ? events + close_latest() : events;
+  if (news.finish) close_latest();
 }
 
 }  // namespace zubda::server

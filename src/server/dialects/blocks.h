@@ -10,7 +10,7 @@ class BlocksDialect : public Dialect {
  public:
   using Dialect::Dialect;
 
-  std::string piece(const Reply& reply, size_t choice, const Choice& news) final;
+  void piece(const Reply& reply, size_t choice, const Choice& news) final;
 
  protected:
   struct Block {
@@ -20,15 +20,15 @@ class BlocksDialect : public Dialect {
     size_t index = 0;
     std::string name = {};
     std::string call_id = {};
-    std::vector<TokenChances> chances = {};
+    std::span<const TokenChances> chances = {};
   };
 
   /// An answer with nothing else has an empty text.
   static std::vector<Block> blocks_of(const Choice& choice);
 
-  virtual std::string open(const Reply& reply, const Block& block) = 0;
-  virtual std::string fill(const Reply& reply, const Block& more) = 0;
-  virtual std::string close(const Reply& reply, const Block& whole) = 0;
+  virtual void open(const Reply& reply, const Block& block) = 0;
+  virtual void fill(const Reply& reply, const Block& more) = 0;
+  virtual void close(const Reply& reply, const Block& whole) = 0;
 
  private:
   size_t opened_ = 0;

@@ -5,12 +5,16 @@ namespace {
 
 void read_message(const JsonField& message, Ask& ask) {
   const std::string& role = message["role"].string();
-  if (role == "tool")
-    return ask.add_result(message["tool_call_id"].string_or(""), text_of(message["content"]));
-  if (role != "system" && role != "developer" && role != "user" && role != "assistant")
+  if (role != "system" && role != "developer" && role != "user" && role != "assistant" && role != "tool")
     message["role"].refuse("must be system, developer, user, assistant or tool");
-  if (role != "assistant") message["content"].json();
-  ask.add_message(role, text_of(message["content"]), message["reasoning_content"].string_or(""));
+  refuse_fields(message, {"audio", "function_call", "images", "partial", "prefix"});
+  if (role != "assistant" && role != "tool") message["content"].json();
+  if (role != "assistant") refuse_fields(message, {"tool_calls"});
+  const std::string text = text_of(message["content"].or_else(message["refusal"]));
+  role == "tool"
+      ? ask.add_result(message["tool_call_id"].string_or(""), text)
+      : ask.add_message(role, text, message["reasoning_content"].or_else(message["reasoning"]).string_or(""));
+  ask.set_name(message["name"]);
   if (!message["tool_calls"].present()) return;
   for (const JsonField& call : message["tool_calls"].items())
     ask.add_call(call["id"].string_or(""), call["function"]["name"].string(), call["function"]["arguments"]);
@@ -21,34 +25,28 @@ class ChatDialect final : public ChoicesDialect {
   explicit ChatDialect(const Tokenizer& vocabulary)
       : ChoicesDialect(vocabulary, "chatcmpl-", "chat.completion", "chat.completion.chunk") {}
 
-  void read(const JsonField& body, Ask& ask) override {
-    refuse_fields(body, {"audio", "functions", "function_call", "web_search_options"});
-    read_common(body, ask);
+  void read(const RequestFields& body, Ask& ask) override {
+    read_choices(body, ask);
     for (const JsonField& message : body["messages"].items()) read_message(message, ask);
-    for (const JsonField& tool : body["tools"].present() ? body["tools"].items() : std::vector<JsonField>()) {
+    for (const JsonField& tool : body["tools"].one_or_many()) {
       if (tool["type"].string_or("function") != "function") tool["type"].refuse("must be function");
       ask.add_tool(tool["function"], "parameters");
     }
     const JsonField choice = body["tool_choice"];
     choice.is<Json::Object>() ? ask.force_tool(choice["function"]["name"]) : ask.choose_tools(choice);
     ask.one_call = !body["parallel_tool_calls"].boolean_or(true);
-    if (body["reasoning_effort"].present()) ask.set_thinking(body["reasoning_effort"].string() != "none");
-    if (const JsonField extra = body["chat_template_kwargs"]; extra.present())
-      ask.chat.variables.insert(ask.chat.variables.end(), extra.object().begin(), extra.object().end());
+    ask.set_effort(body["reasoning_effort"]);
+    ask.read_template_fields(body);
     const size_t likeliest = body["top_logprobs"].integer_or(0, 0, kMaxTopChances);
     has_chances_ = body["logprobs"].boolean_or(false);
     if (likeliest != 0 && !has_chances_) body["top_logprobs"].refuse("needs logprobs to be true");
     if (has_chances_) ask.options.top_chances = likeliest;
   }
 
-  std::string opening(const Reply& reply) override {
-    std::string events;
-    for (size_t index = 0; index < reply.choices.size(); ++index) {
-      const Json::Object delta = {{"role", "assistant"}, {"content", ""}};
-      events +=
-          chunk(reply, {Json(Json::Object{{"index", index}, {"delta", delta}, {"finish_reason", Json()}})});
-    }
-    return events;
+  void opening(const Reply& reply) override {
+    const Json::Object delta = {{"role", "assistant"}, {"content", ""}};
+    for (size_t index = 0; index < reply.choices.size(); ++index)
+      chunk(reply, Json::Object{{"index", index}, {"delta", delta}, {"finish_reason", Json()}});
   }
 
  private:

@@ -15,20 +15,24 @@ Json usage_of(const Reply& reply) {
 
 }  // namespace
 
-void ChoicesDialect::read_common(const JsonField& body, Ask& ask) {
+void ChoicesDialect::read_choices(const RequestFields& body, Ask& ask) {
   ask.read_stops(body["stop"]);
-  ask.read_limit(body["max_completion_tokens"].or_else(body["max_tokens"]));
-  ask.choices = body["n"].integer_or(1, 1, kMaxChoices);
-  ask.set_format(body["response_format"]["type"], body["response_format"]["json_schema"]["schema"]);
+  // As at OpenAI, the newer name wins.
+  ask.read_limit(
+      body["max_completion_tokens"].or_else(body.one_of({"max_tokens", "n_predict", "max_new_tokens"})));
+  ask.choices = body.one_of({"n", "n_cmpl"}).integer_or(1, 1, kMaxChoices);
+  if (body["best_of"].integer_or(1, 1, INT64_MAX) > static_cast<int64_t>(ask.choices))
+    body["best_of"].refuse("is not supported; use n");
+  const JsonField format = body["response_format"];
+  ask.set_format(format["type"], format["json_schema"]["schema"].or_else(format["schema"]));
   streams_usage_ = body["stream_options"]["include_usage"].boolean_or(false);
 }
 
 Json ChoicesDialect::entry(size_t index, const Choice& choice, bool streamed) {
   Json::Object fields = describe(index, choice, streamed);
-  const bool is_cut = choice.finish == Finish::kMaxTokens || choice.finish == Finish::kContextFull;
   fields.emplace_back("index", index);
   fields.emplace_back("finish_reason", !choice.finish               ? Json()
-                                       : is_cut                     ? "length"
+                                       : choice.is_cut()            ? "length"
                                        : choice.parts.calls.empty() ? "stop"
                                                                     : "tool_calls");
   return fields;
@@ -49,17 +53,17 @@ Json ChoicesDialect::whole(const Reply& reply) {
   return envelope(reply, whole_kind_, std::move(choices), usage_of(reply));
 }
 
-std::string ChoicesDialect::chunk(const Reply& reply, Json::Array choices) const {
-  return event(envelope(reply, chunk_kind_, std::move(choices), {}));
+void ChoicesDialect::chunk(const Reply& reply, Json choice) {
+  event(envelope(reply, chunk_kind_, {std::move(choice)}, {}));
 }
 
-std::string ChoicesDialect::piece(const Reply& reply, size_t choice, const Choice& news) {
-  return chunk(reply, {entry(choice, news, true)});
+void ChoicesDialect::piece(const Reply& reply, size_t choice, const Choice& news) {
+  chunk(reply, entry(choice, news, true));
 }
 
-std::string ChoicesDialect::closing(const Reply& reply) {
-  return (streams_usage_ ? event(envelope(reply, chunk_kind_, {}, usage_of(reply))) : "") +
-         "data: [DONE]\n\n";
+void ChoicesDialect::closing(const Reply& reply) {
+  if (streams_usage_) event(envelope(reply, chunk_kind_, {}, usage_of(reply)));
+  last_event("data: [DONE]\n\n");
 }
 
 }  // namespace zubda::server

@@ -12,15 +12,15 @@ class ChoicesDialect : public Dialect {
       : Dialect(vocabulary), id_prefix_(id_prefix), whole_kind_(whole_kind), chunk_kind_(chunk_kind) {}
 
   Json whole(const Reply& reply) final;
-  std::string opening(const Reply& /*reply*/) override { return ""; }
-  std::string piece(const Reply& reply, size_t choice, const Choice& news) final;
-  std::string closing(const Reply& reply) final;
+  void opening(const Reply& /*reply*/) override {}
+  void piece(const Reply& reply, size_t choice, const Choice& news) final;
+  void closing(const Reply& reply) final;
 
  protected:
-  void read_common(const JsonField& body, Ask& ask);
+  void read_choices(const RequestFields& body, Ask& ask);
   /// All but its index and its finish_reason.
   virtual Json::Object describe(size_t index, const Choice& choice, bool streamed) = 0;
-  std::string chunk(const Reply& reply, Json::Array choices) const;
+  void chunk(const Reply& reply, Json choice);
 
  private:
   Json entry(size_t index, const Choice& choice, bool streamed);

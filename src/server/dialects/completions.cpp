@@ -17,12 +17,10 @@ class CompletionsDialect final : public ChoicesDialect {
   explicit CompletionsDialect(const Tokenizer& vocabulary)
       : ChoicesDialect(vocabulary, "cmpl-", "text_completion", "text_completion") {}
 
-  void read(const JsonField& body, Ask& ask) override {
-    refuse_fields(body, {"suffix"});
-    ask.options.max_tokens = std::min(ask.options.max_tokens, kUsualMaxTokens);
-    read_common(body, ask);
-    if (body["best_of"].integer_or(1, 1, INT64_MAX) > static_cast<int64_t>(ask.choices))
-      body["best_of"].refuse("is not supported; use n");
+  void read(const RequestFields& body, Ask& ask) override {
+    if (ask.options.max_tokens == SIZE_MAX) ask.options.max_tokens = kUsualMaxTokens;
+    read_choices(body, ask);
+    body.allow_only("add_special_tokens", true);
     has_chances_ = body["logprobs"].present();
     if (has_chances_) ask.options.top_chances = body["logprobs"].integer(0, kMaxTopChances);
     const bool echoes = body["echo"].boolean_or(false);
@@ -47,24 +45,27 @@ class CompletionsDialect final : public ChoicesDialect {
 
  private:
   Json::Object describe(size_t index, const Choice& choice, bool /*streamed*/) override {
-    Json::Array tokens;
-    Json::Array chances;
-    Json::Array likeliest;
-    Json::Array offsets;
+    std::vector<size_t> offsets;
     for (const TokenChances& each : choice.chances) {
-      tokens.emplace_back(token_text(each.chosen.token, tokenizer));
-      chances.emplace_back(each.chosen.log_probability);
+      offsets.push_back(offsets_[index]);
+      offsets_[index] += characters_in(tokenizer.bytes_of(each.chosen.token));
+    }
+    const auto column = [&choice](auto cell) {
+      return Json::generated(choice.chances.size(),
+                             [&choice, cell](size_t row) { return cell(choice.chances[row]); });
+    };
+    const auto likeliest = [this](const TokenChances& each) {
       Json::Object others;
       for (const Chance& other : each.likeliest)
         others.emplace_back(token_text(other.token, tokenizer), other.log_probability);
-      likeliest.emplace_back(std::move(others));
-      offsets.emplace_back(offsets_[index]);
-      offsets_[index] += characters_in(tokenizer.bytes_of(each.chosen.token));
-    }
-    const Json::Object all = {{"tokens", tokens},
-                              {"token_logprobs", chances},
-                              {"top_logprobs", likeliest},
-                              {"text_offset", offsets}};
+      return others;
+    };
+    const Json::Object all = {
+        {"tokens",
+         column([this](const TokenChances& each) { return token_text(each.chosen.token, tokenizer); })},
+        {"token_logprobs", column([](const TokenChances& each) { return each.chosen.log_probability; })},
+        {"top_logprobs", column(likeliest)},
+        {"text_offset", Json::generated(offsets.size(), [offsets](size_t row) { return offsets[row]; })}};
     return {{"text", std::exchange(echoes_[index], {}) + choice.parts.text},
             {"logprobs", has_chances_ ? all : Json()}};
   }

@@ -56,8 +56,13 @@ class MessagesDialect final : public BlocksDialect {
  public:
   using BlocksDialect::BlocksDialect;
 
-  void read(const JsonField& body, Ask& ask) override {
-    refuse_fields(body, {"container", "mcp_servers"});
+  void read(const RequestFields& body, Ask& ask) override {
+    // Claude Code asks that all thinking be kept, and none is ever cleared here.
+    for (const JsonField& edit : body["context_management"]["edits"].one_or_many()) {
+      const JsonField kept = edit["keep"].is<Json::Object>() ? edit["keep"]["type"] : edit["keep"];
+      if (!edit["type"].string().starts_with("clear_thinking") || kept.string_or("") != "all")
+        edit.refuse("is not supported: a conversation is never edited; leave it out");
+    }
     ask.read_limit(body["max_tokens"]);
     ask.read_stops(body["stop_sequences"]);
     if (const std::string system = text_of(body["system"]); !system.empty())
@@ -69,7 +74,7 @@ class MessagesDialect final : public BlocksDialect {
       ask.answer_start = text_of(messages.back()["content"]);
       ask.chat.messages.pop_back();
     }
-    for (const JsonField& tool : body["tools"].present() ? body["tools"].items() : std::vector<JsonField>()) {
+    for (const JsonField& tool : body["tools"].one_or_many()) {
       if (tool["type"].string_or("custom") != "custom")
         tool["type"].refuse("names a tool that would run on the server, and there are none");
       ask.add_tool(tool, "input_schema");
@@ -78,7 +83,15 @@ class MessagesDialect final : public BlocksDialect {
     choice["type"].string_or("") == "tool" ? ask.force_tool(choice["name"])
                                            : ask.choose_tools(choice["type"]);
     ask.one_call = choice["disable_parallel_tool_use"].boolean_or(false);
-    if (body["thinking"].present()) ask.set_thinking(body["thinking"]["type"].string() != "disabled");
+    const JsonField thinking = body["thinking"];
+    if (thinking.present()) ask.set_thinking(thinking["type"].string() != "disabled");
+    if (thinking["budget_tokens"].present())
+      ask.options.thinking_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
+    ask.shows_reasoning = thinking["display"].string_or("") != "omitted";
+    if (const JsonField effort = body["output_config"]["effort"]; effort.present())
+      ask.chat.variables.emplace_back("reasoning_effort", effort.string());
+    refuse_fields(body["output_config"], {"task_budget"});
+    ask.read_template_fields(body);
     const JsonField format = body["output_config"]["format"].or_else(body["output_format"]);
     ask.set_format(format["type"], format["schema"]);
   }
@@ -89,20 +102,20 @@ class MessagesDialect final : public BlocksDialect {
     return message(reply, std::move(content));
   }
 
-  std::string opening(const Reply& reply) override {
-    return event(Json::Object{{"type", "message_start"}, {"message", message(reply, {})}}, true);
+  void opening(const Reply& reply) override {
+    event(Json::Object{{"type", "message_start"}, {"message", message(reply, {})}}, true);
   }
 
-  std::string closing(const Reply& reply) override {
-    return event(Json::Object{{"type", "message_delta"},
-                              {"delta", ending_of(reply.choices[0])},
-                              {"usage", message_usage(reply)}},
-                 true) +
-           event(Json::Object{{"type", "message_stop"}}, true);
+  void closing(const Reply& reply) override {
+    event(Json::Object{{"type", "message_delta"},
+                       {"delta", ending_of(reply.choices[0])},
+                       {"usage", message_usage(reply)}},
+          true);
+    event(Json::Object{{"type", "message_stop"}}, true);
   }
 
-  std::string failure(const std::string& message) override {
-    return event(anthropic_error(500, message), true);
+  void failure(const StatusError& error) override {
+    event(anthropic_error(error.status, error.what()), true);
   }
 
  private:
@@ -127,25 +140,25 @@ class MessagesDialect final : public BlocksDialect {
                         {"input", text.empty() ? Json::Object() : Json::parse(text, "")}};
   }
 
-  std::string open(const Reply& /*reply*/, const Block& block) override {
-    return event(
+  void open(const Reply& /*reply*/, const Block& block) override {
+    event(
         Json::Object{
             {"type", "content_block_start"}, {"index", block.index}, {"content_block", describe(block, "")}},
         true);
   }
 
-  std::string fill(const Reply& /*reply*/, const Block& more) override {
+  void fill(const Reply& /*reply*/, const Block& more) override {
     constexpr std::pair<const char*, const char*> kWords[] = {
         {"thinking_delta", "thinking"}, {"text_delta", "text"}, {"input_json_delta", "partial_json"}};
     const auto [type, key] = kWords[static_cast<size_t>(more.kind)];
-    return event(Json::Object{{"type", "content_block_delta"},
-                              {"index", more.index},
-                              {"delta", Json::Object{{"type", type}, {key, more.text}}}},
-                 true);
+    event(Json::Object{{"type", "content_block_delta"},
+                       {"index", more.index},
+                       {"delta", Json::Object{{"type", type}, {key, more.text}}}},
+          true);
   }
 
-  std::string close(const Reply& /*reply*/, const Block& whole) override {
-    return event(Json::Object{{"type", "content_block_stop"}, {"index", whole.index}}, true);
+  void close(const Reply& /*reply*/, const Block& whole) override {
+    event(Json::Object{{"type", "content_block_stop"}, {"index", whole.index}}, true);
   }
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error.h"
 #include "server/dialects/blocks.h"
 
 namespace zubda::server {
@@ -20,34 +21,33 @@ void read_items(const JsonField& input, Ask& ask) {
     } else if (type == "function_call_output") {
       ask.add_result(item["call_id"].string(), text_of(item["output"]));
     } else if (type == "reasoning") {
-      reasoning = text_of(item["content"]);
+      reasoning += text_of(item["content"].is_unset() ? item["summary"] : item["content"]);
     } else {
       item["type"].refuse("must be message, reasoning, function_call or function_call_output");
     }
   }
 }
 
-bool is_cut(const Reply& reply) {
-  return reply.choices[0].finish == Finish::kMaxTokens || reply.choices[0].finish == Finish::kContextFull;
-}
+bool is_cut(const Reply& reply) { return reply.choices[0].is_cut(); }
 
 class ResponsesDialect final : public BlocksDialect {
  public:
   using BlocksDialect::BlocksDialect;
 
-  void read(const JsonField& body, Ask& ask) override {
+  void read(const RequestFields& body, Ask& ask) override {
     for (const char* key : {"previous_response_id", "conversation"}) {
       if (body[key].present())
         body[key].refuse("needs a server that stores responses; send the whole conversation as input");
     }
-    refuse_fields(body, {"background", "prompt"});
+    if (const JsonField verbosity = body["text"]["verbosity"]; verbosity.string_or("medium") != "medium")
+      verbosity.refuse("is not supported; ask for a length in the instructions");
     if (body["truncation"].string_or("disabled") != "disabled")
       body["truncation"].refuse("is not supported: a prompt is never cut");
     ask.read_limit(body["max_output_tokens"]);
     if (body["instructions"].present()) ask.add_message("system", body["instructions"].string());
     body["input"].is<Json::Array>() ? read_items(body["input"], ask)
                                     : ask.add_message("user", body["input"].string());
-    for (const JsonField& tool : body["tools"].present() ? body["tools"].items() : std::vector<JsonField>()) {
+    for (const JsonField& tool : body["tools"].one_or_many()) {
       if (tool["type"].string() != "function")
         tool["type"].refuse("must be function: no tools run on the server");
       ask.add_tool(tool, "parameters");
@@ -55,11 +55,10 @@ class ResponsesDialect final : public BlocksDialect {
     const JsonField choice = body["tool_choice"];
     choice.is<Json::Object>() ? ask.force_tool(choice["name"]) : ask.choose_tools(choice);
     ask.one_call = !body["parallel_tool_calls"].boolean_or(true);
-    if (body["reasoning"]["effort"].present())
-      ask.set_thinking(body["reasoning"]["effort"].string() != "none");
+    ask.set_effort(body["reasoning"]["effort"]);
+    ask.read_template_fields(body);
     ask.set_format(body["text"]["format"]["type"], body["text"]["format"]["schema"]);
-    const std::vector<JsonField> included =
-        body["include"].present() ? body["include"].items() : std::vector<JsonField>();
+    const std::vector<JsonField> included = body["include"].one_or_many();
     if (body["top_logprobs"].present() ||
         std::ranges::count(included, "message.output_text.logprobs", &JsonField::string) != 0)
       ask.options.top_chances = body["top_logprobs"].integer_or(0, 0, kMaxTopChances);
@@ -103,22 +102,23 @@ class ResponsesDialect final : public BlocksDialect {
     return fields;
   }
 
-  std::string opening(const Reply& reply) override {
-    const std::string created = emit("created", {{"response", whole(reply)}});
-    return created + emit("in_progress", {{"response", whole(reply)}});
+  bool repeats_chances() const override { return true; }
+
+  void opening(const Reply& reply) override {
+    for (const char* type : {"created", "in_progress"}) emit(type, {{"response", whole(reply)}});
   }
 
-  std::string closing(const Reply& reply) override {
-    return emit(is_cut(reply) ? "incomplete" : "completed", {{"response", whole(reply)}});
+  void closing(const Reply& reply) override {
+    emit(is_cut(reply) ? "incomplete" : "completed", {{"response", whole(reply)}});
   }
 
-  std::string failure(const std::string& message) override {
-    return event(Json::Object{{"type", "error"},
-                              {"code", "server_error"},
-                              {"message", message},
-                              {"param", Json()},
-                              {"sequence_number", sequence_++}},
-                 true);
+  void failure(const StatusError& error) override {
+    event(Json::Object{{"type", "error"},
+                       {"code", error.status >= 500 ? "server_error" : "invalid_prompt"},
+                       {"message", printable(error.what())},
+                       {"param", Json()},
+                       {"sequence_number", sequence_++}},
+          true);
   }
 
  private:
@@ -130,18 +130,17 @@ class ResponsesDialect final : public BlocksDialect {
     return kPrefixes[static_cast<size_t>(block.kind)] + reply.id + std::to_string(block.index);
   }
 
-  std::string emit(const std::string& type, Json::Object fields) {
+  void emit(const std::string& type, Json::Object fields) {
     fields.insert(fields.begin(), {{"type", "response." + type}, {"sequence_number", sequence_++}});
-    return event(std::move(fields), true);
+    event(std::move(fields), true);
   }
 
-  std::string emit_about(const Reply& reply, const Block& block, const std::string& type,
-                         Json::Object fields) {
+  void emit_about(const Reply& reply, const Block& block, const std::string& type, Json::Object fields) {
     fields.insert(fields.end(), {{"item_id", id_of(reply, block)}, {"output_index", block.index}});
     if (block.kind != Block::Kind::kCall) fields.emplace_back("content_index", 0);
     if (type.starts_with("output_text"))
       fields.emplace_back("logprobs", chances_json(block.chances, tokenizer));
-    return emit(type, std::move(fields));
+    emit(type, std::move(fields));
   }
 
   Json part(const Block& block) const {
@@ -172,27 +171,23 @@ class ResponsesDialect final : public BlocksDialect {
     return fields;
   }
 
-  std::string open(const Reply& reply, const Block& block) override {
-    const std::string added =
-        emit("output_item.added", {{"output_index", block.index}, {"item", item(reply, block, false)}});
-    return block.kind == Block::Kind::kCall
-               ? added
-               : added + emit_about(reply, block, "content_part.added", {{"part", part({block.kind, ""})}});
+  void open(const Reply& reply, const Block& block) override {
+    emit("output_item.added", {{"output_index", block.index}, {"item", item(reply, block, false)}});
+    if (block.kind != Block::Kind::kCall)
+      emit_about(reply, block, "content_part.added", {{"part", part({block.kind, ""})}});
   }
 
-  std::string fill(const Reply& reply, const Block& more) override {
-    return emit_about(reply, more, std::string(kStems[static_cast<size_t>(more.kind)]) + ".delta",
-                      {{"delta", more.text}});
+  void fill(const Reply& reply, const Block& more) override {
+    emit_about(reply, more, std::string(kStems[static_cast<size_t>(more.kind)]) + ".delta",
+               {{"delta", more.text}});
   }
 
-  std::string close(const Reply& reply, const Block& whole) override {
+  void close(const Reply& reply, const Block& whole) override {
     const bool is_call = whole.kind == Block::Kind::kCall;
-    std::string events =
-        emit_about(reply, whole, std::string(kStems[static_cast<size_t>(whole.kind)]) + ".done",
-                   {{is_call ? "arguments" : "text", whole.text}});
-    if (!is_call) events += emit_about(reply, whole, "content_part.done", {{"part", part(whole)}});
-    return events +
-           emit("output_item.done", {{"output_index", whole.index}, {"item", item(reply, whole, true)}});
+    emit_about(reply, whole, std::string(kStems[static_cast<size_t>(whole.kind)]) + ".done",
+               {{is_call ? "arguments" : "text", whole.text}});
+    if (!is_call) emit_about(reply, whole, "content_part.done", {{"part", part(whole)}});
+    emit("output_item.done", {{"output_index", whole.index}, {"item", item(reply, whole, true)}});
   }
 
   Json::Object settings_;
