@@ -6,6 +6,7 @@
 #include "api/input_room.h"
 #include "api/option_values.h"
 #include "text/chat/thinking.h"
+#include "text/chat/tool_style.h"
 #include "text/grammar/schema.h"
 
 namespace zubda::api {
@@ -67,6 +68,8 @@ Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOp
     request.messages.emplace_back(
         Json::Object{{"role", template_role(message.role)}, {"content", message.content}});
   }
+  // As the server does: a template that knows no tools would skip their results.
+  if (std::ranges::count(messages, "tool", &Message::role) != 0) ToolStyle::of(*template_).adapt(request);
   const ChatPrompt prompt =
       asked.schema ? render_without_thinking(*template_, request, "a schema") : template_->render(request);
   return answer(tokenizer_.encode(prompt.text, prompt.literal), asked, false);

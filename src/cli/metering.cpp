@@ -85,7 +85,8 @@ void Metering::note_report() {
   if (!meter_ || std::exchange(reported_, true)) return;
   const Usage usage = total();
   const Site site(arguments_.site, usage.tier);
-  note(meter::report_text(usage, site, requests_of(*meter_), work_));
+  // A server, or work that was interrupted, has no count of inferences to score.
+  note(meter::report_text(usage, site, requests_of(*meter_), work_.inferences ? work_ : meter::Work()));
   double waiting_joules = usage.joules();
   for (const RegionUsage& region : meter_->regions()) {
     waiting_joules -= region.usage.joules();

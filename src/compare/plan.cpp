@@ -13,6 +13,7 @@
 #include "compare/passage.h"
 #include "compare/toml.h"
 #include "engine/runnable.h"
+#include "engine/net/labels.h"
 #include "meter/model_size.h"
 #include "models/decoder_config.h"
 #include "models/net/config.h"
@@ -175,7 +176,7 @@ std::string Plan::kind_of(Contender& contender) {
   // Two models' vectors have nothing in common, unless one was made from the other.
   if (!config.classifies || !config.exclusive) return config.json.dump();
   std::multiset<std::string> labels;  // `eval` matches them by name.
-  for (const std::string& label : config.labels) labels.insert(lower_case(label));
+  for (const std::string& label : config.labels) labels.insert(net::label_key(label));
   return Json(Json::Array{contender.takes_images, Json::Array(labels.begin(), labels.end())}).dump();
 }
 

@@ -65,6 +65,13 @@ def test_the_same_options_give_the_same_text(zubda, package, folder, server, tmp
     assert ran["prompt_tokens"] == reply.prompt_tokens == served["usage"]["prompt_tokens"]
 
 
+def test_a_tools_result_reaches_a_template_that_knows_no_tools(package, tmp_path):
+    template = "{% for turn in messages if turn.role != 'tool' %}{{ turn.content }}{% endfor %}"
+    (tiny.write_model(tmp_path) / "chat_template.jinja").write_text(template)
+    messages = [{"role": "user", "content": "Hi"}, {"role": "tool", "content": "x" * 100}]
+    assert package.load(tmp_path).chat(messages, max_tokens=1).prompt_tokens > 100
+
+
 def test_the_library_ignores_nothing(package, tmp_path):
     model = package.load(tiny.write_model(tmp_path))
     for call, named in [
