@@ -22,7 +22,7 @@ constexpr uint64_t kSmallInputBytes = 128 << 10;
 /// Two bytes, "0,", become a value of 40 in a list that is copied as it grows.
 constexpr uint64_t kBytesPerJsonValue = 128;
 /// The largest automaton, while it is built.
-constexpr uint64_t kAutomatonBytes = 4'000'000;
+constexpr uint64_t kAutomatonBytes = 6'000'000;
 
 bool is_white_space(char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
 

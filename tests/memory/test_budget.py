@@ -190,7 +190,9 @@ def test_the_8_bit_cache(zubda, tmp_path, case):
 def test_an_output_replaces_no_file_of_the_model(zubda, models, tmp_path, flag):
     model = tiny.write_model(tmp_path)
     (model / "merges.txt").write_text("kept")
-    command = ["eval", model, "--text", models / "text.txt", "--context", 8, flag, model / "merges.txt"]
+    (model / "out").mkdir()
+    (model / "out/link").symlink_to(model / "merges.txt")
+    command = ["eval", model, "--text", models / "text.txt", "--context", 8, flag, model / "out/link"]
     assert "overwrite" in zubda.fails(*command, status=2)
     assert (model / "merges.txt").read_text() == "kept"
 
