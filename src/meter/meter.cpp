@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/heap_account.h"
 #include "base/resources.h"
 #include "base/stopwatch.h"
 #include "meter/cpu_time.h"
@@ -48,6 +49,8 @@ struct Meter::State {
 
   void catch_up() {
     if (!running) return;
+    // A request's limit on memory must not leave a step half counted, or a region open for ever.
+    const HeapAccount::Scope uncharged(nullptr);
     const double outside_seconds = read_edge();
     open.post(step, outside_seconds);
     total.add(std::exchange(step, {}));
@@ -130,6 +133,7 @@ Meter::Region Meter::region(std::string_view name, const Region* outer) {
 }
 
 Meter::Region Meter::open_region(std::string_view name, std::optional<uint64_t> outer) {
+  const HeapAccount::Scope uncharged(nullptr);
   std::vector<State::Sum>& sums = state_->sums;
   const std::string path =
       outer ? fmt::format("{}/{}", sums[state_->open.path_of(*outer)].path, name) : std::string(name);
@@ -155,6 +159,7 @@ Meter::Region& Meter::Region::operator=(Region&& other) noexcept {
 
 const Usage& Meter::Region::stop() {
   if (const std::shared_ptr<State> state = std::move(state_); state && !state->forked()) {
+    const HeapAccount::Scope uncharged(nullptr);
     const std::lock_guard lock(state->mutex);
     state->catch_up();
     const meter::OpenRegions::Region own = state->open.close(number_);
