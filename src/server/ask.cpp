@@ -143,7 +143,7 @@ void Ask::read_common(const RequestFields& body, size_t vocabulary) {
   if (body["top_k"].present() || body["top_p"].present() || body["min_p"].present() ||
       body["typical_p"].number_or(1) != 1 || body["do_sample"].boolean_or(false))
     sampling.temperature = filtered_temperature;
-  read_sampling_fields(body.with({"temperature"}), sampling);
+  read_sampling_fields(body.with({"temperature", "top_k", "top_p", "min_p", "typical_p"}), sampling);
   if (!body["do_sample"].boolean_or(true)) sampling.temperature = 0;
   sampling.repeat_penalty = body.one_of({"repetition_penalty", "repeat_penalty"})
                                 .number_or(sampling.repeat_penalty, 1 / kMaxRepeatPenalty, kMaxRepeatPenalty);
