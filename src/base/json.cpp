@@ -18,9 +18,14 @@ class Builder {
   bool boolean(bool value) { return add(value); }
   bool number_integer(int64_t value) { return add(value); }
   bool number_unsigned(uint64_t value) {
-    return value > std::numeric_limits<int64_t>::max() ? add(static_cast<double>(value)) : add(value);
+    return value > std::numeric_limits<int64_t>::max()
+               ? add(Json::LargeInteger{static_cast<double>(value), std::to_string(value)})
+               : add(value);
   }
-  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool number_float(double value, const std::string& text) {
+    return text.find_first_not_of("-0123456789") == std::string::npos ? add(Json::LargeInteger{value, text})
+                                                                      : add(value);
+  }
   bool string(std::string& value) { return add(std::string(value)); }
   static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
   bool start_object(size_t /*size*/) { return open(Json::Object()); }
@@ -143,6 +148,7 @@ void Json::write(FunctionRef<void(std::string_view)> put, int indent, int depth)
   }
   if (const auto* value = get_if<bool>()) return put(*value ? "true" : "false");
   if (const auto* value = get_if<int64_t>()) return put(std::to_string(*value));
+  if (const auto* large = get_if<std::shared_ptr<const LargeInteger>>()) return put((*large)->digits);
   if (const auto* value = get_if<double>()) return put(scalar_text(*value));
   const auto* text = get_if<std::string>();
   put(text != nullptr ? scalar_text(*text) : "null");

@@ -28,6 +28,11 @@ class Json {
   using Member = std::pair<std::string, Json>;
   using Object = std::vector<Member>;
 
+  struct LargeInteger {
+    double value;
+    std::string digits;
+  };
+
   Json() = default;
   Json(std::nullptr_t) {}
   Json(bool value) : value_(value) {}
@@ -37,6 +42,7 @@ class Json {
   Json(const char* value) : value_(std::string(value)) {}
   Json(std::string_view value) : value_(std::string(value)) {}
   Json(std::string value) : value_(std::move(value)) {}
+  Json(LargeInteger value) : value_(std::make_shared<const LargeInteger>(std::move(value))) {}
   Json(Array value) : value_(std::move(value)) {}
   Json(Object value) : value_(std::move(value)) {}
 
@@ -44,7 +50,7 @@ class Json {
   /// memory.
   static Json generated(size_t count, std::function<Json(size_t index)> item);
 
-  /// Errors name `source`. Integers beyond int64_t become doubles.
+  /// Errors name `source`. Integers beyond int64_t read as doubles, but print with all their digits.
   static Json parse(std::string_view text, std::string_view source);
   /// Accepts a byte-order mark and UTF-16.
   static Json load(const Path& path, size_t limit = kMaxJsonFileBytes);
@@ -54,6 +60,10 @@ class Json {
   /// The value if it is a T (bool, int64_t, double, std::string, Array or Object), else null.
   template <typename T>
   const T* get_if() const {
+    if constexpr (std::same_as<T, double>) {
+      if (const auto* large = std::get_if<std::shared_ptr<const LargeInteger>>(&value_))
+        return &(*large)->value;
+    }
     return std::get_if<T>(&value_);
   }
   template <typename T>
@@ -74,7 +84,7 @@ class Json {
   struct Generator;
 
   std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object,
-               std::shared_ptr<const Generator>>
+               std::shared_ptr<const Generator>, std::shared_ptr<const LargeInteger>>
       value_;
 };
 

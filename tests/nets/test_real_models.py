@@ -65,8 +65,9 @@ def test_a_cross_encoder_scores_pairs_here_and_in_onnx(zubda, tmp_path):
     original = CrossEncoder(name, device="cpu")
     expected = original.predict(pairs)
     words = [word for text, pair in pairs for word in ("--text", text, "--text-pair", pair)]
-    scores = [result["score"] for result in zubda.json("classify", name, *words)["results"]]
-    np.testing.assert_allclose(scores, expected, atol=1e-3)
+    best = [result["top"][0] for result in zubda.json("classify", name, *words)["results"]]
+    np.testing.assert_allclose([each["cross_encoder_score"] for each in best], expected, atol=1e-3)
+    np.testing.assert_allclose([each["score"] for each in best], 1 / (1 + np.exp(-expected)), atol=1e-4)
     zubda.json("export", name, "--onnx", tmp_path / "model.onnx")
     feed = original.tokenizer(pairs, padding=True, truncation=True, return_tensors="np")
     [logits] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, dict(feed))

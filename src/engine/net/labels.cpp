@@ -12,6 +12,13 @@
 #include "engine/logits.h"
 
 namespace zubda::net {
+namespace {
+
+double own_score(Scoring scoring, double logit) {
+  return scoring == Scoring::kNone ? logit : 1 / (1 + portable::exp(-std::clamp(logit, -500.0, 500.0)));
+}
+
+}  // namespace
 
 std::string label_key(std::string_view name) {
   std::string key = lower_case(trim(name));
@@ -27,17 +34,20 @@ std::vector<ScoredLabel> likeliest_labels(const Config& config, std::span<const 
   std::vector<ScoredLabel> choices;
   for (const size_t label : std::span(order).first(std::min(count, order.size()))) {
     const double logit = logits[label];
-    const double own =
-        config.scoring == Scoring::kNone ? logit : 1 / (1 + portable::exp(-std::clamp(logit, -500.0, 500.0)));
-    choices.push_back({label, config.scoring == Scoring::kSoftmax ? portable::exp(logit - total) : own});
+    choices.push_back({label, config.scoring == Scoring::kSoftmax ? portable::exp(logit - total)
+                                                                  : own_score(config.scoring, logit)});
   }
   return choices;
 }
 
 Json::Array likeliest_labels_json(const Config& config, std::span<const float> logits, size_t count) {
   Json::Array top;
-  for (const auto& [label, score] : likeliest_labels(config, logits, count))
-    top.emplace_back(Json::Object{{"label", config.labels[label]}, {"index", label}, {"score", score}});
+  for (const auto& [label, score] : likeliest_labels(config, logits, count)) {
+    Json::Object entry = {{"label", config.labels[label]}, {"index", label}, {"score", score}};
+    if (const std::optional<Scoring> scoring = config.cross_encoder_scoring)
+      entry.emplace_back("cross_encoder_score", own_score(*scoring, logits[label]));
+    top.emplace_back(std::move(entry));
+  }
   return top;
 }
 

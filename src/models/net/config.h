@@ -56,7 +56,9 @@ struct Config {
   bool classifies = false;
   bool exclusive = true;  ///< Whether the labels exclude each other.
   bool regresses = false;
-  Scoring scoring = Scoring::kSoftmax;
+  Scoring scoring = Scoring::kSoftmax;  ///< As in transformers' pipelines.
+  /// Where the folder tells sentence-transformers how to score.
+  std::optional<Scoring> cross_encoder_scoring;
   std::vector<std::string> labels;  ///< Numbers, where the config has no names.
   std::optional<ImagePreparation> image;
   /// The architecture or the tensor that shows a head which is not run, such as one that labels each token.

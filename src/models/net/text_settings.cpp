@@ -67,7 +67,7 @@ void read_score_activation(const JsonField& field, Config& model) {
   const std::string& name = field.string();
   if (!name.starts_with("torch.") || (!name.ends_with(".Identity") && !name.ends_with(".Sigmoid")))
     field.refuse(fmt::format("is {}; supported: PyTorch's Identity and Sigmoid", quote(name)));
-  model.scoring = name.ends_with(".Sigmoid") ? Scoring::kSigmoid : Scoring::kNone;
+  model.cross_encoder_scoring = name.ends_with(".Sigmoid") ? Scoring::kSigmoid : Scoring::kNone;
 }
 
 void read_encoding(const JsonField& settings, Config& model) {
