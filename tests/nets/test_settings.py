@@ -110,11 +110,11 @@ def test_a_cross_encoders_activation_makes_its_scores(zubda, outputs, tmp_path):
         tmp_path / "model", "bert", sbert_ce_default_activation_function="torch.nn.Identity"
     )
     logit = outputs("classify", model, "a").max()
-    assert zubda.json("classify", model, "a")["results"][0]["score"] == pytest.approx(logit)
+    best = zubda.json("classify", model, "a")["results"][0]["top"][0]
+    assert best["cross_encoder_score"] == pytest.approx(logit) and 0 < best["score"] < 1
     settings.change(model, {ENCODING: {"activation_fn": "torch.nn.modules.activation.Sigmoid"}})
-    assert zubda.json("classify", model, "a")["results"][0]["score"] == pytest.approx(
-        1 / (1 + np.exp(-logit))
-    )
+    other = zubda.json("classify", model, "a")["results"][0]["top"][0]
+    assert other == best | {"cross_encoder_score": pytest.approx(1 / (1 + np.exp(-logit)))}
 
 
 @pytest.mark.parametrize("case", ["bert", "distilbert", "roberta"])
