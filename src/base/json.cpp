@@ -82,6 +82,10 @@ struct Json::Generator {
   std::function<Json(size_t)> item;
 };
 
+Json::Json(const Json& other) {
+  std::visit([this](auto copy) { value_ = std::move(copy); }, other.value_);
+}
+
 Json Json::generated(size_t count, std::function<Json(size_t)> item) {
   Json list;
   list.value_ = std::make_shared<const Generator>(Generator{count, std::move(item)});

@@ -34,6 +34,12 @@ class Json {
   };
 
   Json() = default;
+  /// Not the variant's own: in GCC 12's library, that crashes if an allocation fails.
+  Json(const Json& other);
+  Json(Json&& other) noexcept = default;
+  Json& operator=(const Json& other) { return *this = Json(other); }
+  Json& operator=(Json&& other) noexcept = default;
+  ~Json() = default;
   Json(std::nullptr_t) {}
   Json(bool value) : value_(value) {}
   template <std::integral Integer>

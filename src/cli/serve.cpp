@@ -98,7 +98,10 @@ class ServeCommand final : public ModelCommand {
   }
 
   void serve_net(server::Services& services) {
-    refuse_flags(*this, {"--embedder", "--classifier", "--draft", "--speculate"}, kNets);
+    refuse_flags(*this,
+                 {"--embedder", "--classifier", "--draft", "--speculate", "--max-tokens", "--temperature",
+                  "--top-k", "--top-p", "--min-p", "--repeat-penalty", "--seed", "--stop"},
+                 kNets);
     NetJob job = NetJob::of(*this, model_);
     net::Model model = job.open();
     HeapPool heap(settle_pool_bytes(kTextBodyBytes, model.graph.takes_images()));

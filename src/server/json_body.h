@@ -14,7 +14,8 @@ void read_json(const Request& request, FunctionRef<void(const RequestFields&)> r
 /// Sends `json` in pieces, between two texts. False if the client is gone.
 bool send_json(const Send& send, std::string before, const Json& json, std::string_view after);
 
-/// A response that is printed as it is sent. `owners` keep alive what `json` is generated from.
+/// A response that is printed as it is sent, unless it is short. `owners` keep alive what `json` is generated
+/// from.
 Response json_response(Json json, std::vector<std::shared_ptr<const void>> owners = {});
 
 }  // namespace zubda::server

@@ -25,6 +25,7 @@ struct Connection {
   Request request = {};
   bool has_unread_body = false;
   bool is_understood = false;
+  bool takes_chunks = true;  ///< HTTP/1.0 does not, so there a stream ends with its connection.
 };
 thread_local Connection* current = nullptr;
 
@@ -36,6 +37,7 @@ void take_headers(httplib::Request& from) {
   for (const auto& [name, value] : from.headers) request.headers[lower_case(name)] = value;
   for (const char* name : {"Accept-Encoding", "Content-Type"}) from.headers.erase(name);
   current->is_understood = true;
+  current->takes_chunks = from.version != "HTTP/1.0";
   current->has_unread_body = from.has_header("Transfer-Encoding") ||
                              (from.has_header("Content-Length") && request.header("content-length") != "0");
 }
@@ -160,7 +162,7 @@ class Listener::Core : public httplib::Server {
       connection.request = {};
       connection.memory.reset();
       closed = closed || last || !served || !connection.is_understood || connection.has_unread_body ||
-               connection.stream.has_failed();
+               !connection.takes_chunks || connection.stream.has_failed();
       idle = {};
     }
   }
@@ -197,14 +199,15 @@ class Listener::Core : public httplib::Server {
     Response response = handler_(current->request);
     to.status = response.status;
     for (const auto& [name, value] : response.headers) to.set_header(name, value);
-    if (current->has_unread_body) to.set_header("Connection", "close");
+    if (current->has_unread_body || !current->takes_chunks) to.set_header("Connection", "close");
     if (!response.stream) return to.set_content(response.body, response.type);
-    to.set_chunked_content_provider(response.type, [stream = std::move(response.stream)](
-                                                       size_t /*offset*/, httplib::DataSink& sink) {
+    const auto provide = [stream = std::move(response.stream)](size_t /*offset*/, httplib::DataSink& sink) {
       stream([&](std::string_view bytes) { return bytes.empty() || sink.write(bytes.data(), bytes.size()); });
       sink.done();
       return true;
-    });
+    };
+    current->takes_chunks ? to.set_chunked_content_provider(response.type, provide)
+                          : to.set_content_provider(response.type, provide);
   }
 
   ListenOptions options_;

@@ -69,15 +69,23 @@ NetService::Inputs NetService::read_inputs(const RequestFields& body) const {
   return inputs;
 }
 
-void NetService::report_failure(std::string_view cause, size_t node) {
-  // An input of its own tells a broken model from a request that it fails on.
-  bool works = false;
-  try {
-    works = all_finite(session_.runner().run(model_.made_up_items(1, 2), node));
-  } catch (const Interrupted&) {
-    throw;
-  } catch (const Error&) {
-  }
+bool NetService::passes_probe() try {
+  const HeapAccount::Scope within_the_sessions_plan(nullptr);
+  return all_finite(session_.runner().run(model_.made_up_items(1, 2), model_.graph.nodes.size() - 1));
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error&) {
+  return false;
+}
+
+bool NetService::is_broken() {
+  if (!is_broken_) return false;
+  const Turns::Turn turn(turns_);
+  return is_broken_ = !passes_probe();
+}
+
+void NetService::report_failure(std::string_view cause) {
+  const bool works = passes_probe();
   if (!is_broken_.exchange(!works))
     note(fmt::format("{}: {}", works ? "A request failed" : name + " cannot answer, and /health says so",
                      printable(cause)));
@@ -98,7 +106,7 @@ void NetService::run_batch(std::span<const net::Example> examples, size_t node,
   } catch (const Interrupted&) {
     throw;
   } catch (const Error& error) {
-    report_failure(error.what(), node);
+    report_failure(error.what());
   }
 }
 
@@ -142,7 +150,8 @@ Response NetService::embed(const Request& request) {
   read_json(request, [&](const RequestFields& body) {
     const auto width = static_cast<int64_t>(model_.width_of(model_.graph.features));
     body["dimensions"].integer_or(width, width, width);
-    body.allow_only("normalize", model_.config.unit_length);
+    for (const char* key : {"normalize", "normalize_embeddings"})
+      body.allow_only(key, model_.config.unit_length);
     body.allow_only("embd_normalize", model_.config.unit_length ? 2 : -1);
     format = body["encoding_format"].string_or("float");
     if (format != "float" && format != "base64") body["encoding_format"].refuse("must be float or base64");

@@ -19,7 +19,7 @@ class NetService {
   Response embed(const Request& request);
   Response classify(const Request& request);
   /// Whether the model fails whatever it is asked.
-  bool is_broken() const { return is_broken_; }
+  bool is_broken();
   uint64_t embedded() const { return embedded_; }
   bool classifies() const { return model_.graph.logits.has_value(); }
 
@@ -38,7 +38,9 @@ class NetService {
   /// In this request's turn. A failure of the model is logged, and ends only this request.
   void run_batch(std::span<const net::Example> examples, size_t node,
                  FunctionRef<void(const net::Session::Result&)> receive);
-  [[noreturn]] void report_failure(std::string_view cause, size_t node);
+  /// An input of its own tells a broken model from a request that it fails on.
+  bool passes_probe();
+  [[noreturn]] void report_failure(std::string_view cause);
 
   net::Model model_;
   net::Session session_;

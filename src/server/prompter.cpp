@@ -59,6 +59,12 @@ void Prompter::prepare_chat(Ask& ask, Order& order) const {
     fail("an answer under a schema cannot have a given beginning; end with a user's message");
 
   style_.adapt(ask.chat);
+  if (std::ranges::count(ask.chat.variables, "documents", &Json::Member::first) != 0) {
+    ChatRequest bare = ask.chat;
+    std::erase_if(bare.variables, [](const Json::Member& variable) { return variable.first == "documents"; });
+    if (template_->render(bare).text == template_->render(ask.chat).text)
+      fail("this model's chat template does not show documents; put them into a message");
+  }
   const char* obstacle = forces        ? "a forced call"
                          : constrained ? "a schema"
                                        : "a given beginning of its answer";

@@ -32,6 +32,7 @@ constexpr std::pair<const char*, const char*> kSettings[] = {
      "structural_tag structured_outputs task text_pair thinking_token_budget truncate_prompt_tokens "
      "truncation_side use_beam_search vllm_xargs watermarking "
      // llama.cpp's, Ollama's, and those of transformers and its servers.
+     "bad_words_ids output_dimension sampling_params stop_strings suppress_tokens system_prompt truncate_dim "
      "grammar grammar_lazy grammar_triggers image_data images input_type instruction json_schema lora "
      "max_length max_new_tokens max_seq_length options parameters pooling post_sampling_probs prompt_name "
      "function_to_apply raw raw_scores response_fields return_tokens samplers template think format "
@@ -46,10 +47,11 @@ constexpr std::pair<const char*, const char*> kSettings[] = {
     {"1",
      "best_of guidance_scale length_penalty n n_cmpl num_beams repeat_penalty repetition_penalty tfs tfs_z "
      "top_p "
-     "typical_p"},
+     "typ_p typical_p"},
     {"2", "embd_normalize"},
     {"true",
-     "add_generation_prompt do_sample include_reasoning normalize parse_special separate_reasoning "
+     "activation softmax add_generation_prompt do_sample include_reasoning normalize parse_special "
+     "separate_reasoning "
      "skip_special_tokens spaces_between_special_tokens use_activation"},
     {"[\"text\"]", "modalities"},
     {"\"auto\"", "reasoning_format"},

@@ -98,7 +98,7 @@ Response Routes::post(const Request& request) const {
 }
 
 Response Routes::health() const {
-  const auto is_broken = [](const auto* service) { return service != nullptr && service->is_broken(); };
+  const auto is_broken = [](auto* service) { return service != nullptr && service->is_broken(); };
   const char* broken = is_broken(services_.language)     ? "language model"
                        : is_broken(services_.embedder)   ? "text encoder"
                        : is_broken(services_.classifier) ? "classifier"

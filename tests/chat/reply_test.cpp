@@ -134,11 +134,24 @@ TEST(ReplyParser, TypesTaggedValuesByTheSchema) {
 }
 
 TEST(ReplyParser, ReadsACallInThinkingOnlyIfNothingElseIsAnswered) {
-  EXPECT_EQ(sorted("<think>So " + kCall + " now</think>\n"), R"(So now||add{"n":1})");
+  EXPECT_EQ(sorted("<think>So " + kCall + "\n</think>\n"), R"(So||add{"n":1})");
+  EXPECT_EQ(sorted("<think>So " + kCall + " but no</think>\n"), "So " + kCall + " but no||");
   EXPECT_EQ(sorted("<think>So " + kCall), R"(So||add{"n":1})");
   EXPECT_EQ(sorted("<think>So " + kCall + " or rather"), "So " + kCall + " or rather||");
   EXPECT_EQ(sorted("<think>So " + kCall + "\n</think>No."), "So " + kCall + "|No.|");
   EXPECT_EQ(sorted("<think>" + kCall + "</think>" + kCall), kCall + R"(||add{"n":1})");
+}
+
+TEST(ReplyParser, ABrokenCallLeavesTheNextOne) {
+  const std::string unclosed = "<tool_call>\n<function=add>\n<parameter=x>\nRome\n</function>\n</tool_call>";
+  for (const std::string& next :
+       {tagged("x", "Oslo"), std::string("<function=add><parameter=x>Oslo</parameter></function>")})
+    EXPECT_EQ(sorted(unclosed + "\n" + next, "Qwen3-Coder"), "|" + unclosed + R"(|add{"x":"Oslo"})");
+  EXPECT_EQ(sorted(tagged("x", "a\n<parameter=b") + tagged("n", "1"), "Qwen3-Coder"),
+            R"(||add{"x":"a\n<parameter=b"}add{"n":1})");
+  const std::string python = R"({"name": "add", "arguments": {"note": None}})";
+  EXPECT_EQ(sorted("[TOOL_CALLS][" + python + R"(, {"name": "add_up"}])", "Mistral's list"),
+            "|" + python + "|add_up{}");
 }
 
 // Work that was quadratic would make this test crawl.

@@ -215,7 +215,7 @@ def test_members(agree, follow):
     rng = random.Random(7)
     names = ["a", "ab", "b", "\xe9", "\xe9\xe8", 'q"', ""]
     cases = []
-    for others in ({}, *({"additionalProperties": one} for one in (True, False, {"type": "string"}))):
+    for others in ({"additionalProperties": one} for one in (True, False, {"type": "string"})):
         for _ in range(10):
             schema = {"properties": {name: {"type": "integer"} for name in rng.sample(names, 4)}} | others
             values = [
@@ -224,9 +224,9 @@ def test_members(agree, follow):
             ]
             cases.append((schema, values))
     agree(cases)
-    schema = {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b"], "additionalProperties": False}
-    texts = ['{"b":1,"c":1,"a":1}', '{"a":1,"b":1,"a":1}', '{"b":1,"b":1}', '{"a":1,"c":1}']
-    assert follow([(schema, texts)])[0]["written"] == [True, False, False, False]
+    schema = {"properties": {"a": {}, "b": {}, "c": {}}, "required": ["b"]}
+    texts = ['{"b":1,"c":1,"a":1}', '{"a":1,"b":1,"a":1}', '{"b":1,"b":1}', '{"a":1,"c":1}', '{"b":1,"d":1}']
+    assert follow([(schema, texts)])[0]["written"] == [True, False, False, False, False]
 
 
 def test_constants_and_large_schemas(agree):

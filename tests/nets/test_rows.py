@@ -102,3 +102,9 @@ def test_benchs_items_are_charged_to_the_budget(zubda, net):
     words = ["bench", net("vit"), "--batch", 1, "--ram", "50M", "--repeats", 1, "--warmup", 0, "--sequences"]
     assert zubda.json(*words, 1)["peak_rss_bytes"] < 50e6
     assert "raise --ram" in zubda.fails(*words, 4096)
+
+
+def test_a_sentence_is_not_taken_for_a_header(zubda, tmp_path):
+    (tmp_path / "lines.txt").write_text("Review, category, and rate this\nsecond line\n")
+    model = tiny.write_net(tmp_path / "model", "bert")
+    assert len(zubda.json("classify", model, tmp_path / "lines.txt")["results"]) == 2

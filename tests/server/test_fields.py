@@ -58,6 +58,7 @@ def test_what_other_servers_would_act_on_is_refused(server, path):
         (CHAT, "max_output_tokens", 2),
         (CHAT, "system", "Be brief."),
         (CHAT, "echo", True),
+        (CHAT, "documents", [{"text": "tides"}]),
         (CHAT, "n_predict", 9),
         ("/v1/completions", "tools", [{}]),
         ("/v1/completions", "add_special_tokens", False),

@@ -105,6 +105,14 @@ def test_large_bodies_are_refused_however_they_come(server):
     assert json.loads(server.send("/tokenize", {"content": "a" * 20_000}, form).text)["count"] == 20_000
 
 
+@pytest.mark.parametrize("letters", [3, 99_000])
+def test_a_proxy_that_speaks_http_1_0_gets_no_chunks(server, letters):
+    body = json.dumps({"content": "a" * letters})
+    head = f"POST /tokenize HTTP/1.0\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    with server.connect((head + body).encode()) as client, client.makefile("rb") as reply:
+        assert json.loads(reply.read().split(b"\r\n\r\n", 1)[1])["count"] == letters
+
+
 def closes(client):
     try:
         while client.recv(65536):

@@ -89,7 +89,11 @@ Example example_of(std::string_view content, std::string_view source, size_t lin
 bool has_header(std::string_view text) {
   constexpr size_t kLongestHeader = 4096;
   const std::string_view line = trim(text).substr(0, std::min(trim(text).find('\n'), kLongestHeader));
+  const std::string_view rest = trim(trim(text).substr(line.size()));
   return std::ranges::any_of(std::string_view("\t;,"), [&](char separator) {
+    // A sentence may hold such words between commas, but then the next line is no row.
+    if (!rest.starts_with('"') && rest.substr(0, rest.find('\n')).find(separator) == std::string_view::npos)
+      return false;
     std::vector<std::string> cells;
     for (const std::string_view cell : split(line, separator)) std::erase(cells.emplace_back(cell), '"');
     const std::optional<size_t> content = column_of(cells, kTextColumns);

@@ -158,7 +158,8 @@ class Section {
   std::optional<std::string_view> take_object() {
     const size_t begin = after_space(at_);
     if (!text_.substr(begin).starts_with('{')) return std::nullopt;
-    constexpr std::string_view kUnquoted = " \t\r\n{}[],:+-.0123456789Eaeflnrstu";
+    constexpr std::string_view kUnquoted =
+        " \t\r\n{}[],:+-.0123456789EaeflnrstuFNTo";  // With Python's constants.
     size_t depth = 0;
     bool is_quoted = false;
     for (size_t at = begin; at < text_.size(); ++at) {
@@ -213,14 +214,31 @@ class Section {
   }
 
   /// A value has no escapes. So its closing tag is one that another argument or the call's end follows, and
-  /// that closes no argument begun on a line within the value, as in an example of a call.
+  /// that closes no argument begun on a line within the value, as in an example of a call. It ends at the
+  /// latest where its call does, and the next one or the reply's end follows.
   std::optional<std::string_view> take_value() {
     const std::string_view closer = trim(syntax_.value_closes);
+    const std::string_view opener = trim(syntax_.opens.empty() ? form_.opening : syntax_.opens);
     const size_t begin = at_;
     size_t depth = 0;
+    size_t calls = 0;
+    size_t last_closer = 0;
     for (size_t at = begin; (at = text_.find(closer[0], at)) != std::string_view::npos; ++at) {
       if (text_[at - 1] == '\n' && text_.substr(at).starts_with(syntax_.key_opens)) ++depth;
+      if (text_.substr(at).starts_with(opener)) ++calls;
+      if (text_.substr(at).starts_with(trim(syntax_.closes)) && calls-- == 0) {
+        calls = 0;
+        const std::optional<size_t> end = end_of(form_.closing, at + trim(syntax_.closes).size());
+        if (end &&
+            (after_space(*end) == text_.size() || end_of(form_.opening, *end) || end_of(opener, *end))) {
+          passed = *end;
+          if (last_closer == 0 || after_space(last_closer + closer.size()) != at) return std::nullopt;
+          at_ = at;
+          return text_.substr(begin, last_closer - begin);
+        }
+      }
       if (!text_.substr(at).starts_with(closer)) continue;
+      last_closer = at;
       const size_t after = at + closer.size();
       if (depth != 0) {
         --depth;

@@ -49,7 +49,7 @@ bool ReplyParser::draft(bool end, ReplyParts& parts) {
   drop(held_.size());
   const size_t close = draft_.find(kThinkingCloses, searched);
   if (close == std::string::npos) {
-    if (end) settle_draft(true, false, parts);
+    if (end) settle_draft(true, parts);
     return false;
   }
   held_.assign(draft_, close + kThinkingCloses.size());
@@ -58,9 +58,9 @@ bool ReplyParser::draft(bool end, ReplyParts& parts) {
   return true;
 }
 
-void ReplyParser::settle_draft(bool is_all, bool is_closed, ReplyParts& parts) {
+void ReplyParser::settle_draft(bool is_all, ReplyParts& parts) {
   CallReader::Found found = is_all && reader_ ? reader_->read(draft_, has_reasoning_) : CallReader::Found();
-  const bool counts = !found.calls.empty() && (is_closed || found.ends_with_call);
+  const bool counts = !found.calls.empty() && found.ends_with_call;
   parts.reasoning += counts ? found.text : draft_;
   if (counts) parts.calls = std::move(found.calls);
   draft_.clear();
@@ -84,7 +84,7 @@ bool ReplyParser::advance(bool end, ReplyParts& parts) {
     case Stage::kDraft: return draft(end, parts);
     case Stage::kBeforeText:
       drop(space_);
-      if (end || !held_.empty()) settle_draft(held_.empty(), true, parts);
+      if (end || !held_.empty()) settle_draft(held_.empty(), parts);
       return !held_.empty() && go_to(speech);
     case Stage::kText:
       if (reader_) {

@@ -32,8 +32,8 @@ class ReplyParser {
   bool advance(bool end, ReplyParts& parts);
   bool think(bool end, ReplyParts& parts);
   bool draft(bool end, ReplyParts& parts);
-  /// The calls in draft_ count if nothing else was answered; otherwise the model only thought of them.
-  void settle_draft(bool is_all, bool is_closed, ReplyParts& parts);
+  /// The calls in draft_ count if nothing follows them; otherwise the model only thought of them.
+  void settle_draft(bool is_all, ReplyParts& parts);
 
   Stage stage_;
   std::shared_ptr<const CallReader> reader_;

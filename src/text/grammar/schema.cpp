@@ -61,7 +61,14 @@ class Compiler {
     const bool is_object = form.body == CallSyntax::Body::kObject;
     std::vector<State> ways;
     for (const Callable& tool : tools) {
-      begin(tool.parameters.present() ? tool.parameters : JsonField(no_members, ""));
+      const JsonField& given = tool.parameters;
+      const bool takes_none =
+          !given.present() || (given.is<Json::Object>() && given["properties"].present() &&
+                               std::ranges::all_of(given.object(), [&](const Json::Member& member) {
+                                 return member.first == "type" || member.first == "title" ||
+                                        member.first == "description" || given[member.first].is_unset();
+                               }));
+      begin(takes_none ? JsonField(no_members, "") : given);
       if (is_object) {
         const State arguments = key(form.arguments_key, nested(root_, kObject, closed("}", kReturn)));
         ways.push_back(literal(tool.name, opened(",", arguments)));
@@ -343,7 +350,9 @@ class Compiler {
     const State again = out_.placeholder();
     const State any_free = out_.placeholder();
     std::vector<State> free;  // The members that may come once the required ones have.
-    const bool is_open = !others.is<bool>() || others.boolean();
+    // Members that nobody asked for only lead a model astray, so named ones are all, unless the schema says
+    // otherwise.
+    const bool is_open = others.present() ? !others.is<bool>() || others.boolean() : named.is_unset();
     if (is_open) free.push_back(out_.call(member(names, true, other_value, tags), again));
     const bool has_free = is_open || (is_unordered && optional != 0);
     State later = again;                                                     // What may follow a member,

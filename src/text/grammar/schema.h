@@ -7,8 +7,9 @@
 
 namespace zubda::grammar {
 
-/// JSON texts that a schema accepts. Each valid value has one, though its members may be in another order. A
-/// keyword that would not be enforced is refused by name.
+/// JSON texts that a schema accepts. Each valid value has one, though its members may be in another order,
+/// and others than its `properties` need `additionalProperties`. A keyword that would not be enforced is
+/// refused by name.
 std::shared_ptr<const Automaton> compile_schema(const JsonField& schema);
 
 struct Callable {
