@@ -74,7 +74,7 @@ void read_request(std::string_view bytes) {
   const std::unique_ptr<Dialect> dialect = kDialects[route.size() % 4](prompter.tokenizer());
   const Json body = Json::parse(take_part(bytes), "the request");
   Ask ask = prompter.blank_ask();
-  dialect->read({body, "the request"}, ask);
+  dialect->read(RequestFields(body), ask);
   Order order = prompter.order_for(std::move(ask));
 
   // The rest is what the model writes.

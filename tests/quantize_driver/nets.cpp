@@ -18,7 +18,7 @@ Json listed(const Values& values) {
 struct Problem {
   Problem(const Path& folder, bool rounded)
       : model(net::Model::open(folder)), items(model.made_up_items(3, 9)) {
-    if (model.tokenizer) items[1].ids.resize(5);
+    if (model.text) items[1].ids.resize(5);
     // Calibrating on fewer items leaves some values beyond their grids.
     start = calibrate(model, std::span(items).first(2), 4, machine);
     if (!rounded) start.rounded = start.floats;

@@ -228,10 +228,10 @@ class Section {
       if (text_.substr(at).starts_with(opener)) ++calls;
       if (text_.substr(at).starts_with(trim(syntax_.closes)) && calls-- == 0) {
         calls = 0;
-        const std::optional<size_t> end = end_of(form_.closing, at + trim(syntax_.closes).size());
-        if (end &&
-            (after_space(*end) == text_.size() || end_of(form_.opening, *end) || end_of(opener, *end))) {
-          passed = *end;
+        const std::optional<size_t> after = end_of(form_.closing, at + trim(syntax_.closes).size());
+        if (after && (after_space(*after) == text_.size() || end_of(form_.opening, *after) ||
+                      end_of(opener, *after))) {
+          passed = *after;
           if (last_closer == 0 || after_space(last_closer + closer.size()) != at) return std::nullopt;
           at_ = at;
           return text_.substr(begin, last_closer - begin);
