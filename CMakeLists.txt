@@ -18,7 +18,7 @@ include(cmake/layers.cmake)
 
 # From the bottom layer to the top.
 foreach(folder base meter formats store text/tokenizer text/grammar text/chat images backend memory models engine parallel quantize
-               compare server api cli)
+               encoders api compare server cli)
   add_subdirectory(src/${folder})
 endforeach()
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "backend/gpu/check.h"
-#include "backend/gpu/device_workbench.h"
+#include "backend/gpu/device_harness.h"
 #include "backend/gpu/devices.h"
 #include "base/float16.h"
 #include "base/units.h"
@@ -32,7 +32,7 @@ double median(std::vector<double> values) {
 }
 
 /// Every run is the same. Columns differ in size, so that about 2% of the weights escape, as in real models.
-Matrix random_matrix(Workbench& bench, const Format& format, size_t rows, size_t columns) {
+Matrix random_matrix(BackendHarness& bench, const Format& format, size_t rows, size_t columns) {
   const RunLayout layout(format.quantized_bits != 0 ? kQuantizedType : format.type, rows, columns);
   std::vector<float> floats = testing::normal_floats(layout.panels_per_run * kPanelRows * columns, 1, 0.02F);
   for (size_t i = 0; i < floats.size(); ++i) floats[i] *= 0.8F + 0.1F * static_cast<float>(i % columns % 7);
@@ -130,7 +130,7 @@ class Products {
 
   gpu::Device& device_;
   size_t rows_, columns_, copies_;
-  gpu::DeviceWorkbench bench_;
+  gpu::DeviceHarness bench_;
   Rows in_, out_;
   Buffer workspace_;
   std::unique_ptr<Memory> theirs_;

@@ -1,1 +1,1 @@
-zubda_layer(api zubda_quantize)
+zubda_layer(api zubda_encoders)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/model_setup.h"
-#include "engine/speculation.h"
+#include "engine/generate/speculation.h"
 
 namespace zubda::api {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/generate.h"
-#include "engine/generation_defaults.h"
+#include "engine/generate/generate.h"
+#include "engine/generate/generation_defaults.h"
 #include "zubda/model.h"
 
 namespace zubda::api {

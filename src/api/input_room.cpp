@@ -7,7 +7,7 @@
 #include "base/text_file.h"
 #include "base/units.h"
 #include "base/words.h"
-#include "engine/memory_plan.h"
+#include "engine/planning/memory_plan.h"
 
 namespace zubda::api {
 namespace {

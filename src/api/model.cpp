@@ -1,11 +1,11 @@
 #include "zubda/model.h"
 
+#include "api/encoder_model.h"
 #include "api/input_room.h"
 #include "api/language_model.h"
-#include "api/net_model.h"
 #include "api/option_values.h"
 #include "base/call_lock.h"
-#include "engine/net/labels.h"
+#include "encoders/running/labels.h"
 #include "models/families/families.h"
 #include "store/weight_files.h"
 
@@ -36,19 +36,20 @@ api::ModelSetup setup_for(const std::string& name, const LoadOptions& options) {
 
 struct Model::State {
   api::LanguageModel& as_language_model(std::string_view call) {
-    if (!language) fail_usage("{} is not for {} such as {}; use classify or embed", call, api::kNets, name);
+    if (!language)
+      fail_usage("{} is not for {} such as {}; use classify or embed", call, api::kEncoders, name);
     return *language;
   }
-  api::NetModel& as_net(std::string_view call) {
-    if (!net)
+  api::EncoderModel& as_encoder(std::string_view call) {
+    if (!encoders)
       fail_usage("{} is not for {} such as {}; use generate, chat or logits", call, api::kLanguageModels,
                  name);
-    return *net;
+    return *encoders;
   }
   const Tokenizer& tokenizer() const {
     if (language) return language->tokenizer();
-    if (!net->model().text) fail_usage("{} takes pictures, and has no tokenizer", name);
-    return net->model().text->tokenizer();
+    if (!encoders->model().text) fail_usage("{} takes pictures, and has no tokenizer", name);
+    return encoders->model().text->tokenizer();
   }
   /// The caller's own memory may have grown since the model loaded, and that is not held against it.
   void require_room(uint64_t bytes, std::string_view what) const {
@@ -66,7 +67,7 @@ struct Model::State {
   std::optional<uint64_t> ram;
   CallLock calls;
   std::unique_ptr<api::LanguageModel> language;
-  std::unique_ptr<api::NetModel> net;
+  std::unique_ptr<api::EncoderModel> encoders;
 };
 
 Model::Model(const std::string& name, const LoadOptions& options)
@@ -78,8 +79,8 @@ Model::Model(const std::string& name, const LoadOptions& options)
   state_->name = name;
   state_->ram = options.ram;
   api::with_own_errors([&] {
-    if (net::Config::describes(model_folder(setup.locate()))) {
-      state_->net = std::make_unique<api::NetModel>(setup, options);
+    if (encoders::Config::describes(model_folder(setup.locate()))) {
+      state_->encoders = std::make_unique<api::EncoderModel>(setup, options);
     } else {
       state_->language = std::make_unique<api::LanguageModel>(std::move(setup), options);
     }
@@ -97,7 +98,9 @@ Model::State& Model::state() const {
 
 bool Model::is_language_model() const { return state().language != nullptr; }
 
-bool Model::takes_pictures() const { return state().net && state().net->model().graph.takes_images(); }
+bool Model::takes_pictures() const {
+  return state().encoders && state().encoders->model().graph.takes_images();
+}
 
 void Model::check_room_for_text(size_t bytes) const {
   state().require_room(api::kTokenizingBytesPerByte * std::min<uint64_t>(bytes, uint64_t{1} << 48),
@@ -144,12 +147,12 @@ FloatRows Model::logits(std::string_view text) {
 }
 
 std::vector<std::vector<Label>> Model::classify(const std::vector<Input>& inputs, size_t top) {
-  api::check_range<size_t>("--top", top, 1, net::kMaxChannels);
+  api::check_range<size_t>("--top", top, 1, encoders::kMaxChannels);
   const FloatRows rows = label_logits(inputs);
-  const net::Config& config = state().net->model().config;
+  const encoders::Config& config = state().encoders->model().config;
   std::vector<std::vector<Label>> labels(rows.count);
   for (size_t row = 0; row < rows.count; ++row) {
-    for (const auto& [label, score] : net::likeliest_labels(config, rows.row(row), top))
+    for (const auto& [label, score] : encoders::likeliest_labels(config, rows.row(row), top))
       labels[row].push_back({config.labels[label], label, score});
   }
   return labels;
@@ -157,14 +160,14 @@ std::vector<std::vector<Label>> Model::classify(const std::vector<Input>& inputs
 
 FloatRows Model::label_logits(const std::vector<Input>& inputs) {
   const std::lock_guard turn(state().calls);
-  api::NetModel& net = state().as_net("classify");
-  return net.run(inputs, api::logits_node(net.model(), state().name));
+  api::EncoderModel& encoders = state().as_encoder("classify");
+  return encoders.run(inputs, api::logits_node(encoders.model(), state().name));
 }
 
 FloatRows Model::embed(const std::vector<Input>& inputs) {
   const std::lock_guard turn(state().calls);
-  api::NetModel& net = state().as_net("embed");
-  return net.run(inputs, net.model().graph.features);
+  api::EncoderModel& encoders = state().as_encoder("embed");
+  return encoders.run(inputs, encoders.model().graph.features);
 }
 
 }  // namespace zubda

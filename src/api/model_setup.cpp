@@ -23,7 +23,7 @@ uint64_t usual_command_bytes(const OpenedModel& opened, const EngineOptions& eng
   constexpr uint64_t kBytesPerTensor = 1024;
   uint64_t tensors = 0;
   for (const OriginalFile& file : opened.tensors.files()) tensors += file.tensors.size();
-  return kProgramBytes + (engine.team != nullptr ? kMpiBytes : 0) + tokenizer_bytes(opened) +
+  return kProgramBytes + (engine.process_group != nullptr ? kMpiBytes : 0) + tokenizer_bytes(opened) +
          tensors * kBytesPerTensor;
 }
 
@@ -78,7 +78,7 @@ OpenedModel ModelSetup::open() {
   const Path path = locate(ModelKind::kLanguage);
   ModelTensors tensors = ModelTensors::open(path);
   const Path folder = model_folder(path);
-  return {folder, std::move(tensors), DecoderConfig::load(folder)};
+  return {folder, std::move(tensors), load_language_config(folder)};
 }
 
 void ModelSetup::settle_memory(const OpenedModel& opened, uint64_t more_bytes) {
@@ -101,15 +101,15 @@ void ModelSetup::check_room_for_input(const OpenedModel& opened, uint64_t bytes)
   const uint64_t needed = usual_command_bytes(opened, engine) + bytes;
   if (needed <= (engine.ram ? *engine.ram : memory_budget({}))) return;
   settle_memory(opened, bytes / 4);  // A text's tokens stay.
-  Planner::make(Assembly(opened.tensors, opened.config, engine), engine)->refuse_below(needed);
+  Planner::make(ModelInstance(opened.tensors, opened.config, engine), engine)->refuse_below(needed);
 }
 
 std::pair<uint64_t, uint64_t> ModelSetup::engine_bytes(const OpenedModel& opened) const {
-  const Assembly assembly(opened.tensors, opened.config, engine);
+  const ModelInstance instance(opened.tensors, opened.config, engine);
   EngineOptions least = engine;
   if (least.sequences_may_shrink) least.sequences = 1;
-  return {Planner::make(assembly, least)->minimum_bytes() - *engine.other_bytes,
-          Planner::make(assembly, engine)->ample_bytes() - *engine.other_bytes};
+  return {Planner::make(instance, least)->minimum_bytes() - *engine.other_bytes,
+          Planner::make(instance, engine)->ample_bytes() - *engine.other_bytes};
 }
 
 void ModelSetup::note_choices(const Engine& loaded, const OpenedModel& opened) const {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "api/device_choice.h"
+#include "api/runnable.h"
 #include "engine/engine.h"
-#include "engine/runnable.h"
 
 namespace zubda::api {
 

@@ -1,9 +1,9 @@
 #include "api/quantizing.h"
 
-#include "api/net_setup.h"
+#include "api/encoder_setup.h"
 #include "api/option_values.h"
-#include "engine/runnable.h"
-#include "quantize/net/ladder.h"
+#include "api/runnable.h"
+#include "encoders/quantizing/ladder.h"
 #include "quantize/report.h"
 #include "store/weight_files.h"
 
@@ -57,20 +57,20 @@ Quantized quantize_language_model(const Path& path, const WriteOptions& output, 
           "the budget"};
 }
 
-Quantized quantize_net(const Path& path, const WriteOptions& output, const QuantizeGoal& goal) {
+Quantized quantize_encoder(const Path& path, const WriteOptions& output, const QuantizeGoal& goal) {
   refuse_options({{"--max-size", goal.max_size.has_value()},
                   {"--max-kld", goal.max_kld.has_value()},
                   {"--calibration-tokens", goal.calibration_tokens.has_value()},
                   {"--training-tokens", goal.training_tokens.has_value()},
                   {"--epochs", goal.epochs.has_value()}},
-                 fmt::format("{}, which take --max-drop, --bits and --steps", kNets));
-  auto options = common_options<net::LadderOptions>(output, goal);
+                 fmt::format("{}, which take --max-drop, --bits and --steps", kEncoders));
+  auto options = common_options<encoders::LadderOptions>(output, goal);
   options.bits = static_cast<int>(goal.bits.value_or(options.bits));
   options.training.steps = goal.steps.value_or(options.training.steps);
   options.training.from_labels =
       goal.teacher && index_of_choice("--teacher", {"original", "labels"}, *goal.teacher) == 1;
-  const net::LadderResult result = net::climb(path, options);
-  const net::Rung& chosen = result.rungs[result.chosen];
+  const encoders::LadderResult result = encoders::climb(path, options);
+  const encoders::Rung& chosen = result.rungs[result.chosen];
   return {report_json(result, options), report_text(result, options), summarize(chosen), chosen.meets_budget,
           "--max-drop"};
 }
@@ -87,8 +87,8 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);
   const Path path = resolve_runnable(model, ModelKind::kAny);
-  return (net::Config::describes(model_folder(path)) ? quantize_net : quantize_language_model)(path, output,
-                                                                                               goal);
+  return (encoders::Config::describes(model_folder(path)) ? quantize_encoder : quantize_language_model)(
+      path, output, goal);
 }
 
 }  // namespace zubda::api

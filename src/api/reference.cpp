@@ -13,7 +13,7 @@ Reference load_reference(const std::string& name, ModelSetup& model, const Opene
   model.engine.ram = memory_budget(model.engine.ram);
   ModelSetup original = model;
   original.engine.timeline = nullptr;
-  original.engine.team = nullptr;
+  original.engine.process_group = nullptr;
   original.engine.sequences = 1;
   if (original.engine.kv == KvType::kQ8) original.engine.kv = KvType::kF16;
   original.model = name;

@@ -31,7 +31,7 @@ void Backend::mix(const Mixture& /*mixture*/) {
   fail("{} cannot run experts that it has not been told", name());
 }
 
-std::vector<size_t> announce_rows(const Matrix& table, std::span<const int32_t> ids) {
+std::vector<size_t> prefetch_rows(const Matrix& table, std::span<const int32_t> ids) {
   std::vector<size_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t token) { return ids[token]; });
@@ -41,7 +41,7 @@ std::vector<size_t> announce_rows(const Matrix& table, std::span<const int32_t> 
   uses.reserve(ids.size());
   for (const size_t token : order)
     uses.push_back({&panels.emplace_back(table.slice(ids[token] / kPanelRows * kPanelRows, 1))});
-  table.source->announce(uses);
+  table.source->prefetch(uses);
   return order;
 }
 

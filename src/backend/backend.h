@@ -78,7 +78,7 @@ struct Norm {
 /// Which values of each head turn: 2n from `first` on, in the pairs (i, i + n), or (2i, 2i + 1) if
 /// interleaved.
 struct Rotation {
-  size_t head_width;
+  size_t head_dim;
   size_t first = 0;
   bool interleaved = false;
 };
@@ -164,6 +164,6 @@ class Backend {
 
 /// Announces a table's rows by rising id, so that one that is not in memory passes through it once. Returns
 /// their places in `ids`, in that order.
-std::vector<size_t> announce_rows(const Matrix& table, std::span<const int32_t> ids);
+std::vector<size_t> prefetch_rows(const Matrix& table, std::span<const int32_t> ids);
 
 }  // namespace zubda

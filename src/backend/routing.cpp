@@ -53,11 +53,11 @@ void route_token(const Routing& routing, std::span<const float> logits, std::spa
   for (size_t expert = 0; expert < scores.size(); ++expert) {
     if (routing.sigmoid) scores[expert] = weight_of(expert) + (bias.empty() ? 0 : bias[expert]);
     if (std::isfinite(scores[expert])) continue;
-    for (const uint32_t first : numbers_below(routing.chosen)) terms.push_back({first, NAN});
+    for (const uint32_t first : numbers_below(routing.experts_per_token)) terms.push_back({first, NAN});
     return;
   }
   std::vector<uint32_t> chosen = experts_in_best_groups(routing, scores);
-  keep_best(chosen, scores, routing.chosen);
+  keep_best(chosen, scores, routing.experts_per_token);
 
   double total = routing.sigmoid && !routing.normalized ? 1 : 1e-20;
   if (routing.normalized) {

@@ -9,7 +9,7 @@ namespace zubda {
 /// How a router's logits choose and weigh a token's experts.
 struct Routing {
   size_t experts = 0;
-  size_t chosen = 0;
+  size_t experts_per_token = 0;
   bool sigmoid = false;     ///< Otherwise softmax.
   bool normalized = false;  ///< Whether the chosen weights add up to 1, before scaling.
   float scale = 1;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "engine/generate.h"
+#include "engine/generate/generate.h"
 
 namespace zubda::cli {
 

@@ -122,7 +122,7 @@ class BalanceCommand final : public Command {
 
   std::string file_;
   size_t ranks_ = 0;
-  size_t batch_ = kDefaultTeamBatch;
+  size_t batch_ = kDefaultRanksBatch;
   BalanceArguments balance_;
   std::optional<Path> placement_path_;
   std::optional<Path> chart_path_;

@@ -5,8 +5,8 @@
 #include "base/terminal.h"
 
 #include "cli/commands.h"
+#include "cli/encoders/encoder_job.h"
 #include "cli/model_command.h"
-#include "cli/net/net_job.h"
 #include "cli/rank_report.h"
 #include "engine/benchmark.h"
 #include "models/families/families.h"
@@ -49,7 +49,7 @@ class BenchCommand final : public ModelCommand {
   void lead() override {
     if (options_.prompt_tokens + options_.new_tokens == 0)
       fail_usage("--prompt-tokens and --new-tokens are both 0; raise one");
-    if (net::Config::describes(model_folder(model_.locate()))) return time_net();
+    if (encoders::Config::describes(model_folder(model_.locate()))) return time_encoder();
     const OpenedModel opened = open();
     size_t& context = model_.engine.context;
     const size_t limit = context != 0 ? context : opened.config.max_positions;
@@ -99,12 +99,12 @@ class BenchCommand final : public ModelCommand {
                      describe_ranks(*engine)));
   }
 
-  void time_net() {
-    bench_net(NetJob::of(*this, model_),
-              {given.contains("--prompt-tokens") ? std::optional(options_.prompt_tokens) : std::nullopt,
-               options_.sequences, given.contains("--repeats") ? options_.repeats : 30,
-               given.contains("--warmup") ? options_.warmup : 3},
-              metering_);
+  void time_encoder() {
+    bench_encoder(EncoderJob::of(*this, model_),
+                  {given.contains("--prompt-tokens") ? std::optional(options_.prompt_tokens) : std::nullopt,
+                   options_.sequences, given.contains("--repeats") ? options_.repeats : 30,
+                   given.contains("--warmup") ? options_.warmup : 3},
+                  metering_);
   }
 
   BenchmarkOptions options_;

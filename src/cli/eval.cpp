@@ -8,8 +8,8 @@
 #include "base/terminal.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/encoders/encoder_job.h"
 #include "cli/model_command.h"
-#include "cli/net/net_job.h"
 #include "cli/rank_report.h"
 #include "engine/evaluate.h"
 #include "parallel/balance/routing_trace.h"
@@ -47,7 +47,7 @@ class EvalCommand final : public ModelCommand {
   void lead() override {
     if (given.contains("--text") == data_.has_value())
       fail_usage("give --text for a language model, or --data for a classifier; see zubda eval --help");
-    if (data_) return evaluate_net(NetJob::of(*this, model_), *data_, reference_, metering_);
+    if (data_) return evaluate_encoder(EncoderJob::of(*this, model_), *data_, reference_, metering_);
     size_t& context = model_.engine.context;
     if (context != 0 && context < kMinEvaluationContext) {
       fail_usage("--context must be at least {}, to leave a token to score", kMinEvaluationContext);
@@ -149,7 +149,7 @@ class EvalCommand final : public ModelCommand {
   void plan_chunks(size_t chunks) {
     EngineOptions& engine = model_.engine;
     engine.sequences_may_shrink = !engine.device || engine.strict;
-    if (engine.sequences_may_shrink || engine.team != nullptr)
+    if (engine.sequences_may_shrink || engine.process_group != nullptr)
       engine.sequences = std::min(chunks, chunks_per_batch(batch_for(engine), engine.context));
   }
 
@@ -157,7 +157,7 @@ class EvalCommand final : public ModelCommand {
     const size_t layers = parallel::expert_layers(config).size();
     if (layers == 0)
       fail("{} is a dense model, which has no routing; leave out --save-routing", model_.model);
-    return {layers, chunks, model_.engine.context, config.routing.chosen, config.routing.experts};
+    return {layers, chunks, model_.engine.context, config.routing.experts_per_token, config.routing.experts};
   }
 
   static void record(Engine& engine, parallel::RoutingTrace& trace) {

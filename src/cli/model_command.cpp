@@ -34,11 +34,11 @@ void ModelCommand::run() {
   job_.emplace(std::move(world))
       .run(
           [&] {
-            form_team();
+            form_process_group();
             lead_with_meter();
           },
           [&] {
-            form_team();
+            form_process_group();
             follow();
           });
 }
@@ -47,8 +47,8 @@ void ModelCommand::lead_with_meter() {
   MeterOptions& options = metering_.options();
   const std::optional<gpu::DeviceName>& device = model_.device.name;
   options.counts_gpus = device.has_value();
-  if (device && device->runtime == "cuda" && !team_) options.only_gpu = device->index;
-  if (team_) options.helper_seconds = [this] { return team_->helper_seconds(); };
+  if (device && device->runtime == "cuda" && !process_group_) options.only_gpu = device->index;
+  if (process_group_) options.helper_seconds = [this] { return process_group_->helper_seconds(); };
   if (metering_.serves())
     options.held_cpus = model_.engine.threads != 0 ? model_.engine.threads : usable_cpus();
   const Metering::Scope metered = metering_.start();
@@ -76,7 +76,7 @@ void ModelCommand::share_out_host() {
   if (!job_->leads()) model_.trace.reset();
 }
 
-void ModelCommand::form_team() {
+void ModelCommand::form_process_group() {
   job_->agree_on({{"Zubda's version", std::string(version())}, {"the command", help().name}});
   job_->agree_on(facts_of_flags());
   parallel::Facts facts;
@@ -94,9 +94,9 @@ void ModelCommand::form_team() {
 
     if (balance_.placement_file)
       facts["the placement (--placement)"] = parallel::fingerprint(placement.to_json());
-    model_.engine.team = &team_.emplace(*job_, balance_.balancing, std::move(placement));
-    team_->leave_out_experts(config);
-    if (metering_.wanted()) team_->report_cpu_time();
+    model_.engine.process_group = &process_group_.emplace(*job_, balance_.balancing, std::move(placement));
+    process_group_->leave_out_experts(config);
+    if (metering_.wanted()) process_group_->report_cpu_time();
   });
   job_->agree_on(facts);
 }
@@ -125,7 +125,7 @@ std::unique_ptr<Engine> ModelCommand::load(const OpenedModel& opened) {
 std::unique_ptr<Engine> ModelCommand::load_on_all_ranks() {
   std::unique_ptr<Engine> engine;
   job_->together([&] { engine = model_.construct(*opened_); });
-  team_->settle(*engine);
+  process_group_->settle(*engine);
   if (job_->leads()) model_.note_choices(*engine, *opened_);
   return engine;
 }
@@ -136,7 +136,7 @@ void ModelCommand::follow() {
   std::tie(engine.context, engine.least_context, engine.sequences) = std::tie(order[0], order[1], order[2]);
   engine.sequences_may_shrink = order[3] != 0;
   model_.settle_memory(*opened_);
-  team_->follow(*load_on_all_ranks());
+  process_group_->follow(*load_on_all_ranks());
 }
 
 }  // namespace zubda::cli

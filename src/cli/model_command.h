@@ -3,7 +3,7 @@
 #include "cli/balance_arguments.h"
 #include "cli/metering.h"
 #include "cli/model_arguments.h"
-#include "parallel/rank_team.h"
+#include "parallel/rank_group.h"
 
 namespace zubda::cli {
 
@@ -28,7 +28,7 @@ class ModelCommand : public Command {
  private:
   parallel::Facts facts_of_flags() const;
   void share_out_host();
-  void form_team();
+  void form_process_group();
   std::unique_ptr<Engine> load_on_all_ranks();
   void follow();
   void lead_with_meter();
@@ -36,7 +36,7 @@ class ModelCommand : public Command {
   BalanceArguments balance_;
   std::optional<parallel::Job> job_;
   std::optional<OpenedModel> opened_;
-  std::optional<parallel::RankTeam> team_;
+  std::optional<parallel::RankGroup> process_group_;
 };
 
 }  // namespace zubda::cli

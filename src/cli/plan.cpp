@@ -4,8 +4,8 @@
 #include "base/words.h"
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
-#include "engine/forecast.h"
-#include "engine/speed_probe.h"
+#include "engine/planning/forecast.h"
+#include "engine/planning/speed_probe.h"
 
 namespace zubda::cli {
 namespace {
@@ -19,7 +19,7 @@ std::string line(std::string_view label, std::string_view value) {
 
 class Report {
  public:
-  Report(Assembly& model, const EngineOptions& options, std::string name)
+  Report(ModelInstance& model, const EngineOptions& options, std::string name)
       : name_(std::move(name)),
         planner_(Planner::make(model, options)),
         plan_(planner_->plan()),
@@ -165,7 +165,7 @@ class PlanCommand final : public Command {
     const OpenedModel opened = model_.open();
     model_.settle_memory(opened);
     model_.count_tokenizer(opened);
-    Assembly model(opened.tensors, opened.config, model_.engine);
+    ModelInstance model(opened.tensors, opened.config, model_.engine);
     const Report report(model, model_.engine, model_.model);
     model_.json ? print_json(report.json()) : write_output(report.text());
   }

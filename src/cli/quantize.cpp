@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
 #include "cli/metering.h"
-#include "quantize/net/ladder.h"
+#include "encoders/quantizing/ladder.h"
 
 namespace zubda::cli {
 namespace {
@@ -46,7 +46,7 @@ class QuantizeCommand final : public Command {
     arguments.choice("--bits", {"8", "4"}, "Of a classifier's weights. Default: 8",
                      [this](size_t index) { goal_.bits = index == 0 ? 8 : 4; });
     arguments.count("--steps", goal_.steps, 1, api::kMostTrainingSteps,
-                    fmt::format("For a classifier's qat. Default: {}", net::TrainingOptions().steps));
+                    fmt::format("For a classifier's qat. Default: {}", encoders::TrainingOptions().steps));
     arguments.choice("--teacher", {"original", "labels"},
                      "What a classifier's qat learns from. Default: the original's outputs",
                      [this](size_t index) { goal_.teacher = index == 1 ? "labels" : "original"; });

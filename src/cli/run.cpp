@@ -14,7 +14,7 @@
 #include "cli/generation_arguments.h"
 #include "cli/model_command.h"
 #include "cli/rank_report.h"
-#include "engine/conversation.h"
+#include "engine/generate/conversation.h"
 #include "text/grammar/schema.h"
 
 namespace zubda::cli {

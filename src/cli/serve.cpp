@@ -7,9 +7,9 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/draft_arguments.h"
+#include "cli/encoders/encoder_job.h"
 #include "cli/generation_arguments.h"
 #include "cli/model_command.h"
-#include "cli/net/net_job.h"
 #include "cli/rank_report.h"
 #include "server/listener.h"
 #include "server/routes.h"
@@ -82,7 +82,8 @@ class ServeCommand final : public ModelCommand {
     listening_.most_connections = places_ + queue_ + kSpareConnections;
     const server::EnergyAccount energy(*metering_.meter(), metering_.site());
     server::Services services = {energy};
-    net::Config::describes(model_folder(model_.locate())) ? serve_net(services) : serve_language(services);
+    encoders::Config::describes(model_folder(model_.locate())) ? serve_encoder(services)
+                                                               : serve_language(services);
   }
 
   /// The least pool for requests: a body is parsed into many times its size, if it is text.
@@ -97,36 +98,36 @@ class ServeCommand final : public ModelCommand {
     return listening_.most_connections * kConnectionBytes + grammar::Matcher::kMostBytes;
   }
 
-  void serve_net(server::Services& services) {
+  void serve_encoder(server::Services& services) {
     refuse_flags(*this,
                  {"--embedder", "--classifier", "--draft", "--speculate", "--max-tokens", "--temperature",
                   "--top-k", "--top-p", "--min-p", "--repeat-penalty", "--seed", "--stop"},
-                 kNets);
-    NetJob job = NetJob::of(*this, model_);
-    net::Model model = job.open();
+                 kEncoders);
+    EncoderJob job = EncoderJob::of(*this, model_);
+    encoders::Model model = job.open();
     HeapPool heap(settle_pool_bytes(kTextBodyBytes, model.graph.takes_images()));
     job.options.other_bytes = heap.capacity() + unpooled_bytes();
     services.folders.push_back(model.config.folder);
-    server::NetService service(name_, std::move(model), job.options, services.energy);
+    server::EncoderService service(name_, std::move(model), job.options, services.energy);
     services.embedder = &service;
     services.classifier = service.classifies() ? &service : nullptr;
     serve(services, heap, nullptr);
   }
 
   /// Adds to `bytes` what it has yet to take.
-  std::unique_ptr<server::NetService> load_companion(const std::string& name, server::Services& services,
-                                                     uint64_t& bytes) {
+  std::unique_ptr<server::EncoderService> load_companion(const std::string& name, server::Services& services,
+                                                         uint64_t& bytes) {
     if (name.empty()) return nullptr;
-    net::Model model = NetJob{name, {}, {}}.open();
+    encoders::Model model = EncoderJob{name, {}, {}}.open();
     has_pictures_ |= model.graph.takes_images();
     services.folders.push_back(model.config.folder);
-    net::SessionOptions options = {model_.engine.threads, model_.engine.isa};
-    const uint64_t limit = peak_resident_bytes() + net::Session::ample_bytes(model, options);
+    encoders::SessionOptions options = {model_.engine.threads, model_.engine.isa};
+    const uint64_t limit = peak_resident_bytes() + encoders::Session::ample_bytes(model, options);
     if (limit + bytes > memory_budget(model_.engine.ram))
       fail("{} alone takes {}; raise --ram, or quantize it", name, format_bytes(limit));
     options.ram = limit;
     auto service =
-        std::make_unique<server::NetService>(printable(name), std::move(model), options, services.energy);
+        std::make_unique<server::EncoderService>(printable(name), std::move(model), options, services.energy);
     bytes += limit - std::min(limit, resident_bytes());
     return service;
   }
@@ -135,8 +136,8 @@ class ServeCommand final : public ModelCommand {
     const OpenedModel opened = open();
     Tokenizer tokenizer = Tokenizer::load(opened.folder);
     const GenerationDefaults own = GenerationDefaults::load(opened.folder, tokenizer);
-    const server::Ask defaults = {api::generation_options(generation_, own),
-                                  generation_.temperature.value_or(own.sampling.temperature)};
+    const server::CompletionRequest defaults = {api::generation_options(generation_, own),
+                                                generation_.temperature.value_or(own.sampling.temperature)};
     const server::Prompter prompter(opened.folder, std::move(tokenizer), defaults, given.contains("--seed"));
     uint64_t more_bytes = 0;
     const auto embedder = load_companion(embedder_, services, more_bytes);
@@ -158,18 +159,18 @@ class ServeCommand final : public ModelCommand {
     const uint64_t spare =
         plan.streams || plan.device ? 0 : plan.room_bytes - std::min(plan.room_bytes, plan.kv_bytes);
     HeapPool heap(pool_bytes + std::min(spare / 2, kMostSparePoolBytes));
-    Batcher batcher(*engine, prompter.tokenizer(), places_, heap, draft_.speculator(), metering_.meter());
-    server::Desk desk(*engine, batcher, places_ + queue_);
-    server::LanguageService language(name_, prompter, *engine, desk, services.energy);
+    Scheduler scheduler(*engine, prompter.tokenizer(), places_, heap, draft_.speculator(), metering_.meter());
+    server::RequestQueue queue(*engine, scheduler, places_ + queue_);
+    server::LanguageService language(name_, prompter, *engine, queue, services.energy);
     services.language = &language;
     services.embedder = embedder.get();
     services.classifier = classifier.get();
     services.folders.push_back(opened.folder);
-    serve(services, heap, &desk);
+    serve(services, heap, &queue);
     note(describe(*engine) + describe_ranks(*engine));
   }
 
-  void serve(const server::Services& services, HeapPool& heap, server::Desk* desk) {
+  void serve(const server::Services& services, HeapPool& heap, server::RequestQueue* queue) {
     server::Routes routes(guards_, services);
     const std::unique_ptr<server::Listener> listener = std::move(listener_);  // It must go before they do.
     catch_termination();
@@ -187,10 +188,10 @@ class ServeCommand final : public ModelCommand {
           listener->stop();
           note("Finishing the requests under way; a second SIGTERM ends them.");
         }
-        desk != nullptr ? desk->work() : std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        queue != nullptr ? queue->work() : std::this_thread::sleep_for(std::chrono::milliseconds(50));
       }
     } catch (...) {
-      if (desk != nullptr) desk->close("the server is stopping");
+      if (queue != nullptr) queue->close("the server is stopping");
       throw;
     }
   }

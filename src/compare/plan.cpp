@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/runnable.h"
 #include "base/error.h"
 #include "base/json_field.h"
 #include "base/thread_pool.h"
@@ -12,11 +13,10 @@
 #include "base/words.h"
 #include "compare/passage.h"
 #include "compare/toml.h"
-#include "engine/net/labels.h"
-#include "engine/runnable.h"
+#include "encoders/graph/config.h"
+#include "encoders/running/labels.h"
 #include "meter/model_size.h"
 #include "models/decoder_config.h"
-#include "models/net/config.h"
 #include "store/weight_files.h"
 
 namespace zubda::compare {
@@ -160,8 +160,8 @@ void Plan::add(Contender contender) {
 
 std::string Plan::kind_of(Contender& contender) {
   const Path files = model_folder(contender.model);
-  contender.is_net = net::Config::describes(files);
-  if (!contender.is_net) {
+  contender.is_encoder = encoders::Config::describes(files);
+  if (!contender.is_encoder) {
     DecoderConfig::load(files);  // A model that cannot run is refused before any has.
     TokenMeanings own(files);
     const size_t place =
@@ -171,20 +171,20 @@ std::string Plan::kind_of(Contender& contender) {
     if (place == vocabularies_.size()) vocabularies_.push_back(std::move(own));
     return fmt::format("vocabulary {}", place);
   }
-  const net::Config config = net::Config::load(files);
+  const encoders::Config config = encoders::Config::load(files);
   contender.takes_images = config.image.has_value();
   // Two models' vectors have nothing in common, unless one was made from the other.
   if (!config.classifies || !config.exclusive) return config.json.dump();
   std::multiset<std::string> labels;  // `eval` matches them by name.
-  for (const std::string& label : config.labels) labels.insert(net::label_key(label));
+  for (const std::string& label : config.labels) labels.insert(encoders::label_key(label));
   return Json(Json::Array{contender.takes_images, Json::Array(labels.begin(), labels.end())}).dump();
 }
 
 void Plan::settle() {
   const auto any = [&](auto wanted) { return std::ranges::any_of(contenders, wanted); };
   const bool commands = any([](const Contender& one) { return !one.is_ours(); });
-  const bool nets = any([](const Contender& one) { return one.is_net; });
-  const bool languages = any([](const Contender& one) { return one.is_ours() && !one.is_net; });
+  const bool has_encoders = any([](const Contender& one) { return one.is_encoder; });
+  const bool languages = any([](const Contender& one) { return one.is_ours() && !one.is_encoder; });
   const auto needs = [](bool is_given, std::string_view name, bool is_used, std::string_view what) {
     if (is_given && !is_used)
       fail_usage("the setting {} is for {}, and none is compared; leave it out", name, what);
@@ -194,10 +194,10 @@ void Plan::settle() {
   needs(max_kld.has_value(), "max_kld", languages, kLanguages);
   for (const std::string_view name : {"context", "chunks", "new_tokens"})
     needs(given.contains(name), name, languages, kLanguages);
-  needs(data.has_value(), "data", nets, "classifiers and text encoders");
-  needs(max_drop.has_value(), "max_drop", languages || nets, "models");
+  needs(data.has_value(), "data", has_encoders, "classifiers and text encoders");
+  needs(max_drop.has_value(), "max_drop", languages || has_encoders, "models");
   needs(min_quality.has_value(), "min_quality", commands, "outside commands");
-  if (nets && !data)
+  if (has_encoders && !data)
     fail_usage("give --data, with examples to measure a classifier's or a text encoder's quality on");
   if (text) return;
   if (!given.contains("context")) context = kPassageContext;

@@ -22,7 +22,7 @@ struct Contender {
   std::vector<std::string> flags = {};  ///< Those that may change quality.
   size_t threads = 0;
   size_t batch_size = 1;
-  bool is_net = false;  ///< A classifier or a text encoder.
+  bool is_encoder = false;  ///< A classifier or a text encoder.
   bool takes_images = false;
 
   std::vector<std::string> command = {};

@@ -131,7 +131,7 @@ void add_quality(Result& result, const Plan& plan, const Findings& found, const 
     return Estimate{report[key].number(), kNormalMargin * report[key + "_error"].number_or(0)};
   };
   result.bytes = last.root["weight_bytes"].integer(0, INT64_MAX);
-  if (contender.is_net) {
+  if (contender.is_encoder) {
     const double drop = report["drop"].number();
     const std::vector<JsonField> ends = report["drop_interval"].items();
     result.drop = {drop, std::max(drop - ends.at(0).number(), ends.at(1).number() - drop)};
@@ -147,7 +147,7 @@ void add_quality(Result& result, const Plan& plan, const Findings& found, const 
 }
 
 std::string limit_text(const Plan& plan, const Contender& contender) {
-  if (contender.is_net)
+  if (contender.is_encoder)
     return fmt::format("within a drop of {:g}%", 100 * plan.max_drop.value_or(kUsualMaxDrop));
   if (!contender.is_ours())
     return plan.min_quality ? fmt::format("with a quality of at least {:g}", *plan.min_quality)
@@ -187,7 +187,7 @@ std::vector<std::string> method_of(const Plan& plan, const std::vector<Result>& 
       counted(plan.rounds, "round"))};
   for (const Result& result : results) {
     if (!result.error.empty()) continue;
-    if (result.contender->is_net) {
+    if (result.contender->is_encoder) {
       add_once(lines,
                fmt::format("A classifier's inference is one picture, or a text of {}, without decoding or "
                            "tokenizing. Its quality is its accuracy on {}, or without labels, its agreement "

@@ -106,7 +106,7 @@ struct Runner::Session {
   Json quality_of(const Contender& contender) {
     Words words =
         Words{"eval", contender.model, "--reference", contender.reference, "--json"} + contender.flags;
-    if (contender.is_net) {
+    if (contender.is_encoder) {
       words = words + Words{"--data", plan.data.value_or("")};
     } else {
       if (!plan.text) write_file(runner.folder_ / "passage.txt", kPassage, IfExists::kReplace);
@@ -125,7 +125,7 @@ struct Runner::Session {
                                       {"--sequences", contender.batch_size}})
       words = words + Words{flag, std::to_string(count)};
     if (!contender.takes_images) words = words + Words{"--prompt-tokens", std::to_string(plan.prompt_tokens)};
-    if (!contender.is_net) words = words + Words{"--new-tokens", std::to_string(plan.new_tokens)};
+    if (!contender.is_encoder) words = words + Words{"--new-tokens", std::to_string(plan.new_tokens)};
     if (contender.threads != 0) words = words + Words{"--threads", std::to_string(contender.threads)};
     return Json::parse(execute(words + contender.flags + runner.meter_flags_), "bench's output");
   }

@@ -44,7 +44,7 @@ class LogitsRelay final : public PassObserver {
   size_t first_token_ = 0;
 };
 
-WeightSummary summarize(const Assembly& model, WeightForm form) {
+WeightSummary summarize(const ModelInstance& model, WeightForm form) {
   const WeightLoader& loader = model.loader;
   WeightSummary summary = {loader.format_names(), loader.lossy(), loader.weight_count(),
                            loader.vector_bytes(), loader.vector_bytes()};
@@ -77,9 +77,9 @@ Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const E
   const std::unique_ptr<Planner> planner = Planner::make(model_, options);
   plan_ = planner->plan();
   if (plan_.device) {
-    model_.gpu().start(plan_.device->arena_bytes, planner->footprints().workload(plan_.batch, plan_.context));
+    model_.gpu().start(plan_.device->arena_bytes, planner->estimator().workload(plan_.batch, plan_.context));
     // The largest blocks come first, so that none has to fit into the end of an allocation.
-    passes_.emplace(model_, planner->footprints(), plan_);
+    allocator_.emplace(model_, planner->estimator(), plan_);
     model_.device_weights->load(model_.roles(), plan_.device->weights, model_.pool, timeline_.get());
   } else if (plan_.streams) {
     model_.weights.stream(model_.roles(), plan_.room_bytes, plan_.ring_slots, model_.pool, timeline_.get());
@@ -92,7 +92,7 @@ Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const E
     model_.loader.origins().release();
     if (mapped_) mapped_->settle();
   }
-  if (!passes_) passes_.emplace(model_, planner->footprints(), plan_);
+  if (!allocator_) allocator_.emplace(model_, planner->estimator(), plan_);
   summary_ = summarize(model_, options.weights);
 }
 
@@ -127,7 +127,7 @@ Sequence Engine::new_sequence() {
   Sequence sequence;
   sequence.state_ = model_.decoder.new_state();
   sequence.short_context_ = decoder().short_context();
-  if (team() != nullptr) sequence.twin_ = team()->new_twin();
+  if (process_group() != nullptr) sequence.twin_ = process_group()->new_twin();
   return sequence;
 }
 
@@ -177,8 +177,8 @@ void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
     }
     sequence.is_long_ = length > sequence.short_context_;
   }
-  if (team() == nullptr) return run_batches(all, sink);
-  team()->feed(all, [&] { run_batches(all, sink); });
+  if (process_group() == nullptr) return run_batches(all, sink);
+  process_group()->feed(all, [&] { run_batches(all, sink); });
 }
 
 std::optional<std::string> Engine::fault_in(std::span<const float> logits, size_t position) const {
@@ -201,9 +201,9 @@ void Engine::run_batches(std::span<const Feed> feeds, LogitsSink sink) {
     while (first < waiting.size() && waiting[first].tokens.empty()) ++first;
     if (first == waiting.size()) return;
     const std::span<BatchEntry> rest = std::span(waiting).subspan(first);
-    const auto [pass, batch] = passes_->prepare(rest);
+    const auto [pass, batch] = allocator_->prepare(rest);
     const std::vector<BatchEntry> entries =
-        first_batch(rest, team() != nullptr ? team()->least(batch) : batch);
+        first_batch(rest, process_group() != nullptr ? process_group()->least(batch) : batch);
     run_batch(pass, entries, feeds, first, sink);
     for (size_t i = 0; i < entries.size(); ++i) {
       rest[i].tokens = rest[i].tokens.subspan(entries[i].tokens.size());

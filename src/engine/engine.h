@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "engine/passes.h"
+#include "engine/planning/batch_allocator.h"
 #include "engine/sequence.h"
 
 namespace zubda {
@@ -75,7 +75,7 @@ class Engine {
   /// Lowers the plan's context and sequences, to those of another engine.
   void narrow_to(size_t context, size_t sequences);
 
-  Team* team() const { return model_.team; }
+  ProcessGroup* process_group() const { return model_.process_group; }
   const Decoder& decoder() const { return model_.decoder; }
   const WeightSummary& weights() const { return summary_; }
   const MemoryPlan& plan() const { return plan_; }
@@ -97,10 +97,10 @@ class Engine {
                  size_t first_feed, LogitsSink sink);
 
   std::shared_ptr<Timeline> timeline_;
-  Assembly model_;
+  ModelInstance model_;
   std::unique_ptr<MappedRuns> mapped_;  ///< For a packed model that fits.
   MemoryPlan plan_;
-  std::optional<Passes> passes_;
+  std::optional<BatchAllocator> allocator_;
   WeightSummary summary_;
   ChoicesSink choices_sink_;
   size_t watched_tokens_ = 0;

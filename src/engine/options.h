@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/timeline.h"
-#include "engine/team.h"
+#include "engine/process_group.h"
 #include "models/decoder_weights.h"
 
 namespace zubda {
@@ -16,7 +16,7 @@ class Device;
 constexpr size_t kDefaultContext = 8192;
 constexpr size_t kDefaultBatch = 512;
 constexpr size_t kDefaultDeviceBatch = 4096;
-constexpr size_t kDefaultTeamBatch = 4096;
+constexpr size_t kDefaultRanksBatch = 4096;
 constexpr size_t kMaxBatch = 65536;
 constexpr size_t kMaxSequences = 4096;
 
@@ -59,7 +59,7 @@ struct EngineOptions {
   /// Whether `sequences` is only a wish, which gives way where their KV caches would crowd the budget.
   bool sequences_may_shrink = false;
   /// Null for one process. It must outlive the engine.
-  Team* team = nullptr;
+  ProcessGroup* process_group = nullptr;
   /// The rows of logits that a decoding step may want, if more than `sequences`.
   size_t step_rows = 0;
 };

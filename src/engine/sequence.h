@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/team.h"
+#include "engine/process_group.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace zubda {

@@ -164,8 +164,8 @@ bool HostWeights::wants_guesses() const { return streaming_ && streaming_->pager
 
 void HostWeights::guess(std::span<const Use> uses) { streaming_->pager->guess(streaming_->needs_of(uses)); }
 
-void HostWeights::announce(std::span<const Use> uses) {
-  if (streaming_) streaming_->pager->announce(streaming_->needs_of(uses));
+void HostWeights::prefetch(std::span<const Use> uses) {
+  if (streaming_) streaming_->pager->prefetch(streaming_->needs_of(uses));
 }
 
 }  // namespace zubda

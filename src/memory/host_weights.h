@@ -46,7 +46,7 @@ class HostWeights final : public WeightSource {
   bool is_pinned(const Matrix& matrix) const override;
   bool is_at_hand(const Matrix& matrix) override;
   void expect(std::span<const Use> uses, size_t tokens) override;
-  void announce(std::span<const Use> uses) override;
+  void prefetch(std::span<const Use> uses) override;
   bool wants_guesses() const override;
   void guess(std::span<const Use> uses) override;
 

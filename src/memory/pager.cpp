@@ -188,7 +188,7 @@ void Pager::guess(std::span<const Need> needs) {
   fetch_ahead();
 }
 
-void Pager::announce(std::span<const Need> needs) {
+void Pager::prefetch(std::span<const Need> needs) {
   const Lock lock(mutex_);
   for (const size_t run : std::exchange(guessed_, {})) {
     if (runs_[run].borrows_due == 0 && slots_.room_of(run) != nullptr) slots_.unclaim(run);

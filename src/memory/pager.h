@@ -31,7 +31,7 @@ class Pager {
   void give_back(size_t run);
   bool is_at_hand(size_t run);
   void expect(std::span<const Need> needs, size_t tokens);
-  void announce(std::span<const Need> needs);
+  void prefetch(std::span<const Need> needs);
   bool wants_guesses() const { return decoding_since_ && trial_.guesses(); }
   void guess(std::span<const Need> needs);
 

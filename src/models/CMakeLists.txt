@@ -1,2 +1,1 @@
-zubda_layer(models zubda_images zubda_memory zubda_store)
-set_source_files_properties(net/weights.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+zubda_layer(models zubda_memory zubda_store)

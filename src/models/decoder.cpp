@@ -1,14 +1,14 @@
 #include "models/decoder.h"
 
-#include "models/kv_cache.h"
+#include "models/state/kv_cache.h"
 
 namespace zubda {
 namespace {
 
 KvLayout layout_for(const DecoderConfig& config, KvType type) {
   if (const auto& latent = config.latent)
-    return {type, 1, latent->rank + latent->turned_width, latent->rank, true};
-  return {type, config.kv_heads, config.head_width, config.head_width};
+    return {type, 1, latent->rank + latent->qk_rope_head_dim, latent->rank, true};
+  return {type, config.kv_heads, config.head_dim, config.head_dim};
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "memory/page_pool.h"
 #include "models/decoder_weights.h"
-#include "models/layer_state.h"
+#include "models/state/layer_state.h"
 
 namespace zubda {
 

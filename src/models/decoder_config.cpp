@@ -3,7 +3,6 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "models/families/families.h"
-#include "models/net/config.h"
 
 namespace zubda {
 namespace {
@@ -78,12 +77,6 @@ DecoderConfig DecoderConfig::load(const Path& folder) {
   }
   const Json json = Json::load(path);
   const JsonField config(json, path.string());
-  if (net::Config::describes(folder)) {
-    fail(
-        "{} is a classifier or a text encoder, not a language model; use zubda classify, embed, or eval with "
-        "--data",
-        folder.string());
-  }
   const Family& family = family_of(config);
   if (const JsonField quantization = config["quantization_config"]; quantization.present()) {
     quantization.refuse("is not supported; use the model's original BF16, F16 or F32 weights");

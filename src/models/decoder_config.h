@@ -5,7 +5,7 @@
 
 #include "backend/activation.h"
 #include "base/file.h"
-#include "models/assignment.h"
+#include "models/blocks/assignment.h"
 #include "models/rope.h"
 #include "models/tensor_names.h"
 
@@ -21,8 +21,8 @@ enum class NormKind {
 struct LatentShape {
   size_t query_rank = 0;  ///< 0 if queries are not compressed.
   size_t rank = 0;
-  size_t still_width = 0;   ///< The part of a head's key that does not turn.
-  size_t turned_width = 0;  ///< The rest, which is the same for all heads.
+  size_t qk_nope_head_dim = 0;  ///< The part of a head's key that does not turn.
+  size_t qk_rope_head_dim = 0;  ///< The rest, which is the same for all heads.
   size_t value_width = 0;
   float norm_epsilon = 0;
   bool interleaved = false;
@@ -52,7 +52,7 @@ struct DecoderConfig {
 
   size_t query_heads = 0;
   size_t kv_heads = 0;
-  size_t head_width = 0;
+  size_t head_dim = 0;
   bool attention_bias = false;
   bool attention_out_bias = false;
   bool norms_span_heads = false;  ///< Whether QK-norm is over all heads at once.

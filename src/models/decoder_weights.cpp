@@ -42,7 +42,7 @@ class Reader {
     AttentionWeights weights;
     weights.norm = norm(names_.attention_norm, config_.hidden);
     config_.latent ? add_latent(*config_.latent, weights) : add_heads(weights);
-    const size_t value_width = config_.latent ? config_.latent->value_width : config_.head_width;
+    const size_t value_width = config_.latent ? config_.latent->value_width : config_.head_dim;
     weights.out = linear(names_.attention_out, config_.hidden, config_.query_heads * value_width,
                          config_.attention_out_bias);
     weights.out_norm = norm(names_.attention_out_norm, config_.hidden);
@@ -102,8 +102,8 @@ class Reader {
   }
 
   void add_heads(AttentionWeights& weights) {
-    const size_t query_width = config_.query_heads * config_.head_width;
-    const size_t kv_width = config_.kv_heads * config_.head_width;
+    const size_t query_width = config_.query_heads * config_.head_dim;
+    const size_t kv_width = config_.kv_heads * config_.head_dim;
     if (names_.query_key_value.empty()) {
       weights.query = linear(names_.query, query_width, config_.hidden, config_.attention_bias);
       weights.key = linear(names_.key, kv_width, config_.hidden, config_.attention_bias);
@@ -113,8 +113,8 @@ class Reader {
                                config_.attention_bias);
       std::tie(weights.query, weights.key, weights.value) = std::tie(parts[0], parts[1], parts[2]);
     }
-    weights.query_norm = norm(names_.query_norm, config_.norms_span_heads ? query_width : config_.head_width);
-    weights.key_norm = norm(names_.key_norm, config_.norms_span_heads ? kv_width : config_.head_width);
+    weights.query_norm = norm(names_.query_norm, config_.norms_span_heads ? query_width : config_.head_dim);
+    weights.key_norm = norm(names_.key_norm, config_.norms_span_heads ? kv_width : config_.head_dim);
   }
 
   void add_latent(const LatentShape& shape, AttentionWeights& weights) {
@@ -123,19 +123,20 @@ class Reader {
       latent.query_down = linear(names_.query_down, shape.query_rank, config_.hidden, config_.attention_bias);
       latent.query_norm = norm(names_.query_latent_norm, shape.query_rank);
     }
-    latent.down =
-        linear(names_.latent_down, shape.rank + shape.turned_width, config_.hidden, config_.attention_bias);
+    latent.down = linear(names_.latent_down, shape.rank + shape.qk_rope_head_dim, config_.hidden,
+                         config_.attention_bias);
     latent.norm = norm(names_.latent_norm, shape.rank);
     latent.norm.epsilon = latent.query_norm.epsilon = shape.norm_epsilon;
-    weights.query = linear(names_.query, config_.query_heads * (shape.still_width + shape.turned_width),
-                           shape.query_rank != 0 ? shape.query_rank : config_.hidden, false);
+    weights.query =
+        linear(names_.query, config_.query_heads * (shape.qk_nope_head_dim + shape.qk_rope_head_dim),
+               shape.query_rank != 0 ? shape.query_rank : config_.hidden, false);
 
-    const size_t head_rows = shape.still_width + shape.value_width;
+    const size_t head_rows = shape.qk_nope_head_dim + shape.value_width;
     const MatrixView up =
         loader_.view(weight_of(names_.latent_up), config_.query_heads * head_rows, shape.rank);
     for (size_t first = 0; first < up.rows; first += head_rows)
-      latent.key_up.push_back({loader_.matrix(up.slice(first, shape.still_width).transpose()), {}});
-    for (size_t first = shape.still_width; first < up.rows; first += head_rows)
+      latent.key_up.push_back({loader_.matrix(up.slice(first, shape.qk_nope_head_dim).transpose()), {}});
+    for (size_t first = shape.qk_nope_head_dim; first < up.rows; first += head_rows)
       latent.value_up.push_back({loader_.matrix(up.slice(first, shape.value_width)), {}});
   }
 

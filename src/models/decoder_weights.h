@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "models/decoder_config.h"
-#include "models/weight_loader.h"
+#include "models/loading/weight_loader.h"
 
 // Parts that a family lacks are empty.
 

@@ -128,7 +128,7 @@ void ForwardPass::keep_only_outputs() {
 void ForwardPass::emit_logits() {
   const size_t count = std::min(logits_.count, outputs_.size() - emitted_);
   const Use head = {&decoder_.weights().head.matrix};
-  if (emitted_ != 0) state_.weight_source().announce({&head, 1});
+  if (emitted_ != 0) state_.weight_source().prefetch({&head, 1});
   const Rows normed = state_.scratch.first(count);
   backend_.normalize(state_.residual.slice(emitted_, count), decoder_.weights().final_norm, normed);
   state_.project(normed, {{.linear = &decoder_.weights().head,

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "models/attention_block.h"
-#include "models/feed_forward_block.h"
+#include "models/blocks/attention_block.h"
+#include "models/blocks/feed_forward_block.h"
 #include "models/pass.h"
 
 namespace zubda {

@@ -49,7 +49,7 @@ RopeSettings::RopeSettings(const JsonField& model)
       theta(parameters["rope_theta"].or_else(model["rope_theta"])),
       type(parameters["rope_type"].or_else(parameters["type"]).string_or("default")) {}
 
-Rope::Rope(const RopeSettings& settings, size_t head_width, size_t max_positions) {
+Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) {
   const JsonField& parameters = settings.parameters;
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     if (parameters[layer_type].present())
@@ -61,7 +61,7 @@ Rope::Rope(const RopeSettings& settings, size_t head_width, size_t max_positions
   if (share != 1 && !settings.may_be_partial)
     part.refuse("is not supported: this family rotates whole heads");
   const size_t width =
-      share > 0 && share <= 1 ? static_cast<size_t>(static_cast<double>(head_width) * share) : 0;
+      share > 0 && share <= 1 ? static_cast<size_t>(static_cast<double>(head_dim) * share) : 0;
   if (width == 0 || width % 2 != 0) part.refuse("must leave an even number of each head's values to turn");
 
   const double base = positive_or(settings.theta, settings.default_theta);

@@ -32,7 +32,7 @@ struct RopePosition {
 /// Rotary position embedding: the angle of each pair of a head at each position.
 class Rope {
  public:
-  Rope(const RopeSettings& settings, size_t head_width, size_t max_positions);
+  Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions);
 
   /// The context that YaRN stretches to, which a config may leave out of max_position_embeddings; else 0.
   size_t stretched_context() const { return stretched_context_; }

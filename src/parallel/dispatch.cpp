@@ -7,22 +7,23 @@ namespace zubda::parallel {
 namespace {
 
 /// The part of an expert's tokens that are dealt to a rank.
-std::span<const uint32_t> tokens_from_rank(std::span<const uint32_t> tokens, const Deal& deal, size_t rank) {
-  return {std::ranges::lower_bound(tokens, deal.firsts()[rank]),
-          std::ranges::lower_bound(tokens, deal.firsts()[rank + 1])};
+std::span<const uint32_t> tokens_from_rank(std::span<const uint32_t> tokens, const TokenPartition& partition,
+                                           size_t rank) {
+  return {std::ranges::lower_bound(tokens, partition.firsts()[rank]),
+          std::ranges::lower_bound(tokens, partition.firsts()[rank + 1])};
 }
 
-void plan_own_tokens(Dispatch& plan, const Assignment& assignment, const Deal& deal,
+void plan_own_tokens(Dispatch& plan, const Assignment& assignment, const TokenPartition& partition,
                      std::span<const std::vector<size_t>> experts_by_rank, size_t rank) {
-  const size_t first = deal.firsts()[rank];
-  const size_t own = deal.tokens_of(rank).size();
+  const size_t first = partition.firsts()[rank];
+  const size_t own = partition.tokens_of(rank).size();
   std::vector<uint32_t> row_of_slot(assignment.tokens.size());
   uint32_t next_row = 0;
   for (const std::vector<size_t>& experts : experts_by_rank) {
     std::vector<bool> goes(own);
     const size_t first_row = next_row;
     for (const size_t expert : experts) {
-      for (const uint32_t& token : tokens_from_rank(assignment.tokens_of(expert), deal, rank)) {
+      for (const uint32_t& token : tokens_from_rank(assignment.tokens_of(expert), partition, rank)) {
         goes[token - first] = true;
         row_of_slot[&token - assignment.tokens.data()] = next_row++;
       }
@@ -39,9 +40,9 @@ void plan_own_tokens(Dispatch& plan, const Assignment& assignment, const Deal& d
     plan.terms.push_back({row_of_slot[term.row], term.weight});
 }
 
-void plan_own_experts(Dispatch& plan, const Assignment& assignment, const Deal& deal,
+void plan_own_experts(Dispatch& plan, const Assignment& assignment, const TokenPartition& partition,
                       std::span<const size_t> experts) {
-  std::vector<uint32_t> rows(deal.tokens().size() + 1);  // By token: 1 if it arrives, and then its row.
+  std::vector<uint32_t> rows(partition.tokens().size() + 1);  // By token: 1 if it arrives, and then its row.
   for (const size_t expert : experts) {
     for (const uint32_t token : assignment.tokens_of(expert)) rows[token] = 1;
   }
@@ -54,28 +55,28 @@ void plan_own_experts(Dispatch& plan, const Assignment& assignment, const Deal& 
   for (size_t rank = 0; rank < plan.load.size(); ++rank) {
     const size_t first_row = next_row;
     for (Dispatch::Job& job : plan.jobs) {
-      const size_t count = tokens_from_rank(assignment.tokens_of(job.expert), deal, rank).size();
+      const size_t count = tokens_from_rank(assignment.tokens_of(job.expert), partition, rank).size();
       if (count != 0) job.outputs.push_back({next_row, count});
       next_row += count;
     }
-    plan.tokens_from.push_back(rows[deal.firsts()[rank + 1]] - rows[deal.firsts()[rank]]);
+    plan.tokens_from.push_back(rows[partition.firsts()[rank + 1]] - rows[partition.firsts()[rank]]);
     plan.results_to.push_back(next_row - first_row);
   }
 }
 
 }  // namespace
 
-Dispatch::Dispatch(const Assignment& assignment, const Deal& deal, std::span<const uint16_t> owners,
-                   size_t rank)
-    : load(deal.firsts().size() - 1) {
+Dispatch::Dispatch(const Assignment& assignment, const TokenPartition& partition,
+                   std::span<const uint16_t> owners, size_t rank)
+    : load(partition.firsts().size() - 1) {
   std::vector<std::vector<size_t>> chosen_experts(load.size());
   for (size_t expert = 0; expert < owners.size(); ++expert) {
     const size_t tokens = assignment.tokens_of(expert).size();
     load[owners[expert]] += tokens;
     if (tokens != 0) chosen_experts[owners[expert]].push_back(expert);
   }
-  plan_own_tokens(*this, assignment, deal, chosen_experts, rank);
-  plan_own_experts(*this, assignment, deal, chosen_experts[rank]);
+  plan_own_tokens(*this, assignment, partition, chosen_experts, rank);
+  plan_own_experts(*this, assignment, partition, chosen_experts[rank]);
 }
 
 }  // namespace zubda::parallel

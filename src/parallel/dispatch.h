@@ -1,8 +1,8 @@
 #pragma once
 
-#include "models/assignment.h"
+#include "models/blocks/assignment.h"
 #include "parallel/balance/strategy.h"
-#include "parallel/deal.h"
+#include "parallel/token_partition.h"
 
 namespace zubda::parallel {
 
@@ -25,7 +25,8 @@ struct Dispatch {
 
   Dispatch() = default;
   /// The assignment's tokens are in the deal's order.
-  Dispatch(const Assignment& assignment, const Deal& deal, std::span<const uint16_t> owners, size_t rank);
+  Dispatch(const Assignment& assignment, const TokenPartition& partition, std::span<const uint16_t> owners,
+           size_t rank);
 
   Load load;
   std::vector<uint32_t> sent_rows;  ///< Of this rank's own tokens, by destination.

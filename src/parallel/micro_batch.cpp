@@ -32,11 +32,12 @@ void write_rows(Backend& backend, const std::byte* from, Rows to) {
     backend.write({from, to.buffer.bytes}, to.buffer);
 }
 
-MicroBatch::Mail::Mail(const Crew& crew, const Decoder& decoder, size_t tokens, size_t own_tokens) {
-  const size_t chosen = decoder.config().routing.chosen;
+MicroBatch::Mail::Mail(const RankContext& rank_context, const Decoder& decoder, size_t tokens,
+                       size_t own_tokens) {
+  const size_t chosen = decoder.config().routing.experts_per_token;
   size_t own_experts = 0;
-  for (const std::vector<uint16_t>& owners : crew.placement.owners)
-    own_experts = std::max<size_t>(own_experts, std::ranges::count(owners, crew.world.rank()));
+  for (const std::vector<uint16_t>& owners : rank_context.placement.owners)
+    own_experts = std::max<size_t>(own_experts, std::ranges::count(owners, rank_context.world.rank()));
   const size_t row_bytes = Rows::bytes_for(1, decoder.config().hidden);
   const size_t from_all = tokens * std::max({SharedBatch::kv_floats(decoder.kv_layout()) * sizeof(float),
                                              chosen * sizeof(WeightedRow), row_bytes});
@@ -51,14 +52,14 @@ MicroBatch::Buffers::Buffers(const Decoder& decoder, Arena& arena, size_t own_to
 
 MicroBatch::MicroBatch(SharedBatch& batch, Cut cut, Arena& arena, std::span<std::byte>& mail_room)
     : batch_(batch),
-      world_(batch.crew.world),
+      world_(batch.rank_context.world),
       backend_(batch.decoder.backend()),
       cut_(cut),
-      deal_(cut.tokens, world_.size()),
+      partition_(cut.tokens, world_.size()),
       own_(batch.decoder, arena, own_tokens().size()) {
   own_.state.observer = batch.observer;
   own_.state.rows = own_tokens().size();
-  const Mail mail(batch.crew, batch.decoder, cut.tokens, own_.state.rows);
+  const Mail mail(batch.rank_context, batch.decoder, cut.tokens, own_.state.rows);
   outbox_ = take_front(mail_room, mail.out_bytes);
   inbox_ = take_front(mail_room, mail.in_bytes);
 }
@@ -114,8 +115,8 @@ void MicroBatch::begin_layer(size_t layer) {
     if (!layout.values_in_keys)
       read_rows(backend_, own_.attention.values(), outbox_ + Rows::bytes_for(keys.count, keys.width));
   }
-  transfer_ = world_.share(outbox_, inbox_,
-                           World::packed(deal_.counts(), SharedBatch::kv_floats(layout) * sizeof(float)));
+  transfer_ = world_.share(
+      outbox_, inbox_, World::packed(partition_.counts(), SharedBatch::kv_floats(layout) * sizeof(float)));
   stage_ = Stage::kKeysSent;
 }
 
@@ -141,7 +142,7 @@ void MicroBatch::store_keys() {
   for (size_t rank = 0; rank < world_.size(); ++rank) {
     for (const auto& [offset, bytes] :
          {World::Part{0, key_bytes}, World::Part{key_bytes, both_bytes - key_bytes}}) {
-      for (const uint32_t number : deal_.tokens_of(rank))
+      for (const uint32_t number : partition_.tokens_of(rank))
         std::memcpy(ordered + number * both_bytes + offset, std::exchange(next, next + bytes), bytes);
     }
   }
@@ -171,7 +172,7 @@ void MicroBatch::keep_only_outputs() {
     own_.attention.keep(kept);
   }
   own_.state.rows = kept.size();
-  deal_.keep_only([&](size_t number) { return token(number).wants_logits; });
+  partition_.keep_only([&](size_t number) { return token(number).wants_logits; });
 }
 
 void MicroBatch::attend() {
@@ -184,15 +185,15 @@ void MicroBatch::send_choices() {
   own_.state.step.kind = Step::Kind::kRoute;
   if (own_.state.rows != 0)
     std::ranges::copy(own_.feed_forward.choose(), reinterpret_cast<WeightedRow*>(outbox_));
-  const size_t chosen = batch_.decoder.config().routing.chosen;
-  transfer_ = world_.share(outbox_, inbox_, World::packed(deal_.counts(), chosen * sizeof(WeightedRow)));
+  const size_t chosen = batch_.decoder.config().routing.experts_per_token;
+  transfer_ = world_.share(outbox_, inbox_, World::packed(partition_.counts(), chosen * sizeof(WeightedRow)));
   stage_ = Stage::kChoicesSent;
 }
 
 void MicroBatch::report_choices(std::span<const WeightedRow> choices) const {
-  const size_t chosen = batch_.decoder.config().routing.chosen;
-  for (size_t row = 0; row < deal_.tokens().size(); ++row)
-    batch_.observer->on_choices(layer(), cut_.first + deal_.tokens()[row],
+  const size_t chosen = batch_.decoder.config().routing.experts_per_token;
+  for (size_t row = 0; row < partition_.tokens().size(); ++row)
+    batch_.observer->on_choices(layer(), cut_.first + partition_.tokens()[row],
                                 choices.subspan(row * chosen, chosen));
 }
 
@@ -205,16 +206,17 @@ Rows MicroBatch::arriving_results() const {
 }
 
 void MicroBatch::send_tokens() {
-  Crew& crew = batch_.crew;
+  RankContext& rank_context = batch_.rank_context;
   const Routing& routing = batch_.decoder.config().routing;
   const std::span choices(reinterpret_cast<const WeightedRow*>(inbox_),
-                          deal_.tokens().size() * routing.chosen);
+                          partition_.tokens().size() * routing.experts_per_token);
   if (batch_.observer->wants_choices()) report_choices(choices);
   const double began = thread_cpu_seconds();
   Assignment assignment;
   assignment.sort(routing, {choices.begin(), choices.end()});
-  dispatch_ = Dispatch(assignment, deal_, crew.placement.owners[expert_layers_done_++], world_.rank());
-  crew.scheduler_seconds += thread_cpu_seconds() - began;
+  dispatch_ =
+      Dispatch(assignment, partition_, rank_context.placement.owners[expert_layers_done_++], world_.rank());
+  rank_context.scheduler_seconds += thread_cpu_seconds() - began;
 
   const Rows normed = own_.state.scratch.first(own_.state.rows);
   std::byte* tokens = landing(backend_, normed, inbox_);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "models/attention_block.h"
-#include "models/feed_forward_block.h"
+#include "models/blocks/attention_block.h"
+#include "models/blocks/feed_forward_block.h"
 #include "models/pass.h"
-#include "parallel/crew.h"
 #include "parallel/dispatch.h"
+#include "parallel/rank_context.h"
 
 namespace zubda::parallel {
 
@@ -24,7 +24,7 @@ struct SharedBatch {
            round_up(layout.stored_value_width() * layout.heads, kPanelRows);
   }
 
-  Crew& crew;
+  RankContext& rank_context;
   const Decoder& decoder;
   Rows keys_and_values;  ///< [tokens][keys, values]
   Rows expert_inputs;    ///< [tokens][hidden]. A micro-batch has the rows of its own tokens' numbers.
@@ -44,7 +44,7 @@ class MicroBatch {
  public:
   /// The most that a rank sends or gets in one exchange.
   struct Mail {
-    Mail(const Crew& crew, const Decoder& decoder, size_t tokens, size_t own_tokens);
+    Mail(const RankContext& rank_context, const Decoder& decoder, size_t tokens, size_t own_tokens);
     size_t out_bytes;
     size_t in_bytes;
   };
@@ -75,14 +75,14 @@ class MicroBatch {
   void send_results();
 
   /// After the last layer, only the tokens whose logits are wanted are left.
-  const Deal& deal() const { return deal_; }
+  const TokenPartition& partition() const { return partition_; }
   size_t first_token() const { return cut_.first; }
   Rows residual() const { return own_.state.residual.first(own_.state.rows); }
 
  private:
   enum class Stage { kStart, kKeysSent, kChoicesSent, kResultsSent, kWaiting };
   const BatchToken& token(size_t number) const { return batch_.tokens[cut_.first + number]; }
-  std::span<const uint32_t> own_tokens() const { return deal_.tokens_of(world_.rank()); }
+  std::span<const uint32_t> own_tokens() const { return partition_.tokens_of(world_.rank()); }
   size_t row_bytes() const { return own_.state.residual.stride * sizeof(float); }
   /// Stretches of consecutive tokens of one sequence, with its pages.
   std::vector<KvSpan> spans_of(std::span<const uint32_t> tokens) const;
@@ -103,7 +103,7 @@ class MicroBatch {
   World& world_;
   Backend& backend_;
   Cut cut_;
-  Deal deal_;
+  TokenPartition partition_;
   Buffers own_;
   std::byte* outbox_;
   std::byte* inbox_;

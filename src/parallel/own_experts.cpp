@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "models/mlp_groups.h"
+#include "models/blocks/mlp_groups.h"
 
 namespace zubda::parallel {
 namespace {
@@ -15,7 +15,7 @@ constexpr size_t kTurnAssignments = 256;
 
 OwnExperts::OwnExperts(const SharedBatch& batch, Arena& arena, size_t max_tokens) : batch_(batch) {
   const DecoderConfig& config = batch.decoder.config();
-  const size_t rows = std::min(max_tokens + kTurnAssignments, max_tokens * config.routing.chosen);
+  const size_t rows = std::min(max_tokens + kTurnAssignments, max_tokens * config.routing.experts_per_token);
   expanded_ = arena.take_rows(rows, config.expert_width);
   results_ = arena.take_rows(rows, config.hidden);
 }
@@ -63,10 +63,10 @@ void OwnExperts::run(std::span<MicroBatch* const> micro_batches) {
       for (const Task& task : turn) uses.push_back((task.expert->*half)(task.inputs.size()));
     }
   }
-  source.announce(uses);
+  source.prefetch(uses);
   for (const std::span<const Task> turn : turns) {
     run_turn(turn);
-    batch_.crew.world.progress();
+    batch_.rank_context.world.progress();
   }
 }
 

@@ -12,53 +12,56 @@ using Kind = Step::Kind;
 
 /// Bounds on what a rank gets of any batch of up to `tokens`.
 struct Shares {
-  Shares(const Crew& crew, const Decoder& decoder, size_t tokens)
-      : micro_batches(crew.balancing.count_for(tokens, decoder.config().routing, crew.world.size())),
-        own_tokens(std::min(tokens, tokens / crew.world.size() + micro_batches)) {}
+  Shares(const RankContext& rank_context, const Decoder& decoder, size_t tokens)
+      : micro_batches(
+            rank_context.balancing.count_for(tokens, decoder.config().routing, rank_context.world.size())),
+        own_tokens(std::min(tokens, tokens / rank_context.world.size() + micro_batches)) {}
 
   size_t micro_batches;
   size_t own_tokens;
 };
 
-size_t room_bytes(const Crew& crew, const Decoder& decoder, size_t tokens) {
+size_t room_bytes(const RankContext& rank_context, const Decoder& decoder, size_t tokens) {
   const auto buffer_bytes = [&](size_t own_tokens) {
     Arena counter;
     const MicroBatch::Buffers buffers(decoder, counter, own_tokens);
     return counter.taken_bytes();
   };
   // A micro-batch's padding is less than one token's buffers.
-  const Shares shares(crew, decoder, tokens);
+  const Shares shares(rank_context, decoder, tokens);
   return buffer_bytes(shares.own_tokens) + (shares.micro_batches - 1) * buffer_bytes(1);
 }
 
-size_t mail_bytes(const Crew& crew, const Decoder& decoder, size_t tokens) {
+size_t mail_bytes(const RankContext& rank_context, const Decoder& decoder, size_t tokens) {
   // Within each micro-batch, a rank has at most one token more than its even share.
-  const Shares shares(crew, decoder, tokens);
-  const MicroBatch::Mail even(crew, decoder, tokens, shares.own_tokens);
-  const MicroBatch::Mail odd(crew, decoder, 0, 1);
+  const Shares shares(rank_context, decoder, tokens);
+  const MicroBatch::Mail even(rank_context, decoder, tokens, shares.own_tokens);
+  const MicroBatch::Mail odd(rank_context, decoder, 0, 1);
   return even.out_bytes + even.in_bytes +
          shares.micro_batches * (odd.out_bytes + odd.in_bytes + 2 * kCacheLineBytes);
 }
 
 }  // namespace
 
-RankPass::RankPass(Crew& crew, const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits)
-    : batch_{crew, decoder, arena.take_rows(max_tokens, SharedBatch::kv_floats(decoder.kv_layout())),
+RankPass::RankPass(RankContext& rank_context, const Decoder& decoder, Arena& arena, size_t max_tokens,
+                   size_t max_logits)
+    : batch_{rank_context, decoder, arena.take_rows(max_tokens, SharedBatch::kv_floats(decoder.kv_layout())),
              arena.take_rows(max_tokens, decoder.config().hidden)},
       experts_(batch_, arena, max_tokens),
-      head_(batch_, arena, SharedHead::rows_for(Shares(crew, decoder, max_tokens).own_tokens, max_logits)),
-      mail_bytes_(mail_bytes(crew, decoder, max_tokens)),
-      room_(arena.take(room_bytes(crew, decoder, max_tokens))) {}
+      head_(batch_, arena,
+            SharedHead::rows_for(Shares(rank_context, decoder, max_tokens).own_tokens, max_logits)),
+      mail_bytes_(mail_bytes(rank_context, decoder, max_tokens)),
+      room_(arena.take(room_bytes(rank_context, decoder, max_tokens))) {}
 
-uint64_t RankPass::host_bytes(const Crew& crew, const Decoder& decoder, size_t max_tokens,
+uint64_t RankPass::host_bytes(const RankContext& rank_context, const Decoder& decoder, size_t max_tokens,
                               size_t max_logits) {
-  const size_t rows = SharedHead::rows_for(Shares(crew, decoder, max_tokens).own_tokens, max_logits);
-  return VirtualMemory::block_footprint(mail_bytes(crew, decoder, max_tokens)) +
+  const size_t rows = SharedHead::rows_for(Shares(rank_context, decoder, max_tokens).own_tokens, max_logits);
+  return VirtualMemory::block_footprint(mail_bytes(rank_context, decoder, max_tokens)) +
          VirtualMemory::block_footprint(Rows::bytes_for(rows, decoder.config().vocabulary));
 }
 
 void RankPass::begin(std::span<const BatchEntry> entries, PassObserver& observer) {
-  Crew& crew = batch_.crew;
+  RankContext& rank_context = batch_.rank_context;
   batch_.entries = entries;
   batch_.observer = &observer;
   batch_.tokens.clear();
@@ -74,9 +77,10 @@ void RankPass::begin(std::span<const BatchEntry> entries, PassObserver& observer
   if (tokens() > batch_.expert_inputs.count)
     fail("a batch of {} tokens is larger than the {} planned for", tokens(), batch_.expert_inputs.count);
   const std::vector<Cut> cuts = cut_batch(
-      lengths, crew.balancing.count_for(tokens(), batch_.decoder.config().routing, crew.world.size()));
-  crew.most_micro_batches = std::max(crew.most_micro_batches, cuts.size());
-  schedule_.emplace(crew.balancing, cuts, crew.placement.owners.size());
+      lengths,
+      rank_context.balancing.count_for(tokens(), batch_.decoder.config().routing, rank_context.world.size()));
+  rank_context.most_micro_batches = std::max(rank_context.most_micro_batches, cuts.size());
+  schedule_.emplace(rank_context.balancing, cuts, rank_context.placement.owners.size());
 
   Arena arena(room_);
   std::span mail(mail_.at_least<std::byte>(mail_bytes_), mail_bytes_);
@@ -84,8 +88,9 @@ void RankPass::begin(std::span<const BatchEntry> entries, PassObserver& observer
   size_t own_outputs = 0;
   size_t own_tokens = 0;
   for (const Cut& cut : cuts) {
-    for (const uint32_t number :
-         micro_batches_.emplace_back(batch_, cut, arena, mail).deal().tokens_of(crew.world.rank())) {
+    for (const uint32_t number : micro_batches_.emplace_back(batch_, cut, arena, mail)
+                                     .partition()
+                                     .tokens_of(rank_context.world.rank())) {
       ++own_tokens;
       own_outputs += batch_.tokens[cut.first + number].wants_logits ? 1 : 0;
     }
@@ -104,7 +109,7 @@ void RankPass::step() {
 }
 
 void RankPass::do_dense_work() {
-  Crew& crew = batch_.crew;
+  RankContext& rank_context = batch_.rank_context;
   const std::vector<size_t> movers = schedule_->take_movers();
   // Stage by stage, so that one's messages travel while the others are computed.
   for (std::vector<size_t> moving = movers; !moving.empty();) {
@@ -118,9 +123,10 @@ void RankPass::do_dense_work() {
   const double began = thread_cpu_seconds();
   for (const size_t number : movers) schedule_->set_load(number, micro_batches_[number].dispatch().load);
   running_.clear();
-  for (const size_t number : schedule_->take_step(crew.tally)) running_.push_back(&micro_batches_[number]);
+  for (const size_t number : schedule_->take_step(rank_context.tally))
+    running_.push_back(&micro_batches_[number]);
   std::ranges::stable_sort(running_, std::greater(), &MicroBatch::layer);
-  crew.scheduler_seconds += thread_cpu_seconds() - began;
+  rank_context.scheduler_seconds += thread_cpu_seconds() - began;
 
   if (!running_.empty()) {
     next_ = {Kind::kExperts, running_[0]->layer()};

@@ -8,9 +8,11 @@ namespace zubda::parallel {
 /// One rank's part in a batch. All ranks begin with the same entries, and take the same steps up to the head.
 class RankPass final : public Pass {
  public:
-  RankPass(Crew& crew, const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits);
+  RankPass(RankContext& rank_context, const Decoder& decoder, Arena& arena, size_t max_tokens,
+           size_t max_logits);
   /// The most that such a pass takes beside the arena.
-  static uint64_t host_bytes(const Crew& crew, const Decoder& decoder, size_t max_tokens, size_t max_logits);
+  static uint64_t host_bytes(const RankContext& rank_context, const Decoder& decoder, size_t max_tokens,
+                             size_t max_logits);
 
   void begin(std::span<const BatchEntry> entries, PassObserver& observer) override;
   Step next() const override { return next_; }

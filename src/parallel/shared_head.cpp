@@ -12,7 +12,7 @@ SharedHead::SharedHead(const SharedBatch& batch, Arena& arena, size_t rows)
     : batch_(batch), logits_(arena.take_rows(rows, batch.decoder.config().vocabulary)) {}
 
 void SharedHead::begin(const std::deque<MicroBatch>& micro_batches) {
-  const World& world = batch_.crew.world;
+  const World& world = batch_.rank_context.world;
   outputs_.clear();
   emitted_ = own_ = computed_ = taken_ = 0;
   for (const MicroBatch& micro_batch : micro_batches) {
@@ -23,19 +23,19 @@ void SharedHead::begin(const std::deque<MicroBatch>& micro_batches) {
     }
     own_ += residual.count;
     for (size_t rank = 0; world.rank() == 0 && rank < world.size(); ++rank) {
-      for (const uint32_t number : micro_batch.deal().tokens_of(rank))
+      for (const uint32_t number : micro_batch.partition().tokens_of(rank))
         outputs_.push_back({micro_batch.first_token() + number, rank});
     }
   }
   std::ranges::sort(outputs_, {}, &Output::token);
 }
 
-void SharedHead::step() { batch_.crew.world.rank() == 0 ? emit_more() : send_more(); }
+void SharedHead::step() { batch_.rank_context.world.rank() == 0 ? emit_more() : send_more(); }
 
 void SharedHead::compute_more() {
   const Linear& head = batch_.decoder.weights().head;
   const Use use = {&head.matrix};
-  if (computed_ != 0) head.matrix.source->announce({&use, 1});
+  if (computed_ != 0) head.matrix.source->prefetch({&use, 1});
   const size_t count = std::min(logits_.count, own_ - computed_);
   const Projection projection = {
       .linear = &head, .out = logits_.first(count), .scale = batch_.decoder.config().logit_scale};
@@ -45,7 +45,7 @@ void SharedHead::compute_more() {
 }
 
 void SharedHead::send_more() {
-  World& world = batch_.crew.world;
+  World& world = batch_.rank_context.world;
   compute_more();
   const Rows rows = logits_.first(computed_ - taken_);
   const auto* host = host_logits_.at_least<float>(logits_.count * logits_.stride);
@@ -58,7 +58,7 @@ void SharedHead::send_more() {
 }
 
 void SharedHead::emit_more() {
-  World& world = batch_.crew.world;
+  World& world = batch_.rank_context.world;
   const std::span host(host_logits_.at_least<float>(logits_.width), logits_.width);
   for (const size_t end = std::min(outputs_.size(), emitted_ + Pass::kHeadTokens); emitted_ < end;
        ++emitted_) {

@@ -8,7 +8,7 @@
 #include "base/prose_file.h"
 #include "base/resources.h"
 #include "base/units.h"
-#include "engine/sampler.h"
+#include "engine/generate/sampler.h"
 
 namespace zubda {
 namespace {

@@ -29,7 +29,7 @@ class SiteFinder {
     add_mlp(weights.feed_forward.dense, InputSite::Kind::kPlain, InputSite::Kind::kPlain, 1);
     for (const Mlp& expert : weights.feed_forward.experts) {
       add_mlp(expert, InputSite::Kind::kExpertInput, InputSite::Kind::kExpertInner,
-              static_cast<double>(routing.chosen) / static_cast<double>(routing.experts));
+              static_cast<double>(routing.experts_per_token) / static_cast<double>(routing.experts));
     }
   }
 

@@ -20,11 +20,11 @@ std::string_view error_type(int status) {
   }
 }
 
-Json::Object chance_json(const Chance& chance, const Tokenizer& tokenizer) {
+Json::Object logprob_json(const Logprob& logprob, const Tokenizer& tokenizer) {
   Json::Array bytes;
-  for (const char byte : tokenizer.bytes_of(chance.token)) bytes.emplace_back(static_cast<uint8_t>(byte));
-  return {{"token", token_text(chance.token, tokenizer)},
-          {"logprob", chance.log_probability},
+  for (const char byte : tokenizer.bytes_of(logprob.token)) bytes.emplace_back(static_cast<uint8_t>(byte));
+  return {{"token", token_text(logprob.token, tokenizer)},
+          {"logprob", logprob.log_probability},
           {"bytes", std::move(bytes)}};
 }
 
@@ -65,12 +65,12 @@ std::string token_text(TokenId token, const Tokenizer& tokenizer) {
   return bytes.empty() ? tokenizer.decode({&token, 1}, /*skip_special=*/false) : repair_utf8(bytes);
 }
 
-Json chances_json(std::span<const TokenChances> chances, const Tokenizer& tokenizer) {
-  return Json::generated(chances.size(), [chances, &tokenizer](size_t index) {
+Json logprobs_json(std::span<const TokenLogprobs> logprobs, const Tokenizer& tokenizer) {
+  return Json::generated(logprobs.size(), [logprobs, &tokenizer](size_t index) {
     Json::Array likeliest;
-    for (const Chance& chance : chances[index].likeliest)
-      likeliest.emplace_back(chance_json(chance, tokenizer));
-    Json::Object entry = chance_json(chances[index].chosen, tokenizer);
+    for (const Logprob& logprob : logprobs[index].likeliest)
+      likeliest.emplace_back(logprob_json(logprob, tokenizer));
+    Json::Object entry = logprob_json(logprobs[index].chosen, tokenizer);
     entry.emplace_back("top_logprobs", std::move(likeliest));
     return entry;
   });

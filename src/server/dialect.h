@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/ask.h"
+#include "server/completion_request.h"
 #include "server/exchange.h"
 
 namespace zubda::server {
@@ -14,7 +14,7 @@ struct Choice {
 
   ReplyParts parts = {};
   std::vector<std::string> call_ids = {};
-  std::vector<TokenChances> chances = {};
+  std::vector<TokenLogprobs> logprobs = {};
   std::optional<Finish> finish = {};
   std::string stop_string = {};
   bool breaks_schema = false;
@@ -38,8 +38,8 @@ class Dialect {
   explicit Dialect(const Tokenizer& vocabulary) : tokenizer(vocabulary) {}
   virtual ~Dialect() = default;
 
-  /// What `ask` takes from `body` lasts only as long as it.
-  virtual void read(const RequestFields& body, Ask& ask) = 0;
+  /// What `completion` takes from `body` lasts only as long as it.
+  virtual void read(const RequestFields& body, CompletionRequest& completion) = 0;
   /// It lasts only as long as this and `reply`.
   virtual Json whole(const Reply& reply) = 0;
 
@@ -47,7 +47,7 @@ class Dialect {
   void stream_to(const Send& send) { send_ = &send; }
   bool is_heard() const { return is_heard_; }
   /// Whether the events need the logprobs that `reply` has gathered, and not only the news.
-  virtual bool repeats_chances() const { return false; }
+  virtual bool repeats_logprobs() const { return false; }
   // `reply` already includes `news`.
   virtual void opening(const Reply& reply) = 0;
   virtual void piece(const Reply& reply, size_t choice, const Choice& news) = 0;
@@ -77,8 +77,8 @@ Json anthropic_error(int status, const std::string& message);
 std::string random_id(size_t length);
 
 /// OpenAI's list of tokens, each with `logprob`, `bytes` and `top_logprobs`. It lasts only as long as
-/// `chances`.
-Json chances_json(std::span<const TokenChances> chances, const Tokenizer& tokenizer);
+/// `logprobs`.
+Json logprobs_json(std::span<const TokenLogprobs> logprobs, const Tokenizer& tokenizer);
 std::string token_text(TokenId token, const Tokenizer& tokenizer);
 
 }  // namespace zubda::server

@@ -3,7 +3,7 @@
 #include <ctime>
 
 #include "base/error.h"
-#include "engine/generate.h"
+#include "engine/generate/generate.h"
 #include "server/json_body.h"
 
 namespace zubda::server {
@@ -24,36 +24,36 @@ class Exchange {
       : reply{random_id(24), model, std::time(nullptr)},
         order_(std::move(order)),
         energy_(energy),
-        mailbox_(std::make_shared<Mailbox>(request.is_gone, request.memory)) {}
+        outputs_(std::make_shared<OutputQueue>(request.is_gone, request.memory)) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { mailbox_->close(); }
+  ~Exchange() { outputs_->close(); }
 
-  void submit(Desk& desk) {
+  void submit(RequestQueue& queue) {
     order_.parser.push(order_.start, false);
-    std::vector<AnswerRequest> requests;
+    std::vector<GenerationRequest> requests;
     for (const std::vector<TokenId>& prompt : order_.prompts) {
       reply.prompt_tokens += prompt.size();
       for (size_t choice = 0; choice < order_.choices; ++choice) {
         requests.push_back({prompt, order_.options,
-                            [mailbox = mailbox_, number = requests.size()](const AnswerUpdate& update) {
-                              mailbox->deliver(number, update);
+                            [outputs = outputs_, number = requests.size()](const RequestOutput& update) {
+                              outputs->deliver(number, update);
                             },
-                            [mailbox = mailbox_] { return mailbox->is_abandoned(); }});
+                            [outputs = outputs_] { return outputs->is_abandoned(); }});
         requests.back().options.sampling.seed += choice;
       }
     }
     reply.choices.resize(requests.size());
     answers_.assign(requests.size(), {order_.parser});
-    desk.submit(std::move(requests));
+    queue.submit(std::move(requests));
   }
 
   /// False if the client has gone, or `tell` says so.
   bool follow(FunctionRef<bool(size_t choice, const Choice& news)> tell) {
     for (size_t unfinished = answers_.size(); unfinished != 0;) {
-      const std::vector<Mailbox::Letter> letters = mailbox_->collect();
-      if (letters.empty()) return false;
-      for (const auto& [number, update] : letters) {
+      const std::vector<OutputQueue::Output> collected = outputs_->collect();
+      if (collected.empty()) return false;
+      for (const auto& [number, update] : collected) {
         if (!update.error.empty()) throw StatusError(update.is_own_fault ? 400 : 500, update.error);
         const std::optional<Choice> news = take(number, update);
         if (news && !tell(number, *news)) return false;
@@ -66,16 +66,16 @@ class Exchange {
 
   Reply reply;
   bool shows_reasoning = true;
-  bool keeps_chances = true;
+  bool keeps_logprobs = true;
 
  private:
   struct Progress {
     ReplyParser parser;
     size_t tokens = 0;
-    std::vector<TokenChances> untold = {};
+    std::vector<TokenLogprobs> untold = {};
   };
 
-  std::optional<Choice> take(size_t number, const AnswerUpdate& update) {
+  std::optional<Choice> take(size_t number, const RequestOutput& update) {
     Progress& answer = answers_[number];
     Choice& whole = reply.choices[number];
     Choice news = {answer.parser.push(update.text, update.finish.has_value()),
@@ -86,7 +86,7 @@ class Exchange {
                    order_.options.language && update.finish == Finish::kStopString};
     if (order_.one_call && !news.parts.calls.empty()) news.parts.calls.resize(1);
     while (news.call_ids.size() < news.parts.calls.size()) news.call_ids.push_back(random_id(kCallIdLetters));
-    append(answer.untold, update.chances);
+    append(answer.untold, update.logprobs);
     if (update.finish) {
       joules_ += update.joules;
       reply.cached_tokens += number % order_.choices == 0 ? update.cached_tokens : 0;
@@ -97,10 +97,10 @@ class Exchange {
     reply.tokens += tokens;
     reply.reasoning_tokens += news.parts.reasoning.empty() ? 0 : tokens;
     if (!shows_reasoning) news.parts.reasoning.clear();
-    news.chances = std::exchange(answer.untold, {});
+    news.logprobs = std::exchange(answer.untold, {});
     whole.parts.reasoning += news.parts.reasoning;
     whole.parts.text += news.parts.text;
-    if (keeps_chances) append(whole.chances, news.chances);
+    if (keeps_logprobs) append(whole.logprobs, news.logprobs);
     whole.breaks_schema = news.breaks_schema;
     std::tie(whole.parts.calls, whole.call_ids, whole.finish, whole.stop_string) =
         std::tie(news.parts.calls, news.call_ids, news.finish, news.stop_string);
@@ -109,7 +109,7 @@ class Exchange {
 
   Order order_;
   const EnergyAccount& energy_;
-  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<OutputQueue> outputs_;
   std::vector<Progress> answers_;
   double joules_ = 0;
 };
@@ -117,15 +117,15 @@ class Exchange {
 }  // namespace
 
 LanguageService::LanguageService(std::string model_name, const Prompter& prompter, const Engine& engine,
-                                 Desk& desk, const EnergyAccount& energy)
-    : name(std::move(model_name)), prompter_(prompter), engine_(engine), desk_(desk), energy_(energy) {}
+                                 RequestQueue& queue, const EnergyAccount& energy)
+    : name(std::move(model_name)), prompter_(prompter), engine_(engine), queue_(queue), energy_(energy) {}
 
-Ask LanguageService::ask_of(const RequestFields& body, Dialect& dialect) const {
-  Ask ask = prompter_.blank_ask();
-  ask.read_common(body, engine_.vocabulary());
-  dialect.read(body, ask);
+CompletionRequest LanguageService::completion_of(const RequestFields& body, Dialect& dialect) const {
+  CompletionRequest completion = prompter_.blank_request();
+  completion.read_common(body, engine_.vocabulary());
+  dialect.read(body, completion);
   body.refuse_unread();  // Before the costly part.
-  return ask;
+  return completion;
 }
 
 Response LanguageService::answer(const Request& request, MakeDialect make) {
@@ -134,10 +134,10 @@ Response LanguageService::answer(const Request& request, MakeDialect make) {
   bool streams = false;
   read_json(request, [&](const RequestFields& body) {
     dialect = make(prompter_.tokenizer());
-    Ask ask = ask_of(body, *dialect);
-    streams = ask.streams;
-    const bool shows_reasoning = ask.shows_reasoning;
-    Order order = prompter_.order_for(std::move(ask));
+    CompletionRequest completion = completion_of(body, *dialect);
+    streams = completion.streams;
+    const bool shows_reasoning = completion.shows_reasoning;
+    Order order = prompter_.order_for(std::move(completion));
     for (const std::vector<TokenId>& prompt : order.prompts) {
       check_prompt_length(prompt.size(), engine_.context(), engine_.decoder().config().max_positions);
       // Here, since it would fail a whole step.
@@ -146,9 +146,9 @@ Response LanguageService::answer(const Request& request, MakeDialect make) {
     }
     exchange = std::make_shared<Exchange>(std::move(order), name, request, energy_);
     exchange->shows_reasoning = shows_reasoning;
-    exchange->keeps_chances = !streams || dialect->repeats_chances();
+    exchange->keeps_logprobs = !streams || dialect->repeats_logprobs();
   });
-  exchange->submit(desk_);
+  exchange->submit(queue_);
   if (!streams) {
     if (!exchange->follow([](size_t, const Choice&) { return true; })) throw Interrupted();
     return json_response(dialect->whole(exchange->reply), {dialect, exchange});
@@ -171,8 +171,9 @@ Response LanguageService::answer(const Request& request, MakeDialect make) {
 Response LanguageService::count_tokens(const Request& request) {
   size_t count = 0;
   read_json(request, [&](const RequestFields& body) {
-    count =
-        prompter_.order_for(ask_of(body, *make_messages_dialect(prompter_.tokenizer()))).prompts[0].size();
+    count = prompter_.order_for(completion_of(body, *make_messages_dialect(prompter_.tokenizer())))
+                .prompts[0]
+                .size();
   });
   return {.body = Json(Json::Object{{"input_tokens", count}}).dump()};
 }
@@ -182,7 +183,7 @@ Response LanguageService::tokenize(const Request& request) {
   std::vector<TokenId> ids;
   read_json(request, [&](const RequestFields& body) {
     if (body["messages"].present()) {
-      ids = std::move(prompter_.order_for(ask_of(body, *make_chat_dialect(tokenizer))).prompts[0]);
+      ids = std::move(prompter_.order_for(completion_of(body, *make_chat_dialect(tokenizer))).prompts[0]);
       return;
     }
     body.pass_over_sampling();

@@ -26,7 +26,7 @@ struct Metrics {
   std::string_view latest;
 };
 
-void add_queue(Metrics& metrics, const BatcherFigures& figures, uint64_t page_bytes) {
+void add_queue(Metrics& metrics, const SchedulerStats& figures, uint64_t page_bytes) {
   metrics.add("requests_running", "Answers being read or written.", figures.running);
   metrics.add("requests_waiting", "Answers in the queue.", figures.waiting);
   metrics.add("requests_abandoned_total", "Answers whose client went away.", figures.abandoned);
@@ -44,7 +44,7 @@ void add_queue(Metrics& metrics, const BatcherFigures& figures, uint64_t page_by
   metrics.add("kv_cache_capacity_bytes", "The most that it may take.", figures.page_capacity * page_bytes);
 }
 
-void add_tiers(Metrics& metrics, const Engine& engine, const EngineFigures& figures) {
+void add_tiers(Metrics& metrics, const Engine& engine, const EngineStats& figures) {
   const uint64_t all = engine.weights().bytes;
   const uint64_t on_device = figures.device ? std::min(all, figures.device->weights) : 0;
   const uint64_t in_ram = figures.device ? figures.device->weights_in_ram : figures.held_weight_bytes;
@@ -67,8 +67,8 @@ std::string metrics_text(const Services& services, const HeapPool& heap,
   metrics.declare("responses_total", "HTTP responses, by status.");
   for (const auto& [status, count] : statuses) metrics.labelled("status", status, count);
   if (const LanguageService* language = services.language) {
-    const EngineFigures figures = language->figures();
-    add_queue(metrics, figures.batcher, language->engine().decoder().kv_layout().page_bytes());
+    const EngineStats figures = language->figures();
+    add_queue(metrics, figures.scheduler, language->engine().decoder().kv_layout().page_bytes());
     add_tiers(metrics, language->engine(), figures);
   }
   if (services.embedder != nullptr)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/ask.h"
+#include "server/completion_request.h"
 #include "text/chat/tool_style.h"
 
 namespace zubda::server {
@@ -19,14 +19,14 @@ struct Order {
 class Prompter {
  public:
   /// `defaults` are for whatever a request leaves out. Without `fixed_seed`, each gets its own.
-  Prompter(const Path& folder, Tokenizer tokenizer, Ask defaults, bool fixed_seed);
+  Prompter(const Path& folder, Tokenizer tokenizer, CompletionRequest defaults, bool fixed_seed);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  Ask blank_ask() const;
-  Order order_for(Ask ask) const;
+  CompletionRequest blank_request() const;
+  Order order_for(CompletionRequest completion) const;
 
  private:
-  void prepare_chat(Ask& ask, Order& order) const;
+  void prepare_chat(CompletionRequest& completion, Order& order) const;
 
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> template_;
@@ -35,7 +35,7 @@ class Prompter {
   std::map<TokenId, std::string> thinking_tokens_;
   std::map<TokenId, std::string> call_tokens_;
   std::shared_ptr<const grammar::Spellings> call_spellings_;
-  Ask defaults_;
+  CompletionRequest defaults_;
   bool fixed_seed_;
 };
 

@@ -55,7 +55,7 @@ Service& present(Service* service, std::string_view lack) {
 Json Routes::models(const std::string& wanted) const {
   std::vector<std::string> names;
   if (services_.language != nullptr) names.push_back(services_.language->name);
-  for (const NetService* service : {services_.embedder, services_.classifier}) {
+  for (const EncoderService* service : {services_.embedder, services_.classifier}) {
     if (service != nullptr && std::ranges::count(names, service->name) == 0) names.push_back(service->name);
   }
   // With the fields of both APIs.

@@ -2,9 +2,9 @@
 
 #include <ctime>
 
+#include "server/encoder_service.h"
 #include "server/guards.h"
 #include "server/language_service.h"
-#include "server/net_service.h"
 
 namespace zubda::server {
 
@@ -12,8 +12,8 @@ namespace zubda::server {
 struct Services {
   const EnergyAccount& energy;
   LanguageService* language = nullptr;
-  NetService* embedder = nullptr;
-  NetService* classifier = nullptr;
+  EncoderService* embedder = nullptr;
+  EncoderService* classifier = nullptr;
   std::vector<Path> folders = {};  ///< Of the models. Clients are not told them.
 };
 

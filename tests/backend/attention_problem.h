@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backend/workbench.h"
+#include "backend/harness.h"
 #include "base/float16.h"
 #include "support/random_weights.h"
 
@@ -22,7 +22,7 @@ struct AttentionProblem {
   }
 
   /// Tokens before `first_asking` are only stored.
-  std::vector<float> run(Workbench& rig, size_t batch, size_t first_asking = 0) const {
+  std::vector<float> run(BackendHarness& rig, size_t batch, size_t first_asking = 0) const {
     std::vector<Buffer> pages;
     const Rows all_queries = rig.upload(queries, queries.size() / tokens);
     const Rows all_keys = rig.upload(keys, keys.size() / tokens);

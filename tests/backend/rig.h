@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/workbench.h"
+#include "backend/harness.h"
 #include "support/same_bits.h"
 
 namespace zubda::testing {
@@ -22,13 +22,13 @@ inline std::vector<cpu::InstructionSet> runnable_sets() {
 }
 
 /// The CPU back end, with a count of what it borrows.
-class Rig final : private std::unique_ptr<ThreadPool>, public HostWorkbench {
+class Rig final : private std::unique_ptr<ThreadPool>, public HostHarness {
  public:
   Rig(cpu::InstructionSet set, size_t threads)
-      : unique_ptr(std::make_unique<ThreadPool>(threads)), HostWorkbench(make_cpu_backend(set, *get())) {}
+      : unique_ptr(std::make_unique<ThreadPool>(threads)), HostHarness(make_cpu_backend(set, *get())) {}
   ~Rig() override { EXPECT_EQ(loans_, 0); }
 
-  using HostWorkbench::operator->;
+  using HostHarness::operator->;
 
   bool streams = false;  ///< Whether to say that no matrix is pinned.
   std::atomic<size_t> borrows = 0;
@@ -37,7 +37,7 @@ class Rig final : private std::unique_ptr<ThreadPool>, public HostWorkbench {
   const std::byte* borrow(size_t run) override {
     ++loans_;
     ++borrows;
-    return HostWorkbench::borrow(run);
+    return HostHarness::borrow(run);
   }
   void give_back(size_t /*run*/) override { --loans_; }
   bool is_pinned(const Matrix& /*matrix*/) const override { return !streams; }

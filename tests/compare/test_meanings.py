@@ -3,8 +3,8 @@
 import json
 
 import pytest
+import tiny_encoders
 import tiny_models as tiny
-import tiny_nets
 from tensor_files import as_tensor
 
 QUICK = ["--rounds", 1, "--inferences", 1, "--prompt-tokens", 4]
@@ -81,9 +81,9 @@ def test_compare_groups_models_by_their_tokens(zubda, model, tmp_path):
 
 
 def test_compare_groups_classifiers_by_their_labels(zubda, tmp_path):
-    names = {"first": tiny_nets.LABELS, "same": tiny_nets.LABELS[::-1], "other": "abcde"}
+    names = {"first": tiny_encoders.LABELS, "same": tiny_encoders.LABELS[::-1], "other": "abcde"}
     first, same, other = (
-        str(tiny_nets.write_net(tmp_path / name, "bert", id2label=dict(enumerate(labels))))
+        str(tiny_encoders.write_encoder(tmp_path / name, "bert", id2label=dict(enumerate(labels))))
         for name, labels in names.items()
     )
     (tmp_path / "texts.txt").write_text("the ferry\nthe sheep\n")

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/float16.h"
+#include "engine/generate/sampler.h"
+#include "engine/generate/stop_strings.h"
 #include "engine/logits.h"
-#include "engine/sampler.h"
-#include "engine/stop_strings.h"
 
 namespace zubda::testing {
 namespace {

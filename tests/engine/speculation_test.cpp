@@ -1,4 +1,4 @@
-#include "engine/speculation.h"
+#include "engine/generate/speculation.h"
 
 #include <gtest/gtest.h>
 

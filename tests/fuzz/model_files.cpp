@@ -1,9 +1,9 @@
 #include "base/bits.h"
 #include "compare/toml.h"
-#include "engine/generation_defaults.h"
+#include "encoders/graph/config.h"
+#include "engine/generate/generation_defaults.h"
 #include "fuzz/parsers.h"
 #include "models/decoder_config.h"
-#include "models/net/config.h"
 #include "parallel/balance/replay.h"
 #include "store/packed/verify.h"
 
@@ -68,8 +68,8 @@ void read_config(std::string_view bytes) {
   }
   for (const char* name : {"config.json", "generation_config.json", "preprocessor_config.json"})
     scratch().write(name, bytes.empty() ? "{}" : take_part(bytes));
-  if (net::Config::describes(scratch().path())) {
-    net::Config::load(scratch().path());
+  if (encoders::Config::describes(scratch().path())) {
+    encoders::Config::load(scratch().path());
   } else {
     DecoderConfig::load(scratch().path());
     GenerationDefaults::load(scratch().path(), tokenizer);

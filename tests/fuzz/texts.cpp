@@ -1,5 +1,5 @@
 #include "base/utf8.h"
-#include "engine/net/data.h"
+#include "encoders/running/data.h"
 #include "fuzz/parsers.h"
 #include "server/dialect.h"
 #include "server/prompter.h"
@@ -58,11 +58,12 @@ void read_schema(std::string_view bytes) {
 }
 
 void read_table(std::string_view bytes) {
-  static const net::Model models[] = {net::Model::open(model("distilbert")), net::Model::open(model("vit"))};
+  static const encoders::Model models[] = {encoders::Model::open(model("distilbert")),
+                                           encoders::Model::open(model("vit"))};
   constexpr const char* kNames[] = {"data.csv", "data.tsv", "data.jsonl", "data.txt"};
   const size_t kind = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
   const Path file = scratch().write(kNames[kind % 4], bytes.substr(bytes.empty() ? 0 : 1));
-  net::read_examples(file, models[kind / 4 % 2], {.labelled = true});
+  encoders::read_examples(file, models[kind / 4 % 2], {.labelled = true});
 }
 
 void read_request(std::string_view bytes) {
@@ -73,9 +74,9 @@ void read_request(std::string_view bytes) {
   const std::string_view route = take_part(bytes);
   const std::unique_ptr<Dialect> dialect = kDialects[route.size() % 4](prompter.tokenizer());
   const Json body = Json::parse(take_part(bytes), "the request");
-  Ask ask = prompter.blank_ask();
-  dialect->read(RequestFields(body), ask);
-  Order order = prompter.order_for(std::move(ask));
+  CompletionRequest completion = prompter.blank_request();
+  dialect->read(RequestFields(body), completion);
+  Order order = prompter.order_for(std::move(completion));
 
   // The rest is what the model writes.
   server::Reply reply = {"id", "model"};

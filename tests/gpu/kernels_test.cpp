@@ -1,7 +1,7 @@
 // Every kernel against the CPU's.
 #include "backend/attention_problem.h"
 #include "backend/cpu/cpu_backend.h"
-#include "backend/gpu/device_workbench.h"
+#include "backend/gpu/device_harness.h"
 #include "gpu/test_device.h"
 #include "support/same_bits.h"
 
@@ -9,19 +9,19 @@ namespace zubda::testing {
 namespace {
 
 using Floats = std::vector<float>;
-using Operation = std::function<Floats(Workbench&)>;
+using Operation = std::function<Floats(BackendHarness&)>;
 /// Tensor cores keep 11 bits of each factor.
 constexpr float kTensorTolerance = 3e-3F;
 
 Floats on_cpu(const Operation& operation) {
   ThreadPool one_thread(1);
-  HostWorkbench bench(make_cpu_backend(cpu::choose_instruction_set("auto"), one_thread));
+  HostHarness bench(make_cpu_backend(cpu::choose_instruction_set("auto"), one_thread));
   return operation(bench);
 }
 
 Floats on_device(const Operation& operation, bool strict = true, bool as_exact12 = false) {
   const Workload workload = {70, 1100, 200, {{KvType::kF16, 1, 64, 320}, 6, 1}, 1024, 3};
-  gpu::DeviceWorkbench bench(*test_device(), strict, keeps_buffers_apart() ? 0 : 16 << 20, workload);
+  gpu::DeviceHarness bench(*test_device(), strict, keeps_buffers_apart() ? 0 : 16 << 20, workload);
   bench.as_exact12 = as_exact12;
   return operation(bench);
 }
@@ -30,26 +30,26 @@ Floats on_device(const Operation& operation, bool strict = true, bool as_exact12
   return near(on_device(operation), on_cpu(operation));
 }
 
-Matrix random_matrix(Workbench& bench, FormatId id, size_t rows, size_t columns, uint32_t seed = 1) {
+Matrix random_matrix(BackendHarness& bench, FormatId id, size_t rows, size_t columns, uint32_t seed = 1) {
   const Format& format = format_of(id);
   if (format.type == DType::kF32)
     return bench.matrix(format, normal_floats(rows * columns, seed, 0.1F), columns);
   return bench.matrix(format, normal_bf16(rows * columns, seed), columns);
 }
 
-Rows random_rows(Workbench& bench, size_t count, size_t width, uint32_t seed) {
+Rows random_rows(BackendHarness& bench, size_t count, size_t width, uint32_t seed) {
   return bench.upload(normal_floats(count * width, seed), width);
 }
 
 /// Padded with zeros, as a loader leaves it.
-Buffer random_vector(Workbench& bench, size_t count, uint32_t seed) {
+Buffer random_vector(BackendHarness& bench, size_t count, uint32_t seed) {
   Floats values = normal_floats(count, seed);
   values.resize(round_up(count, 64));
   return bench.upload(values, values.size()).buffer;
 }
 
 Operation product(FormatId id, size_t rows, size_t columns, size_t tokens) {
-  return [=](Workbench& bench) {
+  return [=](BackendHarness& bench) {
     return bench.product(random_matrix(bench, id, rows, columns), normal_floats(tokens * columns, 2));
   };
 }
@@ -81,7 +81,7 @@ TEST_P(EachFormat, ProductsAgreeAndKeepOneOrderInAnyBatch) {
 }
 
 TEST_P(EachFormat, LookupsAgree) {
-  EXPECT_TRUE(agrees([&](Workbench& bench) {
+  EXPECT_TRUE(agrees([&](BackendHarness& bench) {
     Matrix table = random_matrix(bench, id, 70, 530);
     if (table.layout.quantized()) table.input_scales = random_vector(bench, 530, 3);
     const Rows out = bench.rows(4, 530);
@@ -98,7 +98,7 @@ TEST(Kernels, LosslessFormsGiveTheSameBits) {
   for (const size_t tokens : {1, 5, 25}) {
     const auto in_form = [&](FormatId id, bool as_exact12) {
       return on_device(
-          [&](Workbench& bench) {
+          [&](BackendHarness& bench) {
             return bench.product(bench.matrix(format_of(id), bits, kColumns),
                                  normal_floats(tokens * kColumns, 2));
           },
@@ -116,7 +116,7 @@ TEST(Kernels, EveryBitPatternIsDecoded) {
   const std::vector<uint16_t> bits = bf16_with_every_pattern(512 * kColumns, 1);
   for (const bool as_exact12 : {false, true}) {
     const Floats found = on_device(
-        [&](Workbench& bench) {
+        [&](BackendHarness& bench) {
           std::vector<int32_t> ids(bits.size() / kColumns);
           std::iota(ids.begin(), ids.end(), 0);
           const Rows out = bench.rows(ids.size(), kColumns);
@@ -139,7 +139,7 @@ TEST(Kernels, GatesBiasesPicksAndSumsAgree) {
   for (const Activation activation : kActivations) {
     const FormatId id = activation == Activation::kGelu ? FormatId::kQ5 : FormatId::kExact;
     for (const size_t tokens : {3, 11}) {
-      EXPECT_TRUE(agrees([&](Workbench& bench) {
+      EXPECT_TRUE(agrees([&](BackendHarness& bench) {
         Linear gate = {random_matrix(bench, id, 45, 70, 1), random_vector(bench, 45, 2)};
         Linear up = {random_matrix(bench, id, 45, 70, 3), random_vector(bench, 45, 4)};
         if (id == FormatId::kQ5)
@@ -165,7 +165,7 @@ TEST(Kernels, GatesBiasesPicksAndSumsAgree) {
 TEST(Kernels, RowOperationsAgree) {
   for (const size_t width : {6, 300}) {
     for (const bool variant : {false, true}) {
-      EXPECT_TRUE(agrees([&](Workbench& bench) {
+      EXPECT_TRUE(agrees([&](BackendHarness& bench) {
         const Rows rows = random_rows(bench, 5, 2 * width, 1);
         const Rows other = bench.rows(5, 2 * width);
         bench->normalize(rows,
@@ -193,7 +193,7 @@ TEST(Kernels, AttentionAgreesAndKeepsOneOrderInAnyBatch) {
     // Only the last tokens ask, which is where segments meet.
     const size_t first_asking = problem.tokens - std::min<size_t>(problem.tokens, 18);
     const auto in_batches = [&](size_t batch) {
-      return [&, batch](Workbench& bench) { return problem.run(bench, batch, first_asking); };
+      return [&, batch](BackendHarness& bench) { return problem.run(bench, batch, first_asking); };
     };
     const Floats whole = on_device(in_batches(problem.tokens));
     EXPECT_TRUE(near(whole, on_cpu(in_batches(problem.tokens))));
@@ -203,7 +203,7 @@ TEST(Kernels, AttentionAgreesAndKeepsOneOrderInAnyBatch) {
 
 TEST(Kernels, ALaterTokenCannotSpoilAnEarlierOne) {
   AttentionProblem problem({{KvType::kF16, 1, 8, 8}, 2, 1}, 10);
-  const Operation run = [&](Workbench& bench) { return problem.run(bench, 10); };
+  const Operation run = [&](BackendHarness& bench) { return problem.run(bench, 10); };
   const Floats clean = on_device(run);
   problem.keys.back() = NAN;
   problem.values.back() = 1e6F;  // Infinite as F16.
@@ -215,10 +215,10 @@ TEST(Kernels, ALaterTokenCannotSpoilAnEarlierOne) {
 TEST(Kernels, RoutingAgrees) {
   const Routing routings[] = {{5, 2}, {300, 8, false, true}, {24, 3, true, true, 2.5F, 4, 2}, {6, 6, true}};
   for (const Routing& routing : routings) {
-    EXPECT_TRUE(agrees([&](Workbench& bench) {
+    EXPECT_TRUE(agrees([&](BackendHarness& bench) {
       Floats logits = normal_floats(3 * routing.experts, 1);
       std::fill_n(logits.begin(), routing.experts, 0.25F);  // Ties.
-      std::vector<WeightedRow> choices(3 * routing.chosen);
+      std::vector<WeightedRow> choices(3 * routing.experts_per_token);
       const Buffer buffer = bench.buffer(choices.size() * sizeof(WeightedRow));
       bench->route(bench.upload(logits, routing.experts), routing,
                    routing.groups > 1 ? random_vector(bench, routing.experts, 2) : Buffer(), buffer);
@@ -235,13 +235,13 @@ TEST(Kernels, ExpertsThatTheDeviceChoosesGiveTheSameBits) {
   constexpr size_t kTokens = 2;
   constexpr Routing kRouting = {3, 2};
   const auto run = [&](bool on_its_own) {
-    return [&, on_its_own](Workbench& bench) {
+    return [&, on_its_own](BackendHarness& bench) {
       std::vector<Mlp> experts;
       for (const FormatId id : {FormatId::kExact, FormatId::kQ4, FormatId::kBF16})
         experts.push_back({{random_matrix(bench, id, 40, 64, 1), {}},
                            {random_matrix(bench, id, 40, 64, 2), {}},
                            {random_matrix(bench, id, 64, 40, 3), {}}});
-      std::vector<WeightedRow> terms(kTokens * kRouting.chosen);
+      std::vector<WeightedRow> terms(kTokens * kRouting.experts_per_token);
       const Mixture mixture = {experts,
                                Activation::kSilu,
                                bench.buffer(terms.size() * sizeof(WeightedRow)),
@@ -258,7 +258,7 @@ TEST(Kernels, ExpertsThatTheDeviceChoosesGiveTheSameBits) {
       bench->read(mixture.choices, std::as_writable_bytes(std::span(terms)));
       for (uint32_t slot = 0; slot < terms.size(); ++slot) {
         const Mlp& expert = experts[std::exchange(terms[slot].row, slot)];
-        bench.project(mixture.in.slice(slot / kRouting.chosen, 1),
+        bench.project(mixture.in.slice(slot / kRouting.experts_per_token, 1),
                       expert.expansion(mixture.activation, mixture.expanded.slice(slot, 1)));
         bench.project(mixture.expanded.slice(slot, 1), {&expert.down, mixture.results.slice(slot, 1)});
       }

@@ -78,7 +78,7 @@ class PagerTest : public ::testing::Test {
   size_t route(const std::vector<size_t>& runs) {
     const size_t before = tier.copies;
     pager->expect({}, 1);
-    pager->announce(needs_of(runs));
+    pager->prefetch(needs_of(runs));
     for (const size_t run : runs) use(run);
     return tier.copies - before;
   }
@@ -133,7 +133,7 @@ TEST_F(PagerTest, WrongAnnouncementsCostOnlyTime) {
   for (int pass = 0; pass < 300; ++pass) {
     pager->limit_cache(random() % 2 * kHugePageBytes);
     pager->expect(needs_of(some_runs()), 1);
-    pager->announce(needs_of(some_runs()));
+    pager->prefetch(needs_of(some_runs()));
     const std::vector<size_t> runs = some_runs();
     pool.run_in_order(runs.size() / 2, [&](size_t pair, size_t /*thread*/) {
       const std::byte* held = pager->borrow(runs[2 * pair]);

@@ -10,8 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tiny_encoders
 import tiny_models as tiny
-import tiny_nets
 from servers import Server
 
 
@@ -35,7 +35,7 @@ def spin(seconds):
 
 
 def test_a_servers_requests_and_its_waiting_add_up(zubda, model, tmp_path):
-    encoder = tiny_nets.write_net(tmp_path / "encoder", "bert")
+    encoder = tiny_encoders.write_encoder(tmp_path / "encoder", "bert")
     flags = ["--embedder", encoder, "--threads", 1, "--watts", "1/5", "--sysfs-root", tmp_path]
     started = time.monotonic()
     with Server(zubda.path, model, *flags) as server:

@@ -4,29 +4,30 @@
 #include <numeric>
 
 #include "parallel/balance/replay.h"
-#include "parallel/deal.h"
+#include "parallel/token_partition.h"
 
 namespace zubda::parallel {
 namespace {
 
-TEST(Deal, GivesEachTokenToOneRankAndEachRankAnEvenShare) {
+TEST(TokenPartition, GivesEachTokenToOneRankAndEachRankAnEvenShare) {
   for (const size_t ranks : {2, 3, 8}) {
     for (const size_t tokens : {1, 2, 7, 64, 255, 1000, 4096}) {
-      const Deal deal(tokens, ranks);
+      const TokenPartition partition(tokens, ranks);
       std::vector<uint32_t> all(tokens);
       std::iota(all.begin(), all.end(), 0);
-      EXPECT_TRUE(std::ranges::is_permutation(deal.tokens(), all));
-      const auto [fewest, most] = std::ranges::minmax(deal.counts());
+      EXPECT_TRUE(std::ranges::is_permutation(partition.tokens(), all));
+      const auto [fewest, most] = std::ranges::minmax(partition.counts());
       EXPECT_LE(most, fewest + 1);
-      for (size_t rank = 0; rank < ranks; ++rank) EXPECT_TRUE(std::ranges::is_sorted(deal.tokens_of(rank)));
+      for (size_t rank = 0; rank < ranks; ++rank)
+        EXPECT_TRUE(std::ranges::is_sorted(partition.tokens_of(rank)));
     }
   }
 }
 
-TEST(Deal, SharesOutAttentionEvenly) {
-  const Deal deal(4096, 2);
+TEST(TokenPartition, SharesOutAttentionEvenly) {
+  const TokenPartition partition(4096, 2);
   const auto work = [&](size_t rank) {
-    return std::reduce(deal.tokens_of(rank).begin(), deal.tokens_of(rank).end(), 0.0);
+    return std::reduce(partition.tokens_of(rank).begin(), partition.tokens_of(rank).end(), 0.0);
   };
   EXPECT_NEAR(work(0) / work(1), 1, 0.01);
 }

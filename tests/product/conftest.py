@@ -2,8 +2,8 @@ import functools
 
 import numpy as np
 import pytest
+import tiny_encoders
 import tiny_models
-import tiny_nets
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +12,7 @@ def tiny(tmp_path_factory):
 
     @functools.cache
     def write(case):
-        maker = tiny_models.write_model if case in tiny_models.CONFIGS else tiny_nets.write_net
+        maker = tiny_models.write_model if case in tiny_models.CONFIGS else tiny_encoders.write_encoder
         return maker(tmp_path_factory.mktemp(case), case)
 
     return write

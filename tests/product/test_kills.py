@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-import tiny_nets
+import tiny_encoders
 
 TO_FOLDER = " -o {out}/model --force"
 SCORING = " --text {prose} --context 64 --chunks 2"
@@ -50,7 +50,7 @@ def inputs(zubda, tiny, prose, tmp_path_factory):
     for name, case in {"llama": "llama", "mixture": "mixtral", "net": "distilbert"}.items():
         shutil.copytree(tiny(case), folder / name)
     shutil.copy(prose, folder / "prose")
-    tiny_nets.write_examples(folder, "distilbert", 30)
+    tiny_encoders.write_examples(folder, "distilbert", 30)
     zubda.json("pack", folder / "llama", "-o", folder / "packed")
     zubda.json(
         "eval", folder / "mixture", "--text", prose, "--context", 64, "--save-routing", folder / "routing"

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import tiny_nets
+import tiny_encoders
 from servers import Server
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -34,7 +34,7 @@ def desk(tiny, prose, tmp_path, monkeypatch):
     for name, case in {"MODEL": "mixtral", "CLASSIFIER": "resnet-basic", "ENCODER": "distilbert"}.items():
         shutil.copytree(tiny(case), tmp_path / name)
     shutil.copy(prose, tmp_path / "book.txt")
-    tiny_nets.write_examples(tmp_path / "photos", "resnet-basic", 30)
+    tiny_encoders.write_examples(tmp_path / "photos", "resnet-basic", 30)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path

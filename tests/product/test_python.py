@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import numpy as np
 import pytest
+import tiny_encoders
 import tiny_models
-import tiny_nets
 from budgets import named_minimum
 
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -103,12 +103,14 @@ def test_logits_are_those_of_transformers(package, tiny):
 
 
 def test_classifiers_give_the_reference_outputs(package, tiny, tmp_path):
-    stored = np.load(tiny_nets.STORED / "outputs.npz")
-    pictures = tiny_nets.write_inputs(tmp_path, "vit")
+    stored = np.load(tiny_encoders.STORED / "outputs.npz")
+    pictures = tiny_encoders.write_inputs(tmp_path, "vit")
     model = package.load(tiny("vit"))
     np.testing.assert_allclose(model.logits(pictures), stored["vit"], atol=1e-3)
     labels = model.classify(pictures, top=2)
-    assert [best.name for best, _ in labels] == [tiny_nets.LABELS[index] for index in stored["vit"].argmax(1)]
+    assert [best.name for best, _ in labels] == [
+        tiny_encoders.LABELS[index] for index in stored["vit"].argmax(1)
+    ]
     assert model.classify(pictures[1].read_bytes(), top=2) == labels[1]
     with pytest.raises(package.Error, match="absent.png"):
         model.classify([pictures[0], "absent.png"])

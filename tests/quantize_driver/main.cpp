@@ -1,13 +1,13 @@
 // quantize_driver FOLDER LAYER  prints, for each matrix of a layer and for its input, the slope of a random
 // loss along a random direction: by the backward pass, and by central differences.
-// quantize_driver differences FOLDER, and gradients FOLDER FILE, are for classifiers: see nets.h.
+// quantize_driver differences FOLDER, and gradients FOLDER FILE, are for classifiers: see encoders.h.
 #include <fmt/core.h>
 
 #include <cmath>
 
 #include "backend/cpu/instruction_sets.h"
 #include "quantize/inventory.h"
-#include "quantize_driver/nets.h"
+#include "quantize_driver/encoders.h"
 #include "support/random_weights.h"
 
 namespace zubda {
@@ -90,9 +90,9 @@ void check(const Path& folder, size_t layer) {
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.at(0) == "differences") {
-    fmt::print("{}", zubda::testing::net_differences(words.at(1)).dump());
+    fmt::print("{}", zubda::testing::encoder_differences(words.at(1)).dump());
   } else if (words[0] == "gradients") {
-    fmt::print("{}", zubda::testing::net_gradients(words.at(1), words.at(2)).dump());
+    fmt::print("{}", zubda::testing::encoder_gradients(words.at(1), words.at(2)).dump());
   } else {
     zubda::check(words[0], std::stoul(words.at(1)));
   }

@@ -2,8 +2,8 @@ import json
 
 import numpy as np
 import pytest
+import tiny_encoders
 import tiny_models as tiny
-import tiny_nets
 from servers import Server
 from tensor_files import as_tensor
 
@@ -29,7 +29,9 @@ def start(zubda):
 
 @pytest.fixture(scope="session")
 def server(start, model, tmp_path_factory):
-    nets = [tiny_nets.write_net(tmp_path_factory.mktemp(case), case) for case in ("embedder-mean", "vit")]
+    nets = [
+        tiny_encoders.write_encoder(tmp_path_factory.mktemp(case), case) for case in ("embedder-mean", "vit")
+    ]
     with start(
         model, "--name", "tiny", "--context", 1024, "--embedder", nets[0], "--classifier", nets[1]
     ) as running:

@@ -42,9 +42,9 @@ TEST(RefusedMemory, EndsOnlyTheRequest) {
         "parameters": {"properties": {"a": {"enum": [1, [2]]}}}}]})",
                     "");
     const std::unique_ptr<Dialect> dialect = make_responses_dialect(prompter.tokenizer());
-    Ask ask = prompter.blank_ask();
-    dialect->read(RequestFields(json), ask);
-    const size_t tokens = prompter.order_for(std::move(ask)).prompts[0].size();
+    CompletionRequest completion = prompter.blank_request();
+    dialect->read(RequestFields(json), completion);
+    const size_t tokens = prompter.order_for(std::move(completion)).prompts[0].size();
     return dialect
         ->whole({.id = "", .model = "", .choices = {{.finish = Finish::kEndToken}}, .prompt_tokens = tokens})
         .dump();

@@ -7,8 +7,8 @@ import numpy as np
 import openai
 import pydantic
 import pytest
+import tiny_encoders
 import tiny_models as tiny
-import tiny_nets
 
 ASK = [{"role": "user", "content": "Where is the ferry?"}]
 PARAMETERS = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Bern"]}}, "required": ["city"]}
@@ -317,15 +317,15 @@ def test_forced_calls_and_formats_hold_even_for_a_random_model(server):
 def test_embeddings_and_classes(zubda, server, tmp_path):
     expected = [
         result["embedding"]
-        for result in zubda.json("embed", server.embedder, *tiny_nets.TEXTS[:3])["results"]
+        for result in zubda.json("embed", server.embedder, *tiny_encoders.TEXTS[:3])["results"]
     ]
     for options in ({}, {"encoding_format": "float"}):
-        reply = server.openai.embeddings.create(model="any", input=tiny_nets.TEXTS[:3], **options)
+        reply = server.openai.embeddings.create(model="any", input=tiny_encoders.TEXTS[:3], **options)
         assert [item.embedding for item in reply.data] == expected and reply.usage.prompt_tokens > 10
     with pytest.raises(openai.BadRequestError, match="24 tokens"):
         server.openai.embeddings.create(model="any", input="a " * 99)
 
-    file = tiny_nets.write_inputs(tmp_path, "vit")[0]
+    file = tiny_encoders.write_inputs(tmp_path, "vit")[0]
     [ours] = server.post(
         "/v1/classify", input="data:image/png;base64," + base64.b64encode(file.read_bytes()).decode(), top=2
     )["data"]
@@ -334,8 +334,8 @@ def test_embeddings_and_classes(zubda, server, tmp_path):
 
 
 def test_a_classifier_is_served_alone(start, tmp_path):
-    with start(tiny_nets.write_net(tmp_path, "bert")) as alone:
-        assert alone.post("/v1/classify", input=["a", "b"])["data"][1]["label"] in tiny_nets.LABELS
+    with start(tiny_encoders.write_encoder(tmp_path, "bert")) as alone:
+        assert alone.post("/v1/classify", input=["a", "b"])["data"][1]["label"] in tiny_encoders.LABELS
         assert alone.send("/v1/chat/completions", {"messages": ASK}).status == 404
 
 

@@ -3,8 +3,8 @@
 import json
 
 import pytest
+import tiny_encoders
 import tiny_models as tiny
-import tiny_nets
 
 CHAT = "/v1/chat/completions"
 ASK = [{"role": "user", "content": "a"}]
@@ -132,7 +132,7 @@ def test_the_end_of_an_answer_can_be_moved(server):
 
 
 def test_a_second_text_is_read_with_the_first(zubda, start, tmp_path):
-    model = tiny_nets.write_net(tmp_path / "bert", "bert")
+    model = tiny_encoders.write_encoder(tmp_path / "bert", "bert")
     (tmp_path / "pairs.csv").write_text("text,text_pair\na b,c\nb,a a\n")
     expected = zubda.json("classify", model, tmp_path / "pairs.csv")["results"]
     with start(model) as server:

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tiny_encoders
 import tiny_models as tiny
-import tiny_nets
 from tensor_files import as_tensor
 
 CHAT = "/v1/chat/completions"
@@ -143,7 +143,7 @@ def test_health_follows_a_model_that_breaks_and_recovers(zubda, start, model, tm
 
 
 def test_health_tells_of_an_encoder_that_cannot_answer(start, tmp_path):
-    encoder = tiny_nets.write_net(tmp_path, "embedder-mean")
+    encoder = tiny_encoders.write_encoder(tmp_path, "embedder-mean")
     content = (encoder / "model.safetensors").read_bytes()
     header = 8 + int.from_bytes(content[:8], "little")
     (encoder / "model.safetensors").write_bytes(content[:header] + b"\x7e" * (len(content) - header))

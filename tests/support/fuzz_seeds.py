@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tiny_encoders
 import tiny_models
-import tiny_nets
 from schemas import random_schema
 from tensor_files import Tensor, as_tensor, write_tensors
 
@@ -188,7 +188,7 @@ def write_all(program, folder):
     for case in ("llama", "mixtral"):
         tiny_models.write_model(models / case, case)
     for case in ("distilbert", "vit"):
-        tiny_nets.write_net(models / case, case)
+        tiny_encoders.write_encoder(models / case, case)
     (models / "text.txt").write_text(tiny_models.TEXT, encoding="utf-8")
     routing, placement = models / "routing.safetensors", models / "placement.json"
     zubda(
@@ -227,7 +227,7 @@ def write_all(program, folder):
         "packed": packed,
         "configs": [
             joined(config, sampling, sizing)
-            for config in [*tiny_models.CONFIGS.values(), *tiny_nets.CONFIGS.values()]
+            for config in [*tiny_models.CONFIGS.values(), *tiny_encoders.CONFIGS.values()]
         ]
         + [PLAN.encode()],
         "traces": [routing.read_bytes(), joined(json.loads(placement.read_text()))],

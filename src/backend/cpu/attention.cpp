@@ -113,11 +113,11 @@ class AttentionRun {
   }
   size_t segments(const Unit& unit) const { return end_segment(unit) - first_segment(unit); }
 
-  /// A query's place in activations whose heads are `head_width` wide.
-  float* place(const Rows& rows, size_t head_width, const Unit& unit, size_t query) const {
+  /// A query's place in activations whose heads are `head_dim` wide.
+  float* place(const Rows& rows, size_t head_dim, const Unit& unit, size_t query) const {
     const size_t number = unit.first_query + query;
     return row_of(rows, unit.span->first_row + number / group_) +
-           (unit.head * group_ + number % group_) * head_width;
+           (unit.head * group_ + number % group_) * head_dim;
   }
 
   Scratch scratch(size_t thread) const {

@@ -116,7 +116,7 @@ class CpuBackend final : public Backend {
     const size_t pairs = angles.width / 2;
     workers_.for_each(rows.count, rows.width, [&](size_t row) {
       const float* cos = row_of(angles, row);
-      for (size_t at = rotation.first; at < rows.width; at += rotation.head_width) {
+      for (size_t at = rotation.first; at < rows.width; at += rotation.head_dim) {
         float* head = row_of(rows, row) + at;
         rotation.interleaved ? turn_pairs<2>(head, head + 1, cos, cos + pairs, pairs)
                              : turn_pairs<1>(head, head + pairs, cos, cos + pairs, pairs);

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "backend/activation.h"
+#include "backend/cpu/encoder_kernels.h"
 #include "backend/cpu/integer_kernels.h"
-#include "backend/cpu/net_kernels.h"
 #include "backend/kv_layout.h"
 #include "formats/format.h"
 
@@ -69,7 +69,7 @@ struct KernelTable {
   /// By FormatId; empty for the quantized ones.
   std::array<FormatKernels, kFormatCount> formats;
   IntegerKernels integer;
-  NetKernels net;
+  EncoderKernels encoders;
   /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from
   /// `upcoming`.
   void (*multiply_block)(const float* block, size_t columns, const float* in, size_t tokens, bool accumulate,

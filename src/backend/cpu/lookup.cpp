@@ -27,7 +27,7 @@ void look_up(const Workers& workers, const Matrix& table, size_t row, float* blo
 }  // namespace
 
 void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
-  const std::vector<size_t> order = announce_rows(table, ids);
+  const std::vector<size_t> order = prefetch_rows(table, ids);
   workers.pool.run_in_order(ids.size(), [&](size_t task, size_t thread) {
     float* to = row_of(out, order[task]);
     look_up(workers, table, ids[order[task]], workers.own_scratch[thread].at_least<float>(kBlockFloats), to);

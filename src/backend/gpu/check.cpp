@@ -4,7 +4,7 @@
 #include <random>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/gpu/device_workbench.h"
+#include "backend/gpu/device_harness.h"
 #include "base/error.h"
 #include "base/float16.h"
 
@@ -23,7 +23,7 @@ std::vector<float> noise(size_t count, uint32_t seed) {
   return values;
 }
 
-Matrix noisy_matrix(Workbench& bench, const Format& format, size_t rows, size_t columns) {
+Matrix noisy_matrix(BackendHarness& bench, const Format& format, size_t rows, size_t columns) {
   const std::vector<float> values = noise(rows * columns, 1);
   if (format.type == DType::kF32) return bench.matrix(format, values, columns);
   std::vector<uint16_t> bits(values.size());
@@ -31,7 +31,7 @@ Matrix noisy_matrix(Workbench& bench, const Format& format, size_t rows, size_t 
   return bench.matrix(format, bits, columns);
 }
 
-std::vector<float> run_rows(Workbench& bench) {
+std::vector<float> run_rows(BackendHarness& bench) {
   const Rows rows = bench.upload(noise(3 * kWidth, 2), kWidth);
   const Rows other = bench.rows(3, kWidth);
   bench->embed(noisy_matrix(bench, format_of(FormatId::kQ4), 40, kWidth), std::vector{39, 0, 7}, 2, other);
@@ -41,7 +41,7 @@ std::vector<float> run_rows(Workbench& bench) {
   return bench.download(rows);
 }
 
-std::vector<float> run_attention(Workbench& bench, KvType type) {
+std::vector<float> run_attention(BackendHarness& bench, KvType type) {
   Attention attention = kAttention;
   attention.layout.type = type;
   std::vector<Buffer> pages;
@@ -57,7 +57,7 @@ std::vector<float> run_attention(Workbench& bench, KvType type) {
 }
 
 /// One token, which takes the second of two experts.
-std::vector<float> run_experts(Workbench& bench) {
+std::vector<float> run_experts(BackendHarness& bench) {
   const auto linear = [&](size_t rows, size_t columns) {
     return Linear{noisy_matrix(bench, format_of(FormatId::kExact), rows, columns), {}};
   };
@@ -89,9 +89,9 @@ void check_against_cpu(Device& device, bool strict) {
   constexpr size_t kTokens[] = {1, 11, kMostFusedTokens + 1};
   ThreadPool one_thread(1);
   const auto compare = [&](const std::string& operation, float tolerance, const auto& run) {
-    HostWorkbench cpu(make_cpu_backend(cpu::choose_instruction_set("auto"), one_thread));
-    DeviceWorkbench own(device, strict, 256 << 10,
-                        {kMostFusedTokens + 1, kWidth, kWidth, kAttention, kPositions, 1});
+    HostHarness cpu(make_cpu_backend(cpu::choose_instruction_set("auto"), one_thread));
+    DeviceHarness own(device, strict, 256 << 10,
+                      {kMostFusedTokens + 1, kWidth, kWidth, kAttention, kPositions, 1});
     const std::vector<float> expected = run(cpu);
     const std::vector<float> found = run(own);
     float peak = 0;
@@ -106,12 +106,12 @@ void check_against_cpu(Device& device, bool strict) {
   };
   compare("lookups, norms and rotations", 1e-4F, run_rows);
   for (const KvType type : {KvType::kF16, KvType::kF32, KvType::kQ8})
-    compare("attention", 1e-4F, [&](Workbench& bench) { return run_attention(bench, type); });
+    compare("attention", 1e-4F, [&](BackendHarness& bench) { return run_attention(bench, type); });
   compare("experts", 1e-4F, run_experts);
   for (size_t id = 0; id < kFormatCount; ++id) {
     const Format& format = format_of(static_cast<FormatId>(id));
     // Tensor cores keep 11 bits of each factor.
-    compare(fmt::format("products with {} weights", format.name), 3e-3F, [&](Workbench& bench) {
+    compare(fmt::format("products with {} weights", format.name), 3e-3F, [&](BackendHarness& bench) {
       const Matrix matrix = noisy_matrix(bench, format, 40, kWidth);
       std::vector<float> all;
       for (const size_t tokens : kTokens)

@@ -98,11 +98,11 @@ void GpuBackend::normalize(Rows in, const Norm& norm, Rows out) {
 }
 
 void GpuBackend::route(Rows logits, const Routing& routing, Buffer bias, Buffer choices) {
-  stream().launch(
-      Kernel::route, logits.count,
-      RouteArguments{address_of(logits), address_of(bias), address_of(choices), narrow(logits.stride),
-                     narrow(routing.experts), narrow(routing.chosen), routing.sigmoid, routing.normalized,
-                     narrow(routing.groups), narrow(routing.chosen_groups), routing.scale});
+  stream().launch(Kernel::route, logits.count,
+                  RouteArguments{address_of(logits), address_of(bias), address_of(choices),
+                                 narrow(logits.stride), narrow(routing.experts),
+                                 narrow(routing.experts_per_token), routing.sigmoid, routing.normalized,
+                                 narrow(routing.groups), narrow(routing.chosen_groups), routing.scale});
 }
 
 bool GpuBackend::can_mix(std::span<const Mlp> experts, size_t tokens) {
@@ -124,11 +124,11 @@ void GpuBackend::mix(const Mixture& mixture) {
 
 void GpuBackend::rotate(Rows rows, const Rotation& rotation, Rows angles) {
   const size_t pairs = angles.width / 2;
-  const size_t heads = divide_up(rows.width - rotation.first, rotation.head_width);
+  const size_t heads = divide_up(rows.width - rotation.first, rotation.head_dim);
   stream().launch(Kernel::rotate_pairs, {rows.count, divide_up(heads * pairs, kThreads)},
                   RotateArguments{address_of(rows) + rotation.first * sizeof(float), address_of(angles),
                                   narrow(rows.stride), narrow(angles.stride), narrow(heads),
-                                  narrow(rotation.head_width), narrow(pairs), rotation.interleaved});
+                                  narrow(rotation.head_dim), narrow(pairs), rotation.interleaved});
 }
 
 }  // namespace zubda::gpu

@@ -245,7 +245,7 @@ void project(const Workshop& workshop, std::span<const ProjectionGroup> groups) 
 }
 
 void embed(Stream& stream, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
-  const std::vector<size_t> order = announce_rows(table, ids);
+  const std::vector<size_t> order = prefetch_rows(table, ids);
   for (size_t next = 0; next < order.size();) {
     Loans loans;
     std::vector<Lookup> lookups;

@@ -122,13 +122,13 @@ void DeviceWeights::expect(std::span<const Use> uses, size_t tokens) {
   pager_->expect(needs, tokens);
 }
 
-void DeviceWeights::announce(std::span<const Use> uses) {
+void DeviceWeights::prefetch(std::span<const Use> uses) {
   if (!pager_) return;
   const std::vector<RunNeed> needs = needs_of(uses);
   std::vector<RunNeed> copies = needs;
   std::erase_if(copies, [&](const RunNeed& need) { return pager_->is_at_hand(need.run); });
-  ram_->announce(copies);
-  pager_->announce(needs);
+  ram_->prefetch(copies);
+  pager_->prefetch(needs);
 }
 
 gpu::Address DeviceWeights::entries_of(const Matrix& matrix) {

@@ -36,7 +36,7 @@ class DeviceWeights final : public gpu::PanelSource {
   bool is_pinned(const Matrix& matrix) const override;
   bool is_at_hand(const Matrix& matrix) override;
   void expect(std::span<const Use> uses, size_t tokens) override;
-  void announce(std::span<const Use> uses) override;
+  void prefetch(std::span<const Use> uses) override;
   gpu::Address entries_of(const Matrix& matrix) override;
   size_t most_loans() const override { return most_loans_; }
 

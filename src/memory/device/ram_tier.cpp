@@ -95,8 +95,8 @@ void RamTier::expect(std::span<const RunNeed> copies, size_t tokens) {
   if (pager_) pager_->expect(reads_for(copies), tokens);
 }
 
-void RamTier::announce(std::span<const RunNeed> copies) {
-  if (pager_) pager_->announce(reads_for(copies));
+void RamTier::prefetch(std::span<const RunNeed> copies) {
+  if (pager_) pager_->prefetch(reads_for(copies));
 }
 
 Traffic RamTier::traffic() const {

@@ -30,7 +30,7 @@ class RamTier final : public Tier {
 
   /// The copies to come, as for a Pager.
   void expect(std::span<const RunNeed> copies, size_t tokens);
-  void announce(std::span<const RunNeed> copies);
+  void prefetch(std::span<const RunNeed> copies);
 
   Traffic traffic() const;
   bool reads_disk() const { return pager_.has_value(); }

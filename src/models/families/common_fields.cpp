@@ -35,12 +35,12 @@ void read_heads(const JsonField& config, const Defaults& defaults, DecoderConfig
   model.kv_heads = kv_heads.integer_or(
       defaults.kv_heads == 0 || kv_heads.is_null() ? model.query_heads : defaults.kv_heads, 1, kMaxHeads);
   if (model.query_heads % model.kv_heads != 0) kv_heads.refuse("must divide num_attention_heads");
-  model.head_width = config["head_dim"].integer_or(
-      defaults.head_width != 0 ? defaults.head_width : model.hidden / model.query_heads, 2, kMaxHeadWidth);
-  if (model.head_width == 0 || model.head_width % 2 != 0 || model.head_width > kMaxHeadWidth) {
+  model.head_dim = config["head_dim"].integer_or(
+      defaults.head_dim != 0 ? defaults.head_dim : model.hidden / model.query_heads, 2, kMaxHeadWidth);
+  if (model.head_dim == 0 || model.head_dim % 2 != 0 || model.head_dim > kMaxHeadWidth) {
     config["head_dim"].refuse(
         fmt::format("(by default hidden_size / num_attention_heads) is {}, but must be even and from 2 to {}",
-                    model.head_width, kMaxHeadWidth));
+                    model.head_dim, kMaxHeadWidth));
   }
 }
 
@@ -58,11 +58,11 @@ DecoderConfig read_common_fields(const JsonField& config, const Defaults& defaul
   model.activation = read_activation(config["hidden_act"], "silu");
   read_heads(config, defaults, model);
   model.layers.assign(config["num_hidden_layers"].integer_or(defaults.layers, 1, kMaxLayers),
-                      {.attention_scale = inverse_root(model.head_width)});
+                      {.attention_scale = inverse_root(model.head_dim)});
   if (defaults.rope_theta != 0) {
     RopeSettings rope(config);
     rope.default_theta = defaults.rope_theta;
-    model.ropes.emplace_back(rope, model.head_width, model.max_positions);
+    model.ropes.emplace_back(rope, model.head_dim, model.max_positions);
   }
   model.names = llama_names();
   return model;
@@ -105,8 +105,8 @@ void read_experts(const JsonField& config, int64_t default_count, int64_t defaul
   const JsonField count =
       config["num_local_experts"].or_else(config["num_experts"]).or_else(config["n_routed_experts"]);
   model.routing.experts = count.integer_or(default_count, 1, kMaxExperts);
-  model.routing.chosen = config["num_experts_per_tok"].integer_or(default_chosen, 1, kMaxExperts);
-  if (model.routing.chosen > model.routing.experts)
+  model.routing.experts_per_token = config["num_experts_per_tok"].integer_or(default_chosen, 1, kMaxExperts);
+  if (model.routing.experts_per_token > model.routing.experts)
     config["num_experts_per_tok"].refuse(
         fmt::format("must not be above the {} experts", model.routing.experts));
   model.expert_width = model.mlp_width;

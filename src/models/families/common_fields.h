@@ -14,8 +14,8 @@ struct Defaults {
   int64_t mlp_width = 11008;
   int64_t layers = 32;
   int64_t query_heads = 32;
-  int64_t kv_heads = 0;    ///< 0: as many as query heads.
-  int64_t head_width = 0;  ///< 0: hidden / query heads.
+  int64_t kv_heads = 0;  ///< 0: as many as query heads.
+  int64_t head_dim = 0;  ///< 0: hidden / query heads.
   int64_t max_positions = 2048;
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;  ///< 0: the family reads its ropes itself.

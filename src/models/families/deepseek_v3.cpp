@@ -15,9 +15,9 @@ void read_latent_attention(const JsonField& config, DecoderConfig& model) {
   LatentShape& latent = model.latent.emplace();
   latent.query_rank = query_rank.is_null() ? 0 : query_rank.integer_or(1536, 1, kMaxWidth);
   latent.rank = config["kv_lora_rank"].integer_or(512, 1, 4 * kMaxHeadWidth);
-  latent.still_width = config["qk_nope_head_dim"].integer_or(128, 1, kMaxHeadWidth);
-  latent.turned_width = config["qk_rope_head_dim"].integer_or(64, 2, kMaxHeadWidth);
-  if (latent.turned_width % 2 != 0) config["qk_rope_head_dim"].refuse("must be even");
+  latent.qk_nope_head_dim = config["qk_nope_head_dim"].integer_or(128, 1, kMaxHeadWidth);
+  latent.qk_rope_head_dim = config["qk_rope_head_dim"].integer_or(64, 2, kMaxHeadWidth);
+  if (latent.qk_rope_head_dim % 2 != 0) config["qk_rope_head_dim"].refuse("must be even");
   latent.value_width = config["v_head_dim"].integer_or(128, 1, kMaxHeadWidth);
   latent.norm_epsilon = 1e-6F;  // Whatever rms_norm_eps says.
   latent.interleaved = config["rope_interleave"].boolean_or(true);
@@ -26,12 +26,12 @@ void read_latent_attention(const JsonField& config, DecoderConfig& model) {
   read_attention_bias(config, model);
 
   const RopeSettings rope(config);
-  model.ropes.emplace_back(rope, latent.turned_width, model.max_positions);
+  model.ropes.emplace_back(rope, latent.qk_rope_head_dim, model.max_positions);
   const double strength = rope.type == "default" ? 0 : rope.parameters["mscale_all_dim"].number_or(0);
   const double amplitude = strength == 0 ? 1 : yarn_amplitude(rope.parameters["factor"].number(), strength);
   for (LayerConfig& layer : model.layers) {
-    layer.attention_scale =
-        static_cast<float>(inverse_root(latent.still_width + latent.turned_width) * amplitude * amplitude);
+    layer.attention_scale = static_cast<float>(
+        inverse_root(latent.qk_nope_head_dim + latent.qk_rope_head_dim) * amplitude * amplitude);
   }
 
   TensorNames& names = model.names;
@@ -57,7 +57,8 @@ void read_grouped_routing(const JsonField& config, DecoderConfig& model) {
   const size_t group_size = routing.experts / routing.groups;
   if (routing.experts % routing.groups != 0 || group_size < 2)
     config["n_group"].refuse("must divide n_routed_experts into groups of at least 2");
-  if (routing.chosen_groups > routing.groups || routing.chosen_groups * group_size < routing.chosen) {
+  if (routing.chosen_groups > routing.groups ||
+      routing.chosen_groups * group_size < routing.experts_per_token) {
     config["topk_group"].refuse("must be at most n_group, and leave num_experts_per_tok experts to choose");
   }
 
@@ -80,7 +81,7 @@ DecoderConfig read_deepseek_v3(const JsonField& config) {
                                                     .layers = 61,
                                                     .query_heads = 128,
                                                     .kv_heads = 128,
-                                                    .head_width = 64,
+                                                    .head_dim = 64,
                                                     .max_positions = 4096,
                                                     .rope_theta = 0});
   read_latent_attention(config, model);

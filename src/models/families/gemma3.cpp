@@ -17,7 +17,7 @@ void read_ropes(const JsonField& config, DecoderConfig& model) {
     rope.theta = parameters["rope_theta"].or_else(theta);
     rope.type = parameters["rope_type"].or_else(parameters["type"]).string_or("default");
     rope.default_theta = default_theta;
-    model.ropes.emplace_back(rope, model.head_width, model.max_positions);
+    model.ropes.emplace_back(rope, model.head_dim, model.max_positions);
   };
   const JsonField full = both["full_attention"];
   add(legacy.or_else(full), full["rope_theta"].or_else(config["rope_theta"]), 1e6);
@@ -33,7 +33,7 @@ DecoderConfig read_gemma3_text(const JsonField& config) {
                                                     .layers = 26,
                                                     .query_heads = 8,
                                                     .kv_heads = 4,
-                                                    .head_width = 256,
+                                                    .head_dim = 256,
                                                     .max_positions = 131072,
                                                     .rope_theta = 0,
                                                     .tied_head = true});

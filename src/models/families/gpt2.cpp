@@ -12,8 +12,8 @@ DecoderConfig read_gpt2(const JsonField& config) {
   model.hidden = size("n_embd", "hidden_size", 768, kMaxWidth);
   model.max_positions = size("n_positions", "max_position_embeddings", 1024, kMaxPositions);
   model.query_heads = model.kv_heads = size("n_head", "num_attention_heads", 12, kMaxHeads);
-  model.head_width = model.hidden / model.query_heads;
-  if (model.hidden % model.query_heads != 0 || model.head_width > kMaxHeadWidth)
+  model.head_dim = model.hidden / model.query_heads;
+  if (model.hidden % model.query_heads != 0 || model.head_dim > kMaxHeadWidth)
     config["n_head"].refuse("must divide n_embd into heads of at most 1024");
   model.mlp_width = config["n_inner"].integer_or(4 * model.hidden, 1, kMaxWidth);
   model.tied_head = config["tie_word_embeddings"].boolean_or(true);
@@ -22,7 +22,7 @@ DecoderConfig read_gpt2(const JsonField& config) {
   model.activation = read_activation(config["activation_function"], "gelu_new");
   model.attention_bias = model.attention_out_bias = model.mlp_bias = true;
 
-  const float scale = config["scale_attn_weights"].boolean_or(true) ? inverse_root(model.head_width) : 1;
+  const float scale = config["scale_attn_weights"].boolean_or(true) ? inverse_root(model.head_dim) : 1;
   const bool by_depth = config["scale_attn_by_inverse_layer_idx"].boolean_or(false);
   for (size_t depth = 1; depth <= size("n_layer", "num_hidden_layers", 12, kMaxLayers); ++depth) {
     model.layers.push_back({.attention_scale = by_depth ? scale / static_cast<float>(depth) : scale});

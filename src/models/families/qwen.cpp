@@ -34,7 +34,7 @@ DecoderConfig read_qwen2(const JsonField& config) {
 
 DecoderConfig read_qwen3(const JsonField& config) {
   Defaults defaults = kQwen2;
-  defaults.head_width = 128;
+  defaults.head_dim = 128;
   DecoderConfig model = read_dense_body(config, defaults);
   add_qwen3_attention(config, model);
   return model;

@@ -19,7 +19,8 @@ size_t Balancing::count_for(size_t tokens, const Routing& routing, size_t ranks)
     return std::min(tokens, micro_batches.value_or(kDefaultMicroBatches));
   // Few ranks are less uneven, so they have less to gain from small products.
   const size_t worthwhile = std::min<size_t>(2 * ranks, 16);
-  return std::clamp<size_t>(tokens * routing.chosen / routing.experts / least_expert_tokens, 1, worthwhile);
+  return std::clamp<size_t>(tokens * routing.experts_per_token / routing.experts / least_expert_tokens, 1,
+                            worthwhile);
 }
 
 std::vector<Cut> cut_batch(std::span<const size_t> lengths, size_t count) {

@@ -92,7 +92,7 @@ void Tape::rotate(Rows rows, const Rotation& rotation, Rows angles) {
     const View turned = gradient(rows);
     for (size_t row = 0; row < rows.count; ++row) {
       const float* cos = cpu::row_of(angles, row);
-      for (size_t head = rotation.first; head < rows.width; head += rotation.head_width) {
+      for (size_t head = rotation.first; head < rows.width; head += rotation.head_dim) {
         for (size_t i = 0; i < pairs; ++i) {
           float& x = turned.at(row, head + (rotation.interleaved ? 2 * i : i));
           float& y = turned.at(row, head + (rotation.interleaved ? 2 * i + 1 : pairs + i));

@@ -7,7 +7,7 @@ std::vector<BlocksDialect::Block> BlocksDialect::blocks_of(const Choice& choice)
   std::vector<Block> blocks;
   if (!reasoning.empty()) blocks.push_back({Block::Kind::kReasoning, reasoning});
   if (!text.empty() || (blocks.empty() && calls.empty()))
-    blocks.push_back({Block::Kind::kText, text, blocks.size(), "", "", choice.chances});
+    blocks.push_back({Block::Kind::kText, text, blocks.size(), "", "", choice.logprobs});
   for (size_t call = 0; call < calls.size(); ++call)
     blocks.push_back({Block::Kind::kCall, calls[call].arguments.dump(), blocks.size(), calls[call].name,
                       choice.call_ids[call]});

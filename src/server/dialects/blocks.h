@@ -20,7 +20,7 @@ class BlocksDialect : public Dialect {
     size_t index = 0;
     std::string name = {};
     std::string call_id = {};
-    std::span<const TokenChances> chances = {};
+    std::span<const TokenLogprobs> logprobs = {};
   };
 
   /// An answer with nothing else has an empty text.

@@ -3,7 +3,7 @@
 namespace zubda::server {
 namespace {
 
-void read_message(const JsonField& message, Ask& ask) {
+void read_message(const JsonField& message, CompletionRequest& completion) {
   const std::string& role = message["role"].string();
   if (role != "system" && role != "developer" && role != "user" && role != "assistant" && role != "tool")
     message["role"].refuse("must be system, developer, user, assistant or tool");
@@ -11,13 +11,14 @@ void read_message(const JsonField& message, Ask& ask) {
   if (role != "assistant" && role != "tool") message["content"].json();
   if (role != "assistant") refuse_fields(message, {"tool_calls"});
   const std::string text = text_of(message["content"].or_else(message["refusal"]));
-  role == "tool"
-      ? ask.add_result(message["tool_call_id"].string_or(""), text)
-      : ask.add_message(role, text, message["reasoning_content"].or_else(message["reasoning"]).string_or(""));
-  ask.set_name(message["name"]);
+  role == "tool" ? completion.add_result(message["tool_call_id"].string_or(""), text)
+                 : completion.add_message(
+                       role, text, message["reasoning_content"].or_else(message["reasoning"]).string_or(""));
+  completion.set_name(message["name"]);
   if (!message["tool_calls"].present()) return;
   for (const JsonField& call : message["tool_calls"].items())
-    ask.add_call(call["id"].string_or(""), call["function"]["name"].string(), call["function"]["arguments"]);
+    completion.add_call(call["id"].string_or(""), call["function"]["name"].string(),
+                        call["function"]["arguments"]);
 }
 
 class ChatDialect final : public ChoicesDialect {
@@ -25,22 +26,23 @@ class ChatDialect final : public ChoicesDialect {
   explicit ChatDialect(const Tokenizer& vocabulary)
       : ChoicesDialect(vocabulary, "chatcmpl-", "chat.completion", "chat.completion.chunk") {}
 
-  void read(const RequestFields& body, Ask& ask) override {
-    read_choices(body, ask);
-    for (const JsonField& message : body["messages"].items()) read_message(message, ask);
+  void read(const RequestFields& body, CompletionRequest& completion) override {
+    read_choices(body, completion);
+    for (const JsonField& message : body["messages"].items()) read_message(message, completion);
     for (const JsonField& tool : body["tools"].one_or_many()) {
       if (tool["type"].string_or("function") != "function") tool["type"].refuse("must be function");
-      ask.add_tool(tool["function"], "parameters");
+      completion.add_tool(tool["function"], "parameters");
     }
     const JsonField choice = body["tool_choice"];
-    choice.is<Json::Object>() ? ask.force_tool(choice["function"]["name"]) : ask.choose_tools(choice);
-    ask.one_call = !body["parallel_tool_calls"].boolean_or(true);
-    ask.set_effort(body["reasoning_effort"]);
-    ask.read_template_fields(body);
-    const size_t likeliest = body["top_logprobs"].integer_or(0, 0, kMaxTopChances);
-    has_chances_ = body["logprobs"].boolean_or(false);
-    if (likeliest != 0 && !has_chances_) body["top_logprobs"].refuse("needs logprobs to be true");
-    if (has_chances_) ask.options.top_chances = likeliest;
+    choice.is<Json::Object>() ? completion.force_tool(choice["function"]["name"])
+                              : completion.choose_tools(choice);
+    completion.one_call = !body["parallel_tool_calls"].boolean_or(true);
+    completion.set_effort(body["reasoning_effort"]);
+    completion.read_template_fields(body);
+    const size_t likeliest = body["top_logprobs"].integer_or(0, 0, kMaxTopLogprobs);
+    has_logprobs_ = body["logprobs"].boolean_or(false);
+    if (likeliest != 0 && !has_logprobs_) body["top_logprobs"].refuse("needs logprobs to be true");
+    if (has_logprobs_) completion.options.top_logprobs = likeliest;
   }
 
   void opening(const Reply& reply) override {
@@ -69,10 +71,10 @@ class ChatDialect final : public ChoicesDialect {
     if (!calls.empty()) message.emplace_back("tool_calls", std::move(listed));
     return {{streamed ? "delta" : "message", std::move(message)},
             {"logprobs",
-             has_chances_ ? Json::Object{{"content", chances_json(choice.chances, tokenizer)}} : Json()}};
+             has_logprobs_ ? Json::Object{{"content", logprobs_json(choice.logprobs, tokenizer)}} : Json()}};
   }
 
-  bool has_chances_ = false;
+  bool has_logprobs_ = false;
 };
 
 }  // namespace

@@ -15,16 +15,16 @@ Json usage_of(const Reply& reply) {
 
 }  // namespace
 
-void ChoicesDialect::read_choices(const RequestFields& body, Ask& ask) {
-  ask.read_stops(body["stop"]);
+void ChoicesDialect::read_choices(const RequestFields& body, CompletionRequest& completion) {
+  completion.read_stops(body["stop"]);
   // As at OpenAI, the newer name wins.
-  ask.read_limit(
+  completion.read_limit(
       body["max_completion_tokens"].or_else(body.one_of({"max_tokens", "n_predict", "max_new_tokens"})));
-  ask.choices = body.one_of({"n", "n_cmpl"}).integer_or(1, 1, kMaxChoices);
-  if (body["best_of"].integer_or(1, 1, INT64_MAX) > static_cast<int64_t>(ask.choices))
+  completion.choices = body.one_of({"n", "n_cmpl"}).integer_or(1, 1, kMaxChoices);
+  if (body["best_of"].integer_or(1, 1, INT64_MAX) > static_cast<int64_t>(completion.choices))
     body["best_of"].refuse("is not supported; use n");
   const JsonField format = body["response_format"];
-  ask.set_format(format["type"], format["json_schema"]["schema"].or_else(format["schema"]));
+  completion.set_format(format["type"], format["json_schema"]["schema"].or_else(format["schema"]));
   streams_usage_ = body["stream_options"]["include_usage"].boolean_or(false);
 }
 

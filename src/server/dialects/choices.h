@@ -17,7 +17,7 @@ class ChoicesDialect : public Dialect {
   void closing(const Reply& reply) final;
 
  protected:
-  void read_choices(const RequestFields& body, Ask& ask);
+  void read_choices(const RequestFields& body, CompletionRequest& completion);
   /// All but its index and its finish_reason.
   virtual Json::Object describe(size_t index, const Choice& choice, bool streamed) = 0;
   void chunk(const Reply& reply, Json choice);

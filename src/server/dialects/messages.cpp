@@ -3,12 +3,12 @@
 namespace zubda::server {
 namespace {
 
-void read_turn(const JsonField& message, Ask& ask) {
+void read_turn(const JsonField& message, CompletionRequest& completion) {
   const std::string& role = message["role"].string();
   if (role != "user" && role != "assistant" && role != "system")
     message["role"].refuse("must be user or assistant");
   const JsonField content = message["content"];
-  if (!content.is<Json::Array>()) return ask.add_message(role, content.string());
+  if (!content.is<Json::Array>()) return completion.add_message(role, content.string());
   std::string text;
   std::string reasoning;
   std::vector<JsonField> calls;
@@ -22,15 +22,17 @@ void read_turn(const JsonField& message, Ask& ask) {
     } else if (type == "tool_use") {
       calls.push_back(block);
     } else if (type == "tool_result") {
-      ask.add_result(block["tool_use_id"].string(),
-                     (block["is_error"].boolean_or(false) ? "Error: " : "") + text_of(block["content"]));
+      completion.add_result(
+          block["tool_use_id"].string(),
+          (block["is_error"].boolean_or(false) ? "Error: " : "") + text_of(block["content"]));
       has_results = true;
     } else if (type != "redacted_thinking") {
       block["type"].refuse("must be text, thinking, tool_use or tool_result: this model reads only text");
     }
   }
-  if (!has_results || !text.empty()) ask.add_message(role, text, reasoning);
-  for (const JsonField& call : calls) ask.add_call(call["id"].string(), call["name"].string(), call["input"]);
+  if (!has_results || !text.empty()) completion.add_message(role, text, reasoning);
+  for (const JsonField& call : calls)
+    completion.add_call(call["id"].string(), call["name"].string(), call["input"]);
 }
 
 Json message_usage(const Reply& reply) {
@@ -56,44 +58,44 @@ class MessagesDialect final : public BlocksDialect {
  public:
   using BlocksDialect::BlocksDialect;
 
-  void read(const RequestFields& body, Ask& ask) override {
+  void read(const RequestFields& body, CompletionRequest& completion) override {
     // Claude Code asks that all thinking be kept, and none is ever cleared here.
     for (const JsonField& edit : body["context_management"]["edits"].one_or_many()) {
       const JsonField kept = edit["keep"].is<Json::Object>() ? edit["keep"]["type"] : edit["keep"];
       if (!edit["type"].string().starts_with("clear_thinking") || kept.string_or("") != "all")
         edit.refuse("is not supported: a conversation is never edited; leave it out");
     }
-    ask.read_limit(body["max_tokens"]);
-    ask.read_stops(body["stop_sequences"]);
+    completion.read_limit(body["max_tokens"]);
+    completion.read_stops(body["stop_sequences"]);
     if (const std::string system = text_of(body["system"]); !system.empty())
-      ask.add_message("system", system);
+      completion.add_message("system", system);
     const std::vector<JsonField> messages = body["messages"].items();
-    for (const JsonField& message : messages) read_turn(message, ask);
+    for (const JsonField& message : messages) read_turn(message, completion);
     // A last message of the assistant's is the beginning of its answer.
     if (!messages.empty() && messages.back()["role"].string() == "assistant") {
-      ask.answer_start = text_of(messages.back()["content"]);
-      ask.chat.messages.pop_back();
+      completion.answer_start = text_of(messages.back()["content"]);
+      completion.chat.messages.pop_back();
     }
     for (const JsonField& tool : body["tools"].one_or_many()) {
       if (tool["type"].string_or("custom") != "custom")
         tool["type"].refuse("names a tool that would run on the server, and there are none");
-      ask.add_tool(tool, "input_schema");
+      completion.add_tool(tool, "input_schema");
     }
     const JsonField choice = body["tool_choice"];
-    choice["type"].string_or("") == "tool" ? ask.force_tool(choice["name"])
-                                           : ask.choose_tools(choice["type"]);
-    ask.one_call = choice["disable_parallel_tool_use"].boolean_or(false);
+    choice["type"].string_or("") == "tool" ? completion.force_tool(choice["name"])
+                                           : completion.choose_tools(choice["type"]);
+    completion.one_call = choice["disable_parallel_tool_use"].boolean_or(false);
     const JsonField thinking = body["thinking"];
-    if (thinking.present()) ask.set_thinking(thinking["type"].string() != "disabled");
+    if (thinking.present()) completion.set_thinking(thinking["type"].string() != "disabled");
     if (thinking["budget_tokens"].present())
-      ask.options.thinking_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
-    ask.shows_reasoning = thinking["display"].string_or("") != "omitted";
+      completion.options.thinking_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
+    completion.shows_reasoning = thinking["display"].string_or("") != "omitted";
     if (const JsonField effort = body["output_config"]["effort"]; effort.present())
-      ask.chat.variables.emplace_back("reasoning_effort", effort.string());
+      completion.chat.variables.emplace_back("reasoning_effort", effort.string());
     refuse_fields(body["output_config"], {"task_budget"});
-    ask.read_template_fields(body);
+    completion.read_template_fields(body);
     const JsonField format = body["output_config"]["format"].or_else(body["output_format"]);
-    ask.set_format(format["type"], format["schema"]);
+    completion.set_format(format["type"], format["schema"]);
   }
 
   Json whole(const Reply& reply) override {

@@ -6,7 +6,7 @@
 namespace zubda::server {
 namespace {
 
-void read_items(const JsonField& input, Ask& ask) {
+void read_items(const JsonField& input, CompletionRequest& completion) {
   std::string reasoning;
   for (const JsonField& item : input.items()) {
     const std::string type = item["type"].string_or("message");
@@ -14,12 +14,12 @@ void read_items(const JsonField& input, Ask& ask) {
       const std::string& role = item["role"].string();
       if (role != "system" && role != "developer" && role != "user" && role != "assistant")
         item["role"].refuse("must be system, developer, user or assistant");
-      ask.add_message(role, text_of(item["content"]), std::exchange(reasoning, {}));
+      completion.add_message(role, text_of(item["content"]), std::exchange(reasoning, {}));
     } else if (type == "function_call") {
-      if (!reasoning.empty()) ask.add_message("assistant", "", std::exchange(reasoning, {}));
-      ask.add_call(item["call_id"].string(), item["name"].string(), item["arguments"]);
+      if (!reasoning.empty()) completion.add_message("assistant", "", std::exchange(reasoning, {}));
+      completion.add_call(item["call_id"].string(), item["name"].string(), item["arguments"]);
     } else if (type == "function_call_output") {
-      ask.add_result(item["call_id"].string(), text_of(item["output"]));
+      completion.add_result(item["call_id"].string(), text_of(item["output"]));
     } else if (type == "reasoning") {
       reasoning += text_of(item["content"].is_unset() ? item["summary"] : item["content"]);
     } else {
@@ -34,7 +34,7 @@ class ResponsesDialect final : public BlocksDialect {
  public:
   using BlocksDialect::BlocksDialect;
 
-  void read(const RequestFields& body, Ask& ask) override {
+  void read(const RequestFields& body, CompletionRequest& completion) override {
     for (const char* key : {"previous_response_id", "conversation"}) {
       if (body[key].present())
         body[key].refuse("needs a server that stores responses; send the whole conversation as input");
@@ -43,31 +43,31 @@ class ResponsesDialect final : public BlocksDialect {
       verbosity.refuse("is not supported; ask for a length in the instructions");
     if (body["truncation"].string_or("disabled") != "disabled")
       body["truncation"].refuse("is not supported: a prompt is never cut");
-    ask.read_limit(body["max_output_tokens"]);
-    if (body["instructions"].present()) ask.add_message("system", body["instructions"].string());
-    body["input"].is<Json::Array>() ? read_items(body["input"], ask)
-                                    : ask.add_message("user", body["input"].string());
+    completion.read_limit(body["max_output_tokens"]);
+    if (body["instructions"].present()) completion.add_message("system", body["instructions"].string());
+    body["input"].is<Json::Array>() ? read_items(body["input"], completion)
+                                    : completion.add_message("user", body["input"].string());
     for (const JsonField& tool : body["tools"].one_or_many()) {
       if (tool["type"].string() != "function")
         tool["type"].refuse("must be function: no tools run on the server");
-      ask.add_tool(tool, "parameters");
+      completion.add_tool(tool, "parameters");
     }
     const JsonField choice = body["tool_choice"];
-    choice.is<Json::Object>() ? ask.force_tool(choice["name"]) : ask.choose_tools(choice);
-    ask.one_call = !body["parallel_tool_calls"].boolean_or(true);
-    ask.set_effort(body["reasoning"]["effort"]);
-    ask.read_template_fields(body);
-    ask.set_format(body["text"]["format"]["type"], body["text"]["format"]["schema"]);
+    choice.is<Json::Object>() ? completion.force_tool(choice["name"]) : completion.choose_tools(choice);
+    completion.one_call = !body["parallel_tool_calls"].boolean_or(true);
+    completion.set_effort(body["reasoning"]["effort"]);
+    completion.read_template_fields(body);
+    completion.set_format(body["text"]["format"]["type"], body["text"]["format"]["schema"]);
     const std::vector<JsonField> included = body["include"].one_or_many();
     if (body["top_logprobs"].present() ||
         std::ranges::count(included, "message.output_text.logprobs", &JsonField::string) != 0)
-      ask.options.top_chances = body["top_logprobs"].integer_or(0, 0, kMaxTopChances);
+      completion.options.top_logprobs = body["top_logprobs"].integer_or(0, 0, kMaxTopLogprobs);
 
     settings_ = {{"tools", body["tools"].present() ? body["tools"].json() : Json::Array()},
                  {"tool_choice", choice.present() ? choice.json() : "auto"},
-                 {"parallel_tool_calls", !ask.one_call},
-                 {"temperature", ask.options.sampling.temperature},
-                 {"top_p", ask.options.sampling.top_p},
+                 {"parallel_tool_calls", !completion.one_call},
+                 {"temperature", completion.options.sampling.temperature},
+                 {"top_p", completion.options.sampling.top_p},
                  {"store", false}};
     for (const char* key : {"instructions", "max_output_tokens", "metadata", "text"})
       settings_.emplace_back(key, body[key].present() ? body[key].json() : Json());
@@ -102,7 +102,7 @@ class ResponsesDialect final : public BlocksDialect {
     return fields;
   }
 
-  bool repeats_chances() const override { return true; }
+  bool repeats_logprobs() const override { return true; }
 
   void opening(const Reply& reply) override {
     for (const char* type : {"created", "in_progress"}) emit(type, {{"response", whole(reply)}});
@@ -139,7 +139,7 @@ class ResponsesDialect final : public BlocksDialect {
     fields.insert(fields.end(), {{"item_id", id_of(reply, block)}, {"output_index", block.index}});
     if (block.kind != Block::Kind::kCall) fields.emplace_back("content_index", 0);
     if (type.starts_with("output_text"))
-      fields.emplace_back("logprobs", chances_json(block.chances, tokenizer));
+      fields.emplace_back("logprobs", logprobs_json(block.logprobs, tokenizer));
     emit(type, std::move(fields));
   }
 
@@ -149,7 +149,7 @@ class ResponsesDialect final : public BlocksDialect {
     return Json::Object{{"type", "output_text"},
                         {"text", block.text},
                         {"annotations", Json::Array()},
-                        {"logprobs", chances_json(block.chances, tokenizer)}};
+                        {"logprobs", logprobs_json(block.logprobs, tokenizer)}};
   }
 
   Json item(const Reply& reply, const Block& block, bool done) const {

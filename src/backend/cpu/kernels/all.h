@@ -3,9 +3,9 @@
 #include "backend/cpu/kernel_table.h"
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/encoder_products.h"
 #include "backend/cpu/kernels/exact_reader.h"
 #include "backend/cpu/kernels/integer_products.h"
-#include "backend/cpu/kernels/net_products.h"
 #include "backend/cpu/kernels/products.h"
 
 namespace zubda::cpu {
@@ -39,7 +39,7 @@ template <typename Isa, typename IntegerIsa = Isa>
 constexpr KernelTable kKernelTable = {
     .formats = kFloatKernels<Isa>,
     .integer = kIntegerKernels<IntegerIsa>,
-    .net = kNetKernels<Isa, IntegerIsa>,
+    .encoders = kEncoderKernels<Isa, IntegerIsa>,
     .multiply_block = multiply_block<Isa>,
     .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run,
                        SegmentAttention<Isa, int8_t>::run},

@@ -74,7 +74,7 @@ struct NormArguments {
 
 struct RotateArguments {
   Address rows, angles;
-  uint stride, angle_stride, heads, head_width, pairs, interleaved;
+  uint stride, angle_stride, heads, head_dim, pairs, interleaved;
 };
 
 struct Lookup {

@@ -67,7 +67,7 @@ KERNEL(rotate_pairs, RotateArguments) {
   if (head >= a.heads) return;
   GLOBAL const float* angles = AT(float, a.angles) + (Address)BLOCK_X * a.angle_stride;
   GLOBAL float* first =
-      AT(float, a.rows) + (Address)BLOCK_X * a.stride + head * a.head_width + (pair << a.interleaved);
+      AT(float, a.rows) + (Address)BLOCK_X * a.stride + head * a.head_dim + (pair << a.interleaved);
   GLOBAL float* second = first + (a.interleaved ? 1 : a.pairs);
   const float x = *first;
   const float y = *second;

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/activation.h"
+
+// The kernels of classifiers and text encoders.
+namespace zubda::cpu {
+
+/// A byte `code` stands for (code - zero) * scale.
+struct Grid {
+  float scale = 1;
+  int32_t zero = 0;
+};
+
+/// Rows of floats, or of codes on a grid.
+struct EncoderRows {
+  std::byte* data = nullptr;
+  size_t stride = 0;  ///< In values.
+  bool coded = false;
+  Grid grid = {};
+};
+
+/// How the integer product wants its input codes. In none of these can a sum saturate.
+enum class CodeForm {
+  kUnsigned,  ///< As they are, four to a word.
+  kSigned,    ///< Less 128, four to a word.
+  kWide,      ///< In 16 bits, two to a word.
+};
+
+/// Follows a panel's weights, as arrays of one value for each of its channels.
+enum PanelTail : size_t { kTailScales, kTailBias, kTailFactors, kTailWeightSums, kTailArrays };
+
+/// One panel of output channels, for some rows. A row's input is `segments` runs of `words` 32-bit words, and
+/// the panel holds, for each word in turn, every channel's weights for it. Sums run in that order.
+///   out = activation(sum * scales + bias + residual) * factors
+struct EncoderProduct {
+  const std::byte* const* rows;
+  const Grid* grids;  ///< Of each row, if it is codes.
+  size_t count;
+  size_t segments;
+  size_t words;
+  size_t segment_step;  ///< In bytes.
+  const std::byte* panel;
+  const float* tail;          ///< Null: out = sum.
+  const std::byte* upcoming;  ///< The next panel, for prefetching.
+  EncoderRows residual;
+  Activation activation;
+  EncoderRows out;
+  float* scratch;  ///< [count][panel_channels]
+};
+
+struct EncoderKernels {
+  size_t panel_channels;
+  CodeForm code_form;
+  void (*multiply_floats)(const EncoderProduct& product);
+  /// The weights are bytes from -127 to 127.
+  void (*multiply_codes)(const EncoderProduct& product);
+  /// Rounds `in`, times `factors` unless that is null.
+  void (*round)(const float* in, const float* factors, size_t count, Grid grid, uint8_t* out);
+  /// Stretches [low, high] over the values.
+  void (*widen_range)(const float* in, size_t count, float& low, float& high);
+  /// values = e^(scale * (values - their peak)), with room for a multiple of 32. Returns their sum.
+  float (*soften)(float* values, size_t count, float scale);
+};
+
+}  // namespace zubda::cpu

@@ -1,0 +1,88 @@
+#include "cli/encoders/encoder_job.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "base/units.h"
+#include "cli/model_arguments.h"
+#include "engine/planning/memory_plan.h"
+#include "store/weight_files.h"
+
+namespace zubda::cli {
+
+EncoderJob EncoderJob::of(const Command& command, ModelArguments& arguments) {
+  refuse_flags(command,
+               {"--context", "--kv", "--load", "--vram", "--strict", "--offload", "--trace", "--balance",
+                "--min-micro-batches", "--micro-batches", "--chunks", "--save-logits", "--save-routing",
+                "--new-tokens", "--depth"},
+               kEncoders);
+  const EngineOptions& engine = arguments.engine;
+  const Path& path = arguments.locate();
+  if (engine.device) fail_usage("--device is not for {}, which run on the CPU; leave it out", kEncoders);
+  if (engine.batch > encoders::kMaxBatchItems)
+    fail_usage("--batch counts items for {}, and must be at most {}", kEncoders, encoders::kMaxBatchItems);
+  return {path,
+          {engine.threads, engine.isa, engine.batch, engine.ram},
+          api::encoder_bits(engine.weights),
+          arguments.json};
+}
+
+void EncoderJob::declare(Arguments& arguments) {
+  declare_json(arguments, json);
+  arguments.count("--threads", options.threads, 1, kMaxThreads, "Default: the usable CPUs");
+  arguments.count("--batch", options.batch, 1, encoders::kMaxBatchItems,
+                  "Inputs in each step. Default: 4 pictures or 16 texts");
+  arguments.text("--ram", "SIZE",
+                 "The most memory for the whole process. Default: nearly all that is available",
+                 [this](const std::string& size) { options.ram = parse_bytes("--ram", size); });
+  arguments.choice(
+      "--weights", {"plain", "q8", "q4"}, "q8 and q4 round the weights as they load",
+      [this](size_t index) { bits = index == 0 ? std::nullopt : std::optional(index == 1 ? 8 : 4); });
+  declare_isa(arguments, options.isa);
+}
+
+encoders::DataOptions EncoderJob::data_options(bool labelled) const {
+  encoders::DataOptions data = {labelled};
+  // Reading takes many times a file's size. Where next to nothing is left, the session says what is needed.
+  const uint64_t budget = options.ram.value_or(memory_budget({}));
+  data.most_bytes =
+      std::clamp<uint64_t>((budget - std::min(budget, resident_bytes())) / 24, 1 << 16, data.most_bytes);
+  return data;
+}
+
+std::unique_ptr<encoders::Session> EncoderJob::load(std::vector<const encoders::Model*> models,
+                                                    Metering& metering) const {
+  const Meter::Region region = region_of(metering.meter(), "load");
+  const auto parameters = static_cast<double>(models[0]->graph.parameters());
+  auto session = std::make_unique<encoders::Session>(std::move(models), options);
+  metering.set_model({parameters, session->bits_per_weight()});
+  return session;
+}
+
+void EncoderJob::check_output(std::string_view flag, const Path& output, const encoders::Model& opened,
+                              std::vector<Path> inputs) {
+  for (const std::string& name : list_folder(opened.config.folder)) {
+    if (!name.ends_with(".npy") && !name.ends_with(".onnx")) inputs.push_back(opened.config.folder / name);
+  }
+  refuse_overwriting(flag, output, inputs);
+}
+
+bool Failures::note_if_failed(const encoders::Session::Result& result) {
+  if (result.cut && cut_++ == 0)
+    first_cut_ =
+        fmt::format("the model's {} tokens, the first at {}", result.tokens, printable(result.example.name));
+  if (result.problem.empty()) return false;
+  ++count_;
+  note(printable(fmt::format("{}: {}", result.example.name, result.problem)));
+  return true;
+}
+
+void Failures::fail_if_any(size_t all) const {
+  if (cut_ != 0) note(fmt::format("Cut {} to {}", counted(cut_, "text"), first_cut_));
+  if (count_ != 0)
+    fail("{} of {} could not be used; each is named above", with_commas(count_), counted(all, "input"));
+}
+
+}  // namespace zubda::cli

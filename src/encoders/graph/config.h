@@ -1,0 +1,79 @@
+#pragma once
+
+#include "base/json_field.h"
+#include "encoders/graph/graph.h"
+#include "images/resize.h"
+#include "store/packed/model_tensors.h"
+
+namespace zubda::encoders {
+
+/// How a picture becomes a model's input.
+struct ImagePreparation {
+  /// `memory_bytes` is for the picture and its resizing together.
+  std::vector<uint8_t> apply(const images::ImageView& image, uint64_t memory_bytes) const;
+
+  size_t height = 0;
+  size_t width = 0;
+  /// The size to scale to before the centre is cut out. With `keeps_shape`, both are the shorter side's.
+  size_t scaled_height = 0;
+  size_t scaled_width = 0;
+  bool keeps_shape = false;
+  bool halves_to_even = false;  ///< How an odd margin is split: as torchvision does, or else down.
+  images::Filter filter = images::Filter::kBicubic;
+  std::vector<float> gain;  ///< On bytes, by colour.
+  std::vector<float> bias;
+};
+
+/// From timm's `pretrained_cfg`.
+ImagePreparation read_timm_preparation(const JsonField& settings);
+/// From a folder's preprocessor_config.json.
+ImagePreparation read_preparation(const Path& folder, bool is_resnet);
+
+/// What makes a logit a label's score.
+enum class Scoring { kSoftmax, kSigmoid, kNone };
+
+/// What a folder's small files say of a classifier or a text encoder.
+struct Config {
+  /// Whether config.json names one of the families here. False if it cannot be read.
+  static bool describes(const Path& folder);
+  static Config load(const Path& folder);
+
+  /// From the original weights.
+  Graph build(const ModelTensors& tensors) const;
+  /// Where the config names no architecture, the tensors tell of it.
+  void find_other_head(const ModelTensors& tensors);
+  /// For what writes the model out again: an error if that would leave out a head.
+  void require_whole(std::string_view command) const;
+  /// Whether a pair's texts are told apart by a token type. RoBERTa's tokenizer gives none.
+  bool has_token_types() const {
+    return family == "bert" && field()["type_vocab_size"].integer_or(2, 0, kMaxChannels) > 1;
+  }
+  JsonField field() const { return {json, (folder / "config.json").string()}; }
+
+  Path folder;
+  Json json;
+  std::string family;
+  bool classifies = false;
+  bool exclusive = true;  ///< Whether the labels exclude each other.
+  bool regresses = false;
+  Scoring scoring = Scoring::kSoftmax;  ///< As in transformers' pipelines.
+  /// Where the folder tells sentence-transformers how to score.
+  std::optional<Scoring> cross_encoder_scoring;
+  std::vector<std::string> labels;  ///< Numbers, where the config has no names.
+  std::optional<ImagePreparation> image;
+  /// The architecture or the tensor that shows a head which is not run, such as one that labels each token.
+  std::string other_head;
+
+  // For text.
+  Op pooling = Op::kFirst;
+  bool unit_length = false;
+  size_t most_tokens = kMaxTokens;  ///< The model's positions may allow fewer.
+  bool lower_case = false;
+  std::string prompt;  ///< Goes before every text.
+  size_t truncate_dim = kMaxChannels;
+};
+
+/// From the files of sentence-transformers. Says whether they make the model an embedder.
+bool read_text_settings(Config& model);
+
+}  // namespace zubda::encoders

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "encoders/graph/weights.h"
+#include "encoders/operators/convolution.h"
+
+// Classifiers and text encoders, as a list of operations. The runner, the trainer and the exporter each read
+// this one description, and know nothing of families.
+namespace zubda::encoders {
+
+using cpu::Grid;
+using cpu::Window;
+
+constexpr size_t kMaxNodes = 4096;
+constexpr size_t kMaxChannels = 1 << 20;
+constexpr size_t kMaxImageSide = 2048;
+constexpr size_t kMaxTokens = 1 << 15;
+
+enum class Op {
+  kPixels,    ///< A picture's bytes, times `gain`, plus `bias`.
+  kEmbed,     ///< The row of `weights` for each token.
+  kPosition,  ///< Adds the row of `weights` for each place. Pixels become tokens, after one of zeros.
+              ///< Tokens of the second type also get any `bias`.
+  kConvolve,  ///< activation(`weights` over a window + `bias` + residual). With a window of 1, a linear
+              ///< layer.
+  kMaxPool,
+  kNormalize,  ///< Layer normalization.
+  kAttend,     ///< From queries, keys and values, side by side.
+  kMean,       ///< These three make one row of all of an item's.
+  kMax,
+  kFirst,
+  kTanh,
+  kUnit,   ///< Scales a row to a length of 1.
+  kRound,  ///< Nothing but `factors` and `grid`.
+};
+constexpr std::array<std::string_view, 13> kOpNames = {
+    "pixels", "embed", "position", "convolve", "max_pool", "normalize", "attend",
+    "mean",   "max",   "first",    "tanh",     "unit",     "round"};
+
+/// The rows that a node makes for one item.
+struct Shape {
+  enum class Kind { kPixels, kTokens, kOne };
+
+  /// A text may have fewer.
+  size_t rows() const { return height * width; }
+  bool operator==(const Shape&) const = default;
+
+  Kind kind = Kind::kOne;
+  size_t height = 1;  ///< Or the most tokens.
+  size_t width = 1;
+  size_t channels = 0;
+  size_t stride = 0;
+};
+
+struct Node {
+  bool is_integer_product() const { return op == Op::kConvolve && weights.bits != kFloatBits; }
+
+  Op op;
+  std::string name = {};
+  size_t input = 0;
+  std::optional<size_t> residual = {};
+  Weights weights = {};  ///< A convolution's columns are [y][x][channel].
+  std::vector<float> gain = {};
+  std::vector<float> bias = {};
+  Window window = {};
+  Activation activation = Activation::kNone;
+  float epsilon = 0;
+  size_t heads = 0;
+  bool first_only = false;  ///< Attention, for the first token alone.
+
+  // Of kConvolve and kRound.
+  std::vector<float> factors = {};  ///< Multiply the result's channels. The weights that follow undo that.
+  std::optional<Grid> grid = {};    ///< The result is held as codes.
+  /// Covers a convolution's sums before the residual. Not used here, but other runtimes round them.
+  std::optional<Grid> sum_grid = {};
+
+  Shape shape = {};  ///< Given for the first node, and found by Graph::add() for the others.
+};
+
+struct Graph {
+  /// Checks the node against those before it, and returns its number.
+  size_t add(Node node);
+
+  bool takes_images() const { return nodes[0].op == Op::kPixels; }
+  /// False also for a file that was quantized before they were kept.
+  bool has_token_types() const {
+    return nodes.size() > 1 && nodes[1].op == Op::kPosition && !nodes[1].bias.empty();
+  }
+  const Shape& shape_of(size_t node) const { return nodes[node].shape; }
+  /// The node whose grid this one's values lie on, if that has one: pooling passes codes on.
+  size_t source_of(size_t node) const {
+    return nodes[node].op == Op::kMaxPool ? source_of(nodes[node].input) : node;
+  }
+  const std::optional<Grid>& grid_of(size_t node) const { return nodes[source_of(node)].grid; }
+  cpu::ConvolutionShape convolution_of(const Node& node) const;
+
+  uint64_t parameters() const;
+  uint64_t stored_bytes() const;
+  /// "f32", "int8" or "int4": the fewest bits of any matrix.
+  std::string_view form() const;
+  /// With every matrix rounded as it is read, and activations as they arrive.
+  Graph with_dynamic_rounding(int bits) const;
+  /// With 4 bits, tables, a picture's first convolution and the last layer keep 8: they are few or frail.
+  int bits_for(size_t node, int bits) const;
+
+  std::vector<Node> nodes;
+  size_t features = 0;           ///< The node that `embed` gives.
+  std::optional<size_t> logits;  ///< The last node, if the model classifies.
+};
+
+}  // namespace zubda::encoders

@@ -1,0 +1,177 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "encoders/graph/families.h"
+#include "models/families/common_fields.h"
+
+namespace zubda::encoders {
+namespace {
+
+struct LayerNames {
+  const char* layer;
+  std::array<const char*, 3> inputs;  ///< Queries, keys, values.
+  const char* mix;
+  const char* attention_norm;
+  const char* up;
+  const char* down;
+  const char* mlp_norm;
+};
+
+constexpr LayerNames kBert = {
+    "encoder.layer",          {"attention.self.query", "attention.self.key", "attention.self.value"},
+    "attention.output.dense", "attention.output.LayerNorm",
+    "intermediate.dense",     "output.dense",
+    "output.LayerNorm"};
+constexpr LayerNames kDistilBert = {
+    "transformer.layer", {"attention.q_lin", "attention.k_lin", "attention.v_lin"},
+    "attention.out_lin", "sa_layer_norm",
+    "ffn.lin1",          "ffn.lin2",
+    "output_layer_norm"};
+constexpr LayerNames kVit = {
+    "encoder.layer",
+    {"attention.attention.query", "attention.attention.key", "attention.attention.value"},
+    "attention.output.dense",
+    "layernorm_before",
+    "intermediate.dense",
+    "output.dense",
+    "layernorm_after"};
+
+struct Encoder {
+  const LayerNames& names;
+  size_t layers;
+  size_t heads;
+  Activation activation;
+  float epsilon;
+  bool norms_first = false;
+};
+
+Encoder read_encoder(const JsonField& config, const LayerNames& names) {
+  return {names, static_cast<size_t>(config["num_hidden_layers"].integer_or(12, 1, kMaxLayers)),
+          static_cast<size_t>(config["num_attention_heads"].integer_or(12, 1, kMaxHeads)),
+          read_activation(config["hidden_act"], "gelu"), read_epsilon(config["layer_norm_eps"], 1e-12)};
+}
+
+/// Gives one row for each item. Where that is the first token's, the last layer works on no other.
+size_t add_layers(const Encoder& encoder, Op pooling, size_t latest, Builder& builder) {
+  const LayerNames& names = encoder.names;
+  for (size_t layer = 0; layer < encoder.layers; ++layer) {
+    const auto named = [&](const char* part) { return fmt::format("{}.{}.{}", names.layer, layer, part); };
+    const auto norm_if = [&](bool wanted, const char* part, size_t input) {
+      return wanted ? builder.normalize(named(part), input, encoder.epsilon) : input;
+    };
+    const bool first_only = pooling == Op::kFirst && layer + 1 == encoder.layers;
+    const size_t inputs =
+        builder.linear({named(names.inputs[0]), named(names.inputs[1]), named(names.inputs[2])},
+                       norm_if(encoder.norms_first, names.attention_norm, latest));
+    const size_t attended =
+        builder.add({.op = Op::kAttend, .input = inputs, .heads = encoder.heads, .first_only = first_only});
+    if (first_only) latest = builder.add({.op = Op::kFirst, .input = latest});
+    latest = norm_if(!encoder.norms_first, names.attention_norm,
+                     builder.linear({named(names.mix)}, attended, Activation::kNone, latest));
+    const size_t wide = builder.linear(
+        {named(names.up)}, norm_if(encoder.norms_first, names.mlp_norm, latest), encoder.activation);
+    latest = norm_if(!encoder.norms_first, names.mlp_norm,
+                     builder.linear({named(names.down)}, wide, Activation::kNone, latest));
+  }
+  return pooling == Op::kFirst ? latest : builder.add({.op = pooling, .input = latest});
+}
+
+/// The table from row `skipped` on, with `extra` added to its first `extended` rows.
+Weights shifted(const Weights& table, size_t skipped, const std::vector<float>& extra, size_t extended) {
+  return {table.rows - std::min(skipped, table.rows), table.columns, kFloatBits,
+          [=](size_t first, size_t count) {
+            WeightRows rows = table.read(first + skipped, count);
+            for (size_t at = 0; at < rows.values.size() && first + at / extra.size() < extended; ++at)
+              rows.values[at] += extra[at % extra.size()];
+            return rows;
+          }};
+}
+
+void build_text(const Config& config, const Encoder& encoder, size_t first_position, bool has_types,
+                Builder& builder) {
+  const JsonField field = config.field();
+  refuse_if_set(field["is_decoder"]);
+  if (field["position_embedding_type"].string_or("absolute") != "absolute")
+    field["position_embedding_type"].refuse("must be absolute");
+  builder.allow_prefix(config.family + ".");
+  const Weights words = builder.matrix("embeddings.word_embeddings.weight", 0);
+  Weights positions = builder.matrix("embeddings.position_embeddings.weight", words.columns);
+  // The first token type is added to the positions, and a pair's second text gets the difference.
+  std::vector<float> second_type;
+  if (has_types) {
+    const Weights types = builder.matrix("embeddings.token_type_embeddings.weight", words.columns);
+    const std::vector<float> first_type = types.read(0, 1).values;
+    positions = shifted(positions, first_position, first_type, positions.rows);
+    if (config.has_token_types() && types.rows > 1) second_type = types.read(1, 1).values;
+    for (size_t i = 0; i < second_type.size(); ++i) second_type[i] -= first_type[i];
+    if (config.has_token_types() && types.rows == 1)
+      field["type_vocab_size"].refuse("must be 1, since the weights have one token type");
+  }
+  size_t latest = builder.add({.op = Op::kEmbed,
+                               .name = "embeddings.word_embeddings",
+                               .weights = words,
+                               .shape = {.height = std::min(positions.rows, config.most_tokens)}});
+  latest = builder.add({.op = Op::kPosition,
+                        .name = "embeddings.position_embeddings",
+                        .input = latest,
+                        .weights = positions,
+                        .bias = second_type});
+  latest = add_layers(encoder, config.pooling,
+                      builder.normalize("embeddings.LayerNorm", latest, encoder.epsilon), builder);
+  builder.graph.features = config.unit_length ? builder.add({.op = Op::kUnit, .input = latest}) : latest;
+}
+
+void add_tanh_head(const Config& config, const std::string& hidden, const std::string& head,
+                   Builder& builder) {
+  if (!config.classifies) return;
+  builder.classify(head,
+                   builder.add({.op = Op::kTanh, .input = builder.linear({hidden}, builder.graph.features)}),
+                   config.labels.size());
+}
+
+}  // namespace
+
+void build_bert(const Config& config, Builder& builder) {
+  build_text(config, read_encoder(config.field(), kBert), 0, true, builder);
+  add_tanh_head(config, "pooler.dense", "classifier", builder);
+}
+
+void build_roberta(const Config& config, Builder& builder) {
+  build_text(config, read_encoder(config.field(), kBert),
+             config.field()["pad_token_id"].integer_or(1, 0, kMaxTokens) + 1, true, builder);
+  add_tanh_head(config, "classifier.dense", "classifier.out_proj", builder);
+}
+
+void build_distilbert(const Config& config, Builder& builder) {
+  const JsonField field = config.field();
+  const Encoder encoder = {kDistilBert, static_cast<size_t>(field["n_layers"].integer_or(6, 1, kMaxLayers)),
+                           static_cast<size_t>(field["n_heads"].integer_or(12, 1, kMaxHeads)),
+                           read_activation(field["activation"], "gelu"), 1e-12F};
+  build_text(config, encoder, 0, false, builder);
+  if (config.classifies)
+    builder.classify("classifier",
+                     builder.linear({"pre_classifier"}, builder.graph.features, Activation::kRelu),
+                     config.labels.size());
+}
+
+void build_vit(const Config& config, Builder& builder) {
+  Encoder encoder = read_encoder(config.field(), kVit);
+  encoder.norms_first = true;
+  builder.allow_prefix("vit.");
+  size_t latest = builder.add(builder.convolution("embeddings.patch_embeddings.projection", "", 0, 0));
+  const Shape patches = builder.graph.shape_of(latest);
+  const Weights positions = builder.matrix("embeddings.position_embeddings", patches.channels);
+  if (positions.rows != patches.rows() + 1)
+    fail("{} has {} positions, but its preprocessor_config.json makes {} patches; correct the size there",
+         config.folder.string(), positions.rows, patches.rows());
+  latest = builder.add(
+      {.op = Op::kPosition,
+       .name = "embeddings.position_embeddings",
+       .input = latest,
+       .weights = shifted(positions, 0, builder.floats("embeddings.cls_token", patches.channels), 1)});
+  builder.graph.features =
+      builder.normalize("layernorm", add_layers(encoder, Op::kFirst, latest, builder), encoder.epsilon);
+  if (config.classifies) builder.classify("classifier", builder.graph.features, config.labels.size());
+}
+
+}  // namespace zubda::encoders

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <span>
+
+#include "backend/cpu/workers.h"
+
+namespace zubda::cpu {
+
+/// Every row of activations has a multiple of this many channels, but for a picture's 4. The spare ones are
+/// 0.
+constexpr size_t kChannelMultiple = 64;
+/// The most weights in one sum: 255 * 127 times as many still fit 31 bits.
+constexpr size_t kMaxConvolutionDepth = 65536;
+
+struct Window {
+  size_t outputs(size_t inputs) const { return (inputs + 2 * padding - size) / step + 1; }
+
+  size_t size = 1;
+  size_t step = 1;
+  size_t padding = 0;
+};
+
+/// The grid whose ends are `low` and `high`, which lie on either side of zero.
+Grid grid_over(float low, float high);
+
+inline size_t value_bytes(const EncoderRows& rows) { return rows.coded ? 1 : sizeof(float); }
+inline std::byte* row_at(const EncoderRows& rows, size_t index) {
+  return rows.data + index * rows.stride * value_bytes(rows);
+}
+inline float* floats_at(const EncoderRows& rows, size_t index) {
+  return reinterpret_cast<float*>(row_at(rows, index));
+}
+/// The first `count` values from that row on, as floats.
+void read_floats(const EncoderRows& rows, size_t index, size_t count, float* out);
+
+/// Over maps of [height][width][in_stride]. A matrix product is a window of 1 over maps of one pixel.
+struct ConvolutionShape {
+  size_t out_pixels() const { return window.outputs(height) * window.outputs(width); }
+  size_t panels(const EncoderKernels& kernels) const {
+    return round_up(out_channels, kChannelMultiple) / kernels.panel_channels;
+  }
+  size_t panel_bytes(const EncoderKernels& kernels) const;
+  /// Whether the input must be copied first: to pad it, or into the type that the product reads.
+  bool stages(bool coded, const EncoderKernels& kernels) const {
+    return window.padding != 0 || (integer ? !coded || kernels.code_form != CodeForm::kUnsigned : coded);
+  }
+  /// Of the shared scratch, if so.
+  size_t staging_bytes(const EncoderKernels& kernels, size_t maps) const;
+  /// Of each thread's.
+  size_t own_bytes() const;
+
+  size_t height;
+  size_t width;
+  size_t in_channels;
+  size_t in_stride;
+  size_t out_channels;
+  Window window;
+  bool integer;
+};
+
+/// Of up to a panel of output channels. Weights are [channel][y][x][input channel].
+struct PanelSource {
+  std::span<const float> values;  ///< Or `codes` and `scales`.
+  std::span<const int8_t> codes;
+  std::span<const float> scales;
+  std::span<const float> bias;
+  std::span<const float> factors;  ///< May be empty.
+};
+
+void pack_panel(const EncoderKernels& kernels, const ConvolutionShape& shape, const PanelSource& source,
+                std::byte* panel);
+
+struct Convolution {
+  ConvolutionShape shape;
+  size_t maps;
+  /// Floats before integer weights are rounded here, each map on a grid of its own.
+  EncoderRows in;
+  EncoderRows residual;
+  Activation activation;
+  EncoderRows out;
+  /// All panels, one after the other; or null, and `fetch` gives each when it is needed.
+  const std::byte* panels;
+  FunctionRef<const std::byte*(size_t panel, size_t thread)> fetch;
+};
+
+void convolve(Workers& workers, const Convolution& convolution);
+
+}  // namespace zubda::cpu

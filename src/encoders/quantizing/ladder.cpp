@@ -1,0 +1,172 @@
+#include "encoders/quantizing/ladder.h"
+
+#include <algorithm>
+
+#include "backend/cpu/instruction_sets.h"
+#include "base/error.h"
+#include "base/percentile.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "base/units.h"
+#include "encoders/graph/graph_file.h"
+#include "encoders/running/latency.h"
+#include "quantize/report.h"
+#include "quantize/side_files.h"
+#include "store/output/output_folder.h"
+#include "store/safetensors.h"
+#include "store/weight_files.h"
+#include "zubda/version.h"
+
+namespace zubda::encoders {
+namespace {
+
+constexpr size_t kTimedRounds = 5;
+constexpr size_t kSensitivityItems = 32;
+
+Model open_original(const Path& path) {
+  Model model = Model::open(path);
+  if (model.quantized()) fail("{} is already quantized; give the original", path.string());
+  model.config.require_whole("quantize");
+  return model;
+}
+
+/// Each round begins with a run that refills the caches.
+std::pair<double, double> time_in_turn(Runner& first, Runner& second, std::span<const Item> item) {
+  std::vector<double> seconds[2];
+  for (size_t round = 0; round < 2 * kTimedRounds; ++round) {
+    const std::vector<double> runs = time_runs(round % 2 == 0 ? first : second, item, 4);
+    seconds[round % 2].insert(seconds[round % 2].end(), runs.begin() + 1, runs.end());
+  }
+  return {median(seconds[0]), median(seconds[1])};
+}
+
+class Ladder {
+ public:
+  Ladder(const Path& path, const LadderOptions& options)
+      : options_(options),
+        model_(open_original(path)),
+        output_(options.output.output, OriginalFiles::open_model(path), options.output.force),
+        pool_(options.output.threads),
+        machine_{*cpu::choose_instruction_set("auto").kernels, pool_},
+        split_(options.data ? Split::of(model_, *options.data, pool_) : Split()) {
+    if (options.training.from_labels && split_.training.labels.empty())
+      fail("--teacher labels needs a classifier, and labels in --data; add them, or leave it out");
+    result_ = {{"original", "", model_.graph.stored_bytes()},
+               {},
+               0,
+               model_.judged(),
+               split_.calibration.items.size(),
+               split_.training.items.size(),
+               split_.fingerprint};
+    if (options.data)
+      result_.original.scores =
+          judge_.emplace(model_, split_.check.items, split_.check.labels, machine_).score_original();
+  }
+
+  LadderResult run() {
+    const auto wanted = [&](Method method) {
+      if (options_.method) return options_.method == method;
+      // Only calibration can make a rung faster.
+      return result_.rungs.empty() || !best().meets_budget ||
+             (method == Method::kStatic && best().speedup < 1);
+    };
+    if (wanted(Method::kDynamic))
+      consider({"dynamic", ""}, model_.graph.with_dynamic_rounding(options_.bits));
+    if (wanted(Method::kStatic) || wanted(Method::kQat)) {
+      const Calibrated calibrated = calibrate(model_, split_.calibration.items, options_.bits, machine_);
+      consider({"static", calibrated.choices}, calibrated.rounded);
+      if (wanted(Method::kQat)) try_training(calibrated);
+      if (!options_.method && !best().meets_budget) try_float_layers(calibrated);
+    }
+    if (best().meets_budget) publish();
+    if (std::error_code ignored; cache_) remove_all(cache_->folder(), ignored);
+    return result_;
+  }
+
+ private:
+  const Rung& best() const { return result_.rungs[result_.chosen]; }
+
+  /// Lower is better.
+  static std::pair<bool, double> rank(const Rung& rung) {
+    return {!rung.meets_budget,
+            rung.meets_budget || !rung.scores ? -rung.speedup : rung.scores->drop().value};
+  }
+
+  void consider(Rung rung, const Graph& graph) {
+    rung.bytes = graph_file_bytes(graph);
+    if (judge_) rung.scores = judge_->score(graph);
+    if (const std::optional<double> budget = options_.budget(); budget && rung.scores)
+      rung.meets_budget = rung.scores->drop().value <= *budget + 1e-12;
+    Runner ours(graph, machine_.kernels, pool_, 1);
+    Runner original(model_.graph, machine_.kernels, pool_, 1);
+    const auto [seconds, original_seconds] = time_in_turn(
+        ours, original, model_.made_up_items(1, std::min(kUsualTimedTokens, model_.most_tokens())));
+    rung.latency_ms = 1000 * seconds;
+    rung.speedup = original_seconds / seconds;
+    if (result_.rungs.empty()) result_.original.latency_ms = 1000 * original_seconds;
+    note(summarize(rung));
+    // A forced method is taken, unless only its start is within the budget, or nearer to it.
+    if (result_.rungs.empty() || (options_.method && rung.meets_budget) || rank(rung) < rank(best())) {
+      result_.chosen = result_.rungs.size();
+      best_graph_ = graph;
+    }
+    result_.rungs.push_back(std::move(rung));
+  }
+
+  void try_training(const Calibrated& calibrated) {
+    const File file = File::open_writable(output_.scratch("start"));
+    write_graph(calibrated.rounded, file);
+    const TrainingOptions& training = options_.training;
+    const std::string facts = fmt::format("net {} {} {} {} {}", version(),
+                                          SafetensorsFile::open(file.path()).metadata().at(kGraphChecksumKey),
+                                          split_.fingerprint, training.steps, training.from_labels);
+    cache_ =
+        std::make_unique<WorkCache>(options_.cache.empty() ? WorkCache::usual_root() : options_.cache, facts);
+    consider({"qat", fmt::format("{} from the {}", counted(training.steps, "step"),
+                                 training.from_labels ? "labels" : "original")},
+             train(calibrated, model_.chooses(), split_.training, training, *cache_, machine_));
+  }
+
+  void try_float_layers(const Calibrated& calibrated) {
+    const std::span<const Item> items = split_.calibration.items;
+    const std::vector<size_t> layers = by_sensitivity(
+        calibrated, Judge(model_, items.first(std::min(items.size(), kSensitivityItems)), {}, machine_));
+    for (size_t count = 1; count < layers.size() && !best().meets_budget; count *= 2) {
+      Rung rung = {"mixed", fmt::format("{} of {} layers in float", count, layers.size())};
+      for (const size_t layer : std::span(layers).first(count))
+        rung.float_layers.push_back(calibrated.rounded.nodes[layer].name);
+      consider(std::move(rung), with_float_layers(calibrated, std::span(layers).first(count)));
+    }
+  }
+
+  void publish() {
+    write_side_files(output_, model_.config.folder, report_json(result_, options_));
+    const File weights = output_.create(std::string(kIntegerFileName));
+    write_graph(best_graph_, weights);
+    weights.sync();
+    output_.commit();
+  }
+
+  const LadderOptions& options_;
+  Model model_;
+  OutputFolder output_;
+  ThreadPool pool_;
+  Machine machine_;
+  Split split_;
+  std::optional<Judge> judge_;
+  std::unique_ptr<WorkCache> cache_;
+  LadderResult result_;
+  Graph best_graph_;
+};
+
+}  // namespace
+
+LadderResult climb(const Path& model, const LadderOptions& options) {
+  if (!options.data && (options.method != Method::kDynamic || options.max_drop))
+    fail_usage(
+        "give --data, with examples to calibrate and check on; only --method dynamic with no budget needs "
+        "none");
+  return Ladder(model, options).run();
+}
+
+}  // namespace zubda::encoders

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "encoders/running/runner.h"
+
+namespace zubda::encoders {
+
+/// What the ladder's parts run on.
+struct Machine {
+  Runner runner_for(const Graph& graph) const { return {graph, kernels, pool, Runner::usual_batch(graph)}; }
+
+  const cpu::KernelTable& kernels;
+  ThreadPool& pool;
+};
+
+struct Range {
+  void include(float value) {
+    low = value < low ? value : low;
+    high = value > high ? value : high;
+  }
+
+  float low = 0;
+  float high = 0;
+};
+
+/// Of a node that a convolution reads.
+struct ChannelStatistics {
+  std::vector<Range> ranges;
+  std::vector<float> mean_squares;
+  std::vector<float> means;  ///< [pixel][channel], or for tokens just [channel].
+};
+
+struct Statistics {
+  /// Runs a float graph.
+  Statistics(const Graph& graph, std::span<const Item> items, const Machine& machine);
+
+  std::map<size_t, ChannelStatistics> channels;
+  std::map<size_t, Range> sums;  ///< See Node::sum_grid.
+};
+
+enum class RangeRule { kMinMax, kPercentile, kLeastError };
+constexpr std::array<std::string_view, 3> kRangeRuleNames = {"min-max", "percentile", "least-error"};
+
+class Histogram {
+ public:
+  explicit Histogram(Range range) : range_(range) {}
+
+  /// Zeros are left out, since every grid holds them exactly.
+  void add(std::span<const float> values);
+  Grid grid(RangeRule rule) const;
+
+ private:
+  static constexpr size_t kBins = 4096;
+
+  float edge(size_t bin) const {
+    return range_.low + (range_.high - range_.low) * static_cast<float>(bin) / kBins;
+  }
+  double squared_error(Range kept) const;
+  Range central() const;
+  Range least_error() const;
+
+  Range range_;
+  std::vector<uint64_t> counts_ = std::vector<uint64_t>(kBins);
+};
+
+}  // namespace zubda::encoders

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "backend/cpu/instruction_sets.h"
+#include "encoders/running/runner.h"
+
+namespace zubda::encoders {
+
+constexpr size_t kMaxBatchItems = 4096;
+
+struct SessionOptions {
+  size_t threads = 0;
+  std::string isa = "auto";
+  size_t batch = 0;                  ///< Items in a step. 0: a few, or fewer if memory is short.
+  std::optional<uint64_t> ram = {};  ///< For the whole process.
+  uint64_t other_bytes = 0;          ///< What the rest of it has yet to take.
+};
+
+/// Models that are loaded within one budget, and take examples together.
+class Session {
+ public:
+  /// With a row for each model, or with none and the reason.
+  struct Result {
+    const Example& example;
+    std::string problem;
+    std::vector<std::span<const float>> outputs;
+    size_t tokens = 0;
+    bool cut = false;
+    bool model_failed = false;  ///< Whether the problem lies in the model, and not in the example.
+  };
+
+  /// The models must outlive it.
+  Session(std::vector<const Model*> models, const SessionOptions& options);
+
+  /// What a model takes with all its weights held, beyond what the process already has.
+  static uint64_t ample_bytes(const Model& model, const SessionOptions& options);
+  /// What so many prepared inputs and their results take.
+  static uint64_t item_bytes(const Model& model, size_t count);
+
+  /// Gives each result to `receive`, in order. `outputs` has a node for each model. An example that cannot be
+  /// used fails alone. If `receive` or the interrupt check throws, the run ends and the session stays usable.
+  /// Its memory is within the plan, however many and large the examples are.
+  void run(std::span<const Example> examples, std::span<const size_t> outputs,
+           FunctionRef<void(const Result&)> receive);
+
+  Runner& runner() { return *runners_[0]; }
+  /// What the first model has taken in run(), without decoding or tokenizing.
+  double running_seconds() const { return running_seconds_; }
+  /// Adds its weights' form and size, the memory, the instruction set and the threads.
+  void describe(Json::Object& report) const;
+  std::string describe() const;
+  double bits_per_weight() const;
+
+ private:
+  void run_batch(std::span<const Example> examples, std::span<const size_t> outputs,
+                 FunctionRef<void(const Result&)> receive);
+
+  std::vector<const Model*> models_;
+  cpu::InstructionSet instruction_set_;
+  ThreadPool pool_;
+  uint64_t budget_;
+  uint64_t decoding_bytes_ = 0;  ///< For all threads.
+  std::vector<std::unique_ptr<Runner>> runners_;
+  double running_seconds_ = 0;
+};
+
+}  // namespace zubda::encoders

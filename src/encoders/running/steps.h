@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "encoders/running/model.h"
+
+// The operations of a graph that have no matrix product.
+namespace zubda::encoders {
+
+/// Items that run together. Each has its own rows, so none depends on another, and none is padded.
+class Batch {
+ public:
+  Batch(const Graph& graph, std::span<const Item> all_items);
+
+  /// Where each item's rows begin in a node of this shape; then their number.
+  std::span<const size_t> starts(const Shape& shape) const;
+  size_t rows(const Shape& shape) const { return starts(shape).back(); }
+
+  std::span<const Item> items;
+
+ private:
+  std::vector<size_t> token_starts_;                   ///< Of texts.
+  std::map<size_t, std::vector<size_t>> even_starts_;  ///< By the rows of an item.
+};
+
+/// Any node but kConvolve and kAttend. `table` is its weights; `in_shape` and `in` are unused for the first.
+void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Weights& table,
+              const Shape& in_shape, const cpu::EncoderRows& in, const cpu::EncoderRows& out);
+
+}  // namespace zubda::encoders

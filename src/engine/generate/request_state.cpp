@@ -1,0 +1,128 @@
+#include "engine/generate/request_state.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "engine/logits.h"
+
+namespace zubda {
+
+RequestState::RequestState(const Tokenizer& tokenizer, std::span<const TokenId> prompt,
+                           GenerationOptions options, size_t context)
+    : tokenizer_(tokenizer),
+      options_(std::move(options)),
+      context_(context),
+      prompt_tokens_(prompt.size()),
+      history_(prompt.begin(), prompt.end()),
+      sampler_(options_.sampling),
+      decoder_(tokenizer, options_.continues_prompt ? prompt : prompt.first(0)),
+      stops_(options_.stop_strings) {
+  if (options_.max_tokens == SIZE_MAX && options_.max_length != SIZE_MAX) {
+    if (prompt.size() >= options_.max_length)
+      fail(
+          "the prompt has {} tokens, and the model's generation_config.json has a max_length of {}; give a "
+          "limit of tokens for the answer",
+          prompt.size(), options_.max_length);
+    options_.max_tokens = options_.max_length - prompt.size();
+  }
+  if (options_.language) matcher_.emplace(options_.language);
+  if (options_.thinking_budget && !matcher_) thinking_.emplace(tokenizer, prompt, *options_.thinking_budget);
+  if (options_.max_tokens == 0) end(Finish::kMaxTokens);
+}
+
+uint64_t RequestState::most_bytes(const GenerationOptions& options, size_t context, size_t vocabulary) {
+  constexpr uint64_t kNodeBytes = 64;
+  const bool counts_uses = options.frequency_penalty != 0 || options.presence_penalty != 0;
+  // Lists of tokens, here and in its sequence, may be twice as long as what they hold.
+  return 4 * sizeof(TokenId) * context +
+         kNodeBytes * (options.logit_bias.size() + 16 * options.stop_strings.size() +
+                       (counts_uses ? std::min({options.max_tokens, context, vocabulary}) : 0)) +
+         (options.language ? grammar::Matcher::kMostBytes + 2 * sizeof(TokenId) * vocabulary : 0);
+}
+
+size_t RequestState::room() const {
+  return std::min(options_.max_tokens - tokens().size(), context_ + 1 - history_.size());
+}
+
+TokenId RequestState::choose(std::span<const float> logits) {
+  if (const std::optional<TokenId> forced = thinking_ ? thinking_->forced() : std::nullopt) return *forced;
+  if (!matcher_ && uses_.empty() && options_.logit_bias.empty() && !options_.bans.any())
+    return sampler_.sample(logits, history_);
+  std::vector<float> adjusted(logits.begin(), logits.end());
+  if (matcher_) {
+    std::ranges::fill(adjusted, -INFINITY);
+    const auto set = [&](std::span<const TokenId> some, bool allowed) {
+      for (const size_t token : some) {
+        if (token < logits.size()) adjusted[token] = allowed ? logits[token] : -INFINITY;
+      }
+    };
+    set(matcher_->allowed(*options_.spellings), true);
+    set(options_.end_tokens, matcher_->may_end());
+  }
+  options_.bans.apply(history_, prompt_tokens_, options_.end_tokens, adjusted);
+  if (std::ranges::none_of(adjusted, [](float logit) { return logit > -INFINITY; }))
+    fail("no token of this model can go on as {}",
+         options_.bans.any() ? "the settings for generating demand" : "the schema demands");
+  for (const auto& [token, bias] : options_.logit_bias) adjusted.at(token) += bias;
+  for (const auto& [token, uses] : uses_)
+    adjusted[token] -= options_.frequency_penalty * static_cast<float>(uses) + options_.presence_penalty;
+  return sampler_.sample(adjusted, history_);
+}
+
+void RequestState::note_logprobs(std::span<const float> logits, TokenId token) {
+  const double total = log_partition(logits);
+  const size_t wanted = options_.top_logprobs.value_or(0);
+  std::vector<Logprob> best;
+  best.reserve(wanted + 1);
+  for (size_t other = 0; wanted != 0 && other < logits.size(); ++other) {
+    const Logprob logprob = {static_cast<TokenId>(other), logits[other] - total};
+    if (best.size() == wanted && logprob.log_probability <= best.back().log_probability) continue;
+    best.insert(
+        std::ranges::upper_bound(best, logprob.log_probability, std::greater(), &Logprob::log_probability),
+        logprob);
+    if (best.size() > wanted) best.pop_back();
+  }
+  logprobs_.push_back({{token, logits[token] - total}, std::move(best)});
+}
+
+void RequestState::take(std::span<const float> logits, const std::optional<std::string>& fault) try {
+  model_failed_ = fault.has_value();
+  if (fault) throw Error(*fault);
+  const TokenId token = choose(logits);
+  if (std::ranges::count(options_.end_tokens, token) != 0) return end(Finish::kEndToken);
+  history_.push_back(token);
+  if (options_.top_logprobs) note_logprobs(logits, token);
+  if (options_.frequency_penalty != 0 || options_.presence_penalty != 0) ++uses_[token];
+  const auto shown = options_.shown_tokens.find(token);
+  text_ += stops_.push(shown != options_.shown_tokens.end() ? shown->second : decoder_.push(token));
+  if (matcher_)
+    matcher_->advance(shown != options_.shown_tokens.end() ? shown->second : tokenizer_.bytes_of(token));
+  if (thinking_) thinking_->advance(token);
+  if (stops_.stopped()) return end(Finish::kStopString);
+  if (matcher_ && matcher_->must_end()) return end(Finish::kEndToken);
+  if (room() == 0) end(tokens().size() == options_.max_tokens ? Finish::kMaxTokens : Finish::kContextFull);
+} catch (const Error& error) {
+  error_ = error.what();
+  end(Finish::kInterrupted);
+}
+
+void RequestState::end(Finish reason) {
+  if (finish_) return;
+  finish_ = reason;
+  text_ += stops_.push(decoder_.finish());
+  text_ += stops_.finish();
+}
+
+const char* finish_name(Finish finish) {
+  switch (finish) {
+    case Finish::kEndToken: return "end_token";
+    case Finish::kStopString: return "stop_string";
+    case Finish::kMaxTokens: return "max_tokens";
+    case Finish::kContextFull: return "context_full";
+    case Finish::kInterrupted: break;
+  }
+  return "interrupted";
+}
+
+}  // namespace zubda

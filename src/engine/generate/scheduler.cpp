@@ -1,0 +1,274 @@
+#include "engine/generate/scheduler.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "meter/charge.h"
+#include "zubda/interrupt.h"
+
+namespace zubda {
+namespace {
+
+/// Of prompts in one step, on a CPU with the weights loaded: beside answers under way, and otherwise.
+constexpr size_t kPromptTokensBeside = 64;
+constexpr size_t kPromptTokensAlone = 288;
+/// The prefix cache holds at most this many contexts' worth of tokens.
+constexpr size_t kKeptContexts = 4;
+
+}  // namespace
+
+Scheduler::Scheduler(Engine& engine, const Tokenizer& tokenizer, size_t places, HeapPool& heap,
+                     Speculator* speculator, Meter* meter)
+    : engine_(engine),
+      tokenizer_(tokenizer),
+      places_(places),
+      heap_(heap),
+      speculator_(speculator),
+      meter_(meter),
+      cache_(4 * places, kKeptContexts * engine.context()) {
+  figures_.page_capacity =
+      engine.plan().sequences * engine.decoder().most_pages(engine.context(), engine.plan().batch);
+}
+
+SchedulerStats Scheduler::figures() const {
+  SchedulerStats now = figures_;
+  now.waiting = waiting_.size();
+  now.running = running_.size();
+  now.pages_in_use = engine_.decoder().pages().pages_in_use();
+  now.kept_tokens = cache_.tokens();
+  return now;
+}
+
+void Scheduler::retire_ended() {
+  const auto has_ended = [&](const std::unique_ptr<Job>& job) {
+    const bool done = job->state.finish || !job->state.error.empty();
+    if (!done && !job->request.is_abandoned()) return false;
+    figures_.abandoned += done ? 0 : 1;
+    if (job->sequence && job->state.error.empty()) cache_.keep(std::move(*job->sequence));
+    return true;
+  };
+  std::erase_if(waiting_, has_ended);
+  std::erase_if(running_, has_ended);
+}
+
+Scheduler::Start Scheduler::start(Job& job) {
+  // The last token runs in any case, for its logits.
+  const std::span<const TokenId> wanted = job.history().first(job.history().size() - 1);
+  const Sequence* best = cache_.find(wanted);
+  size_t held = best != nullptr ? best->common_length(wanted) : 0;
+  size_t coming = 0;
+  size_t pages = engine_.decoder().most_pages(job.history().size(), engine_.plan().batch);
+  for (const auto& other : running_) {
+    if (const size_t common = other->sequence->common_length(wanted); common > held)
+      std::tie(best, held) = std::pair(other->sequence.get(), common);
+    if (other->sequence->length() < other->request.prompt.size())
+      coming =
+          std::max<size_t>(coming, std::ranges::mismatch(wanted, other->request.prompt).in1 - wanted.begin());
+    pages += engine_.decoder().most_pages(other->history().size() + kPagePositions, engine_.plan().batch);
+  }
+  if (coming >= held + kPagePositions)
+    return Start::kAfterOthers;  // It is quicker to wait for what another is reading.
+  if (!running_.empty() && pages > figures_.page_capacity) return Start::kAfterPages;
+  if (!job.room) {
+    auto room = std::make_unique<HeapReservation>(
+        heap_, RequestState::most_bytes(job.request.options, engine_.context(), engine_.vocabulary()));
+    if (!room->is_granted() && !running_.empty()) return Start::kAfterOthers;
+    job.room = std::move(room);
+  }
+  job.sequence = std::make_unique<Sequence>(held != 0 ? best->share_prefix(held) : engine_.new_sequence());
+  if (job.answer) return Start::kDone;
+  figures_.cached_tokens += job.state.cached_tokens = job.sequence->length();
+  try {
+    job.answer = std::make_unique<RequestState>(tokenizer_, job.request.prompt, job.request.options,
+                                                engine_.context());
+  } catch (const Error& error) {
+    job.state.error = error.what();
+    job.state.is_own_fault = true;
+  }
+  return Start::kDone;
+}
+
+void Scheduler::admit() {
+  for (auto next = waiting_.begin(); next != waiting_.end() && running_.size() < places_;) {
+    const Start outcome = start(**next);
+    if (outcome == Start::kAfterPages) return;  // Smaller ones would keep it waiting for ever.
+    if (outcome == Start::kDone) running_.push_back(std::move(*next));
+    next = outcome == Start::kDone ? waiting_.erase(next) : next + 1;
+  }
+}
+
+void Scheduler::share_out() {
+  std::vector<Job*> reading;
+  for (const auto& job : running_) {
+    if (!job->sequence->suits(job->history().size())) job->sequence->truncate(0);
+    job->share = job->answer && !job->answer->finish() ? job->unread() : 0;
+    if (job->share > 1) reading.push_back(job.get());
+  }
+  const MemoryPlan& plan = engine_.plan();
+  // Where every step fetches the weights, or is spread over ranks, small steps would cost more than they
+  // spare.
+  const bool large = plan.streams || plan.device || engine_.process_group() != nullptr;
+  size_t left = std::min(plan.batch, large                              ? plan.batch
+                                     : reading.size() < running_.size() ? kPromptTokensBeside
+                                                                        : kPromptTokensAlone);
+  std::ranges::stable_sort(reading, {}, &Job::share);
+  for (size_t index = 0; index < reading.size(); ++index) {
+    size_t& share = reading[index]->share;
+    left -= share = std::min(share, divide_up(left, reading.size() - index));
+  }
+}
+
+bool Scheduler::has_room(size_t pages) {
+  return engine_.decoder().pages().pages_in_use() + pages <= figures_.page_capacity;
+}
+
+void Scheduler::make_room() {
+  for (;;) {
+    share_out();
+    size_t pages = 0;
+    for (const auto& job : running_) pages += job->sequence->pages_to_extend(job->share);
+    if (has_room(pages)) return;
+    if (cache_.evict()) continue;
+    if (running_.size() == 1) return;  // The plan holds one whole context.
+    running_.back()->sequence.reset();
+    waiting_.push_front(std::move(running_.back()));
+    running_.pop_back();
+    ++figures_.preemptions;
+  }
+}
+
+void Scheduler::feed(std::span<Job* const> jobs) {
+  Job& first = *jobs[0];
+  if (speculator_ != nullptr && running_.size() == 1 && first.share == 1 && first.unread() == 1 &&
+      !first.answer->tokens().empty() && has_room(first.sequence->pages_to_extend(1 + Pace::kMostGuesses))) {
+    figures_.guessed_tokens += speculator_->step(engine_, *first.sequence, *first.answer) - 1;
+    return;
+  }
+  // Copies, since the histories grow before the engine is done with them.
+  std::vector<std::vector<TokenId>> tokens;
+  std::vector<Feed> feeds;
+  for (const Job* job : jobs) {
+    const std::span<const TokenId> next = job->history().subspan(job->sequence->length(), job->share);
+    feeds.push_back({.sequence = job->sequence.get(),
+                     .tokens = tokens.emplace_back(next.begin(), next.end()),
+                     .logit_count = job->share == job->unread() ? 1U : 0U,
+                     .planned_length = job->history().size(),
+                     .checks_logits = false});
+    if (job->answer->tokens().empty() || job->unread() > 1) figures_.prefilled_tokens += job->share;
+  }
+  engine_.feed(feeds, [&](size_t index, size_t position, std::span<const float> logits) {
+    jobs[index]->answer->take(logits, engine_.fault_in(logits, position));
+  });
+}
+
+void Scheduler::run(std::span<Job* const> jobs) {
+  std::vector<size_t> lengths;
+  for (const Job* job : jobs) lengths.push_back(job->sequence->length());
+  try {
+    return feed(jobs);
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    if (engine_.process_group() != nullptr) throw;  // The ranks may be out of step.
+    if (jobs.size() == 1) {
+      // The cause may name the server's files.
+      if (!is_broken_) note(fmt::format("A request failed: {}", printable(error.what())));
+      jobs[0]->state.error = "the model failed; the server's log has the cause";
+      return;
+    }
+  }
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    if (!jobs[index]->answer->finish() && jobs[index]->sequence->length() == lengths[index])
+      run(jobs.subspan(index, 1));
+  }
+}
+
+void Scheduler::run_until_abandoned() {
+  std::vector<Job*> jobs;
+  for (const auto& job : running_) {
+    if (job->share != 0) jobs.push_back(job.get());
+  }
+  if (jobs.empty()) return;
+  // Only a long step is worth the asking, and ranks cannot leave one.
+  constexpr double kShortStepSeconds = 0.2;
+  const Stopwatch clock;
+  try {
+    const InterruptCheck check([&] {
+      return clock.seconds() > kShortStepSeconds && engine_.process_group() == nullptr &&
+             std::ranges::all_of(jobs, [](const Job* job) { return job->request.is_abandoned(); });
+    });
+    return run(jobs);
+  } catch (const Interrupted&) {
+    throw_if_interrupted();
+  }
+}
+
+void Scheduler::probe() {
+  Sequence sequence = engine_.new_sequence();
+  while (!has_room(sequence.pages_to_extend(1))) {
+    if (!cache_.evict()) return;
+  }
+  try {
+    engine_.feed({&sequence, std::array<TokenId, 1>{}, 1}, [](size_t, size_t, std::span<const float>) {});
+    if (is_broken_.exchange(false)) note("The model answers again.");
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    if (!is_broken_.exchange(true))
+      note(fmt::format("The model cannot answer, and /health says so: {}", printable(error.what())));
+  }
+}
+
+void Scheduler::check_model() try {
+  is_broken_ ? probe() : engine_.check_weights();
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error&) {
+  probe();
+}
+
+void Scheduler::step() {
+  retire_ended();
+  admit();
+  if (running_.empty()) return;
+  make_room();
+  meter::Charge charge(meter_, "answers");
+  run_until_abandoned();
+  ++figures_.steps;
+  const double spent = charge.stop();
+  size_t shares = 0;
+  bool has_failed = false;
+  for (const auto& job : running_) shares += job->share;
+  for (const auto& job : running_) {
+    RequestOutput& state = job->state;
+    state.joules +=
+        spent * static_cast<double>(job->share) / static_cast<double>(std::max<size_t>(shares, 1));
+    if (RequestState* answer = job->answer.get()) {
+      figures_.generated_tokens += answer->tokens().size() - state.tokens;
+      state = {answer->take_text(), answer->take_logprobs(), answer->tokens().size(), state.cached_tokens,
+               state.joules,        answer->finish(),        answer->stop_string(),   state.error};
+      if (!answer->error().empty()) state.error = answer->error();
+      state.is_own_fault = !answer->error().empty() && !answer->model_failed();
+      if (answer->model_failed() && !is_broken_) note("A request failed: " + state.error);
+    }
+    if (!state.error.empty() && !state.is_own_fault) {
+      job->sequence.reset();
+      has_failed = true;
+    }
+  }
+  if (has_failed || is_broken_) probe();
+  for (const auto& job : running_) job->request.deliver(job->state);
+  retire_ended();
+}
+
+void Scheduler::fail_all(const std::string& error) {
+  std::ranges::move(running_, std::back_inserter(waiting_));
+  running_.clear();
+  for (const auto& job : waiting_) job->request.deliver({.text = {}, .logprobs = {}, .error = error});
+  waiting_.clear();
+}
+
+}  // namespace zubda

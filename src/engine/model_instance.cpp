@@ -1,0 +1,86 @@
+#include "engine/model_instance.h"
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+#include "memory/device/device_weights.h"
+#include "models/forward_pass.h"
+
+namespace zubda {
+namespace {
+
+std::unique_ptr<Backend> make_backend(const EngineOptions& options, ThreadPool& pool) {
+  if (options.device)
+    return std::make_unique<gpu::GpuBackend>(*options.device, options.strict, options.timeline.get());
+  return make_cpu_backend(cpu::choose_instruction_set(options.isa), pool);
+}
+
+}  // namespace
+
+size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
+  if (options.context > config.max_positions) {
+    fail("a context of {} tokens is beyond this model's limit of {} (config.json); lower --context",
+         options.context, config.max_positions);
+  }
+  return options.context != 0 ? options.context : std::min(config.max_positions, kDefaultContext);
+}
+
+size_t batch_for(const EngineOptions& options) {
+  if (options.batch != 0) return options.batch;
+  if (options.device) return kDefaultDeviceBatch;
+  return options.process_group != nullptr ? kDefaultRanksBatch : kDefaultBatch;
+}
+
+ModelInstance::ModelInstance(ModelTensors model_tensors, const DecoderConfig& config,
+                             const EngineOptions& options)
+    : tensors(std::move(model_tensors)),
+      pool(options.threads),
+      device(options.device),
+      process_group(options.process_group),
+      backend(make_backend(options, pool)),
+      vectors(*backend),
+      device_weights(device ? std::make_unique<DeviceWeights>(gpu()) : nullptr),
+      weights(device_weights.get()),
+      loader(tensors, options.weights, *backend, vectors, weights, pool.size()),
+      decoder(config, loader, *backend, options.kv) {
+  if (device) device_weights->describe(weights.table(), options.weights == WeightForm::kExact12);
+}
+
+// Reads may still be under way for the device's weights, which look at the table.
+ModelInstance::~ModelInstance() { device_weights.reset(); }
+
+gpu::GpuBackend& ModelInstance::gpu() const { return static_cast<gpu::GpuBackend&>(*backend); }
+
+std::unique_ptr<Pass> ModelInstance::make_pass(Arena& arena, size_t tokens, size_t logits) const {
+  if (process_group != nullptr) return process_group->make_pass(decoder, arena, tokens, logits);
+  return std::make_unique<ForwardPass>(decoder, arena, tokens, logits);
+}
+
+std::vector<Role> ModelInstance::roles() const {
+  const DecoderWeights& all = decoder.weights();
+  std::vector<Role> found(weights.table().matrices().size(), Role::kDense);
+  for (const LayerWeights& layer : all.layers) {
+    for (const Mlp& expert : layer.feed_forward.experts) {
+      for (const Linear* linear : expert.linears()) found[linear->matrix.number] = Role::kExpert;
+    }
+  }
+  if (all.positions.rows != 0) found[all.positions.number] = Role::kLookup;
+  found[all.embedding.number] =
+      all.embedding.number == all.head.matrix.number ? Role::kTiedTable : Role::kLookup;
+  return found;
+}
+
+double ModelInstance::share_per_token(Role role) const {
+  const Routing& routing = decoder.config().routing;
+  if (role == Role::kExpert)
+    return static_cast<double>(routing.experts_per_token) / static_cast<double>(routing.experts);
+  return role == Role::kLookup ? 0 : 1;
+}
+
+const PackedFile* ModelInstance::mappable_file() const {
+  // A mapping would keep the weights of other processes resident too.
+  if (process_group != nullptr) return nullptr;
+  const PackedFile* packed = tensors.source().packed();
+  return packed != nullptr && packed->index().form != PackedForm::kArchive ? packed : nullptr;
+}
+
+}  // namespace zubda

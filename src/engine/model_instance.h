@@ -1,0 +1,41 @@
+#pragma once
+
+#include "engine/options.h"
+#include "models/decoder.h"
+
+namespace zubda {
+namespace gpu {
+class GpuBackend;
+}
+class DeviceWeights;
+
+/// A model on a back end, checked and complete but for its matrices' bytes.
+struct ModelInstance {
+  ModelInstance(ModelTensors model_tensors, const DecoderConfig& config, const EngineOptions& options);
+  ~ModelInstance();
+
+  std::unique_ptr<Pass> make_pass(Arena& arena, size_t tokens, size_t logits) const;
+  /// By matrix.
+  std::vector<Role> roles() const;
+  /// The share of such a matrix that decoding one token multiplies.
+  double share_per_token(Role role) const;
+  /// Null unless the weights lie in one file, ready for the kernels.
+  const PackedFile* mappable_file() const;
+
+  /// If there is a device.
+  gpu::GpuBackend& gpu() const;
+
+  ModelTensors tensors;
+  ThreadPool pool;
+  std::shared_ptr<gpu::Device> device;
+  ProcessGroup* process_group;
+  std::unique_ptr<Backend> backend;
+  Arena vectors;
+  std::unique_ptr<DeviceWeights>
+      device_weights;  ///< With a device, it lends the matrices that `weights` lists.
+  HostWeights weights;
+  WeightLoader loader;
+  Decoder decoder;
+};
+
+}  // namespace zubda

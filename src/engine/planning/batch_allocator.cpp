@@ -1,0 +1,69 @@
+#include "engine/planning/batch_allocator.h"
+
+#include "base/resources.h"
+
+namespace zubda {
+
+std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t tokens) {
+  std::vector<BatchEntry> entries;
+  for (size_t i = 0; i < waiting.size() && tokens != 0; ++i) {
+    const size_t count = std::min(tokens, waiting[i].tokens.size());
+    const size_t later = waiting[i].tokens.size() - count;
+    entries.push_back({waiting[i].state, waiting[i].tokens.first(count),
+                       std::max(waiting[i].logit_count, later) - later, waiting[i].is_long});
+    tokens -= count;
+  }
+  return entries;
+}
+
+BatchAllocator::BatchAllocator(ModelInstance& model, const MemoryEstimator& estimator, const MemoryPlan& plan)
+    : model_(model),
+      estimator_(estimator),
+      plan_(plan),
+      standing_(*this, plan.standing_tokens, plan.standing_logits) {}
+
+uint64_t BatchAllocator::extra_bytes(size_t batch, size_t logits) const {
+  if (batch <= plan_.standing_tokens) return 0;
+  return estimator_.pass(batch, logits) + estimator_.scratch(batch, plan_.context) -
+         estimator_.scratch(plan_.standing_tokens, plan_.context);
+}
+
+BatchAllocator::Choice BatchAllocator::prepare(std::span<const BatchEntry> waiting) {
+  size_t tokens = 0;
+  size_t logits = 0;
+  for (const BatchEntry& entry : waiting) {
+    tokens += entry.tokens.size();
+    logits += entry.logit_count;
+  }
+  logits = std::clamp<size_t>(logits, 1, std::min(plan_.batch, Pass::kHeadTokens));
+  PagePool& pool = model_.decoder.pages();
+  if (plan_.streams) pool.release_if_unused();
+  const auto pages_for = [&](size_t batch) {
+    size_t pages = pool.pages_in_use();
+    for (const BatchEntry& entry : first_batch(waiting, batch)) {
+      for (const auto& layer : *entry.state) pages += layer->pages_to_extend(entry.tokens.size());
+    }
+    return std::max(pool.pages_created(), pages);
+  };
+  const size_t batch =
+      largest_that_fits(plan_.standing_tokens, std::min(tokens, plan_.batch), [&](size_t count) {
+        return pool.footprint(pages_for(count)) + extra_bytes(count, logits) <= plan_.room_bytes;
+      });
+  const uint64_t extra = extra_bytes(batch, logits);
+  const size_t pages = largest_that_fits(pool.pages_created(), pages_for(batch), [&](size_t count) {
+    return pool.footprint(count) + extra <= plan_.room_bytes;
+  });
+  if (larger_ && (larger_->tokens != batch || larger_->logits != logits)) {
+    larger_.reset();
+    model_.backend->release_scratch();
+    release_freed_memory();
+  }
+  // The KV cache's records are too small to move weights for, page by page.
+  model_.weights.lend_room(VirtualMemory::footprint(pool.footprint(pages) + extra));
+  pool.limit_to(pages);
+  if (extra == 0) return {*standing_.pass, batch};
+  if (!larger_) larger_.emplace(*this, batch, logits);
+  return {*larger_->pass, batch};
+}
+
+}  // namespace zubda

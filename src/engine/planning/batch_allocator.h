@@ -1,0 +1,47 @@
+#pragma once
+
+#include "engine/planning/memory_plan.h"
+
+namespace zubda {
+
+/// The first `tokens` tokens of those that wait.
+std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t tokens);
+
+/// Keeps to a plan while the engine runs: it gives each batch a pass and room for its KV cache, and the
+/// weights whatever those leave.
+class BatchAllocator {
+ public:
+  BatchAllocator(ModelInstance& model, const MemoryEstimator& estimator, const MemoryPlan& plan);
+
+  struct Choice {
+    Pass& pass;
+    size_t batch;
+  };
+  /// For the next batch of those that wait. The pass lasts until the next call.
+  Choice prepare(std::span<const BatchEntry> waiting);
+
+ private:
+  /// A pass in an arena of just its size, which goes back to the system with it.
+  struct SizedPass {
+    SizedPass(const BatchAllocator& owner, size_t token_count, size_t logit_count)
+        : tokens(token_count),
+          logits(logit_count),
+          arena(*owner.model_.backend, owner.estimator_.arena(tokens, logits)),
+          pass(owner.model_.make_pass(arena, tokens, logits)) {}
+
+    size_t tokens;
+    size_t logits;
+    Arena arena;
+    std::unique_ptr<Pass> pass;
+  };
+
+  uint64_t extra_bytes(size_t batch, size_t logits) const;
+
+  ModelInstance& model_;
+  MemoryEstimator estimator_;
+  MemoryPlan plan_;
+  SizedPass standing_;
+  std::optional<SizedPass> larger_;
+};
+
+}  // namespace zubda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "engine/planning/memory_plan.h"
+
+namespace zubda {
+
+/// What one level of memory holds of the weights.
+struct TierShare {
+  std::string_view name;
+  uint64_t capacity_bytes;
+  uint64_t weight_bytes;
+};
+
+struct Speeds {
+  double disk_bytes_per_s;
+  double product_bytes_per_s;
+  /// The share of the time of reading that multiplying loses: 0 if they overlap fully, and 1 if their times
+  /// add up, as with a disk that the same CPUs emulate or decrypt.
+  double interference = 0;
+  double copy_bytes_per_s = 0;  ///< To a device, if there is one.
+};
+
+/// A decoding step under a plan, with every sequence at one position. Experts count as chosen at random,
+/// which understates what their cache gains.
+struct Forecast {
+  /// With `as_packed`, for the same model after `zubda pack`.
+  Forecast(const ModelInstance& model, const MemoryPlan& plan, size_t position, bool as_packed = false);
+
+  /// Summed over the sequences.
+  double tokens_per_s(const Speeds& speeds) const;
+  uint64_t weight_bytes() const;
+  uint64_t resident_bytes() const { return tiers[1].weight_bytes; }
+
+  size_t sequences;
+  /// From the slowest up. Each counts only what no faster one holds.
+  std::vector<TierShare> tiers;
+  double working_set_bytes = 0;  ///< The weights that a step uses.
+  double product_bytes = 0;      ///< Those times the tokens that each meets.
+  double kv_bytes = 0;
+  double dense_read_bytes = 0;
+  double expert_read_bytes = 0;
+  // To a device:
+  double dense_copy_bytes = 0;
+  double expert_copy_bytes = 0;
+};
+
+/// Ways to run without the disk, or with less of it.
+struct Advice {
+  enum class Kind { kPack, kQuantize };
+  Kind kind;
+  uint64_t bytes;
+  double tokens_per_s;
+};
+
+/// Those that would be clearly faster than the plan as it is.
+std::vector<Advice> advise(const ModelInstance& model, const MemoryPlan& plan, size_t position,
+                           const Speeds& speeds);
+
+}  // namespace zubda

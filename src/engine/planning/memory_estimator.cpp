@@ -1,0 +1,87 @@
+#include "engine/planning/memory_estimator.h"
+
+#include "base/resources.h"
+
+namespace zubda {
+namespace {
+
+// Estimates for the heap and the stacks. The tests check their sum against the peak.
+constexpr uint64_t kThreadBytes = 256 << 10;
+constexpr uint64_t kRunBytes = 1024;
+constexpr uint64_t kMatrixBytes = 2048;
+constexpr uint64_t kTokenBytes = 1024;
+
+uint64_t loading_bytes(const RunTable& table, size_t threads, bool mapped) {
+  uint64_t runs = 0;
+  size_t scratch = 0;
+  for (size_t run = 0; run < table.size(); ++run) {
+    const MatrixOrigin& origin = table.entry_of(run).origin;
+    runs += mapped && origin.stored ? 0 : table.most_bytes(run);
+    scratch = std::max(scratch, origin.scratch_bytes);
+  }
+  // Each slab ends in a huge page that is partly used.
+  const uint64_t slabs = runs < kHugePageBytes ? 0 : threads + (runs >> 28);
+  return runs + slabs * kHugePageBytes + threads * scratch;
+}
+
+}  // namespace
+
+MemoryEstimator::MemoryEstimator(const ModelInstance& model, const EngineOptions& options) : model_(model) {
+  const RunTable& table = model.weights.table();
+  const DecoderConfig& config = model.decoder.config();
+  process_ = options.other_bytes.value_or(resident_bytes()) + model.pool.size() * kThreadBytes +
+             table.size() * kRunBytes + table.matrices().size() * kMatrixBytes +
+             VirtualMemory::footprint(model.vectors.taken_bytes()) +
+             (model.process_group != nullptr ? model.process_group->process_bytes() : 0);
+  const PackedFile* mapped = options.map ? model.mappable_file() : nullptr;
+  loaded_weights_ = loading_bytes(table, model.pool.size(), mapped != nullptr) +
+                    (mapped != nullptr ? mapped->file().size() : 0);
+
+  for (const auto& [matrix, origin] : table.matrices())
+    widest_input_ = std::max(widest_input_, matrix.columns);
+  if (config.routing.experts != 0)
+    widest_grouped_input_ = std::max({config.hidden, config.expert_width, config.shared_expert_width});
+  if (config.latent)
+    widest_grouped_input_ =
+        std::max({widest_grouped_input_, config.latent->rank, config.latent->qk_nope_head_dim});
+}
+
+uint64_t MemoryEstimator::kv(size_t context, size_t sequences, size_t batch) const {
+  return model_.decoder.pages().footprint(sequences * model_.decoder.most_pages(context, batch));
+}
+
+size_t MemoryEstimator::arena(size_t tokens, size_t logits) const {
+  Arena counter;
+  model_.make_pass(counter, tokens, logits);
+  return counter.taken_bytes();
+}
+
+uint64_t MemoryEstimator::bookkeeping(size_t tokens, size_t logits) const {
+  const DecoderConfig& config = model_.decoder.config();
+  const size_t floats =
+      model_.decoder.kv_layout().key_width + config.routing.experts + 16 * config.routing.experts_per_token;
+  return config.vocabulary * sizeof(float) + tokens * (kTokenBytes + floats * sizeof(float)) +
+         (model_.process_group != nullptr ? model_.process_group->host_bytes(model_.decoder, tokens, logits)
+                                          : 0);
+}
+
+Workload MemoryEstimator::workload(size_t tokens, size_t context) const {
+  const DecoderConfig& config = model_.decoder.config();
+  return {tokens,
+          widest_input_,
+          widest_grouped_input_,
+          {model_.decoder.kv_layout(), config.query_heads, 1},
+          context,
+          config.routing.experts_per_token};
+}
+
+size_t largest_that_fits(size_t lowest, size_t highest, FunctionRef<bool(size_t)> fits) {
+  if (highest > lowest && fits(highest)) return highest;
+  while (highest > lowest + 1) {
+    const size_t middle = lowest + (highest - lowest) / 2;
+    (fits(middle) ? lowest : highest) = middle;
+  }
+  return lowest;
+}
+
+}  // namespace zubda

@@ -1,0 +1,101 @@
+#include "engine/planning/memory_plan.h"
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/resources.h"
+#include "base/units.h"
+#include "engine/planning/device_planner.h"
+#include "engine/planning/host_planner.h"
+
+namespace zubda {
+namespace {
+
+/// A context that was not asked for shrinks no further.
+constexpr size_t kSmallestContext = 512;
+/// A cgroup is also charged for page tables, of 1/512 of the memory, and for the kernel's other records.
+constexpr uint64_t kKernelShare = 256;
+/// A driver's memory is measured, and varies, so the minimum that is named leaves it some play.
+constexpr uint64_t kDriverPlay = 16'000'000;
+/// Sequences that are only wished for leave most of the room to the weights.
+constexpr size_t kWishedSequencesShare = 4;
+
+}  // namespace
+
+uint64_t memory_budget(std::optional<uint64_t> ram) {
+  const std::optional<uint64_t> available = available_memory_bytes();
+  if (!available) return ram.value_or(UINT64_MAX / 2);
+  const uint64_t all = *available + resident_bytes();
+  // A budget as large as the cgroup's limit must stand, though the two are not counted quite alike, and the
+  // limit is cut to whole pages.
+  if (ram && *ram <= std::min(all + all / 32 + (16 << 20),
+                              cgroup_memory_limit().value_or(UINT64_MAX / 2) + (64 << 10)))
+    return *ram;
+  const uint64_t budget = all - all / 16;
+  if (ram)
+    note(fmt::format("Only {} of memory is available, so the budget is {}", format_bytes(all),
+                     format_bytes(budget)));
+  return budget;
+}
+
+std::unique_ptr<Planner> Planner::make(const ModelInstance& model, const EngineOptions& options) {
+  std::unique_ptr<Planner> planner;
+  if (model.device) {
+    planner = std::make_unique<DevicePlanner>(model, options);
+  } else {
+    planner = std::make_unique<HostPlanner>(model, options);
+  }
+  if (options.sequences_may_shrink && options.sequences > 1) {
+    const size_t room = planner->most_sequences(context_for(model.decoder.config(), options));
+    planner->options_.sequences = std::clamp<size_t>(room / kWishedSequencesShare, 1, options.sequences);
+  }
+  return planner;
+}
+
+Planner::Planner(const ModelInstance& model, const EngineOptions& options)
+    : model_(model),
+      options_(options),
+      estimator_(model, options),
+      budget_bytes_(memory_budget(options.ram)),
+      usable_bytes_(budget_bytes_ - budget_bytes_ / kKernelShare) {
+  if (options.batch > kMaxBatch) fail_usage("the batch must be at most {} tokens", kMaxBatch);
+  if (options.sequences == 0 || options.sequences > kMaxSequences)
+    fail_usage("there must be from 1 to {} sequences", kMaxSequences);
+}
+
+uint64_t Planner::budget_for(uint64_t need) {
+  return round_up(need + divide_up(need, kKernelShare - 1), 1'000'000);
+}
+
+size_t Planner::smallest_context() const {
+  const size_t asked = context_for(model_.decoder.config(), options_);
+  return options_.context != 0 ? asked : std::min(asked, std::max(kSmallestContext, options_.least_context));
+}
+
+uint64_t Planner::named_minimum_bytes(uint64_t at_least) const {
+  return std::max(round_up(at_least, 1'000'000), minimum_bytes()) + (model_.device ? kDriverPlay : 0);
+}
+
+void Planner::refuse_below(uint64_t minimum) const {
+  if (budget_bytes_ >= std::max(round_up(minimum, 1'000'000), minimum_bytes())) return;
+  minimum = named_minimum_bytes(minimum);
+  fail(
+      "{} of memory is too little: this needs at least {} (--ram {}M), for {} of {} tokens on {}; {}, or "
+      "lower --context or --threads{}",
+      format_bytes(budget_bytes_), format_bytes(minimum), minimum / 1'000'000,
+      counted(options_.sequences, "sequence"), context_of_minimum(), counted(model_.pool.size(), "thread"),
+      options_.ram && minimum <= memory_budget({}) ? "raise --ram" : "free some memory",
+      model_.device                ? " or --batch"
+      : options_.kv == KvType::kQ8 ? ""
+                                   : ", or add --kv q8");
+}
+
+size_t Planner::largest_context() const {
+  return largest_that_fits(0, model_.decoder.config().max_positions,
+                           [&](size_t context) { return can_hold(context, options_.sequences); });
+}
+
+size_t Planner::most_sequences(size_t context) const {
+  return largest_that_fits(0, kMaxSequences, [&](size_t sequences) { return can_hold(context, sequences); });
+}
+
+}  // namespace zubda

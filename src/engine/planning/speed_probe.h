@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/planning/forecast.h"
+
+namespace zubda {
+
+/// Reads and multiplies some of the model, within the plan's memory, for about two seconds.
+Speeds measure_speeds(ModelInstance& model, const MemoryPlan& plan);
+
+}  // namespace zubda

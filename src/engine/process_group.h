@@ -1,0 +1,38 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "models/pass.h"
+
+namespace zubda {
+
+struct Feed;
+
+/// Stands for a sequence's copies in other processes, which end with it.
+class SequenceTwin {
+ public:
+  virtual ~SequenceTwin() = default;
+  virtual void truncate(size_t length) = 0;
+  virtual std::unique_ptr<SequenceTwin> share_prefix(size_t length) const = 0;
+};
+
+/// The other processes that an engine shares its model and its work with.
+class ProcessGroup {
+ public:
+  virtual ~ProcessGroup() = default;
+
+  virtual std::unique_ptr<Pass> make_pass(const Decoder& decoder, Arena& arena, size_t tokens,
+                                          size_t logits) = 0;
+  /// The most RAM that such a pass takes beside its arena.
+  virtual uint64_t host_bytes(const Decoder& decoder, size_t tokens, size_t logits) const = 0;
+  /// The most RAM that reaching the others will yet take.
+  virtual uint64_t process_bytes() const = 0;
+
+  /// Null where the engine only follows.
+  virtual std::unique_ptr<SequenceTwin> new_twin() = 0;
+  /// Has the others run these feeds, while `run_batches` runs them here.
+  virtual void feed(std::span<const Feed> feeds, FunctionRef<void()> run_batches) = 0;
+  /// The least of all processes' numbers.
+  virtual size_t least(size_t own) = 0;
+};
+
+}  // namespace zubda

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_set>
+
+#include "memory/arena.h"
+#include "memory/host_weights.h"
+#include "models/loading/matrix_origins.h"
+
+namespace zubda {
+
+enum class WeightForm {
+  kLossless,  ///< The smallest format that keeps every bit: exact for BF16, otherwise plain.
+  kPlain,
+  // These round the weights as they load.
+  kF16,
+  kBF16,
+  kQ8,
+  kQ4,
+  kExact12,  ///< Lossless. A device holds BF16 in 12 bits, which are cheaper to decode.
+};
+
+/// How a matrix fares under the forms that round.
+enum class Care {
+  kUsual,
+  kDelicate,  ///< At least 6 bits: no later layer averages out its errors, or every layer inherits them.
+  kExact,
+};
+
+struct LoadedMatrix {
+  MatrixView view;
+  Matrix matrix;
+};
+
+/// Takes tensors from a checkpoint by name, checking each against the shape that the config implies.
+/// Matrices are only noted in `weights`, which must not load or stream them once this has gone.
+class WeightLoader {
+ public:
+  WeightLoader(const ModelTensors& tensors, WeightForm form, Backend& backend, Arena& arena,
+               HostWeights& weights, size_t threads)
+      : tensors_(tensors),
+        form_(form == WeightForm::kExact12 ? WeightForm::kLossless : form),
+        backend_(backend),
+        arena_(arena),
+        weights_(weights),
+        origins_(threads) {}
+
+  /// Makes every matrix that is split from a fused tensor a matrix of its own.
+  void keep_parts_apart() { parts_apart_ = true; }
+  MatrixOrigins& origins() { return origins_; }
+
+  bool has(const std::string& name) const;
+  MatrixView view(const std::string& name, size_t rows, size_t columns);
+  /// One of `count` matrices in a tensor.
+  MatrixView stacked_view(const std::string& name, size_t count, size_t index, size_t rows, size_t columns);
+  Matrix matrix(const MatrixView& view, Care care = Care::kUsual);
+  /// Consecutive matrices with these numbers of rows.
+  std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
+
+  /// Leaves a matrix to another process. It counts as used, but not among the weights.
+  void pass_over(const MatrixView& view);
+
+  std::vector<float> values(const std::string& name, size_t count);
+  /// Padded to whole panels.
+  Buffer upload(std::span<const float> values);
+  /// Whether `name` repeats `original` bit for bit. If so, it counts as used.
+  bool skip_if_copy(const std::string& name, const std::string& original);
+  /// A tensor that was not taken would have changed the result, unless its name holds one of `ignored`.
+  void refuse_unused(std::span<const std::string> ignored) const;
+
+  const std::vector<LoadedMatrix>& matrices() const { return matrices_; }
+  const std::vector<ModelTensor>& vectors() const { return vectors_; }
+  const Path& path() const { return tensors_.path(); }
+  bool lossy() const { return lossy_; }
+
+  uint64_t weight_count() const { return weight_count_; }
+  uint64_t vector_bytes() const { return vector_bytes_; }
+  /// The names of the matrices' formats: "exact", or "f16+f32".
+  std::string format_names() const;
+
+ private:
+  ModelTensor take(const std::string& name, const std::vector<uint64_t>& shape);
+
+  Matrix add_lossless(const MatrixView& view, const Format& format);
+
+  Matrix add_from_quantized(const MatrixView& view);
+
+  const ModelTensors& tensors_;
+  WeightForm form_;
+  Backend& backend_;
+  Arena& arena_;
+  HostWeights& weights_;
+  OriginalReader reader_;
+  MatrixOrigins origins_;
+  std::unordered_set<std::string> used_;
+  std::unordered_set<std::string> passed_scales_;
+  std::set<std::string_view> formats_;
+  std::map<std::string, Buffer> input_scales_;
+  std::vector<LoadedMatrix> matrices_;
+  std::vector<ModelTensor> vectors_;
+
+  bool parts_apart_ = false;
+  bool lossy_ = false;
+  uint64_t weight_count_ = 0;
+  uint64_t vector_bytes_ = 0;
+};
+
+}  // namespace zubda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "memory/page_pool.h"
+#include "models/state/layer_state.h"
+
+namespace zubda {
+
+/// Keys and values, in pages that are taken as they fill and copied when written while shared. With a window,
+/// pages are given back once they are well behind it.
+class KvCache final : public LayerState {
+ public:
+  KvCache(Backend& backend, PagePool& pool, const KvLayout& layout, size_t window)
+      : backend_(backend), pool_(pool), layout_(layout), window_(window) {}
+
+  /// What a cache holds at most, on its way to `length` positions in steps of `batch`.
+  static size_t most_pages(size_t window, size_t length, size_t batch);
+
+  size_t pages_to_extend(size_t count) const override;
+  size_t length() const override { return length_; }
+  std::span<const Buffer> extend(size_t count) override;
+  bool can_return_to(size_t length) const override;
+  void truncate(size_t length) override;
+  std::unique_ptr<LayerState> share_prefix(size_t length) const override;
+  /// [positions][heads][key, value, any scales], in the cache's own type.
+  std::vector<std::byte> export_range(size_t begin, size_t end) const override;
+  void append_exported(std::span<const std::byte> bytes) override;
+
+ private:
+  bool shares_last_page() const { return length_ % kPagePositions != 0 && pages_.back().use_count() > 1; }
+
+  Backend& backend_;
+  PagePool& pool_;
+  KvLayout layout_;
+  size_t window_;
+  size_t length_ = 0;
+  size_t first_page_ = 0;  ///< Those before it are gone.
+  std::vector<PagePool::Page> pages_;
+  std::vector<Buffer> buffers_;  ///< The pages again, as the back end takes them.
+};
+
+}  // namespace zubda

@@ -1,0 +1,199 @@
+#include "server/completion_request.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/words.h"
+#include "engine/generate/generation_defaults.h"
+
+namespace zubda::server {
+namespace {
+
+constexpr size_t kMaxTools = 256;
+constexpr size_t kMaxBiases = 1024;
+constexpr size_t kMaxStops = 64;
+constexpr size_t kMaxStopBytes = 256;
+
+Json::Array& list_in(Json& owner) {
+  if (owner.is_null()) owner = Json::Array();
+  return *owner.get_if<Json::Array>();
+}
+
+}  // namespace
+
+std::string text_of(const JsonField& content) {
+  if (!content.is<Json::Array>()) return content.string_or("");
+  std::string text;
+  for (const JsonField& part : content.items()) {
+    const std::string& type = part["type"].string();
+    if (type != "text" && !type.ends_with("_text"))
+      part["type"].refuse(fmt::format("is {}, but this model reads only text", quote(type)));
+    text += (text.empty() ? "" : "\n") + part["text"].string();
+  }
+  return text;
+}
+
+void CompletionRequest::add_message(const std::string& role, const std::string& text,
+                                    const std::string& reasoning) {
+  Json::Object message = {{"role", role == "developer" ? "system" : role}, {"content", text}};
+  if (!reasoning.empty()) message.emplace_back("reasoning_content", reasoning);
+  chat.messages.emplace_back(std::move(message));
+}
+
+void CompletionRequest::set_name(const JsonField& name) {
+  if (name.present()) chat.messages.back().get_if<Json::Object>()->emplace_back("name", name.string());
+}
+
+void CompletionRequest::add_call(const std::string& id, const std::string& name, const JsonField& arguments) {
+  // Templates expect an object.
+  const Json parsed = !arguments.is<std::string>() ? Json(arguments.object())
+                      : trim(arguments.string()).empty()
+                          ? Json::Object()
+                          : Json::parse(arguments.string(), "the arguments of the call of " + quote(name));
+  if (chat.messages.empty() || JsonField(chat.messages.back(), "")["role"].string() != "assistant")
+    add_message("assistant", "");
+  Json::Object& message = *chat.messages.back().get_if<Json::Object>();
+  if (message.back().first != "tool_calls") message.emplace_back("tool_calls", Json());
+  list_in(message.back().second)
+      .emplace_back(Json::Object{{"id", id},
+                                 {"type", "function"},
+                                 {"function", Json::Object{{"name", name}, {"arguments", parsed}}}});
+}
+
+void CompletionRequest::add_result(const std::string& id, const std::string& text) {
+  chat.messages.emplace_back(Json::Object{{"role", "tool"}, {"tool_call_id", id}, {"content", text}});
+}
+
+void CompletionRequest::add_tool(const JsonField& tool, std::string_view schema_key) {
+  if (tools.size() == kMaxTools) tool.refuse(fmt::format("is beyond the limit of {} tools", kMaxTools));
+  const grammar::Callable& added =
+      tools.emplace_back(grammar::Callable{tool["name"].string(), tool[schema_key]});
+  if (added.name.empty()) tool["name"].refuse("is empty");
+  const Json::Object none = {{"type", "object"}, {"properties", Json::Object()}};
+  const Json::Object function = {
+      {"name", added.name},
+      {"description", tool["description"].string_or("")},
+      {"parameters", added.parameters.present() ? added.parameters.object() : none}};
+  list_in(chat.tools).emplace_back(Json::Object{{"type", "function"}, {"function", function}});
+}
+
+void CompletionRequest::force_tool(const JsonField& name) {
+  if (std::ranges::count(tools, name.string(), &grammar::Callable::name) == 0)
+    name.refuse(fmt::format("is {}, which is not among the tools", quote(name.string())));
+  forced_tool = name.string();
+  tool_choice = ToolChoice::kRequired;
+}
+
+void CompletionRequest::choose_tools(const JsonField& word) {
+  const std::string choice = word.string_or("auto");
+  if (choice == "none") {
+    tool_choice = ToolChoice::kNone;
+  } else if (choice == "required" || choice == "any") {
+    if (tools.empty()) word.refuse("asks for a call, but there are no tools");
+    tool_choice = ToolChoice::kRequired;
+  } else if (choice != "auto") {
+    word.refuse(fmt::format("is {}, which is not a choice of tools", quote(choice)));
+  }
+}
+
+void CompletionRequest::set_schema(const JsonField& schema) {
+  if (options.language) schema.refuse("is a second schema for the answer; give one");
+  // vLLM takes a schema as text too.
+  const Json parsed = schema.is<std::string>() ? Json::parse(schema.string(), "the schema") : Json();
+  options.language =
+      grammar::compile_schema(schema.is<std::string>() ? JsonField(parsed, "the schema") : schema);
+}
+
+void CompletionRequest::set_format(const JsonField& type, const JsonField& schema) {
+  const std::string kind = type.string_or(schema.present() ? "json_schema" : "text");
+  if (kind != "text" && kind != "json_object" && kind != "json_schema")
+    type.refuse("must be text, json_object or json_schema");
+  if (kind == "text" && schema.present())
+    schema.refuse("is not used with the type text; set that to json_schema");
+  if (kind == "json_schema" || schema.present()) {
+    schema.json();
+    set_schema(schema);
+  } else if (kind == "json_object" && !options.language) {
+    set_schema({Json(Json::Object{{"type", "object"}}), ""});
+  }
+}
+
+void CompletionRequest::set_effort(const JsonField& effort) {
+  if (!effort.present()) return;
+  set_thinking(effort.string() != "none");
+  if (effort.string() != "none") chat.variables.emplace_back("reasoning_effort", effort.string());
+}
+
+void CompletionRequest::read_template_fields(const RequestFields& body) {
+  chat.add_generation_prompt = body["add_generation_prompt"].boolean_or(true);
+  if (const JsonField on = body["enable_thinking"]; on.present()) set_thinking(on.boolean());
+  if (const JsonField documents = body["documents"]; !documents.is_unset())
+    chat.variables.emplace_back("documents", documents.array());
+  if (const JsonField extra = body["chat_template_kwargs"]; extra.present())
+    chat.variables.insert(chat.variables.end(), extra.object().begin(), extra.object().end());
+  shows_reasoning = body["include_reasoning"].boolean_or(shows_reasoning);
+  const JsonField budget =
+      body.one_of({"thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens"});
+  if (const int64_t tokens = budget.integer_or(-1, -1, INT64_MAX); tokens >= 0)
+    options.thinking_budget = tokens;
+}
+
+void CompletionRequest::read_common(const RequestFields& body, size_t vocabulary) {
+  SamplingOptions& sampling = options.sampling;
+  if (body["top_k"].present() || body["top_p"].present() || body["min_p"].present() ||
+      body["typical_p"].number_or(1) != 1 || body["do_sample"].boolean_or(false))
+    sampling.temperature = filtered_temperature;
+  read_sampling_fields(body.with({"temperature", "top_k", "top_p", "min_p", "typical_p"}), sampling);
+  if (!body["do_sample"].boolean_or(true)) sampling.temperature = 0;
+  sampling.repeat_penalty = body.one_of({"repetition_penalty", "repeat_penalty"})
+                                .number_or(sampling.repeat_penalty, 1 / kMaxRepeatPenalty, kMaxRepeatPenalty);
+  // As in llama.cpp and vLLM, -1 asks for a random seed.
+  if (const int64_t seed = body["seed"].integer_or(-1, INT64_MIN, INT64_MAX); seed != -1)
+    sampling.seed = seed;
+  options.frequency_penalty = static_cast<float>(body["frequency_penalty"].number_or(0, -2, 2));
+  options.presence_penalty = static_cast<float>(body["presence_penalty"].number_or(0, -2, 2));
+  const JsonField biases = body["logit_bias"];
+  if (!biases.is_unset() && biases.object().size() > kMaxBiases)
+    biases.refuse(fmt::format("may have {} tokens", kMaxBiases));
+  for (const auto& [key, bias] : biases.is_unset() ? Json::Object() : biases.object()) {
+    const double token = to_number(key).value_or(-1);
+    if (token < 0 || token >= static_cast<double>(vocabulary) || token != std::floor(token))
+      biases.refuse(
+          fmt::format("has the key {}, but tokens are numbered from 0 to {}", quote(key), vocabulary - 1));
+    options.logit_bias[static_cast<TokenId>(token)] =
+        static_cast<float>(JsonField(bias, "logit_bias." + key).number_or(0, -100, 100));
+  }
+  // Without a penalty, it does not matter how far back one would look.
+  if (sampling.repeat_penalty == 1 && options.frequency_penalty == 0 && options.presence_penalty == 0)
+    body.with({"repeat_last_n"});
+
+  if (body["ignore_eos"].boolean_or(false)) options.end_tokens.clear();
+  const JsonField enders = body["stop_token_ids"];
+  if (enders.is<Json::Array>() && enders.array().size() > kMaxBiases)
+    enders.refuse(fmt::format("may have {} tokens", kMaxBiases));
+  for (const JsonField& token : enders.one_or_many())
+    options.end_tokens.push_back(
+        static_cast<TokenId>(token.integer(0, static_cast<int64_t>(vocabulary) - 1)));
+  if (const JsonField least = body.one_of({"min_tokens", "min_new_tokens"}); least.present())
+    options.bans.min_new_tokens = least.integer(0, INT32_MAX);
+
+  const JsonField structured = body["structured_outputs"];
+  refuse_fields(structured, {"regex", "choice", "grammar", "structural_tag", "whitespace_pattern",
+                             "disable_any_whitespace", "disable_additional_properties"});
+  for (const JsonField& schema : {body["guided_json"], body["json_schema"], structured["json"]}) {
+    if (schema.present()) set_schema(schema);
+  }
+  if (structured["json_object"].boolean_or(false)) set_format({Json("json_object"), ""}, {Json(), ""});
+  streams = body["stream"].boolean_or(false);
+}
+
+void CompletionRequest::read_stops(const JsonField& stops) {
+  for (const JsonField& stop : stops.one_or_many()) {
+    if (stop.string().size() > kMaxStopBytes || options.stop_strings.size() == kMaxStops)
+      stops.refuse(fmt::format("may have {} strings of {} bytes", kMaxStops, kMaxStopBytes));
+    if (!stop.string().empty()) options.stop_strings.push_back(stop.string());
+  }
+}
+
+}  // namespace zubda::server

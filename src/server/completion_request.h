@@ -1,0 +1,65 @@
+#pragma once
+
+#include "engine/generate/request_state.h"
+#include "server/request_fields.h"
+#include "text/chat/reply_parser.h"
+#include "text/grammar/schema.h"
+
+// The one kind of request that every dialect is translated into, and the pieces that they read alike.
+namespace zubda::server {
+
+constexpr size_t kMaxChoices = 64;
+constexpr size_t kMaxTopLogprobs = 20;
+
+struct CompletionRequest {
+  enum class ToolChoice { kAuto, kNone, kRequired };
+
+  void add_message(const std::string& role, const std::string& text, const std::string& reasoning = "");
+  /// Of who wrote the latest message, or of the tool whose result it is.
+  void set_name(const JsonField& name);
+  /// To the assistant's latest message, or a new one. `arguments` is an object, or JSON text of one.
+  void add_call(const std::string& id, const std::string& name, const JsonField& arguments);
+  void add_result(const std::string& id, const std::string& text);
+  void add_tool(const JsonField& tool, std::string_view schema_key);
+  void force_tool(const JsonField& name);
+  /// "auto", "none", "required" or "any".
+  void choose_tools(const JsonField& word);
+  /// `schema` is for the type json_schema.
+  void set_format(const JsonField& type, const JsonField& schema);
+  /// A request may give one.
+  void set_schema(const JsonField& schema);
+  void set_thinking(bool on) { chat.variables.emplace_back("enable_thinking", on); }
+  /// How hard to think, for templates that take it. "none" switches thinking off.
+  void set_effort(const JsonField& effort);
+
+  /// What every dialect takes: temperature and its kin, the seed, penalties, `logit_bias`, `stream`, and the
+  /// fields that vLLM and llama.cpp add.
+  void read_common(const RequestFields& body, size_t vocabulary);
+  /// What every dialect of chats takes beside its own fields.
+  void read_template_fields(const RequestFields& body);
+  void read_stops(const JsonField& stops);
+  /// -1, as in llama.cpp, is no limit.
+  void read_limit(const JsonField& tokens) {
+    if (tokens.present()) options.max_tokens = tokens.integer(-1, INT64_MAX);
+  }
+
+  GenerationOptions options;
+  /// For a request that gives top_k, top_p or min_p, and so asks to be sampled, but no temperature.
+  double filtered_temperature = 1;
+  ChatRequest chat = {};
+  /// Instead of a chat: texts to continue, as they are.
+  std::vector<std::variant<std::string, std::vector<TokenId>>> prompts = {};
+  std::vector<grammar::Callable> tools = {};
+  ToolChoice tool_choice = ToolChoice::kAuto;
+  std::string forced_tool = {};
+  std::string answer_start = {};
+  bool one_call = false;
+  size_t choices = 1;  ///< For each prompt.
+  bool streams = false;
+  bool shows_reasoning = true;
+};
+
+/// A string, or parts of text joined by new lines. Other parts are refused.
+std::string text_of(const JsonField& content);
+
+}  // namespace zubda::server

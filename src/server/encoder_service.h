@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+
+#include "encoders/running/session.h"
+#include "server/energy.h"
+#include "server/exchange.h"
+#include "server/request_fields.h"
+#include "server/turns.h"
+
+namespace zubda::server {
+
+/// The routes of a classifier or a text encoder. Requests take turns, a batch at a time.
+class EncoderService {
+ public:
+  EncoderService(std::string model_name, encoders::Model model, const encoders::SessionOptions& options,
+                 const EnergyAccount& energy);
+
+  Response embed(const Request& request);
+  Response classify(const Request& request);
+  /// Whether the model fails whatever it is asked.
+  bool is_broken();
+  uint64_t embedded() const { return embedded_; }
+  bool classifies() const { return model_.graph.logits.has_value(); }
+
+  const std::string name;
+
+ private:
+  struct Inputs {
+    std::vector<encoders::Example> examples;
+    bool may_cut = false;
+  };
+  /// Adds an output's fields to its entry.
+  using Describe = std::function<void(std::span<const float>, Json::Object&)>;
+
+  Inputs read_inputs(const RequestFields& body) const;
+  Response run(const Inputs& inputs, size_t node, Describe describe);
+  /// In this request's turn. A failure of the model is logged, and ends only this request.
+  void run_batch(std::span<const encoders::Example> examples, size_t node,
+                 FunctionRef<void(const encoders::Session::Result&)> receive);
+  /// An input of its own tells a broken model from a request that it fails on.
+  bool passes_probe();
+  [[noreturn]] void report_failure(std::string_view cause);
+
+  encoders::Model model_;
+  encoders::Session session_;
+  const EnergyAccount& energy_;
+  Turns turns_;
+  std::atomic<uint64_t> embedded_ = 0;
+  std::atomic<bool> is_broken_ = false;
+};
+
+}  // namespace zubda::server

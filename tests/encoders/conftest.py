@@ -1,0 +1,51 @@
+import functools
+
+import numpy as np
+import pytest
+import tiny_encoders as tiny
+
+
+@pytest.fixture(scope="session")
+def net(tmp_path_factory):
+    """A case's folder, which tests must not change."""
+    return functools.cache(lambda case: tiny.write_encoder(tmp_path_factory.mktemp(case), case))
+
+
+@pytest.fixture(scope="session")
+def examples(tmp_path_factory):
+    return functools.cache(lambda case: tiny.write_examples(tmp_path_factory.mktemp("examples"), case))
+
+
+@pytest.fixture(scope="session")
+def quantized(zubda, net, examples, tmp_path_factory):
+    @functools.cache
+    def make(case, method="static", bits=8):
+        out = tmp_path_factory.mktemp("quantized")
+        zubda.json(
+            "quantize",
+            net(case),
+            "--data",
+            examples(case),
+            "--method",
+            method,
+            "--bits",
+            bits,
+            "-o",
+            out / "model",
+            "--steps",
+            3,
+            "--cache",
+            out,
+        )
+        return out / "model"
+
+    return make
+
+
+@pytest.fixture
+def outputs(zubda, tmp_path):
+    def run(command, model, *arguments):
+        zubda.json(command, model, *arguments, "-o", tmp_path / "outputs.npy")
+        return np.load(tmp_path / "outputs.npy")
+
+    return run

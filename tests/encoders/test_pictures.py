@@ -1,0 +1,135 @@
+"""Decoding, against Pillow's: a file must give the logits of a plain PNG of what Pillow sees in it."""
+
+import io
+import json
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tiny_encoders as tiny
+from PIL import Image, ImageOps
+
+PICTURE = tiny.picture(1, (45, 34))
+
+
+def saved(picture=PICTURE, kind="JPEG", **options):
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def turned(orientation, kind, order):
+    exif = Image.Exif()
+    exif.endian = order
+    exif[0x112] = orientation
+    return saved(kind=kind, exif=exif)
+
+
+def with_alpha(mode):
+    picture = PICTURE.convert(mode)
+    picture.putalpha(PICTURE.getchannel(0))
+    return picture
+
+
+FILES = {
+    "plain.jpg": saved(),
+    "progressive.jpg": saved(progressive=True, subsampling=0),
+    "grey.jpg": saved(PICTURE.convert("L")),
+    "inks.jpg": saved(Image.merge("CMYK", [*PICTURE.split(), PICTURE.convert("L").point(lambda v: v // 3)])),
+    "markers.jpg": saved()[:2] + b"\xff\xe1\x00\x02" * 500_000 + saved()[2:],
+    "padded.jpg": saved()[:-2] + bytes(300) + saved()[-2:],
+    "misnamed.JPG": saved(kind="PNG"),
+    "grey.png": saved(PICTURE.convert("L"), "PNG"),
+    "one-bit.png": saved(PICTURE.convert("1"), "PNG"),
+    "palette.png": saved(PICTURE.quantize(13), "PNG", transparency=2),
+    "alpha.png": saved(with_alpha("RGB"), "PNG"),
+    "grey-alpha.png": saved(with_alpha("L"), "PNG"),
+    "one-pixel.png": saved(PICTURE.resize((1, 1)), "PNG"),
+    "turned.png": turned(6, "PNG", "<"),
+    **{f"turned-{turn}.jpg": turned(turn, "JPEG", "<>"[turn % 2]) for turn in range(1, 9)},
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_picture_is_what_pillow_sees(net, outputs, tmp_path, name):
+    (tmp_path / name).write_bytes(FILES[name])
+    seen = ImageOps.exif_transpose(Image.open(tmp_path / name)).convert("RGBA").convert("RGB")
+    Image.fromarray(np.asarray(seen)).save(tmp_path / "seen.png")
+    actual, expected = outputs("classify", net("vit"), tmp_path / name, tmp_path / "seen.png")
+    # Builds of libjpeg may differ by a level here and there.
+    np.testing.assert_allclose(actual, expected, atol=0 if name.endswith("png") else 3e-3)
+
+
+def test_16_bits_keep_their_upper_half(net, outputs, tmp_path):
+    grey = np.asarray(PICTURE.convert("L"))
+    Image.fromarray(grey).save(tmp_path / "8.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "16.png")
+    first, second = outputs("classify", net("vit"), tmp_path / "8.png", tmp_path / "16.png")
+    assert (first == second).all()
+
+
+def huge_png():
+    header = b"IHDR" + struct.pack(">IIBBBBB", 60000, 60000, 8, 2, 0, 0, 0)
+    whole = saved(kind="PNG")
+    return whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:]
+
+
+def huge_jpeg():
+    whole = saved()
+    at = whole.index(b"\xff\xc0") + 5
+    return whole[:at] + struct.pack(">HH", 60000, 60000) + whole[at + 4 :]
+
+
+BAD = {
+    "cut.jpg": (saved()[:-200], "damaged"),
+    "cut.png": (saved(kind="PNG")[:-200], "ends too soon"),
+    "astray.jpg": (saved()[:-2] + b"abc" * 99 + saved()[-2:], "damaged"),
+    "empty.png": (b"", "empty"),
+    "other.gif": (saved(kind="GIF"), "neither a JPEG nor a PNG"),
+    "huge.png": (huge_png(), "60000 by 60000"),
+    "huge.jpg": (huge_jpeg(), "60000 by 60000"),
+}
+
+
+def test_bad_files_are_named_and_lose_no_others(zubda, net, outputs, tmp_path):
+    folder = tmp_path / "pictures"
+    folder.mkdir()
+    for name, content in {
+        "good.jpg": saved(),
+        **{name: content for name, (content, _) in BAD.items()},
+    }.items():
+        (folder / name).write_bytes(content)
+    done = zubda(
+        "classify", net("vit"), folder, tmp_path / "absent.jpg", "--json", "-o", tmp_path / "all.npy"
+    )
+    assert (
+        done.returncode == 1 and "8 of 9 inputs" in done.stderr and "absent.jpg does not exist" in done.stderr
+    )
+    for name, (_, words) in BAD.items():
+        assert any(name in line and words in line for line in done.stderr.splitlines()), name
+    good = ["error" not in result for result in json.loads(done.stdout)["results"]]
+    logits = np.load(tmp_path / "all.npy")
+    assert (logits[good] == outputs("classify", net("vit"), folder / "good.jpg")).all() and sum(good) == 1
+    assert np.isnan(logits[np.logical_not(good)]).all()
+
+
+def test_a_picture_beyond_the_budget_is_refused(zubda, net, tmp_path):
+    Image.new("RGB", (6000, 6000)).save(tmp_path / "large.png")
+    done = zubda("classify", net("vit"), tmp_path / "large.png", "--ram", "100M", "--json")
+    assert "raise --ram" in done.stderr and json.loads(done.stdout)["peak_rss_bytes"] < 100e6
+    assert (
+        zubda.json("classify", net("vit"), tmp_path / "large.png", "--ram", "200M")["peak_rss_bytes"] < 200e6
+    )
+
+
+def test_random_damage_gives_a_result_or_an_error(zubda, net, tmp_path):
+    rng = random.Random(4)
+    for number in range(400):
+        content = bytearray(rng.choice([file for file in FILES.values() if len(file) < 10_000]))
+        for _ in range(rng.randrange(1, 4)):
+            content[rng.randrange(min(len(content), rng.choice([60, 700, 9000])))] = rng.randrange(256)
+        (tmp_path / f"{number}.png").write_bytes(content)
+    done = zubda("classify", net("vit"), tmp_path, "--json", "--ram", "200M")
+    assert done.returncode == 1 and len(json.loads(done.stdout)["results"]) == 400

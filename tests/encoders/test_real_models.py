@@ -1,0 +1,129 @@
+"""Published models. ZUBDA_TEST_PHOTOS may name a folder of JPEGs to use instead of made-up pictures."""
+
+import importlib.util
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tiny_encoders as tiny
+from PIL import Image
+
+PICTURE_MODELS = ["timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_an_embedder_runs_from_its_hub_name(outputs):
+    ferry, boat, piano = outputs(
+        "embed", EMBEDDER, "The ferry left the harbour.", "A boat sailed from the port.", "Tune the piano."
+    )
+    assert ferry @ ferry == pytest.approx(1) and ferry @ boat > ferry @ piano + 0.3
+
+
+@pytest.fixture(scope="module")
+def reference():
+    specification = importlib.util.spec_from_file_location(
+        "generate_nets", Path(__file__).with_name("generate.py")
+    )
+    module = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return module
+
+
+@pytest.mark.live
+def test_stored_outputs_are_current(reference, tmp_path):
+    reference.store_all(tmp_path)
+    assert json.loads((tmp_path / "shapes.json").read_text()) == json.loads(
+        (tiny.STORED / "shapes.json").read_text()
+    )
+    for name in ("outputs.npz", "settings.npz"):
+        fresh, stored = np.load(tmp_path / name), np.load(tiny.STORED / name)
+        assert all(np.allclose(fresh[case], stored[case], rtol=1e-4, atol=1e-4) for case in fresh)
+
+
+@pytest.mark.live
+def test_what_timm_saves_runs(reference, outputs, tmp_path):
+    import timm
+
+    arguments = {"num_classes": 3, "layers": (1, 2, 1, 1), "channels": (16, 16, 32, 32), "global_pool": "max"}
+    timm.models.save_for_hf(timm.create_model("resnet18", **arguments), tmp_path, safe_serialization=True)
+    pictures = tiny.write_inputs(tmp_path / "inputs", "timm")
+    expected = reference.outputs_of(tmp_path, pictures)
+    np.testing.assert_allclose(outputs("classify", tmp_path, *pictures), expected, atol=1e-4)
+
+
+@pytest.mark.live
+def test_a_cross_encoder_scores_pairs_here_and_in_onnx(zubda, tmp_path):
+    from sentence_transformers import CrossEncoder
+
+    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "When does the ferry leave?"
+    pairs = [(query, "The ferry leaves at nine."), (query, "Sheep eat grass. " * 200)]
+    original = CrossEncoder(name, device="cpu")
+    expected = original.predict(pairs)
+    words = [word for text, pair in pairs for word in ("--text", text, "--text-pair", pair)]
+    best = [result["top"][0] for result in zubda.json("classify", name, *words)["results"]]
+    np.testing.assert_allclose([each["cross_encoder_score"] for each in best], expected, atol=1e-3)
+    np.testing.assert_allclose([each["score"] for each in best], 1 / (1 + np.exp(-expected)), atol=1e-4)
+    zubda.json("export", name, "--onnx", tmp_path / "model.onnx")
+    feed = original.tokenizer(pairs, padding=True, truncation=True, return_tensors="np")
+    [logits] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, dict(feed))
+    np.testing.assert_allclose(logits[:, 0], expected, atol=1e-3)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("name", [*PICTURE_MODELS, SENTIMENT, EMBEDDER])
+def test_real_weights_agree(reference, outputs, tmp_path, name):
+    from huggingface_hub import snapshot_download
+
+    folder = Path(
+        snapshot_download(
+            name, allow_patterns=["*.json", "model.safetensors", "vocab.txt"], ignore_patterns=["onnx/*"]
+        )
+    )
+    inputs = [*tiny.TEXTS, "A long and winding sentence. " * 60]
+    if name in PICTURE_MODELS:
+        photos = os.environ.get("ZUBDA_TEST_PHOTOS")
+        inputs = sorted(Path(photos).glob("*.jpg")) if photos else tiny.write_inputs(tmp_path, "vit")
+    actual = outputs("embed" if name == EMBEDDER else "classify", folder, *inputs)
+    expected = reference.outputs_of(folder, inputs)
+    same = (actual.argmax(1) == expected.argmax(1)).sum()
+    print(f"{name}: within {np.abs(actual - expected).max():.1e}; same top-1 on {same} of {len(inputs)}")
+    np.testing.assert_allclose(actual, expected, atol=1e-3)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize(
+    ("name", "variable"), [(PICTURE_MODELS[0], "ZUBDA_TEST_PHOTOS"), (SENTIMENT, "ZUBDA_TEST_PROSE")]
+)
+def test_onnx_runtime_agrees_on_int8_exports(zubda, hub_folder, outputs, tmp_path, name, variable):
+    import timm
+    import transformers
+
+    if variable not in os.environ:
+        pytest.skip(f"{variable} is not set")
+    data = Path(os.environ[variable])
+    if name == SENTIMENT:
+        inputs = [text[:200] for text in data.read_text().split(" . ") if len(text) > 60 and "\n" not in text]
+        inputs, data = inputs[:600], tmp_path / "sentences.txt"
+        data.write_text("\n".join(inputs[300:]))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        feeds = (dict(tokenizer([text], return_tensors="np", return_token_type_ids=False)) for text in inputs)
+    else:
+        inputs = sorted(data.glob("*.jpg"))
+        original = timm.create_model(f"local-dir:{hub_folder(name)}")
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(original))
+        feeds = ({"pixel_values": prepare(Image.open(file).convert("RGB"))[None].numpy()} for file in inputs)
+
+    model, file = tmp_path / "int8", tmp_path / "int8.onnx"
+    zubda.json("quantize", name, "--method", "static", "--data", data, "-o", model)
+    zubda.json("export", model, "--onnx", file)
+    onnx.checker.check_model(file, full_check=True)
+    session = onnxruntime.InferenceSession(file)
+    theirs = np.array([session.run(None, feed)[0].argmax() for feed in feeds])
+    same = (theirs == outputs("classify", model, *inputs).argmax(1)).sum()
+    print(f"{name}: ONNX Runtime has the same top-1 on {same} of {len(inputs)}")
+    assert same >= 0.98 * len(inputs)
