@@ -34,7 +34,7 @@ class Cohort {
   }
 
   void truncate(size_t length) {
-    for (Sequence& sequence : sequences_) sequence.truncate(length);
+    for (Sequence& sequence : sequences_) sequence.truncate(sequence.restorable(length));
     read_random(length - sequences_[0].length());  // What sliding windows have forgotten.
   }
 

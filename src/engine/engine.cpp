@@ -37,11 +37,29 @@ class LogitsRelay final : public PassObserver {
     sink_(entry, position, logits);
   }
 
+  void on_part_done(std::string_view name) override {
+    if (timeline_ != nullptr)
+      timeline_->add_span(Timeline::Track::kCompute, name, std::exchange(began_, timeline_->now()), details_);
+  }
+
+  /// Takes a step, and shows it in any trace.
+  void step(Pass& pass) {
+    const Step next = pass.next();
+    if (timeline_ != nullptr) {
+      details_ = {{"layer", next.layer}, {"tokens", pass.tokens()}};
+      began_ = timeline_->now();
+    }
+    pass.step();
+    on_part_done(next.name);
+  }
+
  private:
   Timeline* timeline_;
   LogitsSink sink_;
   const ChoicesSink* choices_sink_ = nullptr;
   size_t first_token_ = 0;
+  double began_ = 0;
+  Json::Object details_;
 };
 
 WeightSummary summarize(const ModelInstance& model, WeightForm form) {
@@ -58,16 +76,6 @@ WeightSummary summarize(const ModelInstance& model, WeightForm form) {
         static_cast<uint64_t>(model.share_per_token(roles[matrix.number]) * static_cast<double>(bytes));
   }
   return summary;
-}
-
-void run_traced(Pass& pass, Timeline& timeline) {
-  constexpr std::string_view kNames[] = {"embed", "attention", "mlp", "route", "experts", "head"};
-  const Step step = pass.next();
-  const size_t tokens = pass.tokens();
-  const double began = timeline.now();
-  pass.step();
-  timeline.add_span(Timeline::Track::kCompute, kNames[static_cast<size_t>(step.kind)], began,
-                    {{"layer", step.layer}, {"tokens", tokens}});
 }
 
 }  // namespace
@@ -102,16 +110,15 @@ Traffic Engine::traffic() const {
 
 uint64_t Engine::held_weight_bytes() const {
   if (!plan_.streams) return summary_.bytes;
-  const PagePool& pages = decoder().pages();
-  return std::min(summary_.bytes,
-                  plan_.room_bytes - std::min(plan_.room_bytes, pages.footprint(pages.pages_created())));
+  const uint64_t state = decoder().state_pool().footprint(decoder().state_pool().created());
+  return std::min(summary_.bytes, plan_.room_bytes - std::min(plan_.room_bytes, state));
 }
 
 std::optional<DeviceUse> Engine::device_use() const {
   if (!model_.device) return std::nullopt;
   const gpu::DeviceArena& arena = model_.gpu().arena();
   const DeviceWeights& held = *model_.device_weights;
-  const uint64_t kv = decoder().pages().pages_created() * decoder().kv_layout().page_bytes();
+  const uint64_t kv = decoder().state_pool().created().total();
   return DeviceUse{model_.device->facts().name,
                    arena.capacity(),
                    arena.peak(),
@@ -184,7 +191,7 @@ void Engine::feed(std::span<const Feed> feeds, LogitsSink sink) {
 std::optional<std::string> Engine::fault_in(std::span<const float> logits, size_t position) const {
   if (all_finite(logits)) return std::nullopt;
   return fmt::format("the model gave NaN or infinite logits at position {}: {}", position,
-                     decoder().kv_layout().type == KvType::kF16
+                     decoder().kv_type() == KvType::kF16
                          ? "its weights are damaged, or its keys or values overflow F16; try --kv f32"
                          : "its weights are damaged; download them again");
 }
@@ -196,7 +203,8 @@ void Engine::check_weights() {
 void Engine::run_batches(std::span<const Feed> feeds, LogitsSink sink) {
   std::vector<BatchEntry> waiting;
   for (const Feed& feed : feeds)
-    waiting.push_back({&feed.sequence->state_, feed.tokens, feed.logit_count, feed.sequence->is_long_});
+    waiting.push_back({&feed.sequence->state_, feed.tokens, feed.logit_count, feed.sequence->length(),
+                       feed.sequence->is_long_});
   for (size_t first = 0;;) {
     while (first < waiting.size() && waiting[first].tokens.empty()) ++first;
     if (first == waiting.size()) return;
@@ -207,6 +215,7 @@ void Engine::run_batches(std::span<const Feed> feeds, LogitsSink sink) {
     run_batch(pass, entries, feeds, first, sink);
     for (size_t i = 0; i < entries.size(); ++i) {
       rest[i].tokens = rest[i].tokens.subspan(entries[i].tokens.size());
+      rest[i].position += entries[i].tokens.size();
       rest[i].logit_count -= entries[i].logit_count;
     }
   }
@@ -227,7 +236,7 @@ void Engine::run_batch(Pass& pass, std::span<const BatchEntry> entries, std::spa
   try {
     for (pass.begin(entries, relay); !pass.done();) {
       throw_if_interrupted();
-      timeline_ ? run_traced(pass, *timeline_) : pass.step();
+      relay.step(pass);
     }
   } catch (...) {
     for (const Feed& feed : feeds) feed.sequence->truncate(feed.sequence->length());  // Evens out the layers.

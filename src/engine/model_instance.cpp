@@ -58,9 +58,10 @@ std::unique_ptr<Pass> ModelInstance::make_pass(Arena& arena, size_t tokens, size
 std::vector<Role> ModelInstance::roles() const {
   const DecoderWeights& all = decoder.weights();
   std::vector<Role> found(weights.table().matrices().size(), Role::kDense);
-  for (const LayerWeights& layer : all.layers) {
-    for (const Mlp& expert : layer.feed_forward.experts) {
-      for (const Linear* linear : expert.linears()) found[linear->matrix.number] = Role::kExpert;
+  for (const auto& block : all.blocks) {
+    for (const MatrixGroup& group : block->matrices()) {
+      for (const MatrixGroup::Member& member : group.members)
+        found[member.matrix->number] = group.is_of_expert() ? Role::kExpert : Role::kDense;
     }
   }
   if (all.positions.rows != 0) found[all.positions.number] = Role::kLookup;

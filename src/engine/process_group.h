@@ -11,6 +11,7 @@ struct Feed;
 class SequenceTwin {
  public:
   virtual ~SequenceTwin() = default;
+  virtual void checkpoint() = 0;
   virtual void truncate(size_t length) = 0;
   virtual std::unique_ptr<SequenceTwin> share_prefix(size_t length) const = 0;
 };

@@ -14,7 +14,11 @@ class Sequence {
   std::span<const TokenId> tokens() const { return tokens_; }
   size_t length() const { return tokens_.size(); }
 
-  /// If a sliding window has moved too far past `length`, this and share_prefix() keep nothing.
+  /// Asks that the present length stay restorable. Only recurrent blocks need to be asked.
+  void checkpoint();
+  /// The latest length, at or before this one, that it can go back to: a sliding window forgets, and a
+  /// recurrent block has only its checkpoints. Any other is an error in the next two.
+  size_t restorable(size_t length) const;
   void truncate(size_t length);
   /// A new sequence of the first `length` tokens, which shares their memory with this one.
   Sequence share_prefix(size_t length) const;
@@ -22,8 +26,8 @@ class Sequence {
   size_t common_length(std::span<const TokenId> other) const;
   /// Whether what it holds is right for a sequence of this length. Under LongRoPE, it may not be.
   bool suits(size_t length) const { return tokens_.empty() || is_long_ == (length > short_context_); }
-  /// The most pages of the KV cache that so many more tokens would take.
-  size_t pages_to_extend(size_t count) const;
+  /// The most that so many more tokens would add to the state in use.
+  StateBytes bytes_to_extend(size_t count) const;
 
   /// Null unless the engine leads a team.
   const SequenceTwin* twin() const { return twin_.get(); }
@@ -31,7 +35,7 @@ class Sequence {
  private:
   friend class Engine;
   Sequence() = default;
-  size_t reachable(size_t length) const;
+  void require_restorable(size_t length) const;
 
   std::vector<TokenId> tokens_;
   SequenceState state_;

@@ -1,24 +1,60 @@
 #include "models/decoder.h"
 
+#include "base/error.h"
+#include "models/blocks/experts_block.h"
+#include "models/state/fixed_state.h"
 #include "models/state/kv_cache.h"
 
 namespace zubda {
-namespace {
-
-KvLayout layout_for(const DecoderConfig& config, KvType type) {
-  if (const auto& latent = config.latent)
-    return {type, 1, latent->rank + latent->qk_rope_head_dim, latent->rank, true};
-  return {type, config.kv_heads, config.head_dim, config.head_dim};
-}
-
-}  // namespace
 
 Decoder::Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type)
     : config_(std::move(config)),
-      weights_(config_, loader),
-      kv_layout_(layout_for(config_, kv_type)),
+      kv_type_(kv_type),
+      weights_(config_, loader, kv_type),
       backend_(backend),
-      pages_(backend, kv_layout_.page_bytes()) {}
+      state_pool_(backend),
+      experts_(config_.layers.size()) {
+  for (const auto& block : weights_.blocks) {
+    place_state(states_.size());
+    if (const auto* experts = dynamic_cast<const ExpertsBlock*>(block.get()))
+      experts_[block->layer] = experts;
+    for (const MatrixGroup& group : block->matrices()) {
+      if (group.is_of_expert()) continue;
+      if (group.is_gated) {
+        uses_.push_back({group.members[0].matrix, group.members[1].matrix});
+      } else {
+        for (const MatrixGroup::Member& member : group.members) uses_.push_back({member.matrix});
+      }
+    }
+    if (block->state().is_own()) uses_without_logits_ = uses_.size();
+  }
+  uses_.push_back({&weights_.head.matrix});
+  if (owners_.empty()) fail("the model has no block that looks at earlier tokens; check its config");
+}
+
+void Decoder::place_state(size_t block) {
+  const StateSpec spec = weights_.blocks[block]->state();
+  std::optional<size_t>& state = states_.emplace_back();
+  if (spec.is_own()) {
+    state = owners_.size();
+    const size_t page_bytes =
+        spec.kind == StateSpec::Kind::kFixed ? spec.fixed_bytes : spec.layout.page_bytes();
+    owners_.push_back({block, spec, &state_pool_.pool_for(page_bytes)});
+  } else if (spec.kind == StateSpec::Kind::kSharedKvCache) {
+    const auto owner = std::ranges::find_if(owners_, [&](const Owner& each) {
+      return each.spec.kind == StateSpec::Kind::kKvCache &&
+             weights_.blocks[each.block]->layer == spec.owner_layer &&
+             each.spec.layout.heads == spec.layout.heads &&
+             each.spec.layout.key_width == spec.layout.key_width && each.spec.window == spec.window;
+    });
+    if (owner == owners_.end())
+      fail(
+          "layer {} reads the KV cache of layer {}, which must come before it and have the same heads and "
+          "window",
+          weights_.blocks[block]->layer, spec.owner_layer);
+    state = owner - owners_.begin();
+  }
+}
 
 size_t Decoder::short_context() const {
   size_t length = SIZE_MAX;
@@ -28,22 +64,42 @@ size_t Decoder::short_context() const {
 
 SequenceState Decoder::new_state() {
   SequenceState state;
-  for (const LayerConfig& layer : config_.layers)
-    state.push_back(std::make_unique<KvCache>(backend_, pages_, kv_layout_, layer.window));
+  for (const auto& [block, spec, pool] : owners_) {
+    if (spec.kind == StateSpec::Kind::kFixed) {
+      state.push_back(std::make_unique<FixedState>(backend_, *pool));
+    } else {
+      state.push_back(std::make_unique<KvCache>(backend_, *pool, spec.layout, spec.window));
+    }
+  }
   return state;
 }
 
-size_t Decoder::most_pages(size_t length, size_t batch) const {
-  size_t pages = 0;
-  for (const LayerConfig& layer : config_.layers) pages += KvCache::most_pages(layer.window, length, batch);
-  return pages;
+std::span<const Buffer> Decoder::advance(size_t block, SequenceState& state, size_t tokens) const {
+  const std::optional<size_t> index = states_[block];
+  if (!index) return {};
+  if (owners_[*index].block == block && tokens != 0) state[*index]->extend(tokens);
+  return state[*index]->buffers();
+}
+
+StateBytes Decoder::most_state(size_t length, size_t batch) const {
+  StateBytes bytes;
+  for (const auto& [block, spec, pool] : owners_)
+    bytes += pool->bytes_of(spec.kind == StateSpec::Kind::kFixed
+                                ? FixedState::kMostPages
+                                : KvCache::most_pages(spec.window, length, batch));
+  return bytes;
 }
 
 uint64_t Decoder::state_bytes_at(size_t position) const {
-  uint64_t positions = 0;
-  for (const LayerConfig& layer : config_.layers)
-    positions += layer.window == 0 ? position + 1 : std::min(position + 1, layer.window);
-  return positions * kv_layout_.position_bytes();
+  uint64_t bytes = 0;
+  for (const std::optional<size_t>& index : states_) {
+    if (!index) continue;
+    const StateSpec& spec = owners_[*index].spec;
+    const size_t positions = spec.window == 0 ? position + 1 : std::min(position + 1, spec.window);
+    bytes +=
+        spec.kind == StateSpec::Kind::kFixed ? spec.fixed_bytes : positions * spec.layout.position_bytes();
+  }
+  return bytes;
 }
 
 }  // namespace zubda

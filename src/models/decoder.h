@@ -3,43 +3,71 @@
 #include <memory>
 #include <vector>
 
-#include "memory/page_pool.h"
 #include "models/decoder_weights.h"
 #include "models/state/layer_state.h"
 
 namespace zubda {
 
-/// One state for each layer.
+class ExpertsBlock;
+
+/// One for each block that has a state of its own.
 using SequenceState = std::vector<std::unique_ptr<LayerState>>;
 
 /// A decoder on a back end: its description, its weights, and the source of its sequences' states.
 class Decoder {
  public:
   Decoder(DecoderConfig config, WeightLoader& loader, Backend& backend, KvType kv_type);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
 
   const DecoderConfig& config() const { return config_; }
   const DecoderWeights& weights() const { return weights_; }
-  const KvLayout& kv_layout() const { return kv_layout_; }
-  PagePool& pages() { return pages_; }
-  const PagePool& pages() const { return pages_; }
+  KvType kv_type() const { return kv_type_; }
+  StatePool& state_pool() { return state_pool_; }
+  const StatePool& state_pool() const { return state_pool_; }
   Backend& backend() const { return backend_; }
 
   /// A longer sequence takes LongRoPE's long factors at all its positions. SIZE_MAX for other models.
   size_t short_context() const;
+  /// Null if the layer has none, or there is no such layer.
+  const ExpertsBlock* experts_of(size_t layer) const {
+    return layer < experts_.size() ? experts_[layer] : nullptr;
+  }
+  /// The last block with a state of its own. After its update, only tokens whose logits are wanted go on.
+  size_t last_update() const { return owners_.back().block; }
+  /// What every batch multiplies, in order. Without logits it ends with last_update().
+  std::span<const Use> dense_uses(bool with_logits) const {
+    return std::span(uses_).first(with_logits ? uses_.size() : uses_without_logits_);
+  }
 
   /// Must not outlive the decoder.
   SequenceState new_state();
-  /// The most pages that a sequence holds on its way to `length` tokens, in steps of `batch`.
-  size_t most_pages(size_t length, size_t batch) const;
+  /// The buffers that a block works on for a sequence's next tokens. Its own state grows by them.
+  std::span<const Buffer> advance(size_t block, SequenceState& state, size_t tokens) const;
+  /// The most that a sequence holds on its way to `length` tokens, in steps of `batch`.
+  StateBytes most_state(size_t length, size_t batch) const;
   /// The state that a token at `position` reads.
   uint64_t state_bytes_at(size_t position) const;
 
  private:
+  struct Owner {
+    size_t block;
+    StateSpec spec;
+    PagePool* pool;
+  };
+
+  void place_state(size_t block);
+
   DecoderConfig config_;
+  KvType kv_type_;
   DecoderWeights weights_;
-  KvLayout kv_layout_;
   Backend& backend_;
-  PagePool pages_;
+  StatePool state_pool_;
+  std::vector<Owner> owners_;                  ///< In the order of a SequenceState.
+  std::vector<std::optional<size_t>> states_;  ///< By block: which of those it reads.
+  std::vector<const ExpertsBlock*> experts_;   ///< By layer.
+  std::vector<Use> uses_;
+  size_t uses_without_logits_ = 0;
 };
 
 }  // namespace zubda

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
 #include "backend/activation.h"
 #include "base/file.h"
 #include "models/blocks/assignment.h"
+#include "models/blocks/kinds.h"
 #include "models/rope.h"
 #include "models/tensor_names.h"
 
@@ -29,10 +31,17 @@ struct LatentShape {
 };
 
 struct LayerConfig {
+  bool has_experts() const { return std::ranges::count(blocks, &experts_block) != 0; }
+
+  std::vector<BlockKind> blocks = {attention_block, mlp_block};
   float attention_scale = 0;
   size_t window = 0;  ///< 0 for none.
   size_t rope = 0;    ///< Which of the ropes.
-  bool has_experts = false;
+  // Where they differ from the model's.
+  std::optional<size_t> kv_heads = {};
+  std::optional<size_t> head_dim = {};
+  /// An earlier layer whose keys and values this one reads, having none of its own.
+  std::optional<size_t> kv_from = {};
   /// By expert: whether another process holds it. Empty if all are here.
   std::vector<bool> absent_experts = {};
 };

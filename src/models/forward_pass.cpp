@@ -14,9 +14,7 @@ using Kind = Step::Kind;
 ForwardPass::ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits)
     : decoder_(decoder),
       backend_(decoder.backend()),
-      state_(PassState::take(decoder, arena, max_tokens)),
-      attention_(state_, arena, max_tokens),
-      feed_forward_(state_, arena, max_tokens),
+      state_(decoder, arena, max_tokens),
       logits_(arena.take_rows(std::min({max_tokens, max_logits, kHeadTokens}), decoder.config().vocabulary)),
       host_logits_(logits_.width) {}
 
@@ -28,7 +26,7 @@ void ForwardPass::begin(std::span<const BatchEntry> entries, PassObserver& obser
   state_.rows = emitted_ = 0;
   for (size_t entry = 0; entry < entries.size(); ++entry) {
     const size_t count = entries[entry].tokens.size();
-    const size_t first_position = entries[entry].state->front()->length();
+    const size_t first_position = entries[entry].position;
     spans_.push_back({state_.rows, count, first_position, {}});
     state_.rows += count;
     for (size_t i = count - entries[entry].logit_count; i < count; ++i)
@@ -36,49 +34,40 @@ void ForwardPass::begin(std::span<const BatchEntry> entries, PassObserver& obser
   }
   if (state_.rows > state_.residual.count)
     fail("a batch of {} tokens is larger than the {} planned for", state_.rows, state_.residual.count);
-  state_.step = {Kind::kEmbed, 0};
+  next_ = {Kind::kEmbed, 0, "embed"};
 }
 
 void ForwardPass::step() {
-  const Step after = following(state_.step);
-
-  switch (state_.step.kind) {
+  switch (next_.kind) {
     case Kind::kEmbed:
       embed();
-      state_.weight_source().expect(decoder_.weights().dense_uses(!outputs_.empty()), state_.rows);
-      break;
-    case Kind::kAttention: attend(state_.step.layer); break;
-    case Kind::kMlp: feed_forward_.run_mlp(); break;
-    case Kind::kRoute: feed_forward_.route(); break;
-    case Kind::kExperts: feed_forward_.run_experts(); break;
-    case Kind::kHead: emit_logits(); break;
-    case Kind::kDone: break;
-  }
-  state_.step = after;
-}
-
-Step ForwardPass::following(Step step) const {
-  const std::vector<LayerConfig>& layers = decoder_.config().layers;
-  const bool last_layer = step.layer + 1 == layers.size();
-  switch (step.kind) {
-    case Kind::kEmbed: return {Kind::kAttention, 0};
-    case Kind::kAttention:
-      if (last_layer && outputs_.empty()) return {Kind::kDone, step.layer};
-      return {layers[step.layer].has_experts ? Kind::kRoute : Kind::kMlp, step.layer};
-    case Kind::kRoute: return {Kind::kExperts, step.layer};
-    case Kind::kMlp:
-    case Kind::kExperts:
-      return last_layer ? Step{Kind::kHead, step.layer} : Step{Kind::kAttention, step.layer + 1};
+      state_.weight_source().expect(decoder_.dense_uses(!outputs_.empty()), state_.rows);
+      return go_to(0);
+    case Kind::kBlock: run_block(); return go_to(block_ + 1);
     case Kind::kHead:
-      return {emitted_ + logits_.count < outputs_.size() ? Kind::kHead : Kind::kDone, step.layer};
-    case Kind::kDone: break;
+      emit_logits();
+      if (emitted_ == outputs_.size()) next_.kind = Kind::kDone;
+      return;
+    case Kind::kDone: return;
   }
-  return step;
 }
 
-void ForwardPass::seek(Step step) {
-  attention_.set_positions(positions());
-  state_.step = step;
+void ForwardPass::go_to(size_t block) {
+  const auto& blocks = decoder_.weights().blocks;
+  block_ = block;
+  if (block > decoder_.last_update() && outputs_.empty()) {
+    next_.kind = Kind::kDone;
+  } else if (block == blocks.size()) {
+    next_ = {Kind::kHead, next_.layer, "head"};
+  } else {
+    next_ = {Kind::kBlock, blocks[block]->layer, blocks[block]->name()};
+  }
+}
+
+void ForwardPass::seek(size_t layer) {
+  state_.set_positions(positions());
+  go_to(std::ranges::count_if(decoder_.weights().blocks,
+                              [&](const auto& block) { return block->layer < layer; }));
 }
 
 std::vector<RopePosition> ForwardPass::positions() const {
@@ -94,23 +83,20 @@ void ForwardPass::embed() {
   std::vector<int32_t> tokens;
   for (const BatchEntry& entry : entries_)
     tokens.insert(tokens.end(), entry.tokens.begin(), entry.tokens.end());
-  const std::vector<RopePosition> places = positions();
-  attention_.set_positions(places);
-  state_.embed(tokens, places);
+  state_.embed(tokens, positions());
 }
 
-void ForwardPass::attend(size_t layer) {
-  for (size_t entry = 0; entry < entries_.size(); ++entry) {
-    spans_[entry].pages = (*entries_[entry].state)[layer]->extend(spans_[entry].rows);
-  }
-  attention_.project();
-  backend_.store_kv(attention_.keys(), attention_.values(), decoder_.kv_layout(), spans_);
-  if (layer + 1 == decoder_.config().layers.size()) keep_only_outputs();
-  attention_.attend(spans_);
+void ForwardPass::run_block() {
+  const Block& block = *decoder_.weights().blocks[block_];
+  for (size_t entry = 0; entry < entries_.size(); ++entry)
+    spans_[entry].pages = decoder_.advance(block_, *entries_[entry].state, spans_[entry].rows);
+  const Block::Prepared prepared = block.prepare(state_);
+  if (block.state().is_own()) block.update(backend_, prepared.state_input, spans_);
+  if (block_ == decoder_.last_update()) keep_only_outputs(prepared.pending);
+  block.finish(state_, spans_);
 }
 
-/// Once the last layer has its keys and values, only the tokens whose logits are wanted go on.
-void ForwardPass::keep_only_outputs() {
+void ForwardPass::keep_only_outputs(Rows pending) {
   if (outputs_.size() == state_.rows) return;
   std::vector<uint32_t> kept;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
@@ -120,9 +106,7 @@ void ForwardPass::keep_only_outputs() {
     for (size_t i = dropped; i < span.rows; ++i) kept.push_back(span.first_row + i);
     span = {first_row, span.rows - dropped, span.first_position + dropped, span.pages};
   }
-  backend_.gather(state_.residual, kept, state_.residual.first(kept.size()));
-  attention_.keep(kept);
-  state_.rows = kept.size();
+  state_.keep_rows(kept, pending);
 }
 
 void ForwardPass::emit_logits() {

@@ -3,8 +3,6 @@
 #include <span>
 #include <vector>
 
-#include "models/blocks/attention_block.h"
-#include "models/blocks/feed_forward_block.h"
 #include "models/pass.h"
 
 namespace zubda {
@@ -16,11 +14,11 @@ class ForwardPass final : public Pass {
   ForwardPass(const Decoder& decoder, Arena& arena, size_t max_tokens, size_t max_logits = SIZE_MAX);
 
   void begin(std::span<const BatchEntry> entries, PassObserver& observer) override;
-  /// After begin(): goes on from a later step, with whatever is put into residual(). For working layer by
+  /// After begin(): goes on from a layer, with whatever is put into residual(). For working layer by
   /// layer.
-  void seek(Step step);
+  void seek(size_t layer);
   Rows residual() const { return state_.residual.first(state_.rows); }
-  Step next() const override { return state_.step; }
+  Step next() const override { return next_; }
   size_t tokens() const override { return state_.rows; }
   void step() override;
 
@@ -30,19 +28,16 @@ class ForwardPass final : public Pass {
     size_t position;
   };
 
-  Step following(Step step) const;
-
+  void go_to(size_t block);
   std::vector<RopePosition> positions() const;
   void embed();
-  void attend(size_t layer);
-  void keep_only_outputs();
+  void run_block();
+  void keep_only_outputs(Rows pending);
   void emit_logits();
 
   const Decoder& decoder_;
   Backend& backend_;
   PassState state_;
-  AttentionBlock attention_;
-  FeedForwardBlock feed_forward_;
   Rows logits_;  ///< [a few tokens][vocabulary]
   std::vector<float> host_logits_;
 
@@ -51,6 +46,8 @@ class ForwardPass final : public Pass {
   std::vector<KvSpan> spans_;  ///< By entry.
   std::vector<Output> outputs_;
 
+  Step next_ = {Step::Kind::kDone};
+  size_t block_ = 0;
   size_t emitted_ = 0;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/steps.h"
+#include "models/pass_state.h"
 
 namespace zubda {
 
@@ -9,7 +9,15 @@ struct BatchEntry {
   SequenceState* state;
   std::span<const int32_t> tokens;
   size_t logit_count;    ///< How many of the last tokens' logits are wanted.
+  size_t position = 0;   ///< Of the first.
   bool is_long = false;  ///< See RopePosition.
+};
+
+struct Step {
+  enum class Kind { kEmbed, kBlock, kHead, kDone };
+  Kind kind;
+  size_t layer = 0;
+  std::string_view name = {};  ///< As traces show it.
 };
 
 /// One batch on its way through a decoder, step by step.

@@ -32,6 +32,12 @@ void write_rows(Backend& backend, const std::byte* from, Rows to) {
     backend.write({from, to.buffer.bytes}, to.buffer);
 }
 
+size_t SharedBatch::state_input_floats(const Decoder& decoder) {
+  size_t widest = 0;
+  for (const auto& block : decoder.weights().blocks) widest = std::max(widest, block->state().input_width);
+  return round_up(widest, kPanelRows);
+}
+
 MicroBatch::Mail::Mail(const RankContext& rank_context, const Decoder& decoder, size_t tokens,
                        size_t own_tokens) {
   const size_t chosen = decoder.config().routing.experts_per_token;
@@ -39,16 +45,11 @@ MicroBatch::Mail::Mail(const RankContext& rank_context, const Decoder& decoder, 
   for (const std::vector<uint16_t>& owners : rank_context.placement.owners)
     own_experts = std::max<size_t>(own_experts, std::ranges::count(owners, rank_context.world.rank()));
   const size_t row_bytes = Rows::bytes_for(1, decoder.config().hidden);
-  const size_t from_all = tokens * std::max({SharedBatch::kv_floats(decoder.kv_layout()) * sizeof(float),
+  const size_t from_all = tokens * std::max({SharedBatch::state_input_floats(decoder) * sizeof(float),
                                              chosen * sizeof(WeightedRow), row_bytes});
   in_bytes = std::max(from_all, own_tokens * chosen * row_bytes);
   out_bytes = std::max(in_bytes, tokens * std::min(chosen, own_experts) * row_bytes);
 }
-
-MicroBatch::Buffers::Buffers(const Decoder& decoder, Arena& arena, size_t own_tokens)
-    : state(PassState::take(decoder, arena, own_tokens)),
-      attention(state, arena, own_tokens),
-      feed_forward(state, arena, own_tokens, FeedForwardBlock::Experts::kElsewhere) {}
 
 MicroBatch::MicroBatch(SharedBatch& batch, Cut cut, Arena& arena, std::span<std::byte>& mail_room)
     : batch_(batch),
@@ -57,9 +58,9 @@ MicroBatch::MicroBatch(SharedBatch& batch, Cut cut, Arena& arena, std::span<std:
       cut_(cut),
       partition_(cut.tokens, world_.size()),
       own_(batch.decoder, arena, own_tokens().size()) {
-  own_.state.observer = batch.observer;
-  own_.state.rows = own_tokens().size();
-  const Mail mail(batch.rank_context, batch.decoder, cut.tokens, own_.state.rows);
+  own_.observer = batch.observer;
+  own_.rows = own_tokens().size();
+  const Mail mail(batch.rank_context, batch.decoder, cut.tokens, own_.rows);
   outbox_ = take_front(mail_room, mail.out_bytes);
   inbox_ = take_front(mail_room, mail.in_bytes);
 }
@@ -69,21 +70,17 @@ bool MicroBatch::advance() {
   switch (std::exchange(stage_, Stage::kWaiting)) {
     case Stage::kStart:
       embed();
-      begin_layer(0);
+      run_blocks();
       break;
-    case Stage::kKeysSent:
-      attend();
-      if (batch_.decoder.config().layers[layer()].has_experts) {
-        send_choices();
-        break;
-      }
-      if (own_.state.rows != 0) own_.feed_forward.run_mlp();
-      begin_layer(layer() + 1);
+    case Stage::kStateInputsSent:
+      update_state();
+      finish_block();
+      run_blocks();
       break;
     case Stage::kChoicesSent: send_tokens(); break;
     case Stage::kResultsSent:
       add_results();
-      begin_layer(layer() + 1);
+      run_blocks();
       break;
     case Stage::kWaiting: break;
   }
@@ -98,26 +95,24 @@ void MicroBatch::embed() {
     ids.push_back(token(number).id);
     positions.push_back({token(number).position, batch_.entries[token(number).entry].is_long});
   }
-  if (ids.empty()) return;
-  own_.attention.set_positions(positions);
-  own_.state.embed(ids, positions);
+  if (!ids.empty()) own_.embed(ids, positions);
 }
 
-// A rank's message is its keys, then its values.
-void MicroBatch::begin_layer(size_t layer) {
-  if (layer == batch_.decoder.config().layers.size()) return;
-  own_.state.step = {Step::Kind::kAttention, layer};
-  const KvLayout& layout = batch_.decoder.kv_layout();
-  if (own_.state.rows != 0) {
-    own_.attention.project();
-    const Rows keys = own_.attention.keys();
-    read_rows(backend_, keys, outbox_);
-    if (!layout.values_in_keys)
-      read_rows(backend_, own_.attention.values(), outbox_ + Rows::bytes_for(keys.count, keys.width));
+void MicroBatch::run_blocks() {
+  while (block_ < batch_.decoder.weights().blocks.size()) {
+    if (&block() == batch_.decoder.experts_of(layer())) return send_choices();
+    prepared_ = own_.rows != 0 ? block().prepare(own_) : Block::Prepared();
+    if (block().state().is_own()) return send_state_inputs();
+    find_pages();
+    finish_block();
   }
+}
+
+void MicroBatch::send_state_inputs() {
+  read_rows(backend_, prepared_.state_input, outbox_);
   transfer_ = world_.share(
-      outbox_, inbox_, World::packed(partition_.counts(), SharedBatch::kv_floats(layout) * sizeof(float)));
-  stage_ = Stage::kKeysSent;
+      outbox_, inbox_, World::packed(partition_.counts(), Rows::bytes_for(1, block().state().input_width)));
+  stage_ = Stage::kStateInputsSent;
 }
 
 std::vector<KvSpan> MicroBatch::spans_of(std::span<const uint32_t> tokens) const {
@@ -131,60 +126,53 @@ std::vector<KvSpan> MicroBatch::spans_of(std::span<const uint32_t> tokens) const
   return spans;
 }
 
-void MicroBatch::store_keys() {
-  const KvLayout& layout = batch_.decoder.kv_layout();
-  const Rows both = batch_.keys_and_values.first(cut_.tokens);
-  const Rows keys = both.columns(0, layout.heads * layout.key_width);
-  const size_t key_bytes = Rows::bytes_for(1, keys.width);
-  const size_t both_bytes = both.stride * sizeof(float);
-  const std::byte* next = inbox_;
-  std::byte* ordered = landing(backend_, both, outbox_);
-  for (size_t rank = 0; rank < world_.size(); ++rank) {
-    for (const auto& [offset, bytes] :
-         {World::Part{0, key_bytes}, World::Part{key_bytes, both_bytes - key_bytes}}) {
-      for (const uint32_t number : partition_.tokens_of(rank))
-        std::memcpy(ordered + number * both_bytes + offset, std::exchange(next, next + bytes), bytes);
-    }
-  }
-  write_rows(backend_, ordered, both);
-
+std::vector<KvSpan> MicroBatch::find_pages() {
   std::vector<uint32_t> all(cut_.tokens);
   std::iota(all.begin(), all.end(), 0);
   pages_.assign(token(cut_.tokens - 1).entry - token(0).entry + 1, {});
   std::vector<KvSpan> spans = spans_of(all);
   for (KvSpan& span : spans) {
     const size_t entry = token(span.first_row).entry;
-    span.pages = pages_[entry - token(0).entry] = (*batch_.entries[entry].state)[layer()]->extend(span.rows);
+    span.pages = pages_[entry - token(0).entry] =
+        batch_.decoder.advance(block_, *batch_.entries[entry].state, span.rows);
   }
-  const Rows values = layout.values_in_keys
-                          ? keys
-                          : both.columns(key_bytes / sizeof(float), layout.heads * layout.value_width);
-  backend_.store_kv(keys, values, layout, spans);
+  return spans;
+}
+
+// The rows arrive by rank, and every rank puts them back into the tokens' order.
+void MicroBatch::update_state() {
+  const StateSpec spec = block().state();
+  const Rows inputs = Rows(batch_.state_inputs, cut_.tokens, spec.input_width).first(cut_.tokens);
+  const size_t bytes = Rows::bytes_for(1, spec.input_width);
+  const std::byte* next = inbox_;
+  std::byte* ordered = landing(backend_, inputs, outbox_);
+  for (size_t rank = 0; rank < world_.size(); ++rank) {
+    for (const uint32_t number : partition_.tokens_of(rank))
+      std::memcpy(ordered + number * bytes, std::exchange(next, next + bytes), bytes);
+  }
+  write_rows(backend_, ordered, inputs);
+  block().update(backend_, inputs, find_pages());
+  if (spec.kind == StateSpec::Kind::kFixed && own_.rows != 0)
+    backend_.gather(inputs, own_tokens(), prepared_.state_input);
+  if (block_ == batch_.decoder.last_update()) keep_only_outputs();
 }
 
 void MicroBatch::keep_only_outputs() {
   std::vector<uint32_t> kept;
-  for (uint32_t row = 0; row < own_.state.rows; ++row) {
+  for (uint32_t row = 0; row < own_.rows; ++row) {
     if (token(own_tokens()[row]).wants_logits) kept.push_back(row);
   }
-  if (!kept.empty() && kept.size() != own_.state.rows) {
-    backend_.gather(own_.state.residual, kept, own_.state.residual.first(kept.size()));
-    own_.attention.keep(kept);
-  }
-  own_.state.rows = kept.size();
+  own_.keep_rows(kept, prepared_.pending);
   partition_.keep_only([&](size_t number) { return token(number).wants_logits; });
 }
 
-void MicroBatch::attend() {
-  store_keys();
-  if (layer() + 1 == batch_.decoder.config().layers.size()) keep_only_outputs();
-  if (own_.state.rows != 0) own_.attention.attend(spans_of(own_tokens()));
+void MicroBatch::finish_block() {
+  if (own_.rows != 0) block().finish(own_, spans_of(own_tokens()));
+  ++block_;
 }
 
 void MicroBatch::send_choices() {
-  own_.state.step.kind = Step::Kind::kRoute;
-  if (own_.state.rows != 0)
-    std::ranges::copy(own_.feed_forward.choose(), reinterpret_cast<WeightedRow*>(outbox_));
+  if (own_.rows != 0) std::ranges::copy(experts().choose(own_), reinterpret_cast<WeightedRow*>(outbox_));
   const size_t chosen = batch_.decoder.config().routing.experts_per_token;
   transfer_ = world_.share(outbox_, inbox_, World::packed(partition_.counts(), chosen * sizeof(WeightedRow)));
   stage_ = Stage::kChoicesSent;
@@ -201,9 +189,7 @@ Rows MicroBatch::arriving_tokens() const {
   return batch_.expert_inputs.slice(cut_.first, total(dispatch_.tokens_from));
 }
 
-Rows MicroBatch::arriving_results() const {
-  return own_.feed_forward.results().first(dispatch_.terms.size());
-}
+Rows MicroBatch::arriving_results() const { return experts().results(own_).first(dispatch_.terms.size()); }
 
 void MicroBatch::send_tokens() {
   RankContext& rank_context = batch_.rank_context;
@@ -218,7 +204,7 @@ void MicroBatch::send_tokens() {
       Dispatch(assignment, partition_, rank_context.placement.owners[expert_layers_done_++], world_.rank());
   rank_context.scheduler_seconds += thread_cpu_seconds() - began;
 
-  const Rows normed = own_.state.scratch.first(own_.state.rows);
+  const Rows normed = own_.scratch.first(own_.rows);
   std::byte* tokens = landing(backend_, normed, inbox_);
   read_rows(backend_, normed, tokens);
   std::byte* next = outbox_;
@@ -227,8 +213,7 @@ void MicroBatch::send_tokens() {
   transfer_ = world_.all_to_all(outbox_, World::packed(dispatch_.tokens_to, row_bytes()),
                                 landing(backend_, arriving_tokens(), inbox_),
                                 World::packed(dispatch_.tokens_from, row_bytes()));
-  own_.state.step.kind = Step::Kind::kExperts;
-  if (own_.state.rows != 0) own_.feed_forward.run_shared_experts();
+  if (own_.rows != 0) experts().run_shared_experts(own_);
 }
 
 void MicroBatch::take_tokens() {
@@ -253,9 +238,9 @@ void MicroBatch::send_results() {
 }
 
 void MicroBatch::add_results() {
-  if (own_.state.rows == 0) return;
   write_rows(backend_, landing(backend_, arriving_results(), inbox_), arriving_results());
-  own_.feed_forward.add_results(dispatch_.terms);
+  if (own_.rows != 0) experts().add_results(own_, dispatch_.terms);
+  ++block_;
 }
 
 }  // namespace zubda::parallel

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "models/blocks/attention_block.h"
-#include "models/blocks/feed_forward_block.h"
+#include "models/blocks/experts_block.h"
 #include "models/pass.h"
 #include "parallel/dispatch.h"
 #include "parallel/rank_context.h"
@@ -18,16 +17,13 @@ struct BatchToken {
 
 /// The batch that micro-batches are cut from, and the buffers that they take turns at.
 struct SharedBatch {
-  /// Floats in a row of `keys_and_values`, and in a message.
-  static size_t kv_floats(const KvLayout& layout) {
-    return round_up(layout.key_width * layout.heads, kPanelRows) +
-           round_up(layout.stored_value_width() * layout.heads, kPanelRows);
-  }
+  /// The widest of its blocks' state inputs, padded.
+  static size_t state_input_floats(const Decoder& decoder);
 
   RankContext& rank_context;
   const Decoder& decoder;
-  Rows keys_and_values;  ///< [tokens][keys, values]
-  Rows expert_inputs;    ///< [tokens][hidden]. A micro-batch has the rows of its own tokens' numbers.
+  Buffer state_inputs;  ///< [tokens][a block's state input]
+  Rows expert_inputs;   ///< [tokens][hidden]. A micro-batch has the rows of its own tokens' numbers.
 
   std::span<const BatchEntry> entries = {};
   PassObserver* observer = nullptr;
@@ -49,14 +45,6 @@ class MicroBatch {
     size_t in_bytes;
   };
 
-  /// The back end's buffers for a rank's tokens.
-  struct Buffers {
-    Buffers(const Decoder& decoder, Arena& arena, size_t own_tokens);
-    PassState state;
-    AttentionBlock attention;
-    FeedForwardBlock feed_forward;
-  };
-
   MicroBatch(SharedBatch& batch, Cut cut, Arena& arena, std::span<std::byte>& mail_room);
   MicroBatch(const MicroBatch&) = delete;
   MicroBatch& operator=(const MicroBatch&) = delete;
@@ -64,7 +52,7 @@ class MicroBatch {
   /// Runs a stage of dense work. False once the tokens are on their way to experts, or through the last
   /// layer.
   bool advance();
-  size_t layer() const { return own_.state.step.layer; }
+  size_t layer() const { return block().layer; }
   const Dispatch& dispatch() const { return dispatch_; }
 
   /// Waits for the tokens that chose this rank's experts, and puts them into the expert inputs.
@@ -77,23 +65,29 @@ class MicroBatch {
   /// After the last layer, only the tokens whose logits are wanted are left.
   const TokenPartition& partition() const { return partition_; }
   size_t first_token() const { return cut_.first; }
-  Rows residual() const { return own_.state.residual.first(own_.state.rows); }
+  Rows residual() const { return own_.residual.first(own_.rows); }
 
  private:
-  enum class Stage { kStart, kKeysSent, kChoicesSent, kResultsSent, kWaiting };
+  enum class Stage { kStart, kStateInputsSent, kChoicesSent, kResultsSent, kWaiting };
+  const Block& block() const { return *batch_.decoder.weights().blocks[block_]; }
+  const ExpertsBlock& experts() const { return *batch_.decoder.experts_of(layer()); }
   const BatchToken& token(size_t number) const { return batch_.tokens[cut_.first + number]; }
   std::span<const uint32_t> own_tokens() const { return partition_.tokens_of(world_.rank()); }
-  size_t row_bytes() const { return own_.state.residual.stride * sizeof(float); }
+  size_t row_bytes() const { return own_.residual.stride * sizeof(float); }
   /// Stretches of consecutive tokens of one sequence, with its pages.
   std::vector<KvSpan> spans_of(std::span<const uint32_t> tokens) const;
   Rows arriving_tokens() const;
   Rows arriving_results() const;
 
   void embed();
-  void begin_layer(size_t layer);
-  void store_keys();
+  /// Runs blocks until one needs an exchange, and starts that.
+  void run_blocks();
+  void send_state_inputs();
+  void update_state();
+  /// Those of the present block, whose own state grows by this micro-batch's tokens.
+  std::vector<KvSpan> find_pages();
   void keep_only_outputs();
-  void attend();
+  void finish_block();
   void send_choices();
   void report_choices(std::span<const WeightedRow> choices) const;
   void send_tokens();
@@ -104,14 +98,16 @@ class MicroBatch {
   Backend& backend_;
   Cut cut_;
   TokenPartition partition_;
-  Buffers own_;
+  PassState own_;
   std::byte* outbox_;
   std::byte* inbox_;
 
   Stage stage_ = Stage::kStart;
+  size_t block_ = 0;
+  Block::Prepared prepared_;
   size_t expert_layers_done_ = 0;
   std::unique_ptr<Transfer> transfer_;
-  std::vector<std::span<const Buffer>> pages_;  ///< This layer's, by entry from the first token's.
+  std::vector<std::span<const Buffer>> pages_;  ///< This block's, by entry from the first token's.
   Dispatch dispatch_;
 };
 

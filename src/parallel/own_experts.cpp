@@ -21,8 +21,7 @@ OwnExperts::OwnExperts(const SharedBatch& batch, Arena& arena, size_t max_tokens
 }
 
 std::vector<OwnExperts::Task> OwnExperts::tasks_for(std::span<MicroBatch* const> micro_batches) const {
-  const std::vector<Mlp>& experts =
-      batch_.decoder.weights().layers[micro_batches[0]->layer()].feed_forward.experts;
+  const std::span<const Mlp> experts = batch_.decoder.experts_of(micro_batches[0]->layer())->experts();
   std::vector<Task> tasks(experts.size());
   for (const MicroBatch* micro_batch : micro_batches) {
     for (const Dispatch::Job& job : micro_batch->dispatch().jobs) {

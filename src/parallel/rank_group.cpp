@@ -12,11 +12,12 @@ namespace {
 
 /// An order is a list of these, each followed by its numbers.
 enum Verb : uint32_t {
-  kCreate,    ///< sequence
-  kShare,     ///< sequence, original, length
-  kTruncate,  ///< sequence, length
-  kDrop,      ///< sequence
-  kFeed,      ///< feeds; then for each: sequence, logits, planned length, tokens, and those
+  kCreate,      ///< sequence
+  kShare,       ///< sequence, original, length
+  kCheckpoint,  ///< sequence
+  kTruncate,    ///< sequence, length
+  kDrop,        ///< sequence
+  kFeed,        ///< feeds; then for each: sequence, logits, planned length, tokens, and those
   kReport,
 };
 
@@ -32,7 +33,7 @@ constexpr size_t kDeviceProductFactor = 4;
 std::vector<size_t> expert_layers(const DecoderConfig& config) {
   std::vector<size_t> found;
   for (size_t layer = 0; layer < config.layers.size(); ++layer) {
-    if (config.layers[layer].has_experts) found.push_back(layer);
+    if (config.layers[layer].has_experts()) found.push_back(layer);
   }
   return found;
 }
@@ -49,6 +50,7 @@ class RankGroup::Twin final : public SequenceTwin {
   void order(std::initializer_list<uint32_t> words) const {
     process_group_.orders_.insert(process_group_.orders_.end(), words);
   }
+  void checkpoint() override { order({kCheckpoint, number_}); }
   void truncate(size_t length) override { order({kTruncate, number_, static_cast<uint32_t>(length)}); }
   std::unique_ptr<SequenceTwin> share_prefix(size_t length) const override {
     auto prefix = std::make_unique<Twin>(process_group_);
@@ -176,6 +178,8 @@ void RankGroup::follow(Engine& engine) {
       } else if (verb == kShare) {
         const uint32_t* words = take(3);
         sequences.emplace(words[0], sequences.at(words[1]).share_prefix(words[2]));
+      } else if (verb == kCheckpoint) {
+        sequences.at(*take(1)).checkpoint();
       } else if (verb == kTruncate) {
         const uint32_t* words = take(2);
         sequences.at(words[0]).truncate(words[1]);

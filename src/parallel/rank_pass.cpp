@@ -9,6 +9,8 @@ namespace zubda::parallel {
 namespace {
 
 using Kind = Step::Kind;
+/// In traces, all that lies between two steps of experts.
+constexpr std::string_view kDenseWork = "attention";
 
 /// Bounds on what a rank gets of any batch of up to `tokens`.
 struct Shares {
@@ -24,7 +26,7 @@ struct Shares {
 size_t room_bytes(const RankContext& rank_context, const Decoder& decoder, size_t tokens) {
   const auto buffer_bytes = [&](size_t own_tokens) {
     Arena counter;
-    const MicroBatch::Buffers buffers(decoder, counter, own_tokens);
+    const PassState buffers(decoder, counter, own_tokens);
     return counter.taken_bytes();
   };
   // A micro-batch's padding is less than one token's buffers.
@@ -45,13 +47,20 @@ size_t mail_bytes(const RankContext& rank_context, const Decoder& decoder, size_
 
 RankPass::RankPass(RankContext& rank_context, const Decoder& decoder, Arena& arena, size_t max_tokens,
                    size_t max_logits)
-    : batch_{rank_context, decoder, arena.take_rows(max_tokens, SharedBatch::kv_floats(decoder.kv_layout())),
+    : batch_{rank_context, decoder,
+             arena.take(Rows::bytes_for(max_tokens, SharedBatch::state_input_floats(decoder))),
              arena.take_rows(max_tokens, decoder.config().hidden)},
       experts_(batch_, arena, max_tokens),
       head_(batch_, arena,
             SharedHead::rows_for(Shares(rank_context, decoder, max_tokens).own_tokens, max_logits)),
       mail_bytes_(mail_bytes(rank_context, decoder, max_tokens)),
-      room_(arena.take(room_bytes(rank_context, decoder, max_tokens))) {}
+      room_(arena.take(room_bytes(rank_context, decoder, max_tokens))) {
+  // A later micro-batch would move the window on before an earlier one had read it for the last time.
+  for (const LayerConfig& layer : decoder.config().layers) {
+    if (layer.kv_from && layer.window != 0)
+      fail("layers that share a sliding window cannot run on ranks; run without mpirun");
+  }
+}
 
 uint64_t RankPass::host_bytes(const RankContext& rank_context, const Decoder& decoder, size_t max_tokens,
                               size_t max_logits) {
@@ -69,7 +78,7 @@ void RankPass::begin(std::span<const BatchEntry> entries, PassObserver& observer
   for (const BatchEntry& entry : entries) {
     for (size_t i = 0; i < entry.tokens.size(); ++i) {
       batch_.tokens.push_back({static_cast<uint32_t>(lengths.size()), entry.tokens[i],
-                               static_cast<int32_t>(entry.state->front()->length() + i),
+                               static_cast<int32_t>(entry.position + i),
                                i + entry.logit_count >= entry.tokens.size()});
     }
     lengths.push_back(entry.tokens.size());
@@ -95,15 +104,14 @@ void RankPass::begin(std::span<const BatchEntry> entries, PassObserver& observer
       own_outputs += batch_.tokens[cut.first + number].wants_logits ? 1 : 0;
     }
   }
-  const DecoderWeights& weights = batch_.decoder.weights();
-  weights.embedding.source->expect(
-      own_tokens == 0 ? std::vector<Use>() : weights.dense_uses(own_outputs != 0), tokens());
-  next_ = {Kind::kAttention, 0};
+  batch_.decoder.weights().embedding.source->expect(
+      own_tokens == 0 ? std::span<const Use>() : batch_.decoder.dense_uses(own_outputs != 0), tokens());
+  running_.clear();
+  next_ = {Kind::kBlock, 0, kDenseWork};
 }
 
 void RankPass::step() {
-  if (next_.kind == Kind::kAttention) return do_dense_work();
-  if (next_.kind == Kind::kExperts) return run_experts();
+  if (next_.kind == Kind::kBlock) return running_.empty() ? do_dense_work() : run_experts();
   head_.step();
   if (head_.done()) next_.kind = Kind::kDone;
 }
@@ -122,18 +130,17 @@ void RankPass::do_dense_work() {
 
   const double began = thread_cpu_seconds();
   for (const size_t number : movers) schedule_->set_load(number, micro_batches_[number].dispatch().load);
-  running_.clear();
   for (const size_t number : schedule_->take_step(rank_context.tally))
     running_.push_back(&micro_batches_[number]);
   std::ranges::stable_sort(running_, std::greater(), &MicroBatch::layer);
   rank_context.scheduler_seconds += thread_cpu_seconds() - began;
 
   if (!running_.empty()) {
-    next_ = {Kind::kExperts, running_[0]->layer()};
+    next_ = {Kind::kBlock, running_[0]->layer(), "experts"};
     return;
   }
   head_.begin(micro_batches_);
-  next_.kind = head_.done() ? Kind::kDone : Kind::kHead;
+  next_ = {head_.done() ? Kind::kDone : Kind::kHead, next_.layer, "head"};
 }
 
 void RankPass::run_experts() {
@@ -144,7 +151,8 @@ void RankPass::run_experts() {
     for (MicroBatch* micro_batch : alike) micro_batch->send_results();
     rest = rest.subspan(alike.size());
   }
-  next_.kind = Kind::kAttention;
+  running_.clear();
+  next_.name = kDenseWork;
 }
 
 }  // namespace zubda::parallel

@@ -8,61 +8,39 @@
 namespace zubda {
 namespace {
 
-class SiteFinder {
- public:
-  explicit SiteFinder(Inventory& inventory) : inventory_(inventory) {}
+void add_site(Inventory& inventory, InputSite::Kind kind, size_t layer, const MatrixGroup& group) {
+  if (group.members[0].matrix->rows == 0) return;
+  InputSite site = {kind, layer, group.members[0].matrix->columns, {}};
+  for (const auto& [matrix, sensitivity] : group.members) {
+    MatrixFacts& facts = inventory.matrices[site.matrices.emplace_back(matrix->number)];
+    facts.site = inventory.sites.size();
+    facts.usual_weight = sensitivity;
+    facts.follows = group.is_gated && site.matrices.size() == 2;
+  }
+  inventory.sites.push_back(std::move(site));
+}
 
-  void add_layer(size_t layer, const LayerWeights& weights, const Routing& routing) {
-    layer_ = layer;
-    const AttentionWeights& attention = weights.attention;
-    const LatentWeights& latent = attention.latent;
-    const bool query_is_compressed = !latent.query_down.empty();
-    add(InputSite::Kind::kPlain, {{&latent.query_down.matrix, 4},
-                                  {&latent.down.matrix, 8},
-                                  {query_is_compressed ? nullptr : &attention.query.matrix, 0.5},
-                                  {&attention.key.matrix, 1},
-                                  {&attention.value.matrix, 4}});
-    if (query_is_compressed) add(InputSite::Kind::kPlain, {{&attention.query.matrix, 0.5}});
-    for (const Linear& head : latent.key_up) add(InputSite::Kind::kPlain, {{&head.matrix, 2}});
-    for (const Linear& head : latent.value_up) add(InputSite::Kind::kPlain, {{&head.matrix, 4}});
-    add(InputSite::Kind::kPlain, {{&attention.out.matrix, 1}});
-    add_mlp(weights.feed_forward.dense, InputSite::Kind::kPlain, InputSite::Kind::kPlain, 1);
-    for (const Mlp& expert : weights.feed_forward.experts) {
-      add_mlp(expert, InputSite::Kind::kExpertInput, InputSite::Kind::kExpertInner,
-              static_cast<double>(routing.experts_per_token) / static_cast<double>(routing.experts));
+void find_sites(const DecoderWeights& weights, size_t layers, Inventory& inventory) {
+  using Kind = InputSite::Kind;
+  for (const auto& block : weights.blocks) {
+    for (const MatrixGroup& group : block->matrices()) {
+      switch (group.input) {
+        case MatrixGroup::Input::kPlain: add_site(inventory, Kind::kPlain, block->layer, group); break;
+        case MatrixGroup::Input::kExpertInput:
+          add_site(inventory, Kind::kExpertInput, block->layer, group);
+          break;
+        case MatrixGroup::Input::kExpertInner:
+          add_site(inventory, Kind::kExpertInner, block->layer, group);
+          break;
+        case MatrixGroup::Input::kRouter: break;
+      }
     }
   }
-
-  void add_ends(const DecoderWeights& weights) {
-    layer_ = weights.layers.size();
-    add(InputSite::Kind::kHead, {{&weights.head.matrix, 2}});
-    if (weights.embedding.number != weights.head.matrix.number)
-      add(InputSite::Kind::kLookup, {{&weights.embedding, 0.2}});
-    add(InputSite::Kind::kLookup, {{&weights.positions, 16}});
-  }
-
- private:
-  void add_mlp(const Mlp& mlp, InputSite::Kind input, InputSite::Kind inner, double share) {
-    add(input, {{&mlp.gate.matrix, share}, {&mlp.up.matrix, share}});
-    add(inner, {{&mlp.down.matrix, 1.5 * share}});
-    if (!mlp.gate.empty()) inventory_.matrices[mlp.up.matrix.number].follows = true;
-  }
-
-  void add(InputSite::Kind kind, std::initializer_list<std::pair<const Matrix*, double>> members) {
-    InputSite site = {kind, layer_, 0, {}};
-    for (const auto& [matrix, usual_weight] : members) {
-      if (matrix == nullptr || matrix->rows == 0) continue;
-      site.columns = matrix->columns;
-      MatrixFacts& facts = inventory_.matrices[site.matrices.emplace_back(matrix->number)];
-      facts.site = inventory_.sites.size();
-      facts.usual_weight = usual_weight;
-    }
-    if (!site.matrices.empty()) inventory_.sites.push_back(std::move(site));
-  }
-
-  Inventory& inventory_;
-  size_t layer_ = 0;
-};
+  add_site(inventory, Kind::kHead, layers, {{{&weights.head.matrix, 2}}});
+  if (weights.embedding.number != weights.head.matrix.number)
+    add_site(inventory, Kind::kLookup, layers, {{{&weights.embedding, 0.2}}});
+  add_site(inventory, Kind::kLookup, layers, {{{&weights.positions, 16}}});
+}
 
 uint64_t checked_vector_sum(const ModelTensor& vector) {
   OriginalReader reader;
@@ -80,10 +58,7 @@ uint64_t checked_vector_sum(const ModelTensor& vector) {
 Inventory::Inventory(const LayeredModel& model, ThreadPool& pool)
     : weight_count(model.loader().weight_count()) {
   for (const LoadedMatrix& loaded : model.loader().matrices()) matrices.push_back({loaded, std::nullopt});
-  SiteFinder finder(*this);
-  for (size_t layer = 0; layer < model.weights().layers.size(); ++layer)
-    finder.add_layer(layer, model.weights().layers[layer], model.config().routing);
-  finder.add_ends(model.weights());
+  find_sites(model.weights(), model.config().layers.size(), *this);
 
   std::vector<uint64_t> checksums;
   for (const ModelTensor& vector : model.loader().vectors()) checksums.push_back(checked_vector_sum(vector));

@@ -48,7 +48,7 @@ class LayerTraining::Student final : public Learner {
         model_(training.original_),
         layer_(layer),
         metric_(from_.statistics->output_metric(layer)) {
-    for (const Matrix* matrix : matrices_of(model_.weights().layers[layer])) {
+    for (const Matrix* matrix : model_.matrices_of(layer)) {
       const size_t index = matrix->number;
       if (training.allocation_.matrices[index].empty()) {
         exact_[index] = from_.inventory.read(index, from_.algebra.pool);
@@ -131,8 +131,11 @@ class LayerTraining::Student final : public Learner {
   /// of everything before it, however far that moves its codes. `check` decides how much of the fit is taken.
   void refit_last_matrix(std::span<const Dense> inputs, std::span<const Dense> targets,
                          FunctionRef<double()> check) {
-    const Matrix& last = model_.weights().layers[layer_].feed_forward.dense.down.matrix;
-    if (last.rows == 0 || last.columns > kMostFittedColumns || !learning_.contains(last.number)) return;
+    std::vector<MatrixGroup> groups = model_.weights().matrices_of(layer_);
+    std::erase_if(groups, [](const MatrixGroup& group) { return group.is_of_expert(); });
+    if (groups.empty() || groups.back().input != MatrixGroup::Input::kPlain) return;
+    const Matrix& last = *groups.back().members.back().matrix;
+    if (last.columns > kMostFittedColumns || !learning_.contains(last.number)) return;
     const Dense& weights = exact_[last.number] = from_.inventory.read(last.number, from_.algebra.pool);
     RidgeFit fit(from_.algebra, last.columns, last.rows);
     watched_ = &last;

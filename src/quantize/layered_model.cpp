@@ -20,15 +20,11 @@ struct NoProducts final : Learner {
 
 }  // namespace
 
-std::vector<const Matrix*> matrices_of(const LayerWeights& layer) {
+std::vector<const Matrix*> LayeredModel::matrices_of(size_t layer) const {
   std::vector<const Matrix*> all;
-  const auto add = [&](const std::vector<const Linear*>& linears) {
-    for (const Linear* linear : linears) all.push_back(&linear->matrix);
-  };
-  add(layer.attention.linears());
-  if (!layer.feed_forward.router.empty()) add({&layer.feed_forward.router});
-  add(layer.feed_forward.dense.linears());
-  for (const Mlp& expert : layer.feed_forward.experts) add(expert.linears());
+  for (const MatrixGroup& group : weights().matrices_of(layer)) {
+    for (const MatrixGroup::Member& member : group.members) all.push_back(member.matrix);
+  }
   return all;
 }
 
@@ -39,6 +35,10 @@ LayeredModel::LayeredModel(const ModelTensors& tensors, const DecoderConfig& con
       tape_(*cpu_, algebra),
       arena_(tape_),
       loader_(tensors, form, tape_, arena_, resident_, algebra.pool.size()) {
+  if (std::ranges::any_of(config.layers, [](const LayerConfig& layer) { return layer.kv_from.has_value(); }))
+    fail(
+        "quantize takes one layer at a time, but this model's layers share a KV cache; use --weights q8 or "
+        "q4");
   loader_.keep_parts_apart();
   decoder_ = std::make_unique<Decoder>(config, loader_, tape_, KvType::kF32);
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, context);
@@ -55,16 +55,16 @@ void LayeredModel::hold(const std::vector<const Matrix*>& matrices) {
 View LayeredModel::run(std::optional<size_t> layer, const Tokens& tokens, const View& hidden) {
   throw_if_interrupted();
   SequenceState state = decoder_->new_state();
-  const BatchEntry entry = {&state, tokens, tokens.size(), tokens.size() > decoder_->short_context()};
+  const BatchEntry entry = {&state, tokens, tokens.size(), 0, tokens.size() > decoder_->short_context()};
   Unobserved observer;
   pass_->begin({&entry, 1}, observer);
   if (layer) {
-    pass_->seek({Step::Kind::kAttention, *layer});
+    pass_->seek(*layer);
     copy(hidden, Tape::values(pass_->residual()));
   }
   do {
     pass_->step();
-  } while (pass_->next().kind != Step::Kind::kAttention && pass_->next().kind != Step::Kind::kHead);
+  } while (pass_->next().kind == Step::Kind::kBlock && pass_->next().layer == layer);
   return Tape::values(pass_->residual());
 }
 
@@ -76,7 +76,7 @@ std::vector<Dense> LayeredModel::embed(std::span<const Tokens> sequences) {
 }
 
 void LayeredModel::advance(size_t layer, std::span<Dense> hidden) {
-  hold(matrices_of(weights().layers[layer]));
+  hold(matrices_of(layer));
   for (const Dense& states : hidden) copy(run(layer, Tokens(states.rows), states), states);
 }
 

@@ -19,6 +19,8 @@ class LayeredModel {
   const DecoderConfig& config() const { return decoder_->config(); }
   const DecoderWeights& weights() const { return decoder_->weights(); }
   const WeightLoader& loader() const { return loader_; }
+  /// In the order of use.
+  std::vector<const Matrix*> matrices_of(size_t layer) const;
 
   // Each of these three loads the weights that it needs, and drops the others.
   std::vector<Dense> embed(std::span<const Tokens> sequences);
@@ -57,8 +59,5 @@ class LayeredModel {
   Rows head_inputs_;
   Rows logits_;
 };
-
-/// In the order of use.
-std::vector<const Matrix*> matrices_of(const LayerWeights& layer);
 
 }  // namespace zubda

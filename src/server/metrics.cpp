@@ -26,7 +26,7 @@ struct Metrics {
   std::string_view latest;
 };
 
-void add_queue(Metrics& metrics, const SchedulerStats& figures, uint64_t page_bytes) {
+void add_queue(Metrics& metrics, const SchedulerStats& figures) {
   metrics.add("requests_running", "Answers being read or written.", figures.running);
   metrics.add("requests_waiting", "Answers in the queue.", figures.waiting);
   metrics.add("requests_abandoned_total", "Answers whose client went away.", figures.abandoned);
@@ -40,8 +40,8 @@ void add_queue(Metrics& metrics, const SchedulerStats& figures, uint64_t page_by
   metrics.add("guessed_tokens_total", "Tokens of answers that speculation saved a pass for.",
               figures.guessed_tokens);
   metrics.add("prefix_cache_tokens", "Tokens kept from requests that have ended.", figures.kept_tokens);
-  metrics.add("kv_cache_bytes", "The KV cache in use.", figures.pages_in_use * page_bytes);
-  metrics.add("kv_cache_capacity_bytes", "The most that it may take.", figures.page_capacity * page_bytes);
+  metrics.add("kv_cache_bytes", "The KV cache in use.", figures.state_bytes);
+  metrics.add("kv_cache_capacity_bytes", "The most that it may take.", figures.state_capacity_bytes);
 }
 
 void add_tiers(Metrics& metrics, const Engine& engine, const EngineStats& figures) {
@@ -68,7 +68,7 @@ std::string metrics_text(const Services& services, const HeapPool& heap,
   for (const auto& [status, count] : statuses) metrics.labelled("status", status, count);
   if (const LanguageService* language = services.language) {
     const EngineStats figures = language->figures();
-    add_queue(metrics, figures.scheduler, language->engine().decoder().kv_layout().page_bytes());
+    add_queue(metrics, figures.scheduler);
     add_tiers(metrics, language->engine(), figures);
   }
   if (services.embedder != nullptr)

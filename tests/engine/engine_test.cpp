@@ -93,14 +93,17 @@ TEST(SlidingWindow, KeepsItsCacheBoundedAndStartsOverWhenItMust) {
   const std::vector<TokenId> text = TinyModel::tokens(3000, 1);
   Sequence sequence = engine.new_sequence();
   const Logits all = read(engine, sequence, text);
-  EXPECT_LE(engine.decoder().pages().pages_in_use(), 2U * 8);  // Of 2 x 47.
+  const StatePool& pool = engine.decoder().state_pool();
+  EXPECT_LE(pool.page_count(pool.in_use()), 2U * 8);  // Of 2 x 47.
 
   for (const size_t length : {2999, 2800, 2673, 2672, 1000}) {
-    Sequence prefix = sequence.share_prefix(length);
+    Sequence prefix = sequence.share_prefix(sequence.restorable(length));
     EXPECT_EQ(prefix.length(), length >= 2673 ? length : 0);
     const size_t next = prefix.length();
     EXPECT_TRUE(read(engine, prefix, std::span(text).subspan(next, 1))[0] == all[next]);
   }
+  EXPECT_TRUE(fails_with([&] { sequence.truncate(1000); }, {"cannot go back to 1000"}));
+  EXPECT_EQ(sequence.length(), text.size());
 }
 
 /// The layers below the engine, for driving passes by hand.
@@ -110,20 +113,17 @@ class PassTest : public EngineTest {
     void on_logits(size_t /*entry*/, size_t /*position*/, std::span<const float> row) override {
       logits.emplace_back(row.begin(), row.end());
     }
-    void on_input(Step /*step*/, const ProjectionGroup& group) override {
-      inputs += group.projections.size();
-    }
     Logits logits;
-    size_t inputs = 0;
   };
 
   PassTest() {
     weights.load(pool, [](const Matrix&) { return true; });
   }
 
-  Logits run(const Decoder& layers, SequenceState& state, std::span<const TokenId> tokens) {
+  Logits run(const Decoder& layers, SequenceState& state, std::span<const TokenId> tokens,
+             size_t position = 0) {
     ForwardPass pass(layers, arena, tokens.size());
-    const BatchEntry entry = {&state, tokens, tokens.size()};
+    const BatchEntry entry = {&state, tokens, tokens.size(), position};
     Recorder recorder;
     for (pass.begin({&entry, 1}, recorder); !pass.done();) pass.step();
     return recorder.logits;
@@ -143,14 +143,13 @@ TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
   ForwardPass ahead(decoder, arena, 90);
   ForwardPass behind(decoder, arena, 90);
   const BatchEntry first = {&state, std::span(text).first(90), 90};
-  const BatchEntry second = {&state, std::span(text).subspan(90, 60), 60};
+  const BatchEntry second = {&state, std::span(text).subspan(90, 60), 60, 90};
   Recorder recorder;
   ahead.begin({&first, 1}, recorder);
   ahead.step();
   ahead.step();
   for (behind.begin({&second, 1}, recorder); !behind.done(); behind.step()) ahead.step();
   EXPECT_TRUE(recorder.logits == alone(std::span(text).first(150)));
-  EXPECT_EQ(recorder.inputs, 2U * (2 * 6 + 1));
 }
 
 TEST_F(PassTest, StateMovesByRangesOfPositions) {
@@ -161,7 +160,7 @@ TEST_F(PassTest, StateMovesByRangesOfPositions) {
     copy[layer]->append_exported(source[layer]->export_range(0, 37));
     copy[layer]->append_exported(source[layer]->export_range(37, 170));
   }
-  EXPECT_TRUE(run(decoder, copy, std::span(text).subspan(170)) == alone(text, 170));
+  EXPECT_TRUE(run(decoder, copy, std::span(text).subspan(170), 170) == alone(text, 170));
 }
 
 TEST_F(PassTest, AnEightBitCacheMovesWithItsScales) {
@@ -172,8 +171,8 @@ TEST_F(PassTest, AnEightBitCacheMovesWithItsScales) {
   SequenceState copy = small.new_state();
   for (size_t layer = 0; layer < source.size(); ++layer)
     copy[layer]->append_exported(source[layer]->export_range(0, 100));
-  EXPECT_TRUE(run(small, copy, std::span(text).subspan(100)) ==
-              run(small, source, std::span(text).subspan(100)));
+  EXPECT_TRUE(run(small, copy, std::span(text).subspan(100), 100) ==
+              run(small, source, std::span(text).subspan(100), 100));
 }
 
 TEST_F(PassTest, PagesAreReused) {

@@ -14,6 +14,8 @@ struct ModelShape {
   size_t kv_heads = 2;
   size_t experts = 0;
   float deviation = 0.4F;
+  size_t later_kv_heads = kv_heads;  ///< Of the layers after the first.
+  bool has_twin_layers = false;  ///< All have the same weights, but the first one's attention adds nothing.
 };
 
 /// A random model with Llama's tensors or Mixtral's, in a scratch folder.
@@ -23,7 +25,7 @@ class TinyModel {
 
   explicit TinyModel(const std::string& family = R"("model_type": "llama", "max_position_embeddings": 400)",
                      ModelShape shape = {})
-      : deviation_(shape.deviation) {
+      : deviation_(shape.deviation), has_twin_layers_(shape.has_twin_layers) {
     folder_.write(
         "config.json",
         fmt::format(R"({{{}, "vocab_size": {}, "hidden_size": {}, "intermediate_size": {},
@@ -53,7 +55,7 @@ class TinyModel {
     for (const char* name : {"input_layernorm", "post_attention_layernorm"}) add(layer + name, {hidden});
     for (const char* name : {"self_attn.q_proj", "self_attn.o_proj"}) add(layer + name, {hidden, hidden});
     for (const char* name : {"self_attn.k_proj", "self_attn.v_proj"})
-      add(layer + name, {hidden / shape.heads * shape.kv_heads, hidden});
+      add(layer + name, {hidden / shape.heads * (layer == "layers.0." ? shape.kv_heads : shape.later_kv_heads), hidden});
     if (shape.experts == 0) {
       for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {shape.mlp, hidden});
       return add(layer + "mlp.down_proj", {hidden, shape.mlp});
@@ -69,8 +71,9 @@ class TinyModel {
   void add(const std::string& name, const std::vector<size_t>& shape) {
     constexpr size_t kMostDistinct = 1'000'003;
     const size_t count = shape.size() == 1 ? shape[0] : shape[0] * shape[1];
-    const std::vector<uint16_t> bits =
-        normal_bf16(std::min(count, kMostDistinct), header_.size(), deviation_);
+    const size_t seed = has_twin_layers_ ? name.size() : header_.size();
+    std::vector<uint16_t> bits = normal_bf16(std::min(count, kMostDistinct), seed, deviation_);
+    if (has_twin_layers_ && name == "layers.0.self_attn.o_proj") std::ranges::fill(bits, 0);
     const size_t begin = data_.size();
     for (size_t done = 0; done < count; done += bits.size())
       data_.append(reinterpret_cast<const char*>(bits.data()), 2 * std::min(bits.size(), count - done));
@@ -81,6 +84,7 @@ class TinyModel {
   }
 
   float deviation_;
+  bool has_twin_layers_;
   ScratchFolder folder_;
   Json::Object header_;
   std::string data_;

@@ -45,6 +45,7 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
   try {
     for (size_t step = 0; !answer.finish(); ++step) {
       if (step == 1) {
+        sequence.checkpoint();  // The next turn of a chat begins with this prompt.
         phase.stop();
         phase = region_of(options.meter, "decode");
       }

@@ -28,16 +28,16 @@ Scheduler::Scheduler(Engine& engine, const Tokenizer& tokenizer, size_t places, 
       heap_(heap),
       speculator_(speculator),
       meter_(meter),
-      cache_(4 * places, kKeptContexts * engine.context()) {
-  figures_.page_capacity =
-      engine.plan().sequences * engine.decoder().most_pages(engine.context(), engine.plan().batch);
-}
+      cache_(4 * places, kKeptContexts * engine.context()),
+      capacity_(engine.decoder().most_state(engine.context(), engine.plan().batch) *
+                engine.plan().sequences) {}
 
 SchedulerStats Scheduler::figures() const {
   SchedulerStats now = figures_;
   now.waiting = waiting_.size();
   now.running = running_.size();
-  now.pages_in_use = engine_.decoder().pages().pages_in_use();
+  now.state_bytes = engine_.decoder().state_pool().in_use().total();
+  now.state_capacity_bytes = capacity_.total();
   now.kept_tokens = cache_.tokens();
   return now;
 }
@@ -60,18 +60,18 @@ Scheduler::Start Scheduler::start(Job& job) {
   const Sequence* best = cache_.find(wanted);
   size_t held = best != nullptr ? best->common_length(wanted) : 0;
   size_t coming = 0;
-  size_t pages = engine_.decoder().most_pages(job.history().size(), engine_.plan().batch);
+  StateBytes state = engine_.decoder().most_state(job.history().size(), engine_.plan().batch);
   for (const auto& other : running_) {
     if (const size_t common = other->sequence->common_length(wanted); common > held)
       std::tie(best, held) = std::pair(other->sequence.get(), common);
     if (other->sequence->length() < other->request.prompt.size())
       coming =
           std::max<size_t>(coming, std::ranges::mismatch(wanted, other->request.prompt).in1 - wanted.begin());
-    pages += engine_.decoder().most_pages(other->history().size() + kPagePositions, engine_.plan().batch);
+    state += engine_.decoder().most_state(other->history().size() + kPagePositions, engine_.plan().batch);
   }
   if (coming >= held + kPagePositions)
     return Start::kAfterOthers;  // It is quicker to wait for what another is reading.
-  if (!running_.empty() && pages > figures_.page_capacity) return Start::kAfterPages;
+  if (!running_.empty() && !state.fits_in(capacity_)) return Start::kAfterPages;
   if (!job.room) {
     auto room = std::make_unique<HeapReservation>(
         heap_, RequestState::most_bytes(job.request.options, engine_.context(), engine_.vocabulary()));
@@ -121,16 +121,16 @@ void Scheduler::share_out() {
   }
 }
 
-bool Scheduler::has_room(size_t pages) {
-  return engine_.decoder().pages().pages_in_use() + pages <= figures_.page_capacity;
+bool Scheduler::has_room(const StateBytes& more) const {
+  return (engine_.decoder().state_pool().in_use() + more).fits_in(capacity_);
 }
 
 void Scheduler::make_room() {
   for (;;) {
     share_out();
-    size_t pages = 0;
-    for (const auto& job : running_) pages += job->sequence->pages_to_extend(job->share);
-    if (has_room(pages)) return;
+    StateBytes more;
+    for (const auto& job : running_) more += job->sequence->bytes_to_extend(job->share);
+    if (has_room(more)) return;
     if (cache_.evict()) continue;
     if (running_.size() == 1) return;  // The plan holds one whole context.
     running_.back()->sequence.reset();
@@ -143,7 +143,7 @@ void Scheduler::make_room() {
 void Scheduler::feed(std::span<Job* const> jobs) {
   Job& first = *jobs[0];
   if (speculator_ != nullptr && running_.size() == 1 && first.share == 1 && first.unread() == 1 &&
-      !first.answer->tokens().empty() && has_room(first.sequence->pages_to_extend(1 + Pace::kMostGuesses))) {
+      !first.answer->tokens().empty() && has_room(first.sequence->bytes_to_extend(1 + Pace::kMostGuesses))) {
     figures_.guessed_tokens += speculator_->step(engine_, *first.sequence, *first.answer) - 1;
     return;
   }
@@ -162,6 +162,10 @@ void Scheduler::feed(std::span<Job* const> jobs) {
   engine_.feed(feeds, [&](size_t index, size_t position, std::span<const float> logits) {
     jobs[index]->answer->take(logits, engine_.fault_in(logits, position));
   });
+  for (const Job* job : jobs) {
+    if (job->sequence->length() == job->request.prompt.size())
+      job->sequence->checkpoint();  // For the next turn.
+  }
 }
 
 void Scheduler::run(std::span<Job* const> jobs) {
@@ -208,7 +212,7 @@ void Scheduler::run_until_abandoned() {
 
 void Scheduler::probe() {
   Sequence sequence = engine_.new_sequence();
-  while (!has_room(sequence.pages_to_extend(1))) {
+  while (!has_room(sequence.bytes_to_extend(1))) {
     if (!cache_.evict()) return;
   }
   try {

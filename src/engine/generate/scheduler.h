@@ -32,8 +32,8 @@ struct GenerationRequest {
 struct SchedulerStats {
   size_t waiting = 0;
   size_t running = 0;
-  size_t pages_in_use = 0;
-  size_t page_capacity = 0;
+  uint64_t state_bytes = 0;
+  uint64_t state_capacity_bytes = 0;
   size_t kept_tokens = 0;
   // Totals.
   uint64_t steps = 0;
@@ -83,7 +83,7 @@ class Scheduler {
   enum class Start { kDone, kAfterOthers, kAfterPages };
   Start start(Job& job);
   void share_out();
-  bool has_room(size_t pages);
+  bool has_room(const StateBytes& more) const;
   void make_room();
   void feed(std::span<Job* const> jobs);
   /// If their step fails, runs each alone, so that only those that cause the failure end.
@@ -99,6 +99,7 @@ class Scheduler {
   Speculator* speculator_;
   Meter* meter_;
   PrefixCache cache_;
+  StateBytes capacity_;
   std::deque<std::unique_ptr<Job>> waiting_;
   std::vector<std::unique_ptr<Job>> running_;  ///< The oldest first.
   SchedulerStats figures_;

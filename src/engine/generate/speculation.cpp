@@ -114,7 +114,8 @@ size_t Speculator::step(Engine& engine, Sequence& sequence, RequestState& answer
     ++taken;
     answer.take(logits, engine.fault_in(logits, position));
   });
-  sequence.truncate(before + taken);
+  // A recurrent block goes back to the start of the step, and the next step reads what was taken again.
+  sequence.truncate(sequence.restorable(before + taken));
   pace_.record(fed.size() - 1, taken - 1, guessing_seconds, clock.seconds() - guessing_seconds);
   return taken;
 }

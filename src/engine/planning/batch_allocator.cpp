@@ -10,7 +10,8 @@ std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t 
     const size_t count = std::min(tokens, waiting[i].tokens.size());
     const size_t later = waiting[i].tokens.size() - count;
     entries.push_back({waiting[i].state, waiting[i].tokens.first(count),
-                       std::max(waiting[i].logit_count, later) - later, waiting[i].is_long});
+                       std::max(waiting[i].logit_count, later) - later, waiting[i].position,
+                       waiting[i].is_long});
     tokens -= count;
   }
   return entries;
@@ -36,31 +37,34 @@ BatchAllocator::Choice BatchAllocator::prepare(std::span<const BatchEntry> waiti
     logits += entry.logit_count;
   }
   logits = std::clamp<size_t>(logits, 1, std::min(plan_.batch, Pass::kHeadTokens));
-  PagePool& pool = model_.decoder.pages();
+  StatePool& pool = model_.decoder.state_pool();
   if (plan_.streams) pool.release_if_unused();
-  const auto pages_for = [&](size_t batch) {
-    size_t pages = pool.pages_in_use();
+  const auto state_after = [&](size_t batch) {
+    StateBytes bytes = pool.in_use();
     for (const BatchEntry& entry : first_batch(waiting, batch)) {
-      for (const auto& layer : *entry.state) pages += layer->pages_to_extend(entry.tokens.size());
+      for (const auto& layer : *entry.state) bytes += layer->bytes_to_extend(entry.tokens.size());
     }
-    return std::max(pool.pages_created(), pages);
+    return pool.grown(bytes);
   };
   const size_t batch =
       largest_that_fits(plan_.standing_tokens, std::min(tokens, plan_.batch), [&](size_t count) {
-        return pool.footprint(pages_for(count)) + extra_bytes(count, logits) <= plan_.room_bytes;
+        return pool.footprint(state_after(count)) + extra_bytes(count, logits) <= plan_.room_bytes;
       });
   const uint64_t extra = extra_bytes(batch, logits);
-  const size_t pages = largest_that_fits(pool.pages_created(), pages_for(batch), [&](size_t count) {
-    return pool.footprint(count) + extra <= plan_.room_bytes;
-  });
+  // That is a bound, and a sliding window may need less, so it gets whatever part of it fits.
+  const StateBytes wanted = state_after(batch);
+  const StateBytes state =
+      pool.grown(wanted, largest_that_fits(0, pool.page_count(wanted), [&](size_t pages) {
+                   return pool.footprint(pool.grown(wanted, pages)) + extra <= plan_.room_bytes;
+                 }));
   if (larger_ && (larger_->tokens != batch || larger_->logits != logits)) {
     larger_.reset();
     model_.backend->release_scratch();
     release_freed_memory();
   }
   // The KV cache's records are too small to move weights for, page by page.
-  model_.weights.lend_room(VirtualMemory::footprint(pool.footprint(pages) + extra));
-  pool.limit_to(pages);
+  model_.weights.lend_room(VirtualMemory::footprint(pool.footprint(state) + extra));
+  pool.limit_to(state);
   if (extra == 0) return {*standing_.pass, batch};
   if (!larger_) larger_.emplace(*this, batch, logits);
   return {*larger_->pass, batch};

@@ -43,8 +43,10 @@ DevicePlanner::DevicePlanner(const ModelInstance& model, const EngineOptions& op
       vram_bytes_(vram_budget(*model.device, options.vram)),
       table_bytes_(model.vectors.taken_bytes() +
                    Arena::padded(model.device_weights->runs().panels() * sizeof(gpu::Address))) {
-  for (const LayerWeights& layer : model.decoder.weights().layers)
-    table_bytes_ += Arena::padded(layer.feed_forward.experts.size() * gpu::ExpertTable::kExpertBytes);
+  for (const LayerConfig& layer : model.decoder.config().layers) {
+    if (layer.has_experts())
+      table_bytes_ += Arena::padded(model.decoder.config().routing.experts * gpu::ExpertTable::kExpertBytes);
+  }
   const gpu::DeviceFacts& facts = model.device->facts();
   if (options.unified && !facts.has_managed_memory && !facts.integrated)
     fail("--offload unified needs managed memory, which {} lacks; leave it out", facts.id);
@@ -53,13 +55,13 @@ DevicePlanner::DevicePlanner(const ModelInstance& model, const EngineOptions& op
 }
 
 uint64_t DevicePlanner::kv_bytes(Shape shape) const {
-  return shape.sequences * model_.decoder.most_pages(shape.context, shape.batch) *
-         Arena::padded(model_.decoder.kv_layout().page_bytes());
+  return shape.sequences *
+         model_.decoder.state_pool().padded(model_.decoder.most_state(shape.context, shape.batch));
 }
 
 uint64_t DevicePlanner::gap_bytes(uint64_t arena_bytes) const {
   const uint64_t gap = std::max<uint64_t>(model_.device_weights->runs().largest_bytes,
-                                          model_.decoder.kv_layout().page_bytes());
+                                          model_.decoder.state_pool().largest_page_bytes());
   return (std::max<uint64_t>(arena_bytes, 1) - 1) / model_.device->facts().largest_allocation * gap;
 }
 
@@ -158,7 +160,8 @@ DevicePlan DevicePlanner::share_out(Shape shape) const {
 
 uint64_t DevicePlanner::host_bytes(Shape shape, size_t disk_slots) const {
   const DeviceRuns& runs = model_.device_weights->runs();
-  const uint64_t pages = kv_bytes(shape) / model_.decoder.kv_layout().page_bytes();
+  const uint64_t pages = shape.sequences * model_.decoder.state_pool().page_count(
+                                               model_.decoder.most_state(shape.context, shape.batch));
   constexpr uint64_t kPageRecordBytes = 256;
   return estimator_.process() + kDriverBytes + estimator_.bookkeeping(shape.batch, shape.batch) +
          estimator_.scratch(shape.batch, shape.context) + pages * kPageRecordBytes +

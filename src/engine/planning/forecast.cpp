@@ -13,7 +13,8 @@ constexpr double kTokensPerPass = 3;
 constexpr double kFewestBits = 3.3;
 
 uint64_t room_for_weights(const ModelInstance& model, const MemoryPlan& plan, size_t position) {
-  const uint64_t kv = model.decoder.pages().footprint(plan.sequences * model.decoder.most_pages(position, 1));
+  const uint64_t kv =
+      model.decoder.state_pool().footprint(model.decoder.most_state(position, 1) * plan.sequences);
   if (!plan.streams) return plan.room_bytes + plan.weight_bytes - kv;
   // Room changes hands in whole huge pages.
   return VirtualMemory::usable_within(plan.room_bytes -

@@ -28,7 +28,6 @@ uint64_t loading_bytes(const RunTable& table, size_t threads, bool mapped) {
 
 MemoryEstimator::MemoryEstimator(const ModelInstance& model, const EngineOptions& options) : model_(model) {
   const RunTable& table = model.weights.table();
-  const DecoderConfig& config = model.decoder.config();
   process_ = options.other_bytes.value_or(resident_bytes()) + model.pool.size() * kThreadBytes +
              table.size() * kRunBytes + table.matrices().size() * kMatrixBytes +
              VirtualMemory::footprint(model.vectors.taken_bytes()) +
@@ -38,16 +37,12 @@ MemoryEstimator::MemoryEstimator(const ModelInstance& model, const EngineOptions
                     (mapped != nullptr ? mapped->file().size() : 0);
 
   for (const auto& [matrix, origin] : table.matrices())
-    widest_input_ = std::max(widest_input_, matrix.columns);
-  if (config.routing.experts != 0)
-    widest_grouped_input_ = std::max({config.hidden, config.expert_width, config.shared_expert_width});
-  if (config.latent)
-    widest_grouped_input_ =
-        std::max({widest_grouped_input_, config.latent->rank, config.latent->qk_nope_head_dim});
+    widest_.widest_input = std::max(widest_.widest_input, matrix.columns);
+  for (const auto& block : model.decoder.weights().blocks) block->widen(widest_);
 }
 
 uint64_t MemoryEstimator::kv(size_t context, size_t sequences, size_t batch) const {
-  return model_.decoder.pages().footprint(sequences * model_.decoder.most_pages(context, batch));
+  return model_.decoder.state_pool().footprint(model_.decoder.most_state(context, batch) * sequences);
 }
 
 size_t MemoryEstimator::arena(size_t tokens, size_t logits) const {
@@ -59,20 +54,17 @@ size_t MemoryEstimator::arena(size_t tokens, size_t logits) const {
 uint64_t MemoryEstimator::bookkeeping(size_t tokens, size_t logits) const {
   const DecoderConfig& config = model_.decoder.config();
   const size_t floats =
-      model_.decoder.kv_layout().key_width + config.routing.experts + 16 * config.routing.experts_per_token;
+      widest_.attention.layout.key_width + config.routing.experts + 16 * config.routing.experts_per_token;
   return config.vocabulary * sizeof(float) + tokens * (kTokenBytes + floats * sizeof(float)) +
          (model_.process_group != nullptr ? model_.process_group->host_bytes(model_.decoder, tokens, logits)
                                           : 0);
 }
 
 Workload MemoryEstimator::workload(size_t tokens, size_t context) const {
-  const DecoderConfig& config = model_.decoder.config();
-  return {tokens,
-          widest_input_,
-          widest_grouped_input_,
-          {model_.decoder.kv_layout(), config.query_heads, 1},
-          context,
-          config.routing.experts_per_token};
+  Workload workload = widest_;
+  workload.tokens = tokens;
+  workload.context = context;
+  return workload;
 }
 
 size_t largest_that_fits(size_t lowest, size_t highest, FunctionRef<bool(size_t)> fits) {

@@ -35,8 +35,7 @@ class MemoryEstimator {
   const ModelInstance& model_;
   uint64_t process_;
   uint64_t loaded_weights_ = 0;
-  size_t widest_input_ = 0;
-  size_t widest_grouped_input_ = 0;
+  Workload widest_ = {};
 };
 
 /// The largest number from `lowest` to `highest` that `fits`, or `lowest` if none does. Smaller ones fit too.

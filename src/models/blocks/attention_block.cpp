@@ -1,116 +1,282 @@
-#include "models/blocks/attention_block.h"
-
 #include <numeric>
 
+#include "models/blocks/layer_reader.h"
+#include "models/pass_state.h"
+
 namespace zubda {
+namespace {
 
-AttentionBlock::AttentionBlock(const PassState& pass, Arena& arena, size_t max_tokens) : pass_(pass) {
-  const DecoderConfig& config = pass.decoder.config();
-  const KvLayout& layout = pass.decoder.kv_layout();
-  for (const Rope& rope : config.ropes) angles_.push_back(arena.take_rows(max_tokens, 2 * rope.pairs()));
-  queries_ = arena.take_rows(max_tokens, config.query_heads * layout.key_width);
-  keys_ = arena.take_rows(max_tokens, layout.heads * layout.key_width);
-  values_ = config.latent ? keys_ : arena.take_rows(max_tokens, layout.heads * layout.value_width);
-  attended_ = arena.take_rows(max_tokens, config.query_heads * layout.value_width);
-  if (const auto& latent = config.latent) {
-    query_latents_ = arena.take_rows(max_tokens, latent->query_rank);
-    head_queries_ = arena.take_rows(
-        max_tokens, config.query_heads * (latent->qk_nope_head_dim + latent->qk_rope_head_dim));
-    head_values_ = arena.take_rows(max_tokens, config.query_heads * latent->value_width);
+/// What both kinds of attention share: the KV cache, attending over it, and the last projection.
+class AttentionBlock : public Block {
+ public:
+  std::string_view name() const final { return "attention"; }
+
+  StateSpec state() const final {
+    return {.kind = shares_cache() ? StateSpec::Kind::kSharedKvCache : StateSpec::Kind::kKvCache,
+            .input_width = shares_cache() ? 0 : padded_keys() + round_up(values_width(), kPanelRows),
+            .layout = shape_.layout,
+            .window = shape_.window,
+            .owner_layer = config_.layers[layer].kv_from.value_or(0)};
   }
-}
 
-void AttentionBlock::set_positions(std::span<const RopePosition> positions) {
-  for (size_t rope = 0; rope < angles_.size(); ++rope) {
-    const size_t stride = angles_[rope].stride;
-    std::vector<float> angles(positions.size() * stride);
-    for (size_t row = 0; row < positions.size(); ++row)
-      pass_.decoder.config().ropes[rope].angles_at(positions[row], &angles[row * stride]);
-    pass_.backend.write(std::as_bytes(std::span(angles)), angles_[rope].buffer);
+  void widen(Workload& workload) const override {
+    Attention& widest = workload.attention;
+    if (widest.query_heads == 0) widest = shape_;
+    widest.layout.heads =
+        std::min(widest.layout.heads, shape_.layout.heads);  // Then each has the most queries.
+    widest.layout.key_width = std::max(widest.layout.key_width, shape_.layout.key_width);
+    widest.layout.value_width = std::max(widest.layout.value_width, shape_.layout.value_width);
   }
-}
 
-void AttentionBlock::rotate(Rows rows, const Rotation& rotation) const {
-  if (angles_.empty()) return;
-  pass_.backend.rotate(rows, rotation,
-                       angles_[pass_.decoder.config().layers[pass_.step.layer].rope].first(rows.count));
-}
-
-void AttentionBlock::make_heads(Rows in) {
-  const Rows queries = queries_.first(in.count);
-  const Rows keys = keys_.first(in.count);
-  pass_.project(
-      in, {{&weights().query, queries}, {&weights().key, keys}, {&weights().value, values_.first(in.count)}});
-  if (!weights().query_norm.empty()) {
-    pass_.backend.normalize(queries, weights().query_norm, queries);
-    pass_.backend.normalize(keys, weights().key_norm, keys);
+  void update(Backend& backend, Rows keys_and_values, std::span<const KvSpan> spans) const final {
+    backend.store_kv(keys_of(keys_and_values), values_of(keys_and_values), shape_.layout, spans);
   }
-  for (const Rows& rows : {queries, keys}) rotate(rows, {pass_.decoder.config().head_dim});
-}
 
-void AttentionBlock::make_latent(Rows in, const LatentShape& shape) {
-  const LatentWeights& latent = weights().latent;
-  const Rows keys = keys_.first(in.count);
-  const Rows head_queries = head_queries_.first(in.count);
-  if (shape.query_rank == 0) {
-    pass_.project(in, {{&latent.down, keys}, {&weights().query, head_queries}});
-  } else {
-    const Rows compressed = query_latents_.first(in.count);
-    pass_.project(in, {{&latent.query_down, compressed}, {&latent.down, keys}});
-    pass_.backend.normalize(compressed, latent.query_norm, compressed);
-    pass_.project(compressed, {{&weights().query, head_queries}});
+ protected:
+  struct Buffers {
+    Rows queries;          ///< [tokens][query heads x key width]
+    Rows keys_and_values;  ///< [tokens][KV heads x key width, padded; KV heads x value width]
+    Rows attended;         ///< [tokens][query heads x value width]
+  };
+
+  AttentionBlock(LayerReader& reader, const KvLayout& layout)
+      : Block(reader.layer),
+        config_(reader.config),
+        shape_{layout, config_.query_heads, config_.layers[layer].attention_scale,
+               config_.layers[layer].window},
+        norm_(reader.norm(config_.names.attention_norm, config_.hidden)) {}
+
+  void read_output(LayerReader& reader, size_t value_width) {
+    out_ = reader.linear(config_.names.attention_out, config_.hidden, config_.query_heads * value_width,
+                         config_.attention_out_bias);
+    out_norm_ = reader.output_norm(config_.names.attention_out_norm);
   }
-  pass_.backend.normalize(keys.columns(0, shape.rank), latent.norm, keys.columns(0, shape.rank));
 
-  const Rows queries = queries_.first(in.count);
-  project_heads(head_queries, latent.key_up, queries);
-  std::vector<uint32_t> all(in.count);
-  std::iota(all.begin(), all.end(), 0);
-  for (size_t end = 1; end <= latent.key_up.size(); ++end) {
-    const auto turned_part = [&](Rows rows, size_t head_dim) {
-      return rows.columns(end * head_dim - shape.qk_rope_head_dim, shape.qk_rope_head_dim);
+  bool shares_cache() const { return config_.layers[layer].kv_from.has_value(); }
+  size_t padded_keys() const { return round_up(shape_.layout.heads * shape_.layout.key_width, kPanelRows); }
+  size_t values_width() const { return shape_.layout.heads * shape_.layout.stored_value_width(); }
+  Rows keys_of(Rows both) const { return both.columns(0, shape_.layout.heads * shape_.layout.key_width); }
+  Rows values_of(Rows both) const {
+    return shape_.layout.values_in_keys ? keys_of(both) : both.columns(padded_keys(), values_width());
+  }
+  Buffers take_buffers(Room& room) const {
+    return {room.take(shape_.query_heads * shape_.layout.key_width),
+            room.take(padded_keys() + round_up(values_width(), kPanelRows)),
+            room.take(shape_.query_heads * shape_.layout.value_width)};
+  }
+
+  const DecoderConfig& config_;
+  Attention shape_;
+  Norm norm_;
+  Linear query_;
+  Linear out_;
+  Norm out_norm_;
+};
+
+/// Multi-head and grouped-query attention.
+class HeadsAttention final : public AttentionBlock {
+ public:
+  HeadsAttention(LayerReader& reader, size_t kv_heads, size_t head_dim)
+      : AttentionBlock(reader, {reader.kv_type, kv_heads, head_dim, head_dim}) {
+    const TensorNames& names = config_.names;
+    const size_t query_width = config_.query_heads * head_dim;
+    const size_t kv_width = kv_heads * head_dim;
+    const auto linear = [&](std::string_view name, size_t rows) {
+      return reader.linear(name, rows, config_.hidden, config_.attention_bias);
     };
-    pass_.backend.gather(turned_part(head_queries, shape.qk_nope_head_dim + shape.qk_rope_head_dim), all,
-                         turned_part(queries, keys.width));
+    if (names.query_key_value.empty()) {
+      query_ = linear(names.query, query_width);
+      if (!shares_cache()) key_ = linear(names.key, kv_width);
+      if (!shares_cache()) value_ = linear(names.value, kv_width);
+    } else {
+      const auto parts = reader.fused(names.query_key_value, {query_width, kv_width, kv_width},
+                                      config_.hidden, config_.attention_bias);
+      std::tie(query_, key_, value_) = std::tie(parts[0], parts[1], parts[2]);
+    }
+    query_norm_ = reader.norm(names.query_norm, config_.norms_span_heads ? query_width : head_dim);
+    if (!shares_cache())
+      key_norm_ = reader.norm(names.key_norm, config_.norms_span_heads ? kv_width : head_dim);
+    read_output(reader, head_dim);
   }
-  for (const Rows& rows : {queries, keys}) rotate(rows, {keys.width, shape.rank, shape.interleaved});
-}
 
-void AttentionBlock::project_heads(Rows in, std::span<const Linear> linears, Rows out) const {
-  std::vector<Projection> projections;
-  std::vector<ProjectionGroup> groups;
-  projections.reserve(linears.size());
-  for (size_t head = 0; head < linears.size(); ++head) {
-    const Matrix& matrix = linears[head].matrix;
-    projections.push_back({&linears[head], out.columns(head * out.width / linears.size(), matrix.rows)});
-    groups.push_back(
-        {in.columns(head * in.width / linears.size(), matrix.columns), {&projections.back(), 1}});
+  std::vector<MatrixGroup> matrices() const override {
+    std::vector<MatrixGroup> groups;
+    add_group(groups, {{{&query_.matrix, 0.5}, {&key_.matrix, 1}, {&value_.matrix, 4}}});
+    add_group(groups, {{{&out_.matrix, 1}}});
+    return groups;
   }
-  pass_.project(groups);
-}
 
-void AttentionBlock::project() {
-  const Rows in = pass_.normalized(weights().norm);
-  const auto& latent = pass_.decoder.config().latent;
-  latent ? make_latent(in, *latent) : make_heads(in);
-}
-
-void AttentionBlock::keep(std::span<const uint32_t> rows) {
-  pass_.backend.gather(queries_, rows, queries_.first(rows.size()));
-}
-
-void AttentionBlock::attend(std::span<const KvSpan> spans) {
-  const DecoderConfig& config = pass_.decoder.config();
-  const LayerConfig& layer = config.layers[pass_.step.layer];
-  Rows result = attended_.first(pass_.rows);
-  pass_.backend.attend(queries_.first(pass_.rows),
-                       {pass_.decoder.kv_layout(), config.query_heads, layer.attention_scale, layer.window},
-                       spans, result);
-  if (config.latent) {
-    project_heads(result, weights().latent.value_up, head_values_.first(pass_.rows));
-    result = head_values_.first(pass_.rows);
+  size_t room_bytes(size_t tokens) const override {
+    return Room::bytes_for(tokens, [&](Room& room) { take_buffers(room); });
   }
-  pass_.finish_block(result, weights().out, weights().out_norm);
+
+  Prepared prepare(const PassState& pass) const override {
+    Room room(pass);
+    const Buffers buffers = take_buffers(room);
+    const Rows in = pass.normalized(norm_);
+    const Rows keys = keys_of(buffers.keys_and_values);
+    const Projection projections[] = {
+        {&query_, buffers.queries}, {&key_, keys}, {&value_, values_of(buffers.keys_and_values)}};
+    const ProjectionGroup group = {in, std::span(projections).first(shares_cache() ? 1 : 3)};
+    pass.backend.project({&group, 1});
+    if (!query_norm_.empty()) pass.backend.normalize(buffers.queries, query_norm_, buffers.queries);
+    if (!key_norm_.empty()) pass.backend.normalize(keys, key_norm_, keys);
+    pass.rotate(buffers.queries, layer, {shape_.layout.key_width});
+    if (!shares_cache()) pass.rotate(keys, layer, {shape_.layout.key_width});
+    return {buffers.keys_and_values, buffers.queries};
+  }
+
+  void finish(const PassState& pass, std::span<const KvSpan> spans) const override {
+    Room room(pass);
+    const Buffers buffers = take_buffers(room);
+    pass.backend.attend(buffers.queries, shape_, spans, buffers.attended);
+    pass.add_to_residual(buffers.attended, out_, out_norm_);
+  }
+
+ private:
+  Linear key_;
+  Linear value_;
+  Norm query_norm_;
+  Norm key_norm_;
+};
+
+/// DeepSeek's multi-head latent attention. Its cache is never expanded: a head's key expansion is applied to
+/// its query instead, transposed, and its value expansion to the attention's result.
+class LatentAttention final : public AttentionBlock {
+ public:
+  LatentAttention(LayerReader& reader, const LatentShape& latent)
+      : AttentionBlock(reader, {reader.kv_type, 1, latent.rank + latent.qk_rope_head_dim, latent.rank, true}),
+        latent_(latent) {
+    const TensorNames& names = config_.names;
+    if (latent.query_rank != 0) {
+      query_down_ =
+          reader.linear(names.query_down, latent.query_rank, config_.hidden, config_.attention_bias);
+      query_norm_ = reader.norm(names.query_latent_norm, latent.query_rank);
+    }
+    down_ = reader.linear(names.latent_down, shape_.layout.key_width, config_.hidden, config_.attention_bias);
+    latent_norm_ = reader.norm(names.latent_norm, latent.rank);
+    latent_norm_.epsilon = query_norm_.epsilon = latent.norm_epsilon;
+    query_ = reader.linear(names.query, config_.query_heads * qk_head_dim(),
+                           latent.query_rank != 0 ? latent.query_rank : config_.hidden, false);
+
+    WeightLoader& loader = reader.loader;
+    const size_t head_rows = latent.qk_nope_head_dim + latent.value_width;
+    const MatrixView up =
+        loader.view(reader.weight_of(names.latent_up), config_.query_heads * head_rows, latent.rank);
+    for (size_t first = 0; first < up.rows; first += head_rows)
+      key_up_.push_back({loader.matrix(up.slice(first, latent.qk_nope_head_dim).transpose()), {}});
+    for (size_t first = latent.qk_nope_head_dim; first < up.rows; first += head_rows)
+      value_up_.push_back({loader.matrix(up.slice(first, latent.value_width)), {}});
+    read_output(reader, latent.value_width);
+  }
+
+  std::vector<MatrixGroup> matrices() const override {
+    std::vector<MatrixGroup> groups;
+    if (query_down_.empty()) {
+      add_group(groups, {{{&down_.matrix, 8}, {&query_.matrix, 0.5}}});
+    } else {
+      add_group(groups, {{{&query_down_.matrix, 4}, {&down_.matrix, 8}}});
+      add_group(groups, {{{&query_.matrix, 0.5}}});
+    }
+    for (const Linear& head : key_up_) add_group(groups, {{{&head.matrix, 2}}});
+    for (const Linear& head : value_up_) add_group(groups, {{{&head.matrix, 4}}});
+    add_group(groups, {{{&out_.matrix, 1}}});
+    return groups;
+  }
+
+  size_t room_bytes(size_t tokens) const override {
+    return Room::bytes_for(tokens, [&](Room& room) { take_latent_buffers(room); });
+  }
+
+  void widen(Workload& workload) const override {
+    AttentionBlock::widen(workload);
+    workload.widest_grouped_input =
+        std::max({workload.widest_grouped_input, latent_.rank, latent_.qk_nope_head_dim});
+  }
+
+  Prepared prepare(const PassState& pass) const override {
+    Room room(pass);
+    const LatentBuffers buffers = take_latent_buffers(room);
+    const Rows in = pass.normalized(norm_);
+    const Rows keys = keys_of(buffers.keys_and_values);
+    if (query_down_.empty()) {
+      pass.project(in, {{&down_, keys}, {&query_, buffers.head_queries}});
+    } else {
+      pass.project(in, {{&query_down_, buffers.query_latents}, {&down_, keys}});
+      pass.backend.normalize(buffers.query_latents, query_norm_, buffers.query_latents);
+      pass.project(buffers.query_latents, {{&query_, buffers.head_queries}});
+    }
+    pass.backend.normalize(keys.columns(0, latent_.rank), latent_norm_, keys.columns(0, latent_.rank));
+
+    project_heads(pass, buffers.head_queries, key_up_, buffers.queries);
+    std::vector<uint32_t> all(in.count);
+    std::iota(all.begin(), all.end(), 0);
+    for (size_t end = 1; end <= key_up_.size(); ++end) {
+      const auto rope_part = [&](Rows rows, size_t head_dim) {
+        return rows.columns(end * head_dim - latent_.qk_rope_head_dim, latent_.qk_rope_head_dim);
+      };
+      pass.backend.gather(rope_part(buffers.head_queries, qk_head_dim()), all,
+                          rope_part(buffers.queries, keys.width));
+    }
+    for (const Rows& rows : {buffers.queries, keys})
+      pass.rotate(rows, layer, {keys.width, latent_.rank, latent_.interleaved});
+    return {buffers.keys_and_values, buffers.queries};
+  }
+
+  void finish(const PassState& pass, std::span<const KvSpan> spans) const override {
+    Room room(pass);
+    const LatentBuffers buffers = take_latent_buffers(room);
+    pass.backend.attend(buffers.queries, shape_, spans, buffers.attended);
+    project_heads(pass, buffers.attended, value_up_, buffers.head_values);
+    pass.add_to_residual(buffers.head_values, out_, out_norm_);
+  }
+
+ private:
+  /// These are as the checkpoint has them.
+  struct LatentBuffers : Buffers {
+    Rows query_latents;  ///< [tokens][query rank]
+    Rows head_queries;   ///< [tokens][heads x qk_head_dim]
+    Rows head_values;    ///< [tokens][heads x value width]
+  };
+
+  size_t qk_head_dim() const { return latent_.qk_nope_head_dim + latent_.qk_rope_head_dim; }
+
+  LatentBuffers take_latent_buffers(Room& room) const {
+    return {take_buffers(room), room.take(latent_.query_rank), room.take(config_.query_heads * qk_head_dim()),
+            room.take(config_.query_heads * latent_.value_width)};
+  }
+
+  /// Head h of `out` begins with linears[h] of the start of head h of `in`.
+  static void project_heads(const PassState& pass, Rows in, std::span<const Linear> linears, Rows out) {
+    std::vector<Projection> projections;
+    std::vector<ProjectionGroup> groups;
+    projections.reserve(linears.size());
+    for (size_t head = 0; head < linears.size(); ++head) {
+      const Matrix& matrix = linears[head].matrix;
+      projections.push_back({&linears[head], out.columns(head * out.width / linears.size(), matrix.rows)});
+      groups.push_back(
+          {in.columns(head * in.width / linears.size(), matrix.columns), {&projections.back(), 1}});
+    }
+    pass.backend.project(groups);
+  }
+
+  LatentShape latent_;
+  Linear query_down_;
+  Norm query_norm_;
+  Linear down_;  ///< To the latent, then the rotated part of the key.
+  Norm latent_norm_;
+  std::vector<Linear> key_up_;    ///< By head: [rank][qk_nope_head_dim].
+  std::vector<Linear> value_up_;  ///< By head: [value width][rank].
+};
+
+}  // namespace
+
+std::unique_ptr<Block> attention_block(LayerReader& reader) {
+  const DecoderConfig& config = reader.config;
+  if (config.latent) return std::make_unique<LatentAttention>(reader, *config.latent);
+  const LayerConfig& layer = config.layers[reader.layer];
+  return std::make_unique<HeadsAttention>(reader, layer.kv_heads.value_or(config.kv_heads),
+                                          layer.head_dim.value_or(config.head_dim));
 }
 
 }  // namespace zubda

@@ -110,7 +110,7 @@ void read_experts(const JsonField& config, int64_t default_count, int64_t defaul
     config["num_experts_per_tok"].refuse(
         fmt::format("must not be above the {} experts", model.routing.experts));
   model.expert_width = model.mlp_width;
-  for (LayerConfig& layer : model.layers) layer.has_experts = true;
+  for (LayerConfig& layer : model.layers) layer.blocks = {attention_block, experts_block};
   model.names.routers = {"mlp.gate"};
   model.names.experts = {
       {"mlp.experts.{}.gate_proj.weight", "mlp.experts.{}.up_proj.weight", "mlp.experts.{}.down_proj.weight"},

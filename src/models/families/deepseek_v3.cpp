@@ -67,7 +67,7 @@ void read_grouped_routing(const JsonField& config, DecoderConfig& model) {
       model.expert_width * config["n_shared_experts"].integer_or(1, 0, kMaxWidth / model.expert_width);
   const size_t dense_layers = config["first_k_dense_replace"].integer_or(3, 0, INT32_MAX);
   for (size_t layer = 0; layer < model.layers.size(); ++layer)
-    model.layers[layer].has_experts = layer >= dense_layers;
+    model.layers[layer].blocks.back() = layer >= dense_layers ? experts_block : mlp_block;
   model.names.choice_bias = "mlp.gate.e_score_correction_bias";
   model.names.shared_experts = "mlp.shared_experts.";
 }

@@ -54,10 +54,10 @@ DecoderConfig read_qwen3_moe(const JsonField& config) {
   model.expert_width = config["moe_intermediate_size"].integer_or(768, 1, kMaxWidth);
   const size_t step = config["decoder_sparse_step"].integer_or(1, 1, INT32_MAX);
   for (size_t layer = 0; layer < model.layers.size(); ++layer)
-    model.layers[layer].has_experts = (layer + 1) % step == 0;
+    model.layers[layer].blocks.back() = (layer + 1) % step == 0 ? experts_block : mlp_block;
   if (const JsonField dense = config["mlp_only_layers"]; dense.present()) {
     for (const JsonField& layer : dense.items())
-      model.layers[layer.integer(0, model.layers.size() - 1)].has_experts = false;
+      model.layers[layer.integer(0, model.layers.size() - 1)].blocks.back() = mlp_block;
   }
   return model;
 }

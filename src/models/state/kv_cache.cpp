@@ -38,11 +38,12 @@ size_t KvCache::most_pages(size_t window, size_t length, size_t batch) {
   return window == 0 ? all : std::min(all, divide_up(window + kWindowSlack + batch, kPagePositions) + 1);
 }
 
-size_t KvCache::pages_to_extend(size_t count) const {
-  return divide_up(length_ + count, kPagePositions) - pages_.size() + (shares_last_page() ? 1 : 0);
+StateBytes KvCache::bytes_to_extend(size_t count) const {
+  return pool_.bytes_of(divide_up(length_ + count, kPagePositions) - pages_.size() +
+                        (shares_last_page() ? 1 : 0));
 }
 
-std::span<const Buffer> KvCache::extend(size_t count) {
+void KvCache::extend(size_t count) {
   for (; window_ != 0 && (first_page_ + 1) * kPagePositions + window_ + kWindowSlack <= length_;
        ++first_page_) {
     pages_[first_page_].reset();
@@ -57,15 +58,13 @@ std::span<const Buffer> KvCache::extend(size_t count) {
   while (pages_.size() * kPagePositions < length_ + count)
     buffers_.push_back(*pages_.emplace_back(pool_.take()));
   length_ += count;
-  return buffers_;
 }
 
-bool KvCache::can_return_to(size_t length) const {
-  return length == 0 || first_page_ == 0 || length + 1 >= first_page_ * kPagePositions + window_;
+size_t KvCache::restorable(size_t length) const {
+  return first_page_ == 0 || length + 1 >= first_page_ * kPagePositions + window_ ? length : 0;
 }
 
 void KvCache::truncate(size_t length) {
-  if (!can_return_to(length)) fail("a sliding window cannot go back to position {}", length);
   if (length == 0) first_page_ = 0;
   length_ = std::min(length_, length);
   pages_.resize(divide_up(length_, kPagePositions));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "memory/page_pool.h"
 #include "models/state/layer_state.h"
 
 namespace zubda {
@@ -16,10 +15,10 @@ class KvCache final : public LayerState {
   /// What a cache holds at most, on its way to `length` positions in steps of `batch`.
   static size_t most_pages(size_t window, size_t length, size_t batch);
 
-  size_t pages_to_extend(size_t count) const override;
-  size_t length() const override { return length_; }
-  std::span<const Buffer> extend(size_t count) override;
-  bool can_return_to(size_t length) const override;
+  StateBytes bytes_to_extend(size_t count) const override;
+  void extend(size_t count) override;
+  std::span<const Buffer> buffers() const override { return buffers_; }
+  size_t restorable(size_t length) const override;
   void truncate(size_t length) override;
   std::unique_ptr<LayerState> share_prefix(size_t length) const override;
   /// [positions][heads][key, value, any scales], in the cache's own type.

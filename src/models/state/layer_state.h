@@ -5,25 +5,28 @@
 #include <span>
 #include <vector>
 
-#include "backend/buffer.h"
+#include "memory/page_pool.h"
 
 namespace zubda {
 
-/// What one layer remembers of one sequence.
+/// What one block remembers of one sequence.
 class LayerState {
  public:
   virtual ~LayerState() = default;
 
-  virtual size_t length() const = 0;
-  /// The most pages that extend() would add to those in use.
-  virtual size_t pages_to_extend(size_t count) const = 0;
-  /// Makes room for `count` more positions. Returns the buffers that the layer's step reads and writes, valid
-  /// until the state next changes.
-  virtual std::span<const Buffer> extend(size_t count) = 0;
-  /// A state that forgets old positions cannot go back far. It can always undo its last extend(), or go back
-  /// to 0.
-  virtual bool can_return_to(size_t length) const = 0;
-  /// Forgets the positions from `length` on.
+  /// The most that extend() would add to what is in use.
+  virtual StateBytes bytes_to_extend(size_t count) const = 0;
+  /// Makes room for `count` more positions.
+  virtual void extend(size_t count) = 0;
+  /// What its block reads and writes for those. Valid until the state next changes.
+  virtual std::span<const Buffer> buffers() const = 0;
+
+  /// Asks that its present length stay restorable.
+  virtual void checkpoint() {}
+  /// The latest length, at or before this one, that it can go back to. Those before and after its last
+  /// extend(), and 0, always are.
+  virtual size_t restorable(size_t length) const = 0;
+  /// Forgets the positions from `length` on, which must be restorable.
   virtual void truncate(size_t length) = 0;
   /// A state of the first `length` positions, which shares memory with this one until either changes.
   virtual std::unique_ptr<LayerState> share_prefix(size_t length) const = 0;

@@ -8,6 +8,10 @@ namespace {
 
 std::shared_ptr<Dense> saved(const View& view) { return std::make_shared<Dense>(Dense::copy_of(view)); }
 
+std::pair<const Memory*, size_t> cache_of(std::span<const KvSpan> spans) {
+  return {spans[0].pages.back().memory, spans[0].pages.back().offset};
+}
+
 }  // namespace
 
 void Tape::record(Learner& learner) {
@@ -37,7 +41,7 @@ void Tape::backward() {
 
 void Tape::discard() {
   steps_.clear();
-  attention_.reset();
+  caches_.clear();
   learner_ = nullptr;
 }
 
@@ -106,8 +110,9 @@ void Tape::rotate(Rows rows, const Rotation& rotation, Rows angles) {
 void Tape::store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) {
   cpu_.store_kv(keys, values, layout, spans);
   if (learner_ == nullptr) return;
-  attention_ = std::make_shared<AttentionRecord>(Tape::values(keys), Tape::values(values));
-  steps_.emplace_back([=, this, record = attention_] {
+  const auto record = caches_[cache_of(spans)] =
+      std::make_shared<AttentionRecord>(Tape::values(keys), Tape::values(values));
+  steps_.emplace_back([=, this] {
     add_scaled(record->key_gradients, 1, gradient(keys));
     add_scaled(record->value_gradients, 1, gradient(values));
   });
@@ -116,7 +121,7 @@ void Tape::store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<co
 void Tape::attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) {
   cpu_.attend(queries, attention, spans, out);
   if (learner_ == nullptr) return;
-  steps_.emplace_back([=, this, record = attention_, inputs = saved(values(queries)),
+  steps_.emplace_back([=, this, record = caches_.at(cache_of(spans)), inputs = saved(values(queries)),
                        kept = std::vector(spans.begin(), spans.end())] {
     reverse_attention(algebra_, attention, kept, *inputs, take_gradient(out), *record, gradient(queries));
   });

@@ -80,7 +80,8 @@ class Tape final : public Backend {
   Learner* learner_ = nullptr;
   std::vector<std::function<void()>> steps_;
   std::map<const Memory*, VirtualMemory> gradients_;  ///< Laid out like the memory itself.
-  std::shared_ptr<AttentionRecord> attention_;        ///< From the last store_kv().
+  /// What store_kv() put into each KV cache, by the place of its latest page.
+  std::map<std::pair<const Memory*, size_t>, std::shared_ptr<AttentionRecord>> caches_;
 };
 
 }  // namespace zubda

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "models/decoder_config.h"
+#include "models/loading/weight_loader.h"
+
+namespace zubda {
+
+/// Gives a block its weights, from the tensors whose names begin with one layer's prefix. A part with an
+/// empty name is one that the family lacks, and comes back empty.
+class LayerReader {
+ public:
+  LayerReader(const DecoderConfig& model, size_t number, KvType cache_type, WeightLoader& from,
+              std::string start)
+      : config(model), layer(number), kv_type(cache_type), loader(from), prefix(std::move(start)) {}
+
+  /// `scale` multiplies its results.
+  Norm norm(std::string_view name, size_t width, float scale = 1);
+  /// The norm of what a block adds to the residual stream, with the residual scale folded in.
+  Norm output_norm(std::string_view name) { return norm(name, config.hidden, config.residual_scale); }
+  Linear linear(std::string_view name, size_t rows, size_t columns, bool biased) {
+    return fused(name, {rows}, columns, biased)[0];
+  }
+  /// Several projections that are stored as one, each with its number of rows.
+  std::vector<Linear> fused(std::string_view name, const std::vector<size_t>& parts, size_t columns,
+                            bool biased);
+  Mlp mlp(std::string_view stem, size_t width);
+  /// An error unless the gate and the up projection take their input alike.
+  Mlp checked(const Mlp& weights) const;
+
+  std::string weight_of(std::string_view name) const;
+  /// The first of `choices` for which the checkpoint has the tensor `name_of(choice)`; else the first, for
+  /// the error.
+  template <typename Choice>
+  const Choice& spelling(const std::vector<Choice>& choices, const auto& name_of) const {
+    for (const Choice& choice : choices) {
+      if (loader.has(name_of(choice))) return choice;
+    }
+    return choices.front();
+  }
+
+  const DecoderConfig& config;
+  const size_t layer;
+  const KvType kv_type;
+  WeightLoader& loader;
+  std::string prefix;
+};
+
+}  // namespace zubda
