@@ -19,7 +19,7 @@ void Drafting::load(ModelSetup& model, const OpenedModel& opened) {
     ModelSetup draft;
     draft.model = *draft_name;
     const OpenedModel small = draft.open();
-    require_same_meanings(opened.folder, small.folder, "--draft " + *draft_name);
+    require_same_meanings(*opened.source, *small.source, "--draft " + *draft_name);
     EngineOptions& own = model.engine;
     const uint64_t budget = memory_budget(own.ram);
     draft.engine = {

@@ -13,7 +13,7 @@ std::optional<int> encoder_bits(WeightForm form) {
 }
 
 encoders::Model open_encoder(const std::string& model, std::optional<int> bits) {
-  encoders::Model opened = encoders::Model::open(resolve_runnable(model, ModelKind::kEncoder));
+  encoders::Model opened = encoders::Model::open(*open_source(resolve_runnable(model, ModelKind::kEncoder)));
   if (!bits) return opened;
   if (opened.quantized()) fail("{} is already quantized; leave out --weights, or give the original", model);
   opened.graph = opened.graph.with_dynamic_rounding(*bits);

@@ -8,8 +8,8 @@
 #include "api/survey_report.h"
 #include "base/interrupt.h"
 #include "base/thread_pool.h"
-#include "store/model_source.h"
 #include "store/packed/model_tensors.h"
+#include "store/resolve_model.h"
 
 namespace zubda {
 namespace {

@@ -13,11 +13,11 @@ namespace zubda::api {
 
 LanguageModel::LanguageModel(ModelSetup setup, const LoadOptions& options)
     : opened_(setup.open()),
-      tokenizer_(Tokenizer::load(opened_.folder)),
-      defaults_(GenerationDefaults::load(opened_.folder, tokenizer_)) {
+      tokenizer_(Tokenizer::load(*opened_.source)),
+      defaults_(GenerationDefaults::load(*opened_.source, tokenizer_)) {
   try {
-    template_ = ChatTemplate::load(opened_.folder);
-    template_fault_ = opened_.folder.string() + " has no chat template";
+    template_ = ChatTemplate::load(*opened_.source);
+    template_fault_ = opened_.source->name() + " has no chat template";
   } catch (const Error& error) {
     template_fault_ = error.what();
   }

@@ -7,7 +7,6 @@
 #include "base/call_lock.h"
 #include "encoders/running/labels.h"
 #include "models/families/families.h"
-#include "store/weight_files.h"
 
 namespace zubda {
 namespace {
@@ -79,7 +78,7 @@ Model::Model(const std::string& name, const LoadOptions& options)
   state_->name = name;
   state_->ram = options.ram;
   api::with_own_errors([&] {
-    if (encoders::Config::describes(model_folder(setup.locate()))) {
+    if (encoders::Config::describes(*open_source(setup.locate()))) {
       state_->encoders = std::make_unique<api::EncoderModel>(setup, options);
     } else {
       state_->language = std::make_unique<api::LanguageModel>(std::move(setup), options);

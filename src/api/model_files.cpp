@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/units.h"
-#include "store/model_source.h"
+#include "store/resolve_model.h"
 
 namespace zubda::api {
 

@@ -10,9 +10,7 @@ namespace zubda::api {
 namespace {
 
 uint64_t tokenizer_bytes(const OpenedModel& opened) {
-  std::error_code missing;
-  const uint64_t file = std::filesystem::file_size(opened.folder / "tokenizer.json", missing);
-  return missing ? 0 : 4 * file;
+  return 4 * opened.source->size_of("tokenizer.json").value_or(0);
 }
 
 /// The program and its libraries, a tokenizer, a sampler and a text of a megabyte or so. It is a formula and
@@ -75,10 +73,8 @@ const Path& ModelSetup::locate(ModelKind kind) {
 }
 
 OpenedModel ModelSetup::open() {
-  const Path path = locate(ModelKind::kLanguage);
-  ModelTensors tensors = ModelTensors::open(path);
-  const Path folder = model_folder(path);
-  return {folder, std::move(tensors), load_language_config(folder)};
+  const std::shared_ptr<const ModelSource> source = open_source(locate(ModelKind::kLanguage));
+  return {source, model_folder(source->path()), source->tensors(), load_language_config(*source)};
 }
 
 void ModelSetup::settle_memory(const OpenedModel& opened, uint64_t more_bytes) {

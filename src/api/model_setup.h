@@ -12,6 +12,7 @@ inline const std::vector<std::string> kKvNames = {"f16", "f32", "q8"};
 
 /// A model whose headers and config have been read, but not yet its weights.
 struct OpenedModel {
+  std::shared_ptr<const ModelSource> source;
   Path folder;
   ModelTensors tensors;
   DecoderConfig config;

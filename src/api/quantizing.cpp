@@ -5,7 +5,6 @@
 #include "api/runnable.h"
 #include "encoders/quantizing/ladder.h"
 #include "quantize/report.h"
-#include "store/weight_files.h"
 
 namespace zubda::api {
 namespace {
@@ -87,7 +86,7 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);
   const Path path = resolve_runnable(model, ModelKind::kAny);
-  return (encoders::Config::describes(model_folder(path)) ? quantize_encoder : quantize_language_model)(
+  return (encoders::Config::describes(*open_source(path)) ? quantize_encoder : quantize_language_model)(
       path, output, goal);
 }
 

@@ -26,7 +26,7 @@ Reference load_reference(const std::string& name, ModelSetup& model, const Opene
   original.engine.unified = false;
   const OpenedModel other = original.open();
   const size_t shared_ids = std::min(
-      require_same_meanings(opened.folder, other.folder, "--reference " + name).value_or(tokenizer.size()),
+      require_same_meanings(*opened.source, *other.source, "--reference " + name).value_or(tokenizer.size()),
       other.config.vocabulary);
   if (const TokenId last = std::ranges::max(tokens); static_cast<size_t>(last) >= shared_ids)
     fail("the text has the token {}, which --reference {} lacks; take it out of the text",

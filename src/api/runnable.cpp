@@ -2,28 +2,28 @@
 
 #include "base/error.h"
 #include "encoders/graph/config.h"
-#include "store/model_source.h"
+#include "store/resolve_model.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace zubda {
 
-DecoderConfig load_language_config(const Path& folder) {
-  if (encoders::Config::describes(folder))
+DecoderConfig load_language_config(const ModelSource& source) {
+  if (encoders::Config::describes(source))
     fail(
         "{} is a classifier or a text encoder, not a language model; use zubda classify, embed, or eval with "
         "--data",
-        folder.string());
-  return DecoderConfig::load(folder);
+        source.name());
+  return DecoderConfig::load(source);
 }
 
 Path resolve_runnable(std::string_view model, ModelKind kind, bool needs_tokenizer) {
-  return resolve_model(model, ModelParts::kAll, [&](const Path& folder) {
-    if (kind == ModelKind::kEncoder || (kind == ModelKind::kAny && encoders::Config::describes(folder))) {
-      if (!encoders::Config::load(folder).image) Tokenizer::load(folder);
+  return resolve_model(model, ModelParts::kAll, [&](const ModelSource& source) {
+    if (kind == ModelKind::kEncoder || (kind == ModelKind::kAny && encoders::Config::describes(source))) {
+      if (!encoders::Config::load(source).image) Tokenizer::load(source);
       return;
     }
-    load_language_config(folder);
-    if (needs_tokenizer) Tokenizer::load(folder);
+    load_language_config(source);
+    if (needs_tokenizer) Tokenizer::load(source);
   });
 }
 

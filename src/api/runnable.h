@@ -7,7 +7,7 @@
 namespace zubda {
 
 /// As DecoderConfig::load(), but a classifier or an encoder is refused with the commands that take one.
-DecoderConfig load_language_config(const Path& folder);
+DecoderConfig load_language_config(const ModelSource& source);
 
 enum class ModelKind { kAny, kLanguage, kEncoder };
 

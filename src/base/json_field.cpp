@@ -14,6 +14,11 @@ struct JsonField::Step {
 JsonField::JsonField(const Json& root, std::string file)
     : JsonField(&root, std::make_shared<Step>(Step{nullptr, std::move(file)})) {}
 
+JsonField JsonField::owning(Json root, std::string file) {
+  const auto kept = std::make_shared<std::pair<Step, Json>>(Step{nullptr, std::move(file)}, std::move(root));
+  return {&kept->second, std::shared_ptr<const Step>(kept, &kept->first)};
+}
+
 template <typename T>
 const T& JsonField::expect(std::string_view kind) const {
   const T* value = json().get_if<T>();

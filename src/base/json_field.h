@@ -11,10 +11,13 @@
 namespace zubda {
 
 /// A place in a JSON document, for reading it with errors that name the file and the field.
-/// The document must outlive it. A missing field and a null one are both absent.
+/// A missing field and a null one are both absent.
 class JsonField {
  public:
+  /// `root` must outlive it.
   JsonField(const Json& root, std::string file);
+  /// Keeps `root` for as long as any of its fields lasts.
+  static JsonField owning(Json root, std::string file);
 
   /// A member of this object; absent if this is absent.
   JsonField operator[](std::string_view key) const;

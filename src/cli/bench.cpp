@@ -10,7 +10,6 @@
 #include "cli/rank_report.h"
 #include "engine/benchmark.h"
 #include "models/families/families.h"
-#include "store/weight_files.h"
 
 namespace zubda::cli {
 namespace {
@@ -49,7 +48,7 @@ class BenchCommand final : public ModelCommand {
   void lead() override {
     if (options_.prompt_tokens + options_.new_tokens == 0)
       fail_usage("--prompt-tokens and --new-tokens are both 0; raise one");
-    if (encoders::Config::describes(model_folder(model_.locate()))) return time_encoder();
+    if (encoders::Config::describes(*open_source(model_.locate()))) return time_encoder();
     const OpenedModel opened = open();
     size_t& context = model_.engine.context;
     const size_t limit = context != 0 ? context : opened.config.max_positions;

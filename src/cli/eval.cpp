@@ -69,7 +69,7 @@ class EvalCommand final : public ModelCommand {
       text = read_prose(text_file_);
     }
     model_.check_room_for_input(opened, api::tokenizing_bytes(text));
-    const Tokenizer tokenizer = Tokenizer::load(opened.folder);
+    const Tokenizer tokenizer = Tokenizer::load(*opened.source);
     const std::vector<TokenId> tokens = tokenizer.add_special_tokens(tokenizer.encode(text));
 
     std::string().swap(text);

@@ -10,8 +10,8 @@
 #include "meter/child.h"
 #include "meter/csv_log.h"
 #include "meter/model_size.h"
-#include "store/model_source.h"
 #include "store/packed/model_tensors.h"
+#include "store/resolve_model.h"
 
 namespace zubda::cli {
 namespace {

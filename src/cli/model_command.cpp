@@ -90,7 +90,7 @@ void ModelCommand::form_process_group() {
            model_.model);
     parallel::ExpertPlacement placement =
         balance_.placement({layers, config.routing.experts, job_->world().size()});
-    facts = parallel::facts_of_model(opened_->folder, opened_->tensors);
+    facts = parallel::facts_of_model(*opened_->source);
 
     if (balance_.placement_file)
       facts["the placement (--placement)"] = parallel::fingerprint(placement.to_json());

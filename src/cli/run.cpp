@@ -87,14 +87,14 @@ class RunCommand final : public ModelCommand {
       model_.check_room_for_input(opened, schema_bytes);
       compile();
     }
-    tokenizer_ = Tokenizer::load(opened.folder);
-    options_ = api::generation_options(generation_, GenerationDefaults::load(opened.folder, *tokenizer_));
+    tokenizer_ = Tokenizer::load(*opened.source);
+    options_ = api::generation_options(generation_, GenerationDefaults::load(*opened.source, *tokenizer_));
     options_.continues_prompt = raw_;
     options_.language = language;
     if (language) options_.spellings = std::make_shared<grammar::Spellings>(*tokenizer_);
     options_.meter = metering_.meter();
     if (!raw_) {
-      template_ = ChatTemplate::load(opened.folder);
+      template_ = ChatTemplate::load(*opened.source);
       if (!template_)
         fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
       if (thinking_) api::check_thinking(*template_, *thinking_);

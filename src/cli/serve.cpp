@@ -13,7 +13,6 @@
 #include "cli/rank_report.h"
 #include "server/listener.h"
 #include "server/routes.h"
-#include "store/weight_files.h"
 
 namespace zubda::cli {
 namespace {
@@ -82,7 +81,7 @@ class ServeCommand final : public ModelCommand {
     listening_.most_connections = places_ + queue_ + kSpareConnections;
     const server::EnergyAccount energy(*metering_.meter(), metering_.site());
     server::Services services = {energy};
-    encoders::Config::describes(model_folder(model_.locate())) ? serve_encoder(services)
+    encoders::Config::describes(*open_source(model_.locate())) ? serve_encoder(services)
                                                                : serve_language(services);
   }
 
@@ -134,11 +133,11 @@ class ServeCommand final : public ModelCommand {
 
   void serve_language(server::Services& services) {
     const OpenedModel opened = open();
-    Tokenizer tokenizer = Tokenizer::load(opened.folder);
-    const GenerationDefaults own = GenerationDefaults::load(opened.folder, tokenizer);
+    Tokenizer tokenizer = Tokenizer::load(*opened.source);
+    const GenerationDefaults own = GenerationDefaults::load(*opened.source, tokenizer);
     const server::CompletionRequest defaults = {api::generation_options(generation_, own),
                                                 generation_.temperature.value_or(own.sampling.temperature)};
-    const server::Prompter prompter(opened.folder, std::move(tokenizer), defaults, given.contains("--seed"));
+    const server::Prompter prompter(*opened.source, std::move(tokenizer), defaults, given.contains("--seed"));
     uint64_t more_bytes = 0;
     const auto embedder = load_companion(embedder_, services, more_bytes);
     const auto classifier = load_companion(classifier_, services, more_bytes);

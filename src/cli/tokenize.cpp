@@ -8,8 +8,7 @@
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
-#include "store/model_source.h"
-#include "store/weight_files.h"
+#include "store/resolve_model.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace zubda::cli {
@@ -40,7 +39,7 @@ class TokenizeCommand final : public Command {
     // A fault in the text shows before a download, unless the budget must first be shared with the tokenizer.
     const bool later = ram_ && !unknown;
     std::string text = later ? "" : read_text();
-    const Tokenizer tokenizer = Tokenizer::load(model_folder(resolve_model(model_, ModelParts::kTokenizer)));
+    const Tokenizer tokenizer = Tokenizer::load(*open_source(resolve_model(model_, ModelParts::kTokenizer)));
     if (later) {
       if (file_bytes <= kMaxTextFileBytes)
         api::require_room(ram_, api::kTokenizingBytesPerByte * file_bytes, source());

@@ -17,7 +17,6 @@
 #include "encoders/running/labels.h"
 #include "meter/model_size.h"
 #include "models/decoder_config.h"
-#include "store/weight_files.h"
 
 namespace zubda::compare {
 namespace {
@@ -159,11 +158,11 @@ void Plan::add(Contender contender) {
 }
 
 std::string Plan::kind_of(Contender& contender) {
-  const Path files = model_folder(contender.model);
-  contender.is_encoder = encoders::Config::describes(files);
+  const std::unique_ptr<const ModelSource> source = open_source(contender.model);
+  contender.is_encoder = encoders::Config::describes(*source);
   if (!contender.is_encoder) {
-    DecoderConfig::load(files);  // A model that cannot run is refused before any has.
-    TokenMeanings own(files);
+    DecoderConfig::load(*source);  // A model that cannot run is refused before any has.
+    TokenMeanings own(*source);
     const size_t place =
         std::ranges::find_if(vocabularies_,
                              [&](const TokenMeanings& other) { return own.difference_from(other).empty(); }) -
@@ -171,10 +170,10 @@ std::string Plan::kind_of(Contender& contender) {
     if (place == vocabularies_.size()) vocabularies_.push_back(std::move(own));
     return fmt::format("vocabulary {}", place);
   }
-  const encoders::Config config = encoders::Config::load(files);
+  const encoders::Config config = encoders::Config::load(*source);
   contender.takes_images = config.image.has_value();
   // Two models' vectors have nothing in common, unless one was made from the other.
-  if (!config.classifies || !config.exclusive) return config.json.dump();
+  if (!config.classifies || !config.exclusive) return source->config().json().dump();
   std::multiset<std::string> labels;  // `eval` matches them by name.
   for (const std::string& label : config.labels) labels.insert(encoders::label_key(label));
   return Json(Json::Array{contender.takes_images, Json::Array(labels.begin(), labels.end())}).dump();

@@ -52,9 +52,9 @@ using ChoicesSink =
 class Engine {
  public:
   Engine(const ModelTensors& tensors, const DecoderConfig& config, const EngineOptions& options);
-  /// Loads a model folder.
-  Engine(const Path& folder, const EngineOptions& options)
-      : Engine(ModelTensors::open(folder), DecoderConfig::load(folder), options) {}
+  Engine(const ModelSource& source, const EngineOptions& options)
+      : Engine(source.tensors(), DecoderConfig::load(source), options) {}
+  Engine(const Path& folder, const EngineOptions& options) : Engine(*open_source(folder), options) {}
 
   Sequence new_sequence();
 

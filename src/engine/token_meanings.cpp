@@ -4,7 +4,6 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "base/resources.h"
 #include "base/units.h"
 
@@ -14,17 +13,16 @@ namespace {
 /// Fine-tunes add a few tokens. More than one in so many make another language of it.
 constexpr size_t kTokensPerAddedToken = 100;
 
-std::optional<uint64_t> checksum_of_tokenizer(const Path& folder) {
-  std::error_code missing;
-  if (!exists(folder / "tokenizer.json", missing)) return std::nullopt;
-  const std::string text = read_file(folder / "tokenizer.json", kMaxJsonFileBytes);
+std::optional<uint64_t> checksum_of_tokenizer(const ModelSource& source) {
+  if (!source.has("tokenizer.json")) return std::nullopt;
+  const std::string text = source.read("tokenizer.json");
   return checksum_of(std::as_bytes(std::span(text)));
 }
 
 }  // namespace
 
-TokenMeanings::TokenMeanings(const Path& folder) {
-  const Tokenizer tokenizer = Tokenizer::load(folder);
+TokenMeanings::TokenMeanings(const ModelSource& source) {
+  const Tokenizer tokenizer = Tokenizer::load(source);
   bytes_.reserve(tokenizer.size());
   while (bytes_.size() < tokenizer.size())
     bytes_.push_back(tokenizer.bytes_of(static_cast<TokenId>(bytes_.size())));
@@ -70,12 +68,13 @@ bool TokenMeanings::is_marker(size_t id) const {
   return bytes.empty() || (bytes.size() > 2 && bytes.starts_with('<') && bytes.ends_with('>'));
 }
 
-std::optional<size_t> require_same_meanings(const Path& folder, const Path& other, std::string_view name) {
-  if (const auto own = checksum_of_tokenizer(folder); own && own == checksum_of_tokenizer(other))
+std::optional<size_t> require_same_meanings(const ModelSource& source, const ModelSource& other,
+                                            std::string_view name) {
+  if (const auto own = checksum_of_tokenizer(source); own && own == checksum_of_tokenizer(other))
     return std::nullopt;
   size_t shared = 0;
   {
-    const TokenMeanings ours(folder);
+    const TokenMeanings ours(source);
     const TokenMeanings theirs(other);
     if (const std::string difference = theirs.difference_from(ours); !difference.empty())
       fail("{} has another tokenizer: {}; give a model with the same tokenizer", name, difference);

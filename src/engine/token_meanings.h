@@ -9,7 +9,7 @@ namespace zubda {
 /// What each id of a tokenizer stands for. Two models can be compared id by id only where these agree.
 class TokenMeanings {
  public:
-  explicit TokenMeanings(const Path& folder);
+  explicit TokenMeanings(const ModelSource& source);
 
   /// The first way in which the two disagree, or empty. A special token may have been renamed, but not
   /// moved; and either may have a few more tokens at its end.
@@ -30,6 +30,7 @@ class TokenMeanings {
 
 /// How many ids, from 0, both models have tokens for; nothing if they have the very same tokenizer. An error
 /// that begins with `name`, the other model's, if their ids mean different things.
-std::optional<size_t> require_same_meanings(const Path& folder, const Path& other, std::string_view name);
+std::optional<size_t> require_same_meanings(const ModelSource& source, const ModelSource& other,
+                                            std::string_view name);
 
 }  // namespace zubda

@@ -63,20 +63,8 @@ void check_declared_type(const JsonField& config) {
 
 }  // namespace
 
-DecoderConfig DecoderConfig::load(const Path& folder) {
-  const Path path = folder / "config.json";
-  std::error_code ignored;
-  if (std::filesystem::exists(folder / "adapter_config.json", ignored)) {
-    fail(
-        "{} holds an adapter (adapter_config.json), which would not be applied; merge it into its base model "
-        "first",
-        folder.string());
-  }
-  if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored))) {
-    fail("{} has no config.json; give the model's whole folder", folder.string());
-  }
-  const Json json = Json::load(path);
-  const JsonField config(json, path.string());
+DecoderConfig DecoderConfig::load(const ModelSource& source) {
+  const JsonField& config = source.config();
   const Family& family = family_of(config);
   if (const JsonField quantization = config["quantization_config"]; quantization.present()) {
     quantization.refuse("is not supported; use the model's original BF16, F16 or F32 weights");

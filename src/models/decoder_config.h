@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "backend/activation.h"
-#include "base/file.h"
 #include "models/blocks/assignment.h"
 #include "models/blocks/kinds.h"
 #include "models/rope.h"
 #include "models/tensor_names.h"
+#include "store/model_source.h"
 
 namespace zubda {
 
@@ -48,8 +48,7 @@ struct LayerConfig {
 
 /// Everything that tells one decoder from another. Nothing else looks at the architecture.
 struct DecoderConfig {
-  /// Reads `folder`/config.json.
-  static DecoderConfig load(const Path& folder);
+  static DecoderConfig load(const ModelSource& source);
 
   size_t vocabulary = 0;
   size_t hidden = 0;

@@ -3,7 +3,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/json.h"
+#include "store/packed/model_tensors.h"
 
 namespace zubda::parallel {
 namespace {
@@ -37,9 +37,10 @@ std::string quote_whole(std::string_view text) {
   return shown.ends_with("...'") ? fmt::format("{} ({})", shown, fingerprint(text)) : shown;
 }
 
-Facts facts_of_model(const Path& folder, const ModelTensors& tensors) {
+Facts facts_of_model(const ModelSource& source) {
+  const ModelTensors& tensors = source.tensors();
   Facts facts = {{"model form", tensors.quantized() ? "quantized" : "original"}};
-  add_settings("", Json::load(folder / "config.json"), facts);
+  add_settings("", source.config().json(), facts);
   OriginalReader reader;
   for (const OriginalFile& file : tensors.files()) {
     for (const TensorInfo& info : file.tensors) {

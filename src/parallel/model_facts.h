@@ -1,13 +1,13 @@
 #pragma once
 
 #include "parallel/job.h"
-#include "store/packed/model_tensors.h"
+#include "store/model_source.h"
 
 namespace zubda::parallel {
 
 /// What tells one model from another, whether or not it is packed: the fields of config.json, and each
 /// tensor's type, shape and first bytes.
-Facts facts_of_model(const Path& folder, const ModelTensors& tensors);
+Facts facts_of_model(const ModelSource& source);
 
 std::string fingerprint(std::string_view text);
 /// As quote(), with a fingerprint where that leaves some out.

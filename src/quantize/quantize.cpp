@@ -49,12 +49,12 @@ Path cache_root(const QuantizeOptions& options) {
 /// Tries candidates, from the quickest method up, and keeps the file of the best.
 class Ladder {
  public:
-  Ladder(const Path& model, const QuantizeOptions& options)
+  Ladder(const ModelSource& source, const QuantizeOptions& options)
       : options_(options),
-        folder_(model_folder(model)),
-        tensors_(ModelTensors::open(model)),
-        config_(DecoderConfig::load(folder_)),
-        tokenizer_(Tokenizer::load(folder_)),
+        folder_(model_folder(source.path())),
+        tensors_(source.tensors()),
+        config_(DecoderConfig::load(source)),
+        tokenizer_(Tokenizer::load(source)),
         length_(sequence_length(config_)),
         output_(options.output.output, unquantized(tensors_).source(), options.output.force),
         corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_) : Corpus()),
@@ -62,8 +62,8 @@ class Ladder {
         algebra_{*cpu::choose_instruction_set("auto").kernels, pool_},
         original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
         inventory_(original_, pool_),
-        cache_(cache_root(options), fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint,
-                                                Json::load(folder_ / "config.json").dump())),
+        cache_(cache_root(options),
+               fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint, source.config().json().dump())),
         writer_{tensors_, config_, tokenizer_, inventory_, cache_, pool_.size()} {
     result_.weights = inventory_.weight_count;
     result_.model_fingerprint = inventory_.fingerprint;
@@ -287,7 +287,7 @@ class Ladder {
 }  // namespace
 
 QuantizeResult quantize(const Path& model, const QuantizeOptions& options) {
-  return Ladder(model, options).run();
+  return Ladder(*open_source(model), options).run();
 }
 
 }  // namespace zubda

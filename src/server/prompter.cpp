@@ -9,9 +9,10 @@ namespace zubda::server {
 
 using Stage = ReplyParser::Stage;
 
-Prompter::Prompter(const Path& folder, Tokenizer tokenizer, CompletionRequest defaults, bool fixed_seed)
+Prompter::Prompter(const ModelSource& source, Tokenizer tokenizer, CompletionRequest defaults,
+                   bool fixed_seed)
     : tokenizer_(std::move(tokenizer)),
-      template_(ChatTemplate::load(folder)),
+      template_(ChatTemplate::load(source)),
       style_(template_ ? ToolStyle::of(*template_) : ToolStyle()),
       defaults_(std::move(defaults)),
       fixed_seed_(fixed_seed) {

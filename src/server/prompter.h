@@ -19,7 +19,7 @@ struct Order {
 class Prompter {
  public:
   /// `defaults` are for whatever a request leaves out. Without `fixed_seed`, each gets its own.
-  Prompter(const Path& folder, Tokenizer tokenizer, CompletionRequest defaults, bool fixed_seed);
+  Prompter(const ModelSource& source, Tokenizer tokenizer, CompletionRequest defaults, bool fixed_seed);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   CompletionRequest blank_request() const;

@@ -1,23 +1,60 @@
 #include "store/model_source.h"
 
 #include "base/error.h"
-#include "store/hub/snapshot.h"
-#include "store/output/staging.h"
+#include "base/text_file.h"
+#include "store/packed/model_tensors.h"
+#include "store/weight_files.h"
 
 namespace zubda {
+namespace {
 
-Path resolve_model(std::string_view model, ModelParts parts, const EarlyCheck& check) {
-  std::error_code error;
-  const auto status = std::filesystem::symlink_status(model, error);
-  if (std::filesystem::exists(status)) {
-    settle_folder(model);
-    return model;
+class FolderSource final : public ModelSource {
+ public:
+  explicit FolderSource(const Path& folder_or_file)
+      : ModelSource(folder_or_file, model_folder(folder_or_file)) {}
+
+  std::optional<uint64_t> size_of(const Path& file) const override {
+    std::error_code error;
+    // A broken link counts, so that reading it reports the damage.
+    if (!exists(symlink_status(home() / file, error))) return std::nullopt;
+    const uint64_t bytes = file_size(home() / file, error);
+    return error ? 0 : bytes;
   }
-  if (const auto name = hub::ModelName::parse(model)) return hub::obtain_snapshot(*name, parts, check);
-  if (status.type() != std::filesystem::file_type::not_found) {
-    fail("cannot open {}: {}", quote(model), error.message());
+  std::string read(const Path& file, size_t limit) const override { return read_file(home() / file, limit); }
+
+ private:
+  ModelTensors open_tensors() const override { return ModelTensors::open(path()); }
+};
+
+}  // namespace
+
+JsonField ModelSource::json(const Path& file) const {
+  const std::string shown = name_of(file);
+  return JsonField::owning(has(file) ? Json::parse(decode_text(read(file), shown), shown) : Json(), shown);
+}
+
+const JsonField& ModelSource::config() const {
+  if (config_) return *config_;
+  if (has("adapter_config.json")) {
+    fail(
+        "{} holds an adapter (adapter_config.json), which would not be applied; merge it into its base model "
+        "first",
+        name());
   }
-  fail("{} does not exist; give a model folder, or a hub name of the form owner/name", quote(model));
+  if (!has("config.json")) fail("{} has no config.json; give the model's whole folder", name());
+  return config_.emplace(json("config.json"));
+}
+
+const ModelTensors& ModelSource::tensors() const {
+  if (!tensors_) tensors_ = std::make_shared<const ModelTensors>(open_tensors());
+  return *tensors_;
+}
+
+std::string ModelSource::name() const { return printable(home_.string()); }
+std::string ModelSource::name_of(const Path& file) const { return printable((home_ / file).string()); }
+
+std::unique_ptr<const ModelSource> open_source(const Path& folder_or_file) {
+  return std::make_unique<FolderSource>(folder_or_file);
 }
 
 }  // namespace zubda

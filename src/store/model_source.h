@@ -1,24 +1,54 @@
 #pragma once
 
-#include <functional>
-#include <string_view>
+#include <memory>
 
-#include "base/file.h"
+#include "base/json_field.h"
 
 namespace zubda {
 
-enum class ModelParts {
-  kTokenizer,  ///< Configs, tokenizer and template files only.
-  kAll
+class ModelTensors;
+
+/// A model as its loaders see it: a config, text files and tensors, all under the names that transformers
+/// gives them. Another kind of model file implements the three virtual functions, and is chosen in
+/// open_source(). Nothing is read until it is asked for, so a model can be checked before it has its weights.
+/// One thread at a time.
+class ModelSource {
+ public:
+  virtual ~ModelSource() = default;
+
+  /// Nothing if the model has no such file.
+  virtual std::optional<uint64_t> size_of(const Path& file) const = 0;
+  /// A file's bytes. An error if it is missing, or has more than `limit`.
+  virtual std::string read(const Path& file, size_t limit = kMaxJsonFileBytes) const = 0;
+
+  bool has(const Path& file) const { return size_of(file).has_value(); }
+  /// Absent if the model has no such file.
+  JsonField json(const Path& file) const;
+  /// config.json, parsed once. An error if there is none, or if the model is an adapter.
+  const JsonField& config() const;
+  /// Opened once. Only their headers are read.
+  const ModelTensors& tensors() const;
+
+  /// The folder or the file that was opened.
+  const Path& path() const { return path_; }
+  /// What holds the model's files, and one of them, for messages.
+  std::string name() const;
+  std::string name_of(const Path& file) const;
+
+ protected:
+  ModelSource(Path path, Path home) : path_(std::move(path)), home_(std::move(home)) {}
+  const Path& home() const { return home_; }
+
+ private:
+  virtual ModelTensors open_tensors() const = 0;
+
+  Path path_;
+  Path home_;
+  mutable std::optional<JsonField> config_;
+  mutable std::shared_ptr<const ModelTensors> tensors_;
 };
 
-/// Sees a folder with all but the weights, before those are downloaded, and throws if they would be of no
-/// use.
-using EarlyCheck = std::function<void(const Path& folder)>;
-
-/// A local folder or file as it is. Otherwise `model` is a hub name, `owner/name[@revision]`, and the result
-/// is its snapshot folder in the Hugging Face cache, after downloading what is missing. A cached model costs
-/// no request, unless a branch or tag is spelt out, as in `@main`.
-Path resolve_model(std::string_view model, ModelParts parts, const EarlyCheck& check = {});
+/// A plain or packed model folder, or one set of weights in it. resolve_model() finds that for a hub name.
+std::unique_ptr<const ModelSource> open_source(const Path& folder_or_file);
 
 }  // namespace zubda

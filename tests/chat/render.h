@@ -17,7 +17,7 @@ inline ChatRequest user_says(std::string_view content) { return {{message("user"
 inline ChatTemplate load_source(std::string_view source) {
   const ScratchFolder folder;
   folder.write("chat_template.jinja", source);
-  std::optional<ChatTemplate> chat = ChatTemplate::load(folder.path());
+  std::optional<ChatTemplate> chat = ChatTemplate::load(*open_source(folder.path()));
   if (!chat) fail("no template was found");
   return std::move(*chat);
 }

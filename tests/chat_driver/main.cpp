@@ -13,7 +13,7 @@ namespace {
 Json render(const Path& folder) {
   const Json input = Json::parse(read_standard_input(kMaxJsonFileBytes), "the request");
   const JsonField field(input, "the request");
-  const std::optional<ChatTemplate> chat = ChatTemplate::load(folder);
+  const std::optional<ChatTemplate> chat = ChatTemplate::load(*open_source(folder));
   if (!chat) return {};
   ChatRequest request = {field["messages"].array(), field["tools"].present() ? field["tools"].json() : Json(),
                          field["add_generation_prompt"].boolean(), field["variables"].object()};

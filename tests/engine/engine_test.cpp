@@ -135,7 +135,7 @@ class PassTest : public EngineTest {
   HostWeights weights;
   ModelTensors tensors = ModelTensors::open(model.path());
   WeightLoader loader{tensors, WeightForm::kLossless, *backend, arena, weights, pool.size()};
-  Decoder decoder{DecoderConfig::load(model.path()), loader, *backend, KvType::kF16};
+  Decoder decoder{DecoderConfig::load(*open_source(model.path())), loader, *backend, KvType::kF16};
 };
 
 TEST_F(PassTest, ChunksOfOnePromptCanRunAStepApart) {
@@ -164,7 +164,7 @@ TEST_F(PassTest, StateMovesByRangesOfPositions) {
 }
 
 TEST_F(PassTest, AnEightBitCacheMovesWithItsScales) {
-  Decoder small(DecoderConfig::load(model.path()), loader, *backend, KvType::kQ8);
+  Decoder small(DecoderConfig::load(*open_source(model.path())), loader, *backend, KvType::kQ8);
   weights.load(pool, [](const Matrix&) { return true; });
   SequenceState source = small.new_state();
   run(small, source, std::span(text).first(100));

@@ -61,18 +61,18 @@ void read_packed(std::string_view bytes) {
 }
 
 void read_config(std::string_view bytes) {
-  static const Tokenizer tokenizer = Tokenizer::load(model("llama"));
+  static const Tokenizer tokenizer = Tokenizer::load(*open_source(model("llama")));
   if (bytes.starts_with('#')) {
     compare::load_toml(scratch().write("plan.toml", bytes));
     return;
   }
   for (const char* name : {"config.json", "generation_config.json", "preprocessor_config.json"})
     scratch().write(name, bytes.empty() ? "{}" : take_part(bytes));
-  if (encoders::Config::describes(scratch().path())) {
-    encoders::Config::load(scratch().path());
+  if (encoders::Config::describes(*open_source(scratch().path()))) {
+    encoders::Config::load(*open_source(scratch().path()));
   } else {
-    DecoderConfig::load(scratch().path());
-    GenerationDefaults::load(scratch().path(), tokenizer);
+    DecoderConfig::load(*open_source(scratch().path()));
+    GenerationDefaults::load(*open_source(scratch().path()), tokenizer);
   }
 }
 

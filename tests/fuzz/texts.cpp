@@ -15,7 +15,7 @@ void require(bool holds, const std::string& finding) {
 
 void read_tokenizer(std::string_view bytes) {
   scratch().write("tokenizer.json", take_part(bytes));
-  const Tokenizer tokenizer = Tokenizer::load(scratch().path());
+  const Tokenizer tokenizer = Tokenizer::load(*open_source(scratch().path()));
   const std::vector<TokenId> ids = tokenizer.add_special_tokens(tokenizer.encode(bytes));
   StreamDecoder decoder(tokenizer);
   std::string streamed;
@@ -31,14 +31,15 @@ void read_template(std::string_view bytes) {
           {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"n": 1.5}}}]}])",
       "messages");
   scratch().write("chat_template.jinja", bytes);
-  const ChatPrompt prompt =
-      ChatTemplate::load(scratch().path()).value().render({*messages.get_if<Json::Array>(), {}, true, {}});
+  const ChatPrompt prompt = ChatTemplate::load(*open_source(scratch().path()))
+                                .value()
+                                .render({*messages.get_if<Json::Array>(), {}, true, {}});
   for (const ByteRange& range : prompt.literal)
     require(range.end <= prompt.text.size(), "a range lies outside the prompt");
 }
 
 void read_schema(std::string_view bytes) {
-  static const Tokenizer tokenizer = Tokenizer::load(model("llama"));
+  static const Tokenizer tokenizer = Tokenizer::load(*open_source(model("llama")));
   static const grammar::Spellings spellings(tokenizer);
   grammar::Matcher matcher(grammar::compile_schema({Json::parse(bytes, "the schema"), "the schema"}));
   std::minstd_rand random(bytes.size());
@@ -58,8 +59,8 @@ void read_schema(std::string_view bytes) {
 }
 
 void read_table(std::string_view bytes) {
-  static const encoders::Model models[] = {encoders::Model::open(model("distilbert")),
-                                           encoders::Model::open(model("vit"))};
+  static const encoders::Model models[] = {encoders::Model::open(*open_source(model("distilbert"))),
+                                           encoders::Model::open(*open_source(model("vit")))};
   constexpr const char* kNames[] = {"data.csv", "data.tsv", "data.jsonl", "data.txt"};
   const size_t kind = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
   const Path file = scratch().write(kNames[kind % 4], bytes.substr(bytes.empty() ? 0 : 1));
@@ -68,7 +69,8 @@ void read_table(std::string_view bytes) {
 
 void read_request(std::string_view bytes) {
   using namespace server;
-  static const Prompter prompter(model("llama"), Tokenizer::load(model("llama")), {}, true);
+  static const Prompter prompter(*open_source(model("llama")), Tokenizer::load(*open_source(model("llama"))),
+                                 {}, true);
   constexpr std::array kDialects = {make_chat_dialect, make_completions_dialect, make_responses_dialect,
                                     make_messages_dialect};
   const std::string_view route = take_part(bytes);

@@ -72,7 +72,7 @@ class OnDevice : public ::testing::TestWithParam<bool> {
   /// The least of VRAM, and of RAM with that.
   std::pair<uint64_t, uint64_t> minima() const {
     EngineOptions least = options;
-    const ModelInstance model(ModelTensors::open(folder), DecoderConfig::load(folder), options);
+    const ModelInstance model(ModelTensors::open(folder), DecoderConfig::load(*open_source(folder)), options);
     const std::optional<DevicePlan> plan = Planner::make(model, options)->plan().device;
     least.vram = plan ? plan->minimum_bytes : 0;
     return {*least.vram, Planner::make(model, least)->minimum_bytes()};

@@ -27,7 +27,7 @@ Tokenizer many_words() {
   folder.write("tokenizer.json",
                R"({"decoder": {"type": "Fuse"}, "model": {"type": "BPE", "merges": [], "vocab": )" +
                    Json(vocabulary).dump() + "}}");
-  return Tokenizer::load(folder.path());
+  return Tokenizer::load(*open_source(folder.path()));
 }
 
 std::shared_ptr<const Automaton> compiled(std::string_view schema) {

@@ -17,7 +17,7 @@ Json listed(const Values& values) {
 
 struct Problem {
   Problem(const Path& folder, bool rounded)
-      : model(encoders::Model::open(folder)), items(model.made_up_items(3, 9)) {
+      : model(encoders::Model::open(*open_source(folder))), items(model.made_up_items(3, 9)) {
     if (model.text) items[1].ids.resize(5);
     // Calibrating on fewer items leaves some values beyond their grids.
     start = calibrate(model, std::span(items).first(2), 4, machine);

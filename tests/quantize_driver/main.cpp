@@ -56,7 +56,8 @@ void check(const Path& folder, size_t layer) {
   ThreadPool pool(2);
   const Algebra algebra = {*cpu::choose_instruction_set("auto").kernels, pool};
   const ModelTensors tensors = ModelTensors::open(folder);
-  LayeredModel model(tensors, DecoderConfig::load(folder), WeightForm::kLossless, algebra, kTokens);
+  LayeredModel model(tensors, DecoderConfig::load(*open_source(folder)), WeightForm::kLossless, algebra,
+                     kTokens);
   const Inventory inventory(model, pool);
   Checker checker(inventory, algebra);
   const Dense input = random_like(Dense(kTokens, model.config().hidden), 1);

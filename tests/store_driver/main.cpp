@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "store/checkpoint.h"
 #include "store/digest.h"
-#include "store/model_source.h"
+#include "store/resolve_model.h"
 
 namespace zubda {
 namespace {

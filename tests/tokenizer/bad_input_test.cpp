@@ -14,7 +14,7 @@ struct BadFile {
 
 TEST(TokenizerInput, NamesTheWayOutOfAFolderWithoutTheFile) {
   const ScratchFolder folder;
-  const auto load = [&] { Tokenizer::load(folder.path()); };
+  const auto load = [&] { Tokenizer::load(*open_source(folder.path())); };
   EXPECT_TRUE(fails_with(load, {folder.path().string(), "no tokenizer.json"}));
   folder.write("vocab.json", "{}");
   EXPECT_TRUE(fails_with(load, {"vocab.json", "save_pretrained"}));

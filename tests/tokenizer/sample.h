@@ -50,7 +50,7 @@ inline Tokenizer load_sample(std::string_view members = "", std::string_view mod
                                      .append("}")
                                      .append(members)
                                      .append("}"));
-  return Tokenizer::load(folder.path());
+  return Tokenizer::load(*open_source(folder.path()));
 }
 
 /// The member for load_sample that splits at a regular expression, given as the inside of a JSON string.

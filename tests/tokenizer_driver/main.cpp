@@ -54,7 +54,7 @@ Json decode(const Tokenizer& tokenizer, const JsonField& request) {
 Json run(const Path& folder) {
   const Json requests = Json::parse(read_standard_input(kMaxJsonFileBytes), "standard input");
   const Stopwatch clock;
-  const Tokenizer tokenizer = Tokenizer::load(folder);
+  const Tokenizer tokenizer = Tokenizer::load(*open_source(folder));
   const double load_seconds = clock.seconds();
   Json::Array answers;
   for (const JsonField& request : JsonField(requests, "standard input").items()) {

@@ -6,6 +6,7 @@
 #include "base/words.h"
 #include "encoders/graph/families.h"
 #include "models/families/common_fields.h"
+#include "store/weight_files.h"
 
 namespace zubda::encoders {
 namespace {
@@ -71,24 +72,17 @@ void refuse_own_code(const JsonField& classes) {
 
 }  // namespace
 
-bool Config::describes(const Path& folder) try {
-  const Json json = Json::load(folder / "config.json");
-  return family_of({json, ""}) != nullptr;
+bool Config::describes(const ModelSource& source) try {
+  return family_of(source.config()) != nullptr;
 } catch (const Error&) {
   return false;
 }
 
-Config Config::load(const Path& folder) {
-  std::error_code missing;
-  if (!exists(folder / "config.json", missing))
-    fail("{} has no config.json; give the model's whole folder", folder.string());
-  if (exists(folder / "adapter_config.json", missing))
-    fail("{} holds an adapter, which would not be applied; merge it into its base model first",
-         folder.string());
+Config Config::load(const ModelSource& source) {
+  const JsonField& config = source.config();
   Config model;
-  model.folder = folder;
-  model.json = Json::load(folder / "config.json");
-  const JsonField config = model.field();
+  model.folder = model_folder(source.path());
+  model.json = config;
   const Family* family = family_of(config);
   if (family == nullptr) {
     config["model_type"].refuse(
@@ -109,19 +103,18 @@ Config Config::load(const Path& folder) {
     read_labels(config, model);
   if (family->takes_images)
     model.image = model.family == "timm" ? read_timm_preparation(config["pretrained_cfg"])
-                                         : read_preparation(folder, model.family == "resnet");
-  const bool is_embedder = !family->takes_images && read_text_settings(model);
+                                         : read_preparation(source, model.family == "resnet");
+  const bool is_embedder = !family->takes_images && read_text_settings(source, model);
   if (!model.classifies && !is_embedder && !architecture.ends_with("Model")) model.other_head = architecture;
   return model;
 }
 
-void Config::find_other_head(const ModelTensors& tensors) {
-  std::error_code missing;
-  if (classifies || field()["architectures"].present() || exists(folder / "modules.json", missing)) return;
+void Config::find_other_head(const ModelSource& source) {
+  if (classifies || json["architectures"].present() || source.has("modules.json")) return;
   for (const char* name :
        {"classifier.weight", "classifier.1.weight", "classifier.out_proj.weight", "qa_outputs.weight",
         "cls.predictions.bias", "lm_head.bias", "vocab_projector.bias"}) {
-    if (tensors.find(name)) other_head = name;
+    if (source.tensors().find(name)) other_head = name;
   }
 }
 

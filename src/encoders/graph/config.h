@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/json_field.h"
 #include "encoders/graph/graph.h"
 #include "images/resize.h"
+#include "store/model_source.h"
 #include "store/packed/model_tensors.h"
 
 namespace zubda::encoders {
@@ -26,32 +26,31 @@ struct ImagePreparation {
 
 /// From timm's `pretrained_cfg`.
 ImagePreparation read_timm_preparation(const JsonField& settings);
-/// From a folder's preprocessor_config.json.
-ImagePreparation read_preparation(const Path& folder, bool is_resnet);
+/// From a model's preprocessor_config.json.
+ImagePreparation read_preparation(const ModelSource& source, bool is_resnet);
 
 /// What makes a logit a label's score.
 enum class Scoring { kSoftmax, kSigmoid, kNone };
 
-/// What a folder's small files say of a classifier or a text encoder.
+/// What a model's small files say of a classifier or a text encoder.
 struct Config {
   /// Whether config.json names one of the families here. False if it cannot be read.
-  static bool describes(const Path& folder);
-  static Config load(const Path& folder);
+  static bool describes(const ModelSource& source);
+  static Config load(const ModelSource& source);
 
   /// From the original weights.
   Graph build(const ModelTensors& tensors) const;
   /// Where the config names no architecture, the tensors tell of it.
-  void find_other_head(const ModelTensors& tensors);
+  void find_other_head(const ModelSource& source);
   /// For what writes the model out again: an error if that would leave out a head.
   void require_whole(std::string_view command) const;
   /// Whether a pair's texts are told apart by a token type. RoBERTa's tokenizer gives none.
   bool has_token_types() const {
-    return family == "bert" && field()["type_vocab_size"].integer_or(2, 0, kMaxChannels) > 1;
+    return family == "bert" && json["type_vocab_size"].integer_or(2, 0, kMaxChannels) > 1;
   }
-  JsonField field() const { return {json, (folder / "config.json").string()}; }
 
   Path folder;
-  Json json;
+  JsonField json = JsonField::owning({}, "");  ///< config.json
   std::string family;
   bool classifies = false;
   bool exclusive = true;  ///< Whether the labels exclude each other.
@@ -74,6 +73,6 @@ struct Config {
 };
 
 /// From the files of sentence-transformers. Says whether they make the model an embedder.
-bool read_text_settings(Config& model);
+bool read_text_settings(const ModelSource& source, Config& model);
 
 }  // namespace zubda::encoders

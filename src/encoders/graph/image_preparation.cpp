@@ -86,13 +86,10 @@ ImagePreparation read_timm_preparation(const JsonField& settings) {
   return preparation;
 }
 
-ImagePreparation read_preparation(const Path& folder, bool is_resnet) {
-  const Path path = folder / "preprocessor_config.json";
-  std::error_code missing;
-  if (!exists(path, missing))
-    fail("{} has no preprocessor_config.json; copy it there from the model's repository", folder.string());
-  const Json json = Json::load(path);
-  const JsonField settings(json, path.string());
+ImagePreparation read_preparation(const ModelSource& source, bool is_resnet) {
+  if (!source.has("preprocessor_config.json"))
+    fail("{} has no preprocessor_config.json; copy it there from the model's repository", source.name());
+  const JsonField settings = source.json("preprocessor_config.json");
   const JsonField kind = settings["image_processor_type"].or_else(settings["feature_extractor_type"]);
   const std::string name = kind.string_or(is_resnet ? "ConvNext" : "ViT");
   const std::string maker =

@@ -122,7 +122,7 @@ std::vector<size_t> read_depths(const JsonField& field) {
 }  // namespace
 
 void build_timm_resnet(const Config& config, Builder& builder) {
-  const JsonField field = config.field();
+  const JsonField field = config.json;
   const std::string& name = field["architecture"].string();
   const TimmVariant* variant = std::ranges::find(kTimmVariants, name, &TimmVariant::name);
   if (variant == std::end(kTimmVariants)) {
@@ -155,7 +155,7 @@ void build_timm_resnet(const Config& config, Builder& builder) {
 }
 
 void build_resnet(const Config& config, Builder& builder) {
-  const JsonField field = config.field();
+  const JsonField field = config.json;
   const std::string kind = field["layer_type"].string_or("bottleneck");
   if (kind != "basic" && kind != "bottleneck") field["layer_type"].refuse("must be basic or bottleneck");
   builder.allow_prefix("resnet.");

@@ -9,16 +9,6 @@
 namespace zubda::encoders {
 namespace {
 
-/// A file that may be missing.
-struct SettingsFile {
-  explicit SettingsFile(const Path& path) : json(Json::load_if_there(path)), root(json, path.string()) {}
-  SettingsFile(const SettingsFile&) = delete;
-  SettingsFile& operator=(const SettingsFile&) = delete;
-
-  Json json;
-  JsonField root;
-};
-
 void require_word(const JsonField& field, std::string_view word) {
   if (field.string_or(word) != word)
     field.refuse(fmt::format("is {}, but only {} is supported for this model", quote(field.string()), word));
@@ -30,12 +20,11 @@ void limit_tokens(const JsonField& limit, Config& model) {
   model.most_tokens = static_cast<size_t>(std::min<double>(limit.number(), kMaxTokens));
 }
 
-Path transformer_settings(const Path& folder) {
-  for (const char* family : {"bert", "roberta", "distilbert"}) {
-    Path file = folder / fmt::format("sentence_{}_config.json", family);
-    if (std::error_code missing; exists(file, missing)) return file;
+JsonField transformer_settings(const ModelSource& source) {
+  for (const char* file : {"sentence_bert_config.json", "sentence_roberta_config.json"}) {
+    if (source.has(file)) return source.json(file);
   }
-  return folder / "sentence_bert_config.json";
+  return source.json("sentence_distilbert_config.json");
 }
 
 void read_transformer(const JsonField& settings, Config& model) {
@@ -80,17 +69,16 @@ void read_encoding(const JsonField& settings, Config& model) {
   }
   if (!model.classifies)
     model.truncate_dim = settings["truncate_dim"].integer_or(kMaxChannels, 1, kMaxChannels);
-  const JsonField config = model.field();
   read_score_activation(settings["activation_fn"]
-                            .or_else(config["sentence_transformers"]["activation_fn"])
-                            .or_else(config["sbert_ce_default_activation_function"]),
+                            .or_else(model.json["sentence_transformers"]["activation_fn"])
+                            .or_else(model.json["sbert_ce_default_activation_function"]),
                         model);
 }
 
-void read_pooling(Config& model) {
-  const Path file = model.folder / kPoolingConfig;
-  const Json json = Json::load(file);
-  const JsonField settings(json, file.string());
+void read_pooling(const ModelSource& source, Config& model) {
+  if (!source.has(kPoolingConfig))
+    fail("{} is missing; copy it there from the model's repository", source.name_of(kPoolingConfig));
+  const JsonField settings = source.json(kPoolingConfig);
   std::string modes;
   const auto add = [&](std::string_view mode) {
     modes += fmt::format("{}{}", modes.empty() ? "" : " and ", mode);
@@ -108,13 +96,13 @@ void read_pooling(Config& model) {
   } else if (modes == "max" || modes == "max_tokens") {
     model.pooling = Op::kMax;
   } else if (!modes.empty() && modes != "mean" && modes != "mean_tokens") {
-    fail("{}: pooling_mode is {}; supported: one of mean, cls and max", file.string(), quote(modes));
+    settings["pooling_mode"].refuse(fmt::format("is {}; supported: one of mean, cls and max", quote(modes)));
   }
   if (!model.prompt.empty() && !settings["include_prompt"].boolean_or(true))
     settings["include_prompt"].refuse("is false, which is not supported together with a default_prompt_name");
 }
 
-void read_modules(const JsonField& modules, Config& model) {
+void read_modules(const ModelSource& source, const JsonField& modules, Config& model) {
   size_t place = 0;
   for (const JsonField& module : modules.items()) {
     const std::string& type = module["type"].string();
@@ -133,13 +121,13 @@ void read_modules(const JsonField& modules, Config& model) {
       module["path"].refuse("must be empty: the Transformer's files must lie beside modules.json");
     if (place == 1) {
       require_word(module["path"], kPoolingFolder);
-      read_pooling(model);
+      read_pooling(source, model);
     }
     if (place++ < 2) continue;
     model.unit_length = true;
-    const SettingsFile normalizing(model.folder / module["path"].string_or("") / "config.json");
+    const JsonField normalizing = source.json(Path(module["path"].string_or("")) / "config.json");
     for (const char* key : {"module_input_name", "module_output_name"})
-      require_word(normalizing.root[key], "sentence_embedding");
+      require_word(normalizing[key], "sentence_embedding");
   }
   if (place < 2 && !model.classifies)
     modules.refuse("has no Pooling, so the model gives no vector for a text");
@@ -147,15 +135,15 @@ void read_modules(const JsonField& modules, Config& model) {
 
 }  // namespace
 
-bool read_text_settings(Config& model) {
+bool read_text_settings(const ModelSource& source, Config& model) {
   if (!model.classifies) model.pooling = Op::kMean;
-  const SettingsFile tokenizer(model.folder / "tokenizer_config.json");
-  limit_tokens(tokenizer.root["model_max_length"].or_else(tokenizer.root["max_len"]), model);
-  read_encoding(SettingsFile(model.folder / "config_sentence_transformers.json").root, model);
-  const SettingsFile modules(model.folder / "modules.json");
-  if (modules.root.present()) read_modules(modules.root, model);
-  read_transformer(SettingsFile(transformer_settings(model.folder)).root, model);
-  return modules.root.present() && !model.classifies;
+  const JsonField tokenizer = source.json("tokenizer_config.json");
+  limit_tokens(tokenizer["model_max_length"].or_else(tokenizer["max_len"]), model);
+  read_encoding(source.json("config_sentence_transformers.json"), model);
+  const JsonField modules = source.json("modules.json");
+  if (modules.present()) read_modules(source, modules, model);
+  read_transformer(transformer_settings(source), model);
+  return modules.present() && !model.classifies;
 }
 
 }  // namespace zubda::encoders

@@ -89,7 +89,7 @@ Weights shifted(const Weights& table, size_t skipped, const std::vector<float>& 
 
 void build_text(const Config& config, const Encoder& encoder, size_t first_position, bool has_types,
                 Builder& builder) {
-  const JsonField field = config.field();
+  const JsonField field = config.json;
   refuse_if_set(field["is_decoder"]);
   if (field["position_embedding_type"].string_or("absolute") != "absolute")
     field["position_embedding_type"].refuse("must be absolute");
@@ -132,18 +132,18 @@ void add_tanh_head(const Config& config, const std::string& hidden, const std::s
 }  // namespace
 
 void build_bert(const Config& config, Builder& builder) {
-  build_text(config, read_encoder(config.field(), kBert), 0, true, builder);
+  build_text(config, read_encoder(config.json, kBert), 0, true, builder);
   add_tanh_head(config, "pooler.dense", "classifier", builder);
 }
 
 void build_roberta(const Config& config, Builder& builder) {
-  build_text(config, read_encoder(config.field(), kBert),
-             config.field()["pad_token_id"].integer_or(1, 0, kMaxTokens) + 1, true, builder);
+  build_text(config, read_encoder(config.json, kBert),
+             config.json["pad_token_id"].integer_or(1, 0, kMaxTokens) + 1, true, builder);
   add_tanh_head(config, "classifier.dense", "classifier.out_proj", builder);
 }
 
 void build_distilbert(const Config& config, Builder& builder) {
-  const JsonField field = config.field();
+  const JsonField field = config.json;
   const Encoder encoder = {kDistilBert, static_cast<size_t>(field["n_layers"].integer_or(6, 1, kMaxLayers)),
                            static_cast<size_t>(field["n_heads"].integer_or(12, 1, kMaxHeads)),
                            read_activation(field["activation"], "gelu"), 1e-12F};
@@ -155,7 +155,7 @@ void build_distilbert(const Config& config, Builder& builder) {
 }
 
 void build_vit(const Config& config, Builder& builder) {
-  Encoder encoder = read_encoder(config.field(), kVit);
+  Encoder encoder = read_encoder(config.json, kVit);
   encoder.norms_first = true;
   builder.allow_prefix("vit.");
   size_t latest = builder.add(builder.convolution("embeddings.patch_embeddings.projection", "", 0, 0));

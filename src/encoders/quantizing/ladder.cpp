@@ -24,7 +24,7 @@ constexpr size_t kTimedRounds = 5;
 constexpr size_t kSensitivityItems = 32;
 
 Model open_original(const Path& path) {
-  Model model = Model::open(path);
+  Model model = Model::open(*open_source(path));
   if (model.quantized()) fail("{} is already quantized; give the original", path.string());
   model.config.require_whole("quantize");
   return model;

@@ -30,27 +30,26 @@ std::string_view changed_setting(const Config& config, const Graph& graph) {
 
 }  // namespace
 
-Model Model::open(const Path& folder_or_file) {
-  const Path folder = model_folder(folder_or_file);
-  Model model = {Config::load(folder), {}, {}};
-  const Path integers = folder_or_file == folder ? folder / kIntegerFileName : folder_or_file;
-  if (std::error_code missing; integers.filename() == kIntegerFileName && exists(integers, missing)) {
+Model Model::open(const ModelSource& source) {
+  Model model = {Config::load(source), {}, {}};
+  const Path& path = source.path();
+  const Path integers = path == model.config.folder ? path / kIntegerFileName : path;
+  if (integers.filename() == kIntegerFileName && source.has(kIntegerFileName)) {
     model.graph = read_graph(integers);
     if (const std::string_view setting = changed_setting(model.config, model.graph); !setting.empty())
       fail(
           "the configs in {} do not have the {} that it was quantized with; undo the change, or quantize "
           "again",
-          folder.string(), setting);
+          source.name(), setting);
   } else {
-    const ModelTensors tensors = ModelTensors::open(folder_or_file);
-    model.config.find_other_head(tensors);
-    model.graph = model.config.build(tensors);
+    model.config.find_other_head(source);
+    model.graph = model.config.build(source.tensors());
   }
   if (model.config.image) return model;
-  model.text = std::make_shared<TextPreparation>(model.config, model.most_tokens());
+  model.text = std::make_shared<TextPreparation>(source, model.config, model.most_tokens());
   if (const size_t rows = model.graph.nodes[0].weights.rows; model.text->tokenizer().size() > rows) {
-    fail("the tokenizer in {} has {} tokens, but the model only {}; take both from one model",
-         folder.string(), model.text->tokenizer().size(), rows);
+    fail("the tokenizer in {} has {} tokens, but the model only {}; take both from one model", source.name(),
+         model.text->tokenizer().size(), rows);
   }
   return model;
 }

@@ -29,7 +29,7 @@ struct Item {
 
 /// A classifier or a text encoder. Its matrices are not yet read.
 struct Model {
-  static Model open(const Path& folder_or_file);
+  static Model open(const ModelSource& source);
 
   /// Thread-safe. Decoding or tokenizing may take `memory_bytes`. Throws only if it is interrupted.
   Item prepare(const Example& example, uint64_t memory_bytes) const;

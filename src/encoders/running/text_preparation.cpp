@@ -64,19 +64,15 @@ std::string in_lower_case(std::string_view text) {
 
 }  // namespace
 
-TextPreparation::TextPreparation(const Config& config, size_t most_tokens)
-    : tokenizer_(Tokenizer::load(config.folder)),
+TextPreparation::TextPreparation(const ModelSource& source, const Config& config, size_t most_tokens)
+    : tokenizer_(Tokenizer::load(source)),
       prompt_(config.prompt),
       lower_case_(config.lower_case),
       most_tokens_(most_tokens) {
   if (tokenizer_.add_special_tokens({}).size() >= most_tokens)
-    fail("{} takes too few tokens to hold any text; correct its configs", config.folder.string());
-  const Path settings_path = config.folder / "tokenizer_config.json";
-  const Path file_path = config.folder / "tokenizer.json";
-  const Json settings_json = Json::load_if_there(settings_path);
-  const Json file_json = Json::load_if_there(file_path);
-  const JsonField settings(settings_json, settings_path.string());
-  const JsonField file(file_json, file_path.string());
+    fail("{} takes too few tokens to hold any text; correct its configs", source.name());
+  const JsonField settings = source.json("tokenizer_config.json");
+  const JsonField file = source.json("tokenizer.json");
   require_agreement(settings, file);
   require_added_tokens(settings["added_tokens_decoder"], tokenizer_);
   const JsonField side = settings["truncation_side"];

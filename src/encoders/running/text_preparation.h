@@ -14,7 +14,7 @@ class TextPreparation {
     bool cut = false;
   };
 
-  TextPreparation(const Config& config, size_t most_tokens);
+  TextPreparation(const ModelSource& source, const Config& config, size_t most_tokens);
 
   /// Texts are cut as the tokenizers library does it by `longest_first`. An error if they are not UTF-8, or
   /// if tokenizing could take more than `memory_bytes`.

@@ -8,11 +8,6 @@
 namespace zubda {
 namespace {
 
-void with_optional_file(const Path& path, const auto& read) {
-  const Json json = Json::load_if_there(path);
-  read(JsonField(json, path.string()));
-}
-
 /// One token, or a list of them.
 std::vector<TokenId> listed_tokens(const JsonField& field) {
   std::vector<TokenId> tokens;
@@ -94,22 +89,15 @@ void read_sampling_fields(const JsonField& object, SamplingOptions& sampling) {
                                                                    1 / kMaxRepeatPenalty, kMaxRepeatPenalty);
 }
 
-GenerationDefaults GenerationDefaults::load(const Path& folder, const Tokenizer& tokenizer) {
+GenerationDefaults GenerationDefaults::load(const ModelSource& source, const Tokenizer& tokenizer) {
   GenerationDefaults defaults;
   // Older models keep these settings in config.json.
-  const Path own_file = folder / "generation_config.json";
-  std::error_code missing;
-  const bool has_own_file = exists(symlink_status(own_file, missing));
-  with_optional_file(folder / "config.json", [&](const JsonField& config) {
-    has_own_file ? add_end_tokens(config, defaults.end_tokens) : read_generation(config, defaults);
-  });
-  if (has_own_file)
-    with_optional_file(own_file, [&](const JsonField& config) { read_generation(config, defaults); });
-  with_optional_file(folder / "tokenizer_config.json", [&](const JsonField& config) {
-    const JsonField token = config["eos_token"];
-    const std::string text = (token.is<Json::Object>() ? token["content"] : token).string_or("");
-    if (const auto id = tokenizer.find(text); id && !text.empty()) defaults.end_tokens.push_back(*id);
-  });
+  const bool has_own_file = source.has("generation_config.json");
+  if (has_own_file) add_end_tokens(source.config(), defaults.end_tokens);
+  read_generation(has_own_file ? source.json("generation_config.json") : source.config(), defaults);
+  const JsonField token = source.json("tokenizer_config.json")["eos_token"];
+  const std::string text = (token.is<Json::Object>() ? token["content"] : token).string_or("");
+  if (const auto id = tokenizer.find(text); id && !text.empty()) defaults.end_tokens.push_back(*id);
   return defaults;
 }
 

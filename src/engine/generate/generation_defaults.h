@@ -14,7 +14,7 @@ void read_sampling_fields(const JsonField& object, SamplingOptions& sampling);
 /// What a model's own files say about generating from it. A setting that would change the result is either
 /// here or refused.
 struct GenerationDefaults {
-  static GenerationDefaults load(const Path& folder, const Tokenizer& tokenizer);
+  static GenerationDefaults load(const ModelSource& source, const Tokenizer& tokenizer);
 
   /// From config.json, generation_config.json and tokenizer_config.json together.
   std::vector<TokenId> end_tokens;

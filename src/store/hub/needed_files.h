@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "store/hub/cache.h"
-#include "store/model_source.h"
+#include "store/resolve_model.h"
 #include "store/support_files.h"
 
 // Which of a repository's files a model needs, and whether the cache has them all.

@@ -53,7 +53,7 @@ class SnapshotFiller {
   }
 
   void check_early(const EarlyCheck& check) const try {
-    check(cache_.snapshot(commit_));
+    check(*open_source(cache_.snapshot(commit_)));
   } catch (const Interrupted&) {
     throw;
   } catch (const Error& error) {

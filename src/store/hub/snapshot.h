@@ -1,7 +1,7 @@
 #pragma once
 
 #include "store/hub/model_name.h"
-#include "store/model_source.h"
+#include "store/resolve_model.h"
 
 namespace zubda::hub {
 

@@ -48,20 +48,17 @@ size_t ModelTensor::chunk_of(size_t block, size_t run) const {
   return file->packed->chunk_at(file->packed_number, block_offset) + run;
 }
 
-ModelTensors ModelTensors::open(const Path& folder_or_file) {
-  ModelTensors tensors;
-  tensors.path_ = folder_or_file;
-  tensors.files_ = std::make_shared<OriginalFiles>(OriginalFiles::open_model(folder_or_file));
+ModelTensors::ModelTensors(Path path, OriginalFiles originals)
+    : path_(std::move(path)), files_(std::make_shared<OriginalFiles>(std::move(originals))) {
   std::optional<ShardIndex> index;
-  for (const OriginalFile& file : tensors.files()) {
+  for (const OriginalFile& file : files()) {
     for (const TensorInfo& info : file.tensors) {
-      const auto [chosen, is_new] = tensors.by_name_.emplace(info.name, ModelTensor{&file, &info});
+      const auto [chosen, is_new] = by_name_.emplace(info.name, ModelTensor{&file, &info});
       if (is_new) continue;
-      if (!index) index = index_of(folder_or_file, tensors.source().packed());
+      if (!index) index = index_of(path_, files_->packed());
       if (!index->puts_elsewhere(info.name, file.record.name)) chosen->second = {&file, &info};
     }
   }
-  return tensors;
 }
 
 std::optional<ModelTensor> ModelTensors::find(std::string_view name) const {

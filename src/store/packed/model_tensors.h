@@ -21,10 +21,12 @@ struct ModelTensor {
   const TensorInfo* info;
 };
 
-/// A model's tensors by name, from a plain, packed or archived folder. Copies share the open files.
+/// A model's tensors by name. Copies share the open files.
 class ModelTensors {
  public:
-  static ModelTensors open(const Path& folder_or_file);
+  ModelTensors(Path path, OriginalFiles originals);
+  /// From a plain, packed or archived folder, or from a file in one.
+  static ModelTensors open(const Path& path) { return {path, OriginalFiles::open_model(path)}; }
 
   const Path& path() const { return path_; }
   std::span<const OriginalFile> files() const { return files_->files(); }

@@ -110,17 +110,20 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
   return true;
 }
 
+void OriginalFiles::add(OriginalFile file, std::shared_ptr<const void> owner) {
+  files_.push_back(std::move(file));
+  owners_.push_back(std::move(owner));
+}
+
 void OriginalFiles::add_tensors(const Path& path, std::string name, bool in_model) {
-  const SafetensorsFile& file =
-      *opened_.emplace_back(std::make_unique<SafetensorsFile>(SafetensorsFile::open(path)));
+  const auto opened = std::make_shared<const SafetensorsFile>(SafetensorsFile::open(path));
+  const SafetensorsFile& file = *opened;
   if (PackedIndex::is_packed(file))
     fail("{} is already packed; move it out of the model's folder, or give its own path", path.string());
   const uint64_t bytes = file.tensors().empty() ? file.data_offset()
                                                 : file.tensors().back().offset + file.tensors().back().bytes;
-  files_.push_back({{std::move(name), FileRole::kTensors, bytes, file.data_offset(), in_model, ""},
-                    file.tensors(),
-                    path,
-                    &file.file()});
+  FileRecord record = {std::move(name), FileRole::kTensors, bytes, file.data_offset(), in_model, ""};
+  add({std::move(record), file.tensors(), path, &file.file()}, opened);
 }
 
 void OriginalFiles::add_other(const Path& path, std::string name) {

@@ -44,6 +44,9 @@ class OriginalFiles {
   /// its shards.
   static OriginalFiles open_all(const Path& folder_or_file);
 
+  /// A file of any kind whose tensors are known. `owner` keeps what it points to.
+  void add(OriginalFile file, std::shared_ptr<const void> owner);
+
   std::span<const OriginalFile> files() const { return files_; }
   /// Null unless the model is packed.
   const PackedFile* packed() const { return packed_.get(); }
@@ -58,7 +61,7 @@ class OriginalFiles {
   void add_folder(const Path& folder);
 
   std::vector<OriginalFile> files_;
-  std::vector<std::unique_ptr<SafetensorsFile>> opened_;
+  std::vector<std::shared_ptr<const void>> owners_;
   std::unique_ptr<PackedFile> packed_;
   std::vector<std::string> skipped_;
 };

@@ -14,8 +14,8 @@ struct ChatTemplate::Impl {
   std::map<std::string, std::string> special_tokens;
 };
 
-std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
-  TemplateFiles files = read_template_files(folder);
+std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
+  TemplateFiles files = read_template_files(source);
   if (files.templates.empty()) return std::nullopt;
   const auto parse = [&](const std::string& name) -> std::optional<jinja::Template> {
     const auto found = files.templates.find(name);
@@ -23,7 +23,7 @@ std::optional<ChatTemplate> ChatTemplate::load(const Path& folder) {
     if (trim(found->second.text).empty())
       fail("{} is empty; copy it again from the model's repository, or remove it", found->second.origin);
     const auto& [text, origin] = found->second;
-    return jinja::Template(text, origin, origin.substr(printable((folder / "").string()).size()));
+    return jinja::Template(text, origin, origin.substr(source.name_of("").size()));
   };
   std::optional<jinja::Template> plain = parse("default");
   if (!plain) {

@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "base/byte_range.h"
-#include "base/file.h"
-#include "base/json.h"
+#include "store/model_source.h"
 #include "zubda/error.h"
 
 namespace zubda {
@@ -41,7 +40,7 @@ class TemplateRefusal : public Error {
 class ChatTemplate {
  public:
   /// Nothing if the model has no template.
-  static std::optional<ChatTemplate> load(const Path& folder);
+  static std::optional<ChatTemplate> load(const ModelSource& source);
 
   ChatTemplate(ChatTemplate&& other) noexcept;
   ChatTemplate& operator=(ChatTemplate&& other) noexcept;

@@ -1,7 +1,6 @@
 #include "text/chat/template_files.h"
 
 #include "base/error.h"
-#include "base/json_field.h"
 #include "base/text_file.h"
 #include "text/chat/jinja/budget.h"
 
@@ -10,26 +9,22 @@ namespace {
 
 using Templates = std::map<std::string, TemplateSource>;
 
-// A broken link counts, so that reading it reports the damage.
-bool is_listed(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-}
-
-Templates read_jinja_files(const Path& folder) {
+Templates read_jinja_files(const ModelSource& source) {
   Templates templates;
-  const auto read = [&](const std::string& name, const Path& path) {
-    if (is_listed(path))
-      templates[name] = {read_text_file(path, jinja::kMaxTemplateBytes), printable(path.string())};
+  const auto read = [&](const std::string& name, const std::string& file) {
+    if (!source.has(file)) return;
+    const std::string origin = source.name_of(file);
+    std::string text = decode_text(source.read(file, jinja::kMaxTemplateBytes), origin);
+    templates[name] = {undo_windows_line_ends(std::move(text)), origin};
   };
-  read("default", folder / "chat_template.jinja");
+  read("default", "chat_template.jinja");
   for (const std::string name : {"default", "tool_use"})
-    read(name, folder / "additional_chat_templates" / (name + ".jinja"));
+    read(name, "additional_chat_templates/" + name + ".jinja");
   return templates;
 }
 
-Templates read_json_templates(const Json& document, const std::string& file) {
-  const JsonField field = JsonField(document, file)["chat_template"];
+Templates read_json_templates(const JsonField& document, const std::string& file) {
+  const JsonField field = document["chat_template"];
   Templates templates;
   const auto add = [&](const std::string& name, const JsonField& source) {
     templates[name] = {source.string(), fmt::format("{}: chat_template {}", file, quote(name))};
@@ -59,24 +54,20 @@ void read_tokens(const JsonField& owner, std::map<std::string, std::string>& tok
 
 }  // namespace
 
-TemplateFiles read_template_files(const Path& folder) {
-  const auto name_of = [&](const char* file) { return printable((folder / file).string()); };
-  const Json config = Json::load_if_there(folder / "tokenizer_config.json");
-  TemplateFiles files{read_jinja_files(folder), {}};
+TemplateFiles read_template_files(const ModelSource& source) {
+  const JsonField config = source.json("tokenizer_config.json");
+  TemplateFiles files{read_jinja_files(source), {}};
   if (files.templates.empty())
-    files.templates = read_json_templates(config, name_of("tokenizer_config.json"));
-  if (files.templates.empty()) {
-    files.templates = read_json_templates(Json::load_if_there(folder / "chat_template.json"),
-                                          name_of("chat_template.json"));
-  }
+    files.templates = read_json_templates(config, source.name_of("tokenizer_config.json"));
+  if (files.templates.empty())
+    files.templates =
+        read_json_templates(source.json("chat_template.json"), source.name_of("chat_template.json"));
   if (files.templates.empty()) return files;
 
-  read_tokens({config, name_of("tokenizer_config.json")}, files.special_tokens);
+  read_tokens(config, files.special_tokens);
   // The older file overrides the config, but is read only if the config is of the older kind too.
-  if (config.find("added_tokens_decoder") == nullptr) {
-    const Json map = Json::load_if_there(folder / "special_tokens_map.json");
-    read_tokens({map, name_of("special_tokens_map.json")}, files.special_tokens);
-  }
+  if (const JsonField added = config["added_tokens_decoder"]; !added.present() && !added.is_null())
+    read_tokens(source.json("special_tokens_map.json"), files.special_tokens);
   return files;
 }
 

@@ -1,1 +1,1 @@
-zubda_layer(tokenizer zubda_base PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+zubda_layer(tokenizer zubda_store PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -22,21 +22,19 @@ using namespace tokenization;
 
 namespace {
 
-Json read_tokenizer_file(const Path& file) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(file, ignored)) {
-    const Path folder = file.parent_path();
+Json read_tokenizer_file(const ModelSource& source) {
+  if (!source.has("tokenizer.json")) {
     for (const char* other : {"tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model"}) {
-      if (!std::filesystem::exists(folder / other, ignored)) continue;
+      if (!source.has(other)) continue;
       fail(
           "{} has {} but no tokenizer.json; write one with transformers: "
           "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
-          printable(folder.string()), other);
+          source.name(), other);
     }
-    fail("{} has no tokenizer.json; copy it there from the model's repository", printable(folder.string()));
+    fail("{} has no tokenizer.json; copy it there from the model's repository", source.name());
   }
-  const std::string name = printable(file.string());
-  std::string text = read_file(file, kMaxJsonFileBytes);
+  const std::string name = source.name_of("tokenizer.json");
+  std::string text = source.read("tokenizer.json");
   // The parser checks UTF-8 itself, so a file that begins as plain JSON is spared a second pass.
   if (!text.starts_with('{')) text = decode_text(std::move(text), name);
   if (text.starts_with("version https://git-lfs")) {
@@ -109,12 +107,11 @@ Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
-Tokenizer Tokenizer::load(const Path& folder) {
-  std::error_code ignored;
-  const bool listed = !exists(folder / "tokenizer.json", ignored) && exists(folder / "vocab.txt", ignored);
-  const Path file = folder / (listed ? "vocab.txt" : "tokenizer.json");
-  const Json root = listed ? describe_vocab_file(folder) : read_tokenizer_file(file);
-  return Tokenizer(std::make_unique<Parts>(JsonField(root, printable(file.string()))));
+Tokenizer Tokenizer::load(const ModelSource& source) {
+  const bool listed = !source.has("tokenizer.json") && source.has("vocab.txt");
+  const Json root = listed ? describe_vocab_file(source) : read_tokenizer_file(source);
+  const std::string name = source.name_of(listed ? "vocab.txt" : "tokenizer.json");
+  return Tokenizer(std::make_unique<Parts>(JsonField(root, name)));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, std::span<const ByteRange> literal) const {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/byte_range.h"
-#include "base/file.h"
+#include "store/model_source.h"
 
 namespace zubda {
 
@@ -19,9 +19,8 @@ using TokenId = int32_t;
 /// A BPE or WordPiece tokenizer. Its const methods are thread-safe.
 class Tokenizer {
  public:
-  /// Reads `folder`/tokenizer.json, or else vocab.txt. A step that is not implemented is an error that names
-  /// it.
-  static Tokenizer load(const Path& folder);
+  /// Reads tokenizer.json, or else vocab.txt. A step that is not implemented is an error that names it.
+  static Tokenizer load(const ModelSource& source);
 
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;

@@ -54,16 +54,15 @@ void WordPiece::encode(std::string_view word, std::vector<TokenId>& out) const {
   out.push_back(unknown_);
 }
 
-Json describe_vocab_file(const Path& folder) {
-  const Path file = folder / "vocab.txt";
-  const std::string text = normalize_line_ends(read_text_file(file, kMaxJsonFileBytes));
+Json describe_vocab_file(const ModelSource& source) {
+  const std::string file = source.name_of("vocab.txt");
+  const std::string text = normalize_line_ends(decode_text(source.read("vocab.txt"), file));
   Json::Object vocabulary;
   for (const std::string_view line : split(text, '\n'))
     vocabulary.emplace_back(line.substr(0, line.find_last_not_of(" \t") + 1), vocabulary.size());
   while (!vocabulary.empty() && vocabulary.back().first.empty()) vocabulary.pop_back();
 
-  const Json settings_json = Json::load_if_there(folder / "tokenizer_config.json");
-  const JsonField settings(settings_json, printable((folder / "tokenizer_config.json").string()));
+  const JsonField settings = source.json("tokenizer_config.json");
   if (!settings["do_basic_tokenize"].boolean_or(true))
     settings["do_basic_tokenize"].refuse("is false, which is not supported");
   Json::Array added;
@@ -72,8 +71,7 @@ Json describe_vocab_file(const Path& folder) {
     const std::string token = field.is<Json::Object>() ? field["content"].string() : field.string_or(usual);
     const auto found = std::ranges::find(vocabulary, token, &Json::Member::first);
     if (found == vocabulary.end())
-      fail("{} has no line {}; copy the file again from the model's repository", printable(file.string()),
-           quote(token));
+      fail("{} has no line {}; copy the file again from the model's repository", file, quote(token));
     added.push_back(added_token(token, true));
     return Json::Array{token, found->second};
   };
@@ -82,8 +80,7 @@ Json describe_vocab_file(const Path& folder) {
   const Json unknown = special("unk_token", "[UNK]")[0];
   special("pad_token", "[PAD]");
   special("mask_token", "[MASK]");
-  const Json extra_json = Json::load_if_there(folder / "added_tokens.json");
-  const JsonField extra(extra_json, printable((folder / "added_tokens.json").string()));
+  const JsonField extra = source.json("added_tokens.json");
   Json::Object later = extra.present() ? extra.object() : Json::Object();
   std::ranges::sort(later, {},
                     [&](const Json::Member& member) { return extra[member.first].integer(0, INT32_MAX); });

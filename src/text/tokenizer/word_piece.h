@@ -21,7 +21,7 @@ class WordPiece {
   TokenId unknown_ = 0;
 };
 
-/// The tokenizer.json that transformers makes of a folder's vocab.txt and tokenizer_config.json.
-Json describe_vocab_file(const Path& folder);
+/// The tokenizer.json that transformers makes of a model's vocab.txt and tokenizer_config.json.
+Json describe_vocab_file(const ModelSource& source);
 
 }  // namespace zubda::tokenization

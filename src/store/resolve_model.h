@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "store/model_source.h"
+
+namespace zubda {
+
+enum class ModelParts {
+  kTokenizer,  ///< Configs, tokenizer and template files only.
+  kAll
+};
+
+/// Sees a model before its weights are downloaded, and throws if they would be of no use.
+using EarlyCheck = std::function<void(const ModelSource& source)>;
+
+/// A local folder or file as it is. Otherwise `model` is a hub name, `owner/name[@revision]`, and the result
+/// is its snapshot folder in the Hugging Face cache, after downloading what is missing. A cached model costs
+/// no request, unless a branch or tag is spelt out, as in `@main`.
+Path resolve_model(std::string_view model, ModelParts parts, const EarlyCheck& check = {});
+
+}  // namespace zubda
