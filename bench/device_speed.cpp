@@ -179,18 +179,19 @@ void time_prefill(const std::shared_ptr<gpu::Device>& device, const Sizes& sizes
   const testing::TinyModel model(
       R"("model_type": "llama", "max_position_embeddings": 8192)",
       {sizes.hidden, sizes.mlp, 6, sizes.hidden / 128, sizes.hidden / 512, 0, 0.02F});
-  EngineOptions options = {
+  RuntimeOptions limits;
+  const EngineOptions options = {
       .context = sizes.prompt_tokens + 32, .batch = sizes.prompt_tokens, .device = device};
   const BenchmarkOptions work = {
       .prompt_tokens = sizes.prompt_tokens, .new_tokens = sizes.prompt_tokens / 128, .repeats = 3};
   const auto measure = [&](std::string_view name) {
-    Engine engine(model.path(), options);
+    testing::LoneEngine engine(model.path(), limits, options);
     const BenchmarkResult result = run_benchmark(engine, work);
     fmt::print("Six layers, {}: prefill {:.0f} tokens/s in batches of {}, decode {:.1f} tokens/s\n", name,
                result.prefill.median, engine.plan().batch, result.decode.median);
     const DevicePlan plan = engine.plan().device.value_or(DevicePlan());
     // For the next: room for a quarter of the weights.
-    options.vram = plan.buffer_bytes + plan.kv_bytes + engine.weights().bytes / 4;
+    limits.vram = plan.buffer_bytes + plan.kv_bytes + engine.weights().bytes / 4;
     return std::pair(static_cast<double>(sizes.prompt_tokens) / result.prefill.median,
                      result.prefill_traffic.bytes_copied / work.repeats);
   };

@@ -24,8 +24,7 @@ class SiteMeter {
         .take("sysfs_root", options.sysfs_root)
         .finish();
     if (tier) {
-      site_.tier = static_cast<MachineTier>(api::index_of_choice(
-          "--tier", {std::begin(meter::kTierNames), std::end(meter::kTierNames)}, *tier));
+      site_.tier = api::value_of_choice("--tier", meter::kTierNames, *tier);
     }
     if (watts) options.watts = {watts->first, watts->second};
     [[maybe_unused]] const Site checked(site_, MachineTier::kCpu);

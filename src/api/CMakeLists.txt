@@ -1,1 +1,1 @@
-zubda_layer(api zubda_encoders)
+zubda_layer(api zubda_encoders zubda_parallel)

@@ -15,16 +15,16 @@ void DeviceChoice::take_turn(size_t turn, size_t processes) {
   sharers_ = divide_up(processes - name->index, devices);
 }
 
-void DeviceChoice::open(EngineOptions& engine) const {
+void DeviceChoice::open(RuntimeOptions& limits, EngineOptions& engine) const {
   const auto needs_device = [&](bool given, std::string_view flag) {
     if (given && !name)
       fail_usage("{} is for a GPU; add --device cuda or --device opencl, or leave it out", flag);
   };
-  needs_device(engine.vram.has_value(), "--vram");
+  needs_device(limits.vram.has_value(), "--vram");
   needs_device(engine.unified, "--offload unified");
   needs_device(engine.weights == WeightForm::kExact12, "--weights exact12");
   if (!name || engine.device) return;
-  if (engine.unified && engine.vram)
+  if (engine.unified && limits.vram)
     fail_usage(
         "--offload unified lets the driver fill the card, so it cannot hold --vram; leave one of them out");
   if (engine.isa != "auto") fail_usage("--isa is for the CPU; leave it or --device out");
@@ -32,10 +32,10 @@ void DeviceChoice::open(EngineOptions& engine) const {
   const gpu::DeviceFacts& facts = engine.device->facts();
   if (facts.is_cpu)
     note(fmt::format("{} is not a GPU but the processor ({}); --device cpu is faster", facts.id, facts.name));
-  if (sharers_ > 1 && !engine.vram && !engine.unified) {
-    engine.vram = engine.device->free_bytes() / 8 * 7 / sharers_;
+  if (sharers_ > 1 && !limits.vram && !engine.unified) {
+    limits.vram = engine.device->free_bytes() / 8 * 7 / sharers_;
     note(fmt::format("{} ranks share {}, so each takes at most {} of it", sharers_, facts.id,
-                     format_bytes(*engine.vram)));
+                     format_bytes(*limits.vram)));
   }
   gpu::check_against_cpu(*engine.device, engine.strict);
   engine.peak_so_far = peak_resident_bytes();

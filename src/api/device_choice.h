@@ -9,7 +9,7 @@ namespace zubda::api {
 class DeviceChoice {
  public:
   /// Refuses options that do not go together. Then gives `engine` the device, once it has passed its check.
-  void open(EngineOptions& engine) const;
+  void open(RuntimeOptions& limits, EngineOptions& engine) const;
   /// For one of several processes on this host. Unless the name has a number, they take the devices in turn.
   void take_turn(size_t turn, size_t processes);
 

@@ -7,23 +7,22 @@
 namespace zubda::api {
 namespace {
 
-encoders::Model open_checked(const ModelSetup& setup, const LoadOptions& options) {
-  refuse_options({{"--context", options.context.has_value()},
+encoders::Model open_checked(ModelSetup& setup) {
+  refuse_options({{"--context", setup.engine.context != 0},
                   {"--kv", setup.engine.kv != KvType::kF16},
                   {"--device", setup.device.name.has_value()},
-                  {"--strict", options.strict},
-                  {"--speculate", options.speculate},
-                  {"--draft", options.draft.has_value()}},
+                  {"--strict", setup.engine.strict},
+                  {"--speculate", setup.speculates},
+                  {"--draft", setup.draft.has_value()}},
                  kEncoders);
-  check_range("--batch", options.batch, 1, encoders::kMaxBatchItems);
-  return open_encoder(setup.model, encoder_bits(setup.engine.weights));
+  check_range<size_t>("--batch", std::max<size_t>(setup.engine.batch, 1), 1, encoders::kMaxBatchItems);
+  return open_encoder(setup);
 }
 
 }  // namespace
 
-EncoderModel::EncoderModel(const ModelSetup& setup, const LoadOptions& options)
-    : model_(open_checked(setup, options)),
-      session_({&model_}, {setup.engine.threads, setup.engine.isa, setup.engine.batch, setup.engine.ram}) {}
+EncoderModel::EncoderModel(ModelSetup& setup)
+    : model_(open_checked(setup)), session_(setup.runtime(), {&model_}, settle_session(setup)) {}
 
 encoders::Example EncoderModel::example_of(const Input& input, size_t number) const {
   const bool takes_images = model_.graph.takes_images();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "api/encoder_setup.h"
-#include "api/model_setup.h"
 #include "zubda/model.h"
 
 namespace zubda::api {
@@ -9,7 +8,7 @@ namespace zubda::api {
 /// A loaded classifier or text encoder. One thread at a time.
 class EncoderModel {
  public:
-  EncoderModel(const ModelSetup& setup, const LoadOptions& options);
+  explicit EncoderModel(ModelSetup& setup);
 
   const encoders::Model& model() const { return model_; }
   /// A row of the node's values for each input. An error names the first that cannot be used.

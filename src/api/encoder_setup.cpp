@@ -1,23 +1,29 @@
 #include "api/encoder_setup.h"
 
-#include "api/runnable.h"
 #include "base/error.h"
 
 namespace zubda::api {
 
-std::optional<int> encoder_bits(WeightForm form) {
-  if (form == WeightForm::kQ8 || form == WeightForm::kQ4) return form == WeightForm::kQ8 ? 8 : 4;
-  if (form != WeightForm::kLossless && form != WeightForm::kPlain)
+encoders::Model open_encoder(ModelSetup& setup) {
+  const WeightForm form = setup.engine.weights;
+  const bool rounds = form == WeightForm::kQ8 || form == WeightForm::kQ4;
+  if (!rounds && form != WeightForm::kLossless && form != WeightForm::kPlain)
     fail_usage("--weights must be plain, q8 or q4 for {}", kEncoders);
-  return std::nullopt;
+  encoders::Model opened = encoders::Model::open(setup.source(ModelKind::kEncoder));
+  if (!rounds) return opened;
+  if (opened.quantized())
+    fail("{} is already quantized; leave out --weights, or give the original", setup.model);
+  opened.graph = opened.graph.with_dynamic_rounding(form == WeightForm::kQ8 ? 8 : 4);
+  return opened;
 }
 
-encoders::Model open_encoder(const std::string& model, std::optional<int> bits) {
-  encoders::Model opened = encoders::Model::open(*open_source(resolve_runnable(model, ModelKind::kEncoder)));
-  if (!bits) return opened;
-  if (opened.quantized()) fail("{} is already quantized; leave out --weights, or give the original", model);
-  opened.graph = opened.graph.with_dynamic_rounding(*bits);
-  return opened;
+encoders::Model open_encoder(const std::string& name) {
+  return encoders::Model::open(*open_runnable(name, ModelKind::kEncoder));
+}
+
+encoders::SessionOptions settle_session(ModelSetup& setup, uint64_t more_bytes) {
+  setup.runtime().count_process(more_bytes);
+  return {setup.engine.isa, setup.engine.batch};
 }
 
 size_t logits_node(const encoders::Model& opened, const std::string& model) {

@@ -7,7 +7,6 @@
 #include "base/text_file.h"
 #include "base/units.h"
 #include "base/words.h"
-#include "engine/planning/memory_plan.h"
 
 namespace zubda::api {
 namespace {
@@ -44,7 +43,9 @@ uint64_t most_values_in_a_line(const Path& path) {
   return most;
 }
 
-uint64_t budget_within_reach(std::optional<uint64_t> ram) { return ram ? *ram : memory_budget({}); }
+uint64_t budget_within_reach(const MemoryBudget& ram) {
+  return ram.is_given() ? ram.capacity() : MemoryBudget::available_ram();
+}
 
 }  // namespace
 
@@ -69,22 +70,21 @@ std::optional<uint64_t> prose_file_bytes(const Path& file) {
   return kTokenizingBytesPerByte * size + (has_rows ? kBytesPerJsonValue * most_values_in_a_line(file) : 0);
 }
 
-uint64_t room_left(std::optional<uint64_t> ram) {
+uint64_t room_left(const MemoryBudget& ram) {
   const uint64_t budget = budget_within_reach(ram);
   return budget - std::min(budget, resident_bytes() + kRoomToSpare);
 }
 
-void require_room(std::optional<uint64_t> ram, uint64_t bytes, std::string_view what) {
+void require_room(const MemoryBudget& ram, uint64_t bytes, std::string_view what) {
   if (bytes <= room_left(ram)) return;
   // With a margin, since the process's size differs a little from run to run.
   const uint64_t millions = (resident_bytes() + kRoomToSpare + bytes) / 1'000'000 + 2;
   fail("{} of memory is too little for {}: this needs at least {} (--ram {}M); {}, or shorten it",
        format_bytes(budget_within_reach(ram)), what, format_bytes(millions * 1'000'000), millions,
-       ram ? "raise --ram" : "free some memory");
+       ram.is_given() ? "raise --ram" : "free some memory");
 }
 
-std::string read_within(std::optional<uint64_t> ram, size_t most,
-                        FunctionRef<std::string(size_t limit)> read) {
+std::string read_within(const MemoryBudget& ram, size_t most, FunctionRef<std::string(size_t limit)> read) {
   // The bytes are copied as they grow, and again if they are UTF-16.
   const uint64_t room =
       std::max(kSmallInputBytes, std::min(budget_within_reach(ram) / 8, room_left(ram) / 5));
@@ -93,7 +93,7 @@ std::string read_within(std::optional<uint64_t> ram, size_t most,
   } catch (const Error& error) {
     if (room >= most || !std::string_view(error.what()).ends_with("limit of " + format_bytes(room))) throw;
     fail("{}, which the memory budget sets; {}, or shorten it", error.what(),
-         ram ? "raise --ram" : "free some memory");
+         ram.is_given() ? "raise --ram" : "free some memory");
   }
 }
 

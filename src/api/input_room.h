@@ -1,10 +1,8 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "base/file.h"
 #include "base/function_ref.h"
+#include "memory/memory_budget.h"
 
 // What reading a text or a schema may take of a memory budget, so that it can be refused before it does.
 namespace zubda::api {
@@ -23,12 +21,11 @@ uint64_t schema_bytes(size_t text_bytes);
 /// that read_prose() refuses at once.
 std::optional<uint64_t> prose_file_bytes(const Path& file);
 
-/// What is left beside all that the process holds now: of `ram`, or else of the memory that is available.
-uint64_t room_left(std::optional<uint64_t> ram);
+/// What is left beside all that the process holds now: of a given budget, or else of what is available.
+uint64_t room_left(const MemoryBudget& ram);
 /// Refuses `what`, and names a budget that would do, unless `bytes` are left.
-void require_room(std::optional<uint64_t> ram, uint64_t bytes, std::string_view what);
+void require_room(const MemoryBudget& ram, uint64_t bytes, std::string_view what);
 /// For input of unknown length. Gives `read` a limit of `most` bytes, or what the budget can take if less.
-std::string read_within(std::optional<uint64_t> ram, size_t most,
-                        FunctionRef<std::string(size_t limit)> read);
+std::string read_within(const MemoryBudget& ram, size_t most, FunctionRef<std::string(size_t limit)> read);
 
 }  // namespace zubda::api

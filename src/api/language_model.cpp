@@ -11,37 +11,33 @@
 
 namespace zubda::api {
 
-LanguageModel::LanguageModel(ModelSetup setup, const LoadOptions& options)
-    : opened_(setup.open()),
-      tokenizer_(Tokenizer::load(*opened_.source)),
-      defaults_(GenerationDefaults::load(*opened_.source, tokenizer_)) {
+LanguageModel::LanguageModel(ModelSetup& setup)
+    : max_positions_(setup.config().max_positions),
+      tokenizer_(Tokenizer::load(setup.source())),
+      defaults_(GenerationDefaults::load(setup.source(), tokenizer_)) {
   try {
-    template_ = ChatTemplate::load(*opened_.source);
-    template_fault_ = opened_.source->name() + " has no chat template";
+    template_ = ChatTemplate::load(setup.source());
+    template_fault_ = setup.source().name() + " has no chat template";
   } catch (const Error& error) {
     template_fault_ = error.what();
   }
   // A prompt that fills the context is read before a schema is followed, so the two share their room.
   constexpr uint64_t kReadingBytesPerToken = 5 * (kTokenizingBytesPerByte + kRenderingBytesPerByte);
-  input_bytes_ = std::max(kMatcherBytes, kReadingBytesPerToken * context_for(opened_.config, setup.engine));
-  setup.settle_memory(opened_, input_bytes_);
+  input_bytes_ = std::max(kMatcherBytes, kReadingBytesPerToken * setup.context());
+  setup.settle_memory(input_bytes_);
   setup.keep_spare_bytes();  // The prompts are yet to come.
-  drafting_.speculates = options.speculate;
-  drafting_.draft_name = options.draft;
-  drafting_.load(setup, opened_);
-  engine_ = std::make_unique<Engine>(opened_.tensors, opened_.config, setup.engine);
-  setup.note_choices(*engine_, opened_);
-  sequence_ = engine_->new_sequence();
-  input_bytes_ +=
-      engine_->plan().budget_bytes - std::min(engine_->plan().budget_bytes, engine_->plan().peak_bytes());
+  loaded_ = setup.load();
+  sequence_ = loaded_.engine->new_sequence();
+  input_bytes_ += setup.runtime().ram.left();
 }
 
 void LanguageModel::check_text_size(size_t bytes) const {
   // Tokenizing takes many times a text's size, and no real text has tokens this long.
   constexpr size_t kBytesPerToken = 64;
-  if (bytes > std::min(kMaxPromptBytes, std::max<size_t>(kBytesPerToken * engine_->context(), 1 << 16)))
+  if (bytes >
+      std::min(kMaxPromptBytes, std::max<size_t>(kBytesPerToken * loaded_.engine->context(), 1 << 16)))
     fail("the prompt has {} bytes, which is too long for a context of {}; shorten it", bytes,
-         engine_->context());
+         loaded_.engine->context());
 }
 
 std::vector<TokenId> LanguageModel::tokens_of(std::string_view prompt) const {
@@ -87,23 +83,23 @@ Reply LanguageModel::answer(std::span<const TokenId> prompt, const GenerateOptio
     options.spellings = spellings_;
   }
   Generation made = zubda::generate(
-      *engine_, *sequence_, tokenizer_, prompt, options,
+      *loaded_.engine, *sequence_, tokenizer_, prompt, options,
       [&](std::string_view text) {
         if (asked.on_text) asked.on_text(text);
       },
-      drafting_.speculator());
+      loaded_.speculator.get());
   if (made.finish == Finish::kInterrupted) throw Interrupted();
   return {std::move(made.text), std::move(made.tokens), finish_name(made.finish), made.prompt_tokens,
           made.cached_tokens,   made.prefill_seconds,   made.decode_seconds};
 }
 
 FloatRows LanguageModel::logits(std::span<const TokenId> tokens) {
-  check_prompt_length(tokens.size(), engine_->context(), opened_.config.max_positions);
-  check_tokens(tokens, engine_->vocabulary());
-  FloatRows rows = {tokens.size(), engine_->vocabulary(), {}};
+  check_prompt_length(tokens.size(), loaded_.engine->context(), max_positions_);
+  check_tokens(tokens, loaded_.engine->vocabulary());
+  FloatRows rows = {tokens.size(), loaded_.engine->vocabulary(), {}};
   rows.values.reserve(rows.count * rows.width);
   sequence_->truncate(0);
-  engine_->feed({&*sequence_, tokens, tokens.size()}, [&](size_t, size_t, std::span<const float> row) {
+  loaded_.engine->feed({&*sequence_, tokens, tokens.size()}, [&](size_t, size_t, std::span<const float> row) {
     rows.values.insert(rows.values.end(), row.begin(), row.end());
   });
   return rows;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "api/drafting.h"
 #include "api/generation_options.h"
+#include "api/model_setup.h"
 #include "text/chat/chat_template.h"
 
 namespace zubda::api {
@@ -9,9 +9,10 @@ namespace zubda::api {
 /// A loaded decoder with one sequence, which each call reuses as far as it can. One thread at a time.
 class LanguageModel {
  public:
-  LanguageModel(ModelSetup setup, const LoadOptions& options);
+  /// `setup` must outlive it.
+  explicit LanguageModel(ModelSetup& setup);
 
-  size_t vocabulary() const { return engine_->vocabulary(); }
+  size_t vocabulary() const { return loaded_.engine->vocabulary(); }
   const Tokenizer& tokenizer() const { return tokenizer_; }
   /// What the budget leaves for reading a call's input, whatever the engine holds.
   uint64_t input_bytes() const { return input_bytes_; }
@@ -25,15 +26,14 @@ class LanguageModel {
   void check_text_size(size_t bytes) const;
   Reply answer(std::span<const TokenId> prompt, const GenerateOptions& asked, bool continues_prompt);
 
-  OpenedModel opened_;
+  size_t max_positions_;
   Tokenizer tokenizer_;
   GenerationDefaults defaults_;
   std::optional<ChatTemplate> template_;
   std::string template_fault_;  ///< Why there is none.
   std::shared_ptr<const grammar::Spellings> spellings_;
   uint64_t input_bytes_ = 0;
-  Drafting drafting_;
-  std::unique_ptr<Engine> engine_;
+  LoadedModel loaded_;
   std::optional<Sequence> sequence_;
 };
 

@@ -18,16 +18,15 @@ api::ModelSetup setup_for(const std::string& name, const LoadOptions& options) {
   api::ModelSetup setup;
   setup.model = name;
   setup.device.name = gpu::DeviceName::parse(options.device);
-  setup.engine = {.threads = options.threads.value_or(0),
-                  .context = options.context.value_or(0),
+  setup.limits = {options.threads.value_or(0), options.ram, options.vram};
+  setup.engine = {.context = options.context.value_or(0),
                   .batch = options.batch.value_or(0),
-                  .weights = static_cast<WeightForm>(
-                      api::index_of_choice("--weights", api::kWeightNames, options.weights)),
+                  .weights = api::value_of_choice("--weights", api::kWeightNames, options.weights),
                   .isa = options.isa,
-                  .kv = static_cast<KvType>(api::index_of_choice("--kv", api::kKvNames, options.kv)),
-                  .ram = options.ram,
-                  .vram = options.vram,
+                  .kv = api::value_of_choice("--kv", api::kKvNames, options.kv),
                   .strict = options.strict};
+  setup.speculates = options.speculate;
+  setup.draft = options.draft;
   return setup;
 }
 
@@ -51,19 +50,19 @@ struct Model::State {
     return encoders->model().text->tokenizer();
   }
   /// The caller's own memory may have grown since the model loaded, and that is not held against it.
-  void require_room(uint64_t bytes, std::string_view what) const {
+  void require_room(uint64_t bytes, std::string_view what) {
     if (bytes > api::kAssuredInputBytes + (language ? language->input_bytes() : 0))
-      api::require_room(ram, bytes, what);
+      api::require_room(setup.runtime().ram, bytes, what);
   }
-  void require_room_to_answer(uint64_t prompt_bytes, const GenerateOptions& options) const {
+  void require_room_to_answer(uint64_t prompt_bytes, const GenerateOptions& options) {
     require_room(prompt_bytes, "the prompt");
     // A longer one is refused unread.
     if (options.schema && options.schema->size() <= api::kMaxSchemaBytes)
       require_room(api::schema_bytes(options.schema->size()), "the schema");
   }
 
-  std::string name;
-  std::optional<uint64_t> ram;
+  api::ModelSetup setup;
+  const std::string& name = setup.model;
   CallLock calls;
   std::unique_ptr<api::LanguageModel> language;
   std::unique_ptr<api::EncoderModel> encoders;
@@ -74,14 +73,12 @@ Model::Model(const std::string& name, const LoadOptions& options)
     : state_(new State(), [](State* state) {
         if (!state->calls.forked()) delete state;
       }) {
-  api::ModelSetup setup = setup_for(name, options);
-  state_->name = name;
-  state_->ram = options.ram;
+  api::ModelSetup& setup = state_->setup = setup_for(name, options);
   api::with_own_errors([&] {
-    if (encoders::Config::describes(*open_source(setup.locate()))) {
-      state_->encoders = std::make_unique<api::EncoderModel>(setup, options);
+    if (encoders::Config::describes(setup.source())) {
+      state_->encoders = std::make_unique<api::EncoderModel>(setup);
     } else {
-      state_->language = std::make_unique<api::LanguageModel>(std::move(setup), options);
+      state_->language = std::make_unique<api::LanguageModel>(setup);
     }
   });
 }

@@ -2,46 +2,61 @@
 
 #include "api/device_choice.h"
 #include "api/runnable.h"
-#include "engine/engine.h"
+#include "base/names.h"
+#include "engine/generate/speculation.h"
+#include "engine/load_model.h"
 
 namespace zubda::api {
 
-/// In the order of WeightForm and KvType.
-inline const std::vector<std::string> kWeightNames = {"exact", "plain", "f16", "bf16", "q8", "q4", "exact12"};
-inline const std::vector<std::string> kKvNames = {"f16", "f32", "q8"};
+inline const Names<WeightForm> kWeightNames = {
+    {WeightForm::kLossless, "exact"}, {WeightForm::kPlain, "plain"}, {WeightForm::kF16, "f16"},
+    {WeightForm::kBF16, "bf16"},      {WeightForm::kQ8, "q8"},       {WeightForm::kQ4, "q4"},
+    {WeightForm::kExact12, "exact12"}};
+inline const Names<KvType> kKvNames = {{KvType::kF16, "f16"}, {KvType::kF32, "f32"}, {KvType::kQ8, "q8"}};
 
-/// A model whose headers and config have been read, but not yet its weights.
-struct OpenedModel {
-  std::shared_ptr<const ModelSource> source;
-  Path folder;
-  ModelTensors tensors;
-  DecoderConfig config;
+struct LoadedModel {
+  std::unique_ptr<Engine> draft;
+  std::unique_ptr<Speculator> speculator;  ///< Null if speculation is off.
+  std::unique_ptr<Engine> engine;
 };
 
-/// The way from a model's name to the options of an engine that fits in its budget.
-struct ModelSetup {
-  /// Opens any device, and downloads the model if need be. Both happen once.
-  const Path& locate(ModelKind kind = ModelKind::kAny);
-  OpenedModel open();
-  /// Settles the budget, and what the caller itself takes of it: what it holds now, and `more_bytes` later.
-  void settle_memory(const OpenedModel& opened, uint64_t more_bytes = 0);
+/// The way from what a user asks for to a model that fits its budget. It must outlive what it loads.
+class ModelSetup {
+ public:
+  /// Made from `limits` at the first call. Copies that are made later share it.
+  Runtime& runtime();
+  /// The first call opens any device, and downloads the model if need be.
+  const ModelSource& source(ModelKind kind = ModelKind::kAny);
+  /// An error unless it is a language model.
+  const DecoderConfig& config();
+  /// The context that is asked of it.
+  size_t context() { return context_for(config(), engine); }
+  /// Reserves what the caller itself takes of the budget: what it holds now, and `more_bytes` later.
+  void settle_memory(uint64_t more_bytes = 0);
   /// After settle_memory(), for a caller with more to hold: what it has not yet used is not lent to weights.
   void keep_spare_bytes() { engine.spare_bytes = 0; }
-  /// After settle_memory(), for a command that stands in for one with a tokenizer.
-  void count_tokenizer(const OpenedModel& opened);
   /// Refuses a budget without room for a text or a schema that takes `bytes` before the model loads.
-  void check_room_for_input(const OpenedModel& opened, uint64_t bytes);
-  /// The least and the most of the budget that the engine could use.
-  std::pair<uint64_t, uint64_t> engine_bytes(const OpenedModel& opened) const;
-  /// Whatever a budget or the model has made the engine give up.
-  void note_choices(const Engine& loaded, const OpenedModel& opened) const;
+  void check_room_for_input(uint64_t bytes);
+  /// After settle_memory().
+  LoadedModel load();
 
   std::string model;
-  std::optional<Path> located;
+  RuntimeOptions limits;
   EngineOptions engine;
   DeviceChoice device;
   bool exact_requested = false;
+  /// Without, room is still kept for one, so that `plan` and `bench` stand in for the other commands.
   bool needs_tokenizer = true;
+  bool speculates = false;
+  std::optional<std::string> draft;
+
+ private:
+  std::unique_ptr<Engine> load_draft(const std::string& name);
+  uint64_t usual_command_bytes();
+
+  std::shared_ptr<Runtime> runtime_;
+  std::shared_ptr<const ModelSource> source_;
+  std::optional<DecoderConfig> config_;
 };
 
 }  // namespace zubda::api

@@ -1,18 +1,21 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "base/error.h"
+#include "base/names.h"
 
 // Checks of options, which messages call by their flags.
 namespace zubda::api {
 
 /// The place of `word` among `choices`, in any letter case.
 size_t index_of_choice(std::string_view flag, const std::vector<std::string>& choices, std::string_view word);
+
+template <typename Enum>
+Enum value_of_choice(std::string_view flag, const Names<Enum>& names, std::string_view word) {
+  return names.value_at(index_of_choice(flag, names.words(), word));
+}
 
 template <typename Number>
 void check_range(std::string_view flag, const std::optional<Number>& value,

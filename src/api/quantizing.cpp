@@ -29,9 +29,7 @@ template <typename Options>
 Options common_options(const WriteOptions& output, const QuantizeGoal& goal) {
   Options options;
   options.max_drop = goal.max_drop;
-  if (goal.method)
-    options.method = static_cast<Method>(
-        index_of_choice("--method", {kMethodNames.begin(), kMethodNames.end()}, *goal.method));
+  if (goal.method) options.method = value_of_choice("--method", kMethodNames, *goal.method);
   options.data = goal.data;
   options.cache = goal.cache.value_or("");
   options.output = output;
@@ -85,9 +83,9 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   check_ranges(goal);
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);
-  const Path path = resolve_runnable(model, ModelKind::kAny);
-  return (encoders::Config::describes(*open_source(path)) ? quantize_encoder : quantize_language_model)(
-      path, output, goal);
+  const std::unique_ptr<const ModelSource> source = open_runnable(model, ModelKind::kAny);
+  return (encoders::Config::describes(*source) ? quantize_encoder : quantize_language_model)(source->path(),
+                                                                                             output, goal);
 }
 
 }  // namespace zubda::api

@@ -16,15 +16,16 @@ DecoderConfig load_language_config(const ModelSource& source) {
   return DecoderConfig::load(source);
 }
 
-Path resolve_runnable(std::string_view model, ModelKind kind, bool needs_tokenizer) {
-  return resolve_model(model, ModelParts::kAll, [&](const ModelSource& source) {
+std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind,
+                                                 bool needs_tokenizer) {
+  return open_source(resolve_model(model, ModelParts::kAll, [&](const ModelSource& source) {
     if (kind == ModelKind::kEncoder || (kind == ModelKind::kAny && encoders::Config::describes(source))) {
       if (!encoders::Config::load(source).image) Tokenizer::load(source);
       return;
     }
     load_language_config(source);
     if (needs_tokenizer) Tokenizer::load(source);
-  });
+  }));
 }
 
 }  // namespace zubda

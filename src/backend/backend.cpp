@@ -45,4 +45,9 @@ std::vector<size_t> prefetch_rows(const Matrix& table, std::span<const int32_t> 
   return order;
 }
 
+void PanelLoan::refuse() {
+  source_.give_back(run_);
+  fail("a panel of weights has the format {}, which its matrix cannot have", static_cast<int>(panel_.format));
+}
+
 }  // namespace zubda

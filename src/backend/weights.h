@@ -16,6 +16,7 @@ struct Matrix {
   Matrix(WeightSource* owner, size_t run, const RunLayout& stored)
       : source(owner), first_run(run), layout(stored), rows(stored.rows), columns(stored.columns) {}
 
+  bool takes(InputForm form) const { return layout.input() == form; }
   size_t panels() const { return divide_up(rows, kPanelRows); }
   /// The source's number for the run that holds a panel.
   size_t run_of(size_t panel) const { return first_run + (first_panel + panel) / layout.panels_per_run; }
@@ -51,7 +52,7 @@ struct Matrix {
 
 /// Whether two matrices take their input in the same form.
 inline bool share_input(const Matrix& first, const Matrix& second) {
-  return first.layout.quantized() == second.layout.quantized() &&
+  return first.layout.input() == second.layout.input() &&
          first.input_scales.memory == second.input_scales.memory &&
          first.input_scales.offset == second.input_scales.offset;
 }
@@ -103,11 +104,8 @@ class PanelLoan {
         run_(matrix.run_of(panel)),
         panel_(
             panel_in_run(source_.borrow(run_), (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {
-    // A mapped file may be overwritten at any time. That is reported before any result is; until then, stay
-    // in bounds.
-    if (static_cast<size_t>(panel_.format) >= kFormatCount ||
-        is_quantized(panel_.format) != matrix.layout.quantized())
-      panel_.format = matrix.layout.quantized() ? FormatId::kQ3 : FormatId::kBF16;
+    // Runs are checked as they load, but a mapped file may be overwritten at any time.
+    if (input_form(panel_.format) != matrix.layout.input()) refuse();
   }
   PanelLoan(const PanelLoan&) = delete;
   PanelLoan& operator=(const PanelLoan&) = delete;
@@ -116,6 +114,8 @@ class PanelLoan {
   const Panel& panel() const { return panel_; }
 
  private:
+  [[noreturn]] void refuse();
+
   WeightSource& source_;
   size_t run_;
   Panel panel_;

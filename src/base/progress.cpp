@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -18,12 +19,14 @@ constexpr double kLinePeriodSeconds = 10;
 constexpr size_t kBarWidth = 16;
 constexpr std::string_view kClearLine = "\r\x1b[K";
 
-std::string& note_prefix() {
-  static std::string prefix;
-  return prefix;
-}
-
 void write_error_stream(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+NoteSink& note_sink() {
+  static NoteSink sink = [](std::string_view text) {
+    write_error_stream(fmt::format("{}{}\n", isatty(STDERR_FILENO) != 0 ? kClearLine : "", text));
+  };
+  return sink;
+}
 
 size_t terminal_columns() {
   winsize size{};
@@ -32,12 +35,9 @@ size_t terminal_columns() {
 
 }  // namespace
 
-void note(std::string_view text) {
-  write_error_stream(
-      fmt::format("{}{}{}\n", isatty(STDERR_FILENO) != 0 ? kClearLine : "", note_prefix(), text));
-}
+void note(std::string_view text) { note_sink()(text); }
 
-void prefix_notes(std::string prefix) { note_prefix() = std::move(prefix); }
+NoteSink replace_note_sink(NoteSink sink) { return std::exchange(note_sink(), std::move(sink)); }
 
 Progress::Progress(std::string_view label, uint64_t total, Unit unit)
     : label_(printable(label)),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -11,8 +12,10 @@ namespace zubda {
 
 /// One line on standard error.
 void note(std::string_view text);
-/// Begins every later note. To be called before any thread starts.
-void prefix_notes(std::string prefix);
+using NoteSink = std::function<void(std::string_view text)>;
+/// Sends every later note to `sink` instead, and returns the sink before it. Call it before threads take
+/// notes.
+NoteSink replace_note_sink(NoteSink sink);
 
 /// Reports long work on standard error: a bar on a terminal, elsewhere a line every ten seconds.
 /// Short work prints nothing. Thread-safe.

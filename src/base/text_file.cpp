@@ -1,5 +1,7 @@
 #include "base/text_file.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -11,24 +13,19 @@ namespace {
 
 using namespace std::string_view_literals;
 
-std::string from_utf16(std::string_view bytes, bool little_endian, std::string_view source) {
-  const auto refuse = [&] { fail("{} is damaged UTF-16; save it as UTF-8", source); };
-  if (bytes.size() % 2 != 0) refuse();
-  const auto unit_at = [&](size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return little_endian ? second << 8 | first : first << 8 | second;
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit_at(at);
-    if ((code & 0xF800) == 0xD800) {
-      at += 2;
-      if (code >= 0xDC00 || at == bytes.size() || (unit_at(at) & 0xFC00) != 0xDC00) refuse();
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
-    }
-    append_utf8(text, code);
-  }
+std::string from_utf16(std::string bytes, std::string_view source) {
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t unread = bytes.size();
+  size_t room = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1)
+    fail("this system cannot read UTF-16; save {} as UTF-8", source);
+  iconv(converter, &in, &unread, &out, &room);
+  iconv_close(converter);
+  if (unread != 0) fail("{} is damaged UTF-16; save it as UTF-8", source);
+  text.resize(text.size() - room);
   return text;
 }
 
@@ -39,7 +36,7 @@ std::string decode_text(std::string bytes, std::string_view source) {
     fail("{} is UTF-32; save it as UTF-8", source);
   }
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    bytes = from_utf16(std::string_view(bytes).substr(2), bytes[0] == '\xFF', source);
+    bytes = from_utf16(std::move(bytes), source);
   } else if (bytes.starts_with("\xEF\xBB\xBF")) {
     bytes.erase(0, 3);
   }

@@ -55,11 +55,11 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::run(size_t tasks, Task task) {
-  if (tasks <= 1 || size() == 1) {
+  if (tasks > UINT32_MAX) fail("a job of {} tasks is beyond the limit of {}", tasks, UINT32_MAX);
+  if (tasks <= 1 || size() == 1 || busy_.exchange(true, std::memory_order_acquire)) {
     for (size_t index = 0; index < tasks; ++index) task(index, 0);
     return;
   }
-  if (tasks > UINT32_MAX) fail("a job of {} tasks is beyond the limit of {}", tasks, UINT32_MAX);
   task_ = &task;
   unfinished_.store(tasks, std::memory_order_relaxed);
   for (size_t thread = 0; thread < size(); ++thread) {
@@ -75,17 +75,21 @@ void ThreadPool::run(size_t tasks, Task task) {
   for (uint32_t left = unfinished_.load(std::memory_order_acquire); left != 0;) {
     left = await_change(unfinished_, left);
   }
-  if (failed_.load(std::memory_order_relaxed)) {
-    failed_ = false;
-    std::rethrow_exception(std::exchange(failure_, nullptr));
-  }
+  const std::exception_ptr failure = std::exchange(failure_, nullptr);
+  failed_.store(false, std::memory_order_relaxed);
+  busy_.store(false, std::memory_order_release);
+  if (failure) std::rethrow_exception(failure);
 }
 
 void ThreadPool::run_in_order(size_t tasks, Task task) {
   std::atomic<size_t> next = 0;
   run(std::min(tasks, size()), [&](size_t /*share*/, size_t thread) {
-    for (size_t index = next++; index < tasks && !failed_.load(std::memory_order_relaxed); index = next++)
-      task(index, thread);
+    try {
+      for (size_t index = next++; index < tasks; index = next++) task(index, thread);
+    } catch (...) {
+      next = tasks;
+      throw;
+    }
   });
 }
 

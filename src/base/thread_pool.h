@@ -30,7 +30,8 @@ class ThreadPool {
   size_t size() const { return shares_.size(); }
 
   /// Returns when all tasks are done. If one throws, those not yet begun are skipped and the exception is
-  /// rethrown here. One job at a time.
+  /// rethrown here. A caller that finds the pool busy runs its tasks itself, as thread 0, so that models
+  /// which share the pool never wait for each other.
   void run(size_t tasks, Task task);
   /// The same, but tasks begin in the order of their numbers.
   void run_in_order(size_t tasks, Task task);
@@ -49,6 +50,7 @@ class ThreadPool {
   std::vector<std::thread> workers_;
   const Task* task_ = nullptr;
   std::exception_ptr failure_;
+  std::atomic<bool> busy_{false};
   std::atomic<bool> failed_{false};
   std::atomic<bool> stopping_{false};
   alignas(2 * kCacheLineBytes) std::atomic<uint32_t> jobs_started_{0};

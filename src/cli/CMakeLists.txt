@@ -1,4 +1,4 @@
-zubda_layer(cli zubda_api zubda_compare zubda_parallel zubda_server)
+zubda_layer(cli zubda_compare zubda_server)
 target_link_libraries(zubda_cli PRIVATE CLI11::CLI11)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise.
 

@@ -14,9 +14,7 @@ namespace {
 using parallel::Outcome;
 using parallel::Strategy;
 
-std::string name_of(Strategy strategy) {
-  return std::string(parallel::kStrategyNames[static_cast<size_t>(strategy)]);
-}
+std::string name_of(Strategy strategy) { return std::string(parallel::kStrategyNames.of(strategy)); }
 
 class BalanceCommand final : public Command {
  public:
@@ -70,9 +68,9 @@ class BalanceCommand final : public Command {
   std::vector<Outcome> replay_all(const parallel::RoutingTrace& trace,
                                   const parallel::ExpertPlacement& placement) const {
     std::vector<Outcome> outcomes;
-    for (size_t index = 0; index < std::size(parallel::kStrategyNames); ++index) {
+    for (const auto& [strategy, name] : parallel::kStrategyNames) {
       parallel::Balancing balancing = balance_.balancing;
-      balancing.strategy = static_cast<Strategy>(index);
+      balancing.strategy = strategy;
       if (balancing.is_workable())
         outcomes.push_back({balancing.strategy, parallel::replay(trace, placement, balancing, batch_)});
     }
@@ -81,7 +79,7 @@ class BalanceCommand final : public Command {
 
   static Json::Object by_strategy(std::span<const Outcome> outcomes) {
     Json::Object figures;
-    for (const std::string_view name : parallel::kStrategyNames) figures.emplace_back(name, Json());
+    for (const std::string& name : parallel::kStrategyNames.words()) figures.emplace_back(name, Json());
     for (const auto& [strategy, tally] : outcomes)
       figures[static_cast<size_t>(strategy)].second = tally.under_utilization();
     return figures;

@@ -5,9 +5,8 @@
 namespace zubda::cli {
 
 void BalanceArguments::declare_strategy(Arguments& arguments) {
-  arguments.choice("--balance", {std::begin(parallel::kStrategyNames), std::end(parallel::kStrategyNames)},
-                   "Under mpirun, which micro-batches run their experts together. Default: auto",
-                   [this](size_t index) { balancing.strategy = static_cast<parallel::Strategy>(index); });
+  arguments.choice("--balance", balancing.strategy, parallel::kStrategyNames,
+                   "Under mpirun, which micro-batches run their experts together. Default: auto");
 }
 
 void BalanceArguments::declare(Arguments& arguments) {
@@ -18,13 +17,7 @@ void BalanceArguments::declare(Arguments& arguments) {
       "--min-micro-batches", balancing.minimum, 1, parallel::kMaxMicroBatches,
       fmt::format("The fewest in a step of maxutil, cumutil or diffpeak. Default: {}", balancing.minimum));
   arguments.text("--placement", "FILE",
-                 "Which rank holds each expert, from `zubda balance`. Default: in order",
-                 [this](const std::string& path) { placement_file = path; });
-}
-
-parallel::ExpertPlacement BalanceArguments::placement(parallel::PlacementShape shape) const {
-  return placement_file ? parallel::ExpertPlacement::load(*placement_file, shape)
-                        : parallel::ExpertPlacement::in_order(shape);
+                 "Which rank holds each expert, from `zubda balance`. Default: in order", placement_file);
 }
 
 }  // namespace zubda::cli

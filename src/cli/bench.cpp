@@ -1,9 +1,7 @@
 #include "base/error.h"
 #include "base/progress.h"
-
 #include "base/stopwatch.h"
 #include "base/terminal.h"
-
 #include "cli/commands.h"
 #include "cli/encoders/encoder_job.h"
 #include "cli/model_command.h"
@@ -48,21 +46,19 @@ class BenchCommand final : public ModelCommand {
   void lead() override {
     if (options_.prompt_tokens + options_.new_tokens == 0)
       fail_usage("--prompt-tokens and --new-tokens are both 0; raise one");
-    if (encoders::Config::describes(*open_source(model_.locate()))) return time_encoder();
-    const OpenedModel opened = open();
+    if (encoders::Config::describes(model_.source())) return time_encoder();
     size_t& context = model_.engine.context;
-    const size_t limit = context != 0 ? context : opened.config.max_positions;
+    const size_t limit = context != 0 ? context : model_.config().max_positions;
     if (options_.context_needed() > limit) {
       fail("--depth, --prompt-tokens and --new-tokens add up to {}, beyond the context of {}; lower them",
            options_.context_needed(), limit);
     }
     if (context == 0) context = options_.context_needed();
     model_.engine.sequences = options_.sequences;
-    model_.settle_memory(opened);
-    model_.count_tokenizer(opened);
+    model_.settle_memory();
 
     const Stopwatch clock;
-    const std::unique_ptr<Engine> engine = load(opened);
+    const std::unique_ptr<Engine> engine = load().engine;
     const double load_seconds = clock.seconds();
     options_.meter = metering_.meter();
     const BenchmarkResult result = run_benchmark(*engine, options_);

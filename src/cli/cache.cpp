@@ -17,8 +17,7 @@ class CacheCommand final : public Command {
 
   void declare(Arguments& arguments) override {
     arguments.flag("--clear", clear_, "Remove all that no running command is using");
-    arguments.text("--cache", "DIR", "As given to quantize. Default: ~/.cache/zubda",
-                   [this](const std::string& path) { root_ = path; });
+    arguments.text("--cache", "DIR", "As given to quantize. Default: ~/.cache/zubda", root_);
     declare_json(arguments, json_);
   }
 

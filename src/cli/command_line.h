@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/names.h"
 #include "zubda/version.h"
 
 namespace CLI {
@@ -28,6 +29,12 @@ class Arguments {
   /// A second value that differs from the first is a usage error.
   void text(const std::string& name, const std::string& kind, const std::string& help,
             const std::function<void(const std::string&)>& set);
+  /// Target is a string or a path, or an optional one.
+  template <typename Target>
+  requires std::is_assignable_v<Target&, const std::string&>
+  void text(const std::string& name, const std::string& kind, const std::string& help, Target& target) {
+    text(name, kind, help, [&target](const std::string& word) { target = word; });
+  }
   /// `add` gets the value of each time that it is given.
   void each(const std::string& name, const std::string& kind, const std::string& help,
             const std::function<void(const std::string&)>& add);
@@ -39,6 +46,10 @@ class Arguments {
   void texts(const std::string& name, std::vector<std::string>& target, const std::string& help);
   void choice(const std::string& name, const std::vector<std::string>& choices, const std::string& help,
               const std::function<void(size_t index)>& set);
+  template <typename Enum>
+  void choice(const std::string& name, Enum& target, const Names<Enum>& names, const std::string& help) {
+    choice(name, names.words(), help, [&](size_t index) { target = names.value_at(index); });
+  }
 
   /// Target is an integer or an optional one.
   template <typename Target>

@@ -32,7 +32,7 @@ class CompareCommand final : public Command {
     declare_list(arguments, "--threads", entry_.threads, "Such as 1,4");
     declare_list(arguments, "--batch-sizes", entry_.batch_sizes, "Requests that run together, such as 1,8");
     arguments.text("--reference", "MODEL", "What quality is measured against. Default: the first model",
-                   [this](const std::string& model) { entry_.reference = model; });
+                   entry_.reference);
     arguments.text("--text", "FILE", "What quality is measured on. Default: a short built-in passage",
                    [this](const std::string& path) { settings_.text = absolute(Path(path)); });
     arguments.text("--data", "PATH", "The same for classifiers and text encoders: their examples",
@@ -49,8 +49,7 @@ class CompareCommand final : public Command {
         [this](const std::string& text) { settings_.max_drop = parse_percent("--max-drop", text); });
     arguments.number("--min-quality", settings_.min_quality, -1e100, 1e100, "The limit for outside commands");
     arguments.texts("-o,--output", outputs_, "Write the report as .html, .csv or .json. May be repeated");
-    arguments.text("--cache", "DIR", "Keeps results until all are in. Default: ~/.cache/zubda",
-                   [this](const std::string& path) { run_.cache = path; });
+    arguments.text("--cache", "DIR", "Keeps results until all are in. Default: ~/.cache/zubda", run_.cache);
     arguments.flag("--restart", run_.restart, "Do not go on with a comparison that was interrupted");
     declare_json(arguments, json_);
     meter_.declare(arguments);

@@ -34,11 +34,11 @@ void MeterArguments::declare(Arguments& arguments) {
          site.region = name;
          [[maybe_unused]] const Site checked(site, MachineTier::kCpu);
        });
-  arguments.choice("--tier", {std::begin(meter::kTierNames), std::end(meter::kTierNames)},
+  arguments.choice("--tier", meter::kTierNames.words(),
                    "Sets the PUE and the overheads of water. Default: by the cards that are metered",
                    [this](size_t index) {
                      any_flag = "--tier";
-                     site.tier = static_cast<MachineTier>(index);
+                     site.tier = meter::kTierNames.value_at(index);
                    });
   for (const meter::SiteNumber& number : meter::kSiteNumbers) {
     text(number.flag, "X", number.help, [this, number](const std::string& word) {

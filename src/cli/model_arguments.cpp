@@ -8,11 +8,12 @@
 namespace zubda::cli {
 namespace {
 
-void declare_device(Arguments& arguments, api::DeviceChoice& device, EngineOptions& engine) {
+void declare_device(Arguments& arguments, api::DeviceChoice& device, RuntimeOptions& limits,
+                    EngineOptions& engine) {
   arguments.text("--device", "cpu|cuda[:N]|opencl[:N]", "Default: cpu. `zubda devices` lists the others",
                  [&device](const std::string& text) { device.name = gpu::DeviceName::parse(text); });
   arguments.text("--vram", "SIZE", "The most of the device's memory. Default: nearly all that is free",
-                 [&engine](const std::string& size) { engine.vram = parse_bytes("--vram", size); });
+                 [&limits](const std::string& size) { limits.vram = parse_bytes("--vram", size); });
   arguments.flag("--strict", engine.strict,
                  "On a GPU, give the same bits at every batch size, without tensor cores");
   arguments.choice(
@@ -26,7 +27,7 @@ void declare_device(Arguments& arguments, api::DeviceChoice& device, EngineOptio
 void ModelArguments::declare(Arguments& arguments, const std::string& context_help) {
   declare_model(arguments, model);
   declare_json(arguments, json);
-  arguments.count("--threads", engine.threads, 1, kMaxThreads,
+  arguments.count("--threads", limits.threads, 1, kMaxThreads,
                   "Default: the CPUs that affinity and the cgroup allow");
   arguments.count("--context", engine.context, 1, kMaxPositions, context_help);
   arguments.count("--batch", engine.batch, 1, kMaxBatch,
@@ -35,13 +36,13 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
                               kDefaultBatch, kDefaultDeviceBatch));
   arguments.text("--ram", "SIZE",
                  "The most memory for the whole process. Default: nearly all that is available",
-                 [this](const std::string& size) { engine.ram = parse_bytes("--ram", size); });
-  arguments.choice("--weights", api::kWeightNames,
+                 [this](const std::string& size) { limits.ram = parse_bytes("--ram", size); });
+  arguments.choice("--weights", api::kWeightNames.words(),
                    "exact (the default for BF16) is lossless in about 11 bits; plain keeps the source type; "
                    "exact12 is lossless too, and cheaper for a fast GPU to decode; the others round the "
                    "weights as they load",
                    [this](size_t index) {
-                     engine.weights = static_cast<WeightForm>(index);
+                     engine.weights = api::kWeightNames.value_at(index);
                      exact_requested =
                          engine.weights == WeightForm::kLossless || engine.weights == WeightForm::kExact12;
                    });
@@ -49,10 +50,10 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
                    "How a packed model gets into memory. map (the default) starts at once; copy may decode a "
                    "little faster",
                    [this](size_t index) { engine.map = index == 0; });
-  arguments.choice("--kv", api::kKvNames, "The KV cache's type. Default: f16. q8 is half the size, and lossy",
-                   [this](size_t index) { engine.kv = static_cast<KvType>(index); });
+  arguments.choice("--kv", engine.kv, api::kKvNames,
+                   "The KV cache's type. Default: f16. q8 is half the size, and lossy");
   declare_isa(arguments, engine.isa);
-  declare_device(arguments, device, engine);
+  declare_device(arguments, device, limits, engine);
 }
 
 void ModelArguments::declare_trace(Arguments& arguments) {
@@ -60,13 +61,22 @@ void ModelArguments::declare_trace(Arguments& arguments) {
                    "Write a timeline of reads and compute, which Perfetto opens");
 }
 
-void ModelArguments::check_output(std::string_view flag, const Path& output,
-                                  const OpenedModel& opened) const {
+void ModelArguments::declare_speculation(Arguments& arguments, bool by_default) {
+  speculates = by_default;
+  arguments.choice("--speculate", {"on", "off"},
+                   fmt::format("Guess tokens from the context, and check several in one pass. Default: {}",
+                               speculates ? "on" : "off"),
+                   [this](size_t index) { speculates = index == 0; });
+  arguments.text("--draft", "MODEL", "Guess with this smaller model instead. It changes no token", draft);
+}
+
+void ModelArguments::check_output(std::string_view flag, const Path& output) {
   std::vector<Path> kept = inputs;
-  for (const std::string& name : list_folder(opened.folder)) {
-    if (!name.ends_with(".npy")) kept.push_back(opened.folder / name);
+  const Path& folder = source().home();
+  for (const std::string& name : list_folder(folder)) {
+    if (!name.ends_with(".npy")) kept.push_back(folder / name);
   }
-  for (const OriginalFile& file : opened.tensors.files()) kept.push_back(file.path);
+  for (const OriginalFile& file : source().tensors().files()) kept.push_back(file.path);
   refuse_overwriting(flag, output, kept);
 }
 
@@ -74,18 +84,10 @@ void ModelArguments::finish_trace() const {
   if (engine.timeline) engine.timeline->commit();
 }
 
-std::unique_ptr<Engine> ModelArguments::load(const OpenedModel& opened) {
-  std::unique_ptr<Engine> loaded = construct(opened);
-  note_choices(*loaded, opened);
-  return loaded;
-}
-
-std::unique_ptr<Engine> ModelArguments::construct(const OpenedModel& opened) {
-  if (trace && !engine.timeline) {
-    check_output("--trace", *trace, opened);
-    engine.timeline = std::make_shared<Timeline>(*trace);
-  }
-  return std::make_unique<Engine>(opened.tensors, opened.config, engine);
+void ModelArguments::begin_trace() {
+  if (!trace) return;
+  check_output("--trace", *trace);
+  engine.timeline = std::make_shared<Timeline>(*trace);
 }
 
 }  // namespace zubda::cli

@@ -6,19 +6,16 @@
 
 namespace zubda::cli {
 
-using api::OpenedModel;
-
 /// The arguments of every command that runs a model.
 struct ModelArguments : api::ModelSetup {
   void declare(Arguments& arguments, const std::string& context_help);
   void declare_trace(Arguments& arguments);
-  /// After settle_memory().
-  std::unique_ptr<Engine> load(const OpenedModel& opened);
-  /// The same, without the notes.
-  std::unique_ptr<Engine> construct(const OpenedModel& opened);
+  /// For `run` and `serve`.
+  void declare_speculation(Arguments& arguments, bool by_default);
+  void begin_trace();
   void finish_trace() const;
   /// Refuses an output that is one of the model's files, or of `inputs`.
-  void check_output(std::string_view flag, const Path& output, const OpenedModel& opened) const;
+  void check_output(std::string_view flag, const Path& output);
 
   std::optional<Path> trace;
   std::vector<Path> inputs;

@@ -18,6 +18,8 @@ void ModelCommand::declare_model_and_ranks(Arguments& arguments, const std::stri
 bool ModelCommand::is_under_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
 
 void ModelCommand::run() {
+  if (model_.draft && given.contains("--speculate") && !model_.speculates)
+    fail_usage("--draft is for speculation; leave it out, or --speculate off");
   std::unique_ptr<parallel::World> world = parallel::World::join();
   if (!world) {
     balance_.balancing.check();
@@ -28,29 +30,23 @@ void ModelCommand::run() {
       if (given.contains(flag) && !is_under_mpirun())
         fail_usage("{} is for several ranks; start with mpirun, or leave it out", flag);
     }
-    return lead_with_meter();
+    return lead_with_meter(nullptr);
   }
   if (balance_.placement_file) model_.inputs.push_back(*balance_.placement_file);
-  job_.emplace(std::move(world))
-      .run(
-          [&] {
-            form_process_group();
-            lead_with_meter();
-          },
-          [&] {
-            form_process_group();
-            follow();
-          });
+  balance_.reports_cpu_time = metering_.wanted();
+  parallel::Job job(std::move(world));
+  api::run_on_ranks(job, help().name, facts_of_flags(), balance_, model_,
+                    [&](parallel::RankGroup& ranks) { lead_with_meter(&ranks); });
 }
 
-void ModelCommand::lead_with_meter() {
+void ModelCommand::lead_with_meter(const parallel::RankGroup* ranks) {
   MeterOptions& options = metering_.options();
   const std::optional<gpu::DeviceName>& device = model_.device.name;
   options.counts_gpus = device.has_value();
-  if (device && device->runtime == "cuda" && !process_group_) options.only_gpu = device->index;
-  if (process_group_) options.helper_seconds = [this] { return process_group_->helper_seconds(); };
+  if (device && device->runtime == "cuda" && ranks == nullptr) options.only_gpu = device->index;
+  if (ranks != nullptr) options.helper_seconds = [ranks] { return ranks->helper_seconds(); };
   if (metering_.serves())
-    options.held_cpus = model_.engine.threads != 0 ? model_.engine.threads : usable_cpus();
+    options.held_cpus = model_.limits.threads != 0 ? model_.limits.threads : usable_cpus();
   const Metering::Scope metered = metering_.start();
   lead();
   metering_.note_report();
@@ -68,75 +64,20 @@ parallel::Facts ModelCommand::facts_of_flags() const {
   return facts;
 }
 
-void ModelCommand::share_out_host() {
-  EngineOptions& engine = model_.engine;
-  if (engine.threads == 0) engine.threads = job_->own_cpus();
-  if (!engine.ram) engine.ram = memory_budget({}) / job_->host_ranks();
-  model_.device.take_turn(job_->host_rank(), job_->host_ranks());
-  if (!job_->leads()) model_.trace.reset();
-}
-
-void ModelCommand::form_process_group() {
-  job_->agree_on({{"Zubda's version", std::string(version())}, {"the command", help().name}});
-  job_->agree_on(facts_of_flags());
-  parallel::Facts facts;
-  job_->together([&] {
-    balance_.balancing.check();
-    share_out_host();
-    DecoderConfig& config = opened_.emplace(model_.open()).config;
-    const size_t layers = parallel::expert_layers(config).size();
-    if (layers == 0)
-      fail("{} is a dense model, and only experts are spread over ranks; run it without mpirun",
-           model_.model);
-    parallel::ExpertPlacement placement =
-        balance_.placement({layers, config.routing.experts, job_->world().size()});
-    facts = parallel::facts_of_model(*opened_->source);
-
-    if (balance_.placement_file)
-      facts["the placement (--placement)"] = parallel::fingerprint(placement.to_json());
-    model_.engine.process_group = &process_group_.emplace(*job_, balance_.balancing, std::move(placement));
-    process_group_->leave_out_experts(config);
-    if (metering_.wanted()) process_group_->report_cpu_time();
-  });
-  job_->agree_on(facts);
-}
-
-OpenedModel ModelCommand::open() { return opened_ ? *opened_ : model_.open(); }
-
-std::unique_ptr<Engine> ModelCommand::load(const OpenedModel& opened) {
+api::LoadedModel ModelCommand::load() {
   const Meter::Region region = region_of(metering_.meter(), "load");
   const EngineOptions& options = model_.engine;
-  if (job_) {
-    job_->pass_on({static_cast<uint32_t>(options.context), static_cast<uint32_t>(options.least_context),
-                   static_cast<uint32_t>(options.sequences), options.sequences_may_shrink ? 1U : 0U});
-  }
-  std::unique_ptr<Engine> engine = job_ ? load_on_all_ranks() : model_.load(opened);
+  model_.begin_trace();
+  api::LoadedModel loaded = model_.load();
   // A rank holds only a part of the model.
-  if (!job_)
-    metering_.set_model({static_cast<double>(engine->weights().count), engine->weights().bits_per_weight()});
+  if (const WeightSummary& weights = loaded.engine->weights(); options.process_group == nullptr)
+    metering_.set_model({static_cast<double>(weights.count), weights.bits_per_weight()});
   const Meter* meter = metering_.meter();
   if (meter != nullptr && options.device && !options.device->facts().is_cpu &&
       meter->total().tier == MachineTier::kCpu)
     metering_.add_flag(
         {"unreadable_gpu", "Only NVIDIA's cards are metered, so this device's energy is left out"});
-  return engine;
-}
-
-std::unique_ptr<Engine> ModelCommand::load_on_all_ranks() {
-  std::unique_ptr<Engine> engine;
-  job_->together([&] { engine = model_.construct(*opened_); });
-  process_group_->settle(*engine);
-  if (job_->leads()) model_.note_choices(*engine, *opened_);
-  return engine;
-}
-
-void ModelCommand::follow() {
-  const parallel::Job::Order order = job_->pass_on();
-  EngineOptions& engine = model_.engine;
-  std::tie(engine.context, engine.least_context, engine.sequences) = std::tie(order[0], order[1], order[2]);
-  engine.sequences_may_shrink = order[3] != 0;
-  model_.settle_memory(*opened_);
-  process_group_->follow(*load_on_all_ranks());
+  return loaded;
 }
 
 }  // namespace zubda::cli

@@ -3,7 +3,6 @@
 #include "cli/balance_arguments.h"
 #include "cli/metering.h"
 #include "cli/model_arguments.h"
-#include "parallel/rank_group.h"
 
 namespace zubda::cli {
 
@@ -18,25 +17,18 @@ class ModelCommand : public Command {
   virtual void lead() = 0;
   /// Even as its only rank.
   static bool is_under_mpirun();
-  OpenedModel open();
   /// After settle_memory().
-  std::unique_ptr<Engine> load(const OpenedModel& opened);
+  api::LoadedModel load();
 
   ModelArguments model_;
   Metering metering_;
 
  private:
   parallel::Facts facts_of_flags() const;
-  void share_out_host();
-  void form_process_group();
-  std::unique_ptr<Engine> load_on_all_ranks();
-  void follow();
-  void lead_with_meter();
+  /// `ranks` is null for one process.
+  void lead_with_meter(const parallel::RankGroup* ranks);
 
   BalanceArguments balance_;
-  std::optional<parallel::Job> job_;
-  std::optional<OpenedModel> opened_;
-  std::optional<parallel::RankGroup> process_group_;
 };
 
 }  // namespace zubda::cli

@@ -162,10 +162,8 @@ class PlanCommand final : public Command {
 
   void run() override {
     model_.needs_tokenizer = false;
-    const OpenedModel opened = model_.open();
-    model_.settle_memory(opened);
-    model_.count_tokenizer(opened);
-    ModelInstance model(opened.tensors, opened.config, model_.engine);
+    model_.settle_memory();
+    ModelInstance model(model_.runtime(), model_.source().tensors(), model_.config(), model_.engine);
     const Report report(model, model_.engine, model_.model);
     model_.json ? print_json(report.json()) : write_output(report.text());
   }

@@ -29,13 +29,13 @@ class QuantizeCommand final : public Command {
     arguments.text("--max-drop", "PERCENT",
                    "The most that perplexity may rise, or the points that a classifier may lose",
                    [this](const std::string& text) { goal_.max_drop = parse_percent("--max-drop", text); });
-    arguments.choice("--method", {kMethodNames.begin(), kMethodNames.end()},
+    arguments.choice("--method", kMethodNames.words(),
                      "Use this method alone. Default: as far as the budget needs",
-                     [this](size_t index) { goal_.method = kMethodNames[index]; });
+                     [this](size_t index) { goal_.method = kMethodNames[index].second; });
     arguments.text(
         "--data", "PATH",
         "Text to calibrate and check on (default: text that the model writes), or a classifier's examples",
-        [this](const std::string& path) { goal_.data = path; });
+        goal_.data);
     arguments.count("--calibration-tokens", goal_.calibration_tokens, 512, api::kMostQuantizingTokens,
                     fmt::format("Default: {}; with --method qat, up to 5/8 of --training-tokens",
                                 QuantizeOptions::kUsualCalibrationTokens));
@@ -51,7 +51,7 @@ class QuantizeCommand final : public Command {
                      "What a classifier's qat learns from. Default: the original's outputs",
                      [this](size_t index) { goal_.teacher = index == 1 ? "labels" : "original"; });
     arguments.text("--cache", "DIR", "Keeps statistics and training for later runs. Default: ~/.cache/zubda",
-                   [this](const std::string& path) { goal_.cache = path; });
+                   goal_.cache);
     arguments.flag("--force", force_, "Replace the model that Zubda wrote in a folder that exists");
     arguments.count("--threads", threads_, 1, kMaxThreads, "Default: the usable CPUs");
     declare_json(arguments, json_);

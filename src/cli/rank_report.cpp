@@ -9,7 +9,7 @@ namespace zubda::cli {
 namespace {
 
 std::string_view strategy_name(const parallel::RankContext& rank_context) {
-  return parallel::kStrategyNames[static_cast<size_t>(rank_context.balancing.strategy)];
+  return parallel::kStrategyNames.of(rank_context.balancing.strategy);
 }
 
 }  // namespace

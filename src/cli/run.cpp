@@ -10,7 +10,6 @@
 #include "base/text_file.h"
 #include "cli/answer_output.h"
 #include "cli/commands.h"
-#include "cli/draft_arguments.h"
 #include "cli/generation_arguments.h"
 #include "cli/model_command.h"
 #include "cli/rank_report.h"
@@ -45,8 +44,7 @@ class RunCommand final : public ModelCommand {
                    });
     arguments.flag("--stdin", wait_for_pipe_, "Add standard input to PROMPT even if it is a terminal");
     arguments.flag("--raw", raw_, "Continue the text as it is, without the chat template");
-    arguments.text("--system", "TEXT", "The system message",
-                   [this](const std::string& text) { system_ = text; });
+    arguments.text("--system", "TEXT", "The system message", system_);
     arguments.choice("--thinking", {"on", "off"},
                      "For templates that have enable_thinking. Default: the template's own",
                      [this](size_t index) {
@@ -54,9 +52,8 @@ class RunCommand final : public ModelCommand {
                        variables_ = {{"enable_thinking", index == 0}};
                      });
     declare_generation(arguments, generation_);
-    arguments.text("--schema", "FILE", "Answer in JSON that fits this JSON Schema",
-                   [this](const std::string& path) { schema_ = path; });
-    draft_.declare(arguments);
+    arguments.text("--schema", "FILE", "Answer in JSON that fits this JSON Schema", schema_);
+    model_.declare_speculation(arguments, false);
     model_.declare_trace(arguments);
   }
 
@@ -76,41 +73,33 @@ class RunCommand final : public ModelCommand {
     const uint64_t schema_bytes = schema_ ? api::schema_bytes(schema.size()) : 0;
     std::shared_ptr<const grammar::Automaton> language;
     const auto compile = [&] {
-      const std::string source = schema_->string();
-      language =
-          grammar::compile_schema({Json::parse(decode_text(std::move(schema), source), source), source});
+      const std::string name = schema_->string();
+      language = grammar::compile_schema({Json::parse(decode_text(std::move(schema), name), name), name});
       release_freed_memory();
     };
-    if (schema_ && schema_bytes <= api::room_left(model_.engine.ram)) compile();
-    const OpenedModel opened = open();
+    if (schema_ && schema_bytes <= api::room_left(model_.runtime().ram)) compile();
+    model_.config();
+    const ModelSource& source = model_.source();
     if (schema_ && !language) {
-      model_.check_room_for_input(opened, schema_bytes);
+      model_.check_room_for_input(schema_bytes);
       compile();
     }
-    tokenizer_ = Tokenizer::load(*opened.source);
-    options_ = api::generation_options(generation_, GenerationDefaults::load(*opened.source, *tokenizer_));
+    tokenizer_ = Tokenizer::load(source);
+    options_ = api::generation_options(generation_, GenerationDefaults::load(source, *tokenizer_));
     options_.continues_prompt = raw_;
     options_.language = language;
     if (language) options_.spellings = std::make_shared<grammar::Spellings>(*tokenizer_);
     options_.meter = metering_.meter();
     if (!raw_) {
-      template_ = ChatTemplate::load(*opened.source);
-      if (!template_)
-        fail("{} has no chat template; add --raw to continue the text as it is", opened.folder.string());
+      template_ = ChatTemplate::load(source);
+      if (!template_) fail("{} has no chat template; add --raw to continue the text as it is", source.name());
       if (thinking_) api::check_thinking(*template_, *thinking_);
       conversation_.emplace(*template_, *tokenizer_, system_, variables_, schema_.has_value());
     }
-    model_.settle_memory(opened);
-    if (chatting) chat(opened);
-    const bool interrupted = !chatting && answer_once(opened) == Finish::kInterrupted;
+    if (chatting) chat();
+    const bool interrupted = !chatting && answer_once() == Finish::kInterrupted;
     model_.finish_trace();
     if (interrupted) throw Interrupted();
-  }
-
-  std::unique_ptr<Engine> load_with_draft(const OpenedModel& opened) {
-    if (schema_) model_.engine.other_bytes = model_.engine.other_bytes.value_or(0) + api::kMatcherBytes;
-    draft_.load(model_, opened);
-    return load(opened);
   }
 
   std::vector<TokenId> tokens_for(const std::string& text) const {
@@ -125,12 +114,13 @@ class RunCommand final : public ModelCommand {
   }
 
   /// The PROMPT, then piped input, to its end.
-  std::string gather_prompt() const {
+  std::string gather_prompt() {
     if (prompt_ && !wait_for_pipe_ && !has_piped_input()) return *prompt_;
     if (prompt_ && !wait_for_pipe_ && !wait_for_input(kSilentPipeSeconds))
       note("Waiting for standard input; if nothing is to come there, add < /dev/null");
-    std::string text = undo_windows_line_ends(decode_text(
-        api::read_within(model_.engine.ram, api::kMaxPromptBytes, &read_standard_input), "standard input"));
+    std::string text = undo_windows_line_ends(
+        decode_text(api::read_within(model_.runtime().ram, api::kMaxPromptBytes, &read_standard_input),
+                    "standard input"));
     if (text.ends_with('\n') && !raw_) text.pop_back();
     if (prompt_ && !prompt_->empty()) text.insert(0, *prompt_ + (text.empty() ? "" : "\n\n"));
     return text;
@@ -140,25 +130,25 @@ class RunCommand final : public ModelCommand {
     return api::tokenizing_bytes(text) + (raw_ ? 0 : api::kRenderingBytesPerByte * text.size());
   }
 
-  Finish answer_once(const OpenedModel& opened) {
+  Finish answer_once() {
     // The prompt comes before the model, so that it counts in the budget, and a fault in it shows sooner.
     const std::string text = gather_prompt();
-    model_.check_room_for_input(opened, bytes_to_read(text));
+    model_.check_room_for_input(bytes_to_read(text));
     const std::vector<TokenId> prompt = tokens_for(text);
-    check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), context_for(opened.config, model_.engine),
-                        opened.config.max_positions);
+    check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), model_.context(),
+                        model_.config().max_positions);
     model_.engine.least_context = prompt.size() + std::min(options_.max_tokens, kLeastAnswerTokens);
-    model_.settle_memory(opened);
-    const std::unique_ptr<Engine> engine = load_with_draft(opened);
-
-    Sequence sequence = engine->new_sequence();
-    return answer(*engine, sequence, prompt).finish;
+    model_.settle_memory(schema_ ? api::kMatcherBytes : 0);
+    const api::LoadedModel loaded = load();
+    Sequence sequence = loaded.engine->new_sequence();
+    return answer(loaded, sequence, prompt).finish;
   }
 
-  void chat(const OpenedModel& opened) {
+  void chat() {
+    model_.settle_memory(schema_ ? api::kMatcherBytes : 0);
     model_.keep_spare_bytes();  // The messages are yet to come.
-    const std::unique_ptr<Engine> engine = load_with_draft(opened);
-    Sequence sequence = engine->new_sequence();
+    const api::LoadedModel loaded = load();
+    Sequence sequence = loaded.engine->new_sequence();
     note("Ctrl-C stops an answer, /clear forgets the chat, and /exit or Ctrl-D leaves.");
     for (;;) {
       try {
@@ -170,8 +160,8 @@ class RunCommand final : public ModelCommand {
         } else if (!message->empty()) {
           require_utf8("the message", *message);
           if (const uint64_t bytes = bytes_to_read(*message); bytes > api::kAssuredInputBytes)
-            api::require_room(model_.engine.ram, bytes, "the message");
-          const Generation reply = answer(*engine, sequence, tokens_for(*message));
+            api::require_room(model_.runtime().ram, bytes, "the message");
+          const Generation reply = answer(loaded, sequence, tokens_for(*message));
           metering_.note_request(reply.usage);
           if (!raw_ && !reply.text.empty()) conversation_->add_exchange(*message, reply.text);
         }
@@ -185,13 +175,14 @@ class RunCommand final : public ModelCommand {
     }
   }
 
-  Generation answer(Engine& engine, Sequence& sequence, std::span<const TokenId> prompt) {
+  Generation answer(const api::LoadedModel& loaded, Sequence& sequence, std::span<const TokenId> prompt) {
+    Engine& engine = *loaded.engine;
     Generation result = generate(
         engine, sequence, *tokenizer_, prompt, options_,
         [&](std::string_view text) {
           if (!model_.json) print_answer_text(text);
         },
-        draft_.speculator());
+        loaded.speculator.get());
     if (schema_ && result.finish != Finish::kEndToken)
       note("The answer was cut short, so it does not fit the schema.");
     metering_.count(1, result.prompt_tokens - result.cached_tokens, result.decode_steps);
@@ -201,17 +192,15 @@ class RunCommand final : public ModelCommand {
       write_output("\n");
     }
     if (result.finish == Finish::kContextFull) {
-      note(fmt::format(
-          "The answer stopped at the end of the context, {} tokens; raise {} for more.", engine.context(),
-          engine.context() < context_for(engine.decoder().config(), model_.engine) ? budget_flag(engine)
-                                                                                   : "--context"));
+      note(fmt::format("The answer stopped at the end of the context, {} tokens; raise {} for more.",
+                       engine.context(),
+                       engine.context() < model_.context() ? budget_flag(engine) : "--context"));
     }
     note(describe_answer(engine, result) + describe_ranks(engine));
     return result;
   }
 
   GenerateOptions generation_;
-  DraftArguments draft_{false};
   std::optional<Path> schema_;
   std::optional<std::string> prompt_;
   bool wait_for_pipe_ = false;

@@ -37,15 +37,16 @@ class TokenizeCommand final : public Command {
     std::error_code unknown;
     const uint64_t file_bytes = file_ == "-" ? 0 : std::filesystem::file_size(file_, unknown);
     // A fault in the text shows before a download, unless the budget must first be shared with the tokenizer.
+    const MemoryBudget ram = MemoryBudget::of_ram(ram_);
     const bool later = ram_ && !unknown;
-    std::string text = later ? "" : read_text();
+    std::string text = later ? "" : read_text(ram);
     const Tokenizer tokenizer = Tokenizer::load(*open_source(resolve_model(model_, ModelParts::kTokenizer)));
     if (later) {
       if (file_bytes <= kMaxTextFileBytes)
-        api::require_room(ram_, api::kTokenizingBytesPerByte * file_bytes, source());
-      text = read_text();
+        api::require_room(ram, api::kTokenizingBytesPerByte * file_bytes, source());
+      text = read_text(ram);
     }
-    api::require_room(ram_, api::tokenizing_bytes(text) - text.size(), source());
+    api::require_room(ram, api::tokenizing_bytes(text) - text.size(), source());
     // Written by hand: a long text has too many ids to hold as Json values.
     std::string output = json_ ? "{\"ids\":[" : "";
     std::string_view separator;
@@ -60,8 +61,8 @@ class TokenizeCommand final : public Command {
  private:
   std::string source() const { return file_ == "-" ? "standard input" : file_; }
 
-  std::string read_text() const {
-    std::string bytes = api::read_within(ram_, kMaxTextFileBytes, [&](size_t limit) {
+  std::string read_text(const MemoryBudget& ram) const {
+    std::string bytes = api::read_within(ram, kMaxTextFileBytes, [&](size_t limit) {
       return file_ == "-" ? read_standard_input(limit) : read_file(file_, limit);
     });
     if (!verbatim_) return undo_windows_line_ends(decode_text(std::move(bytes), source()));

@@ -24,8 +24,7 @@ class VerifyCommand final : public Command {
 
   void declare(Arguments& arguments) override {
     arguments.required("PACKED", "", packed_, "What `zubda pack` wrote");
-    arguments.text("ORIGINAL", "", "Also compare with this model",
-                   [this](const std::string& model) { original_ = model; });
+    arguments.text("ORIGINAL", "", "Also compare with this model", original_);
     declare_stream_threads(arguments, threads_);
     declare_json(arguments, json_);
   }

@@ -206,7 +206,7 @@ void Plan::settle() {
 
 void Plan::add(const ModelEntry& entry) {
   const auto find = [](const std::string& model) {
-    return absolute(resolve_runnable(model, ModelKind::kAny)).string();
+    return absolute(open_runnable(model, ModelKind::kAny)->path()).string();
   };
   Contender base = {entry.name.empty() ? entry.model : entry.name, "", find(entry.model)};
   names_.emplace(base.model, base.name);

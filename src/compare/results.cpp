@@ -80,9 +80,7 @@ void add_speed(Result& result, const std::vector<Round>& rounds) {
 
 void add_energy(Result& result, const std::vector<Round>& rounds, const SiteOptions& options) {
   const Round& last = rounds.back();
-  const auto tier =
-      std::ranges::find(meter::kTierNames, last.meter["tier"].string()) - std::begin(meter::kTierNames);
-  const Site site(options, static_cast<MachineTier>(tier));
+  const Site site(options, meter::kTierNames.find(last.meter["tier"].string()).value_or(MachineTier::kCpu));
   result.site = meter::site_json(site);
   result.joules = over(rounds, [](const Round& round) { return round.each("energy_joules"); });
   const auto bound = [&](size_t end) {

@@ -80,11 +80,15 @@ WeightSummary summarize(const ModelInstance& model, WeightForm form) {
 
 }  // namespace
 
-Engine::Engine(const ModelTensors& tensors, const DecoderConfig& config, const EngineOptions& options)
-    : timeline_(options.timeline), model_(tensors, config, options) {
+Engine::Engine(Runtime& runtime, const ModelTensors& tensors, const DecoderConfig& config,
+               const EngineOptions& options)
+    : timeline_(options.timeline), model_(runtime, tensors, config, options) {
   const std::unique_ptr<Planner> planner = Planner::make(model_, options);
   plan_ = planner->plan();
+  ram_ = runtime.ram.reserve(plan_.peak_bytes() - runtime.ram.taken());
   if (plan_.device) {
+    vram_ =
+        runtime.vram(*model_.device).reserve(plan_.device->arena_bytes + plan_.device->weights.spare_bytes);
     model_.gpu().start(plan_.device->arena_bytes, planner->estimator().workload(plan_.batch, plan_.context));
     // The largest blocks come first, so that none has to fit into the end of an allocation.
     allocator_.emplace(model_, planner->estimator(), plan_);

@@ -51,10 +51,9 @@ using ChoicesSink =
 /// A loaded model that advances sequences. One thread at a time may use it.
 class Engine {
  public:
-  Engine(const ModelTensors& tensors, const DecoderConfig& config, const EngineOptions& options);
-  Engine(const ModelSource& source, const EngineOptions& options)
-      : Engine(source.tensors(), DecoderConfig::load(source), options) {}
-  Engine(const Path& folder, const EngineOptions& options) : Engine(*open_source(folder), options) {}
+  /// Takes its memory from what `runtime` has left. Programs call load_model().
+  Engine(Runtime& runtime, const ModelTensors& tensors, const DecoderConfig& config,
+         const EngineOptions& options);
 
   Sequence new_sequence();
 
@@ -100,6 +99,8 @@ class Engine {
   ModelInstance model_;
   std::unique_ptr<MappedRuns> mapped_;  ///< For a packed model that fits.
   MemoryPlan plan_;
+  Reservation ram_;
+  Reservation vram_;
   std::optional<BatchAllocator> allocator_;
   WeightSummary summary_;
   ChoicesSink choices_sink_;

@@ -30,10 +30,11 @@ size_t batch_for(const EngineOptions& options) {
   return options.process_group != nullptr ? kDefaultRanksBatch : kDefaultBatch;
 }
 
-ModelInstance::ModelInstance(ModelTensors model_tensors, const DecoderConfig& config,
+ModelInstance::ModelInstance(Runtime& shared, ModelTensors model_tensors, const DecoderConfig& config,
                              const EngineOptions& options)
-    : tensors(std::move(model_tensors)),
-      pool(options.threads),
+    : runtime(shared),
+      pool(shared.pool),
+      tensors(std::move(model_tensors)),
       device(options.device),
       process_group(options.process_group),
       backend(make_backend(options, pool)),
@@ -41,7 +42,8 @@ ModelInstance::ModelInstance(ModelTensors model_tensors, const DecoderConfig& co
       device_weights(device ? std::make_unique<DeviceWeights>(gpu()) : nullptr),
       weights(device_weights.get()),
       loader(tensors, options.weights, *backend, vectors, weights, pool.size()),
-      decoder(config, loader, *backend, options.kv) {
+      decoder(process_group != nullptr ? process_group->own_part(config) : config, loader, *backend,
+              options.kv) {
   if (device) device_weights->describe(weights.table(), options.weights == WeightForm::kExact12);
 }
 

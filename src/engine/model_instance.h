@@ -11,7 +11,8 @@ class DeviceWeights;
 
 /// A model on a back end, checked and complete but for its matrices' bytes.
 struct ModelInstance {
-  ModelInstance(ModelTensors model_tensors, const DecoderConfig& config, const EngineOptions& options);
+  ModelInstance(Runtime& shared, ModelTensors model_tensors, const DecoderConfig& config,
+                const EngineOptions& options);
   ~ModelInstance();
 
   std::unique_ptr<Pass> make_pass(Arena& arena, size_t tokens, size_t logits) const;
@@ -25,14 +26,14 @@ struct ModelInstance {
   /// If there is a device.
   gpu::GpuBackend& gpu() const;
 
+  Runtime& runtime;
+  ThreadPool& pool;
   ModelTensors tensors;
-  ThreadPool pool;
   std::shared_ptr<gpu::Device> device;
   ProcessGroup* process_group;
   std::unique_ptr<Backend> backend;
   Arena vectors;
-  std::unique_ptr<DeviceWeights>
-      device_weights;  ///< With a device, it lends the matrices that `weights` lists.
+  std::unique_ptr<DeviceWeights> device_weights;  ///< With a device, it lends the matrices of `weights`.
   HostWeights weights;
   WeightLoader loader;
   Decoder decoder;

@@ -1,17 +1,11 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
-
 #include "base/timeline.h"
 #include "engine/process_group.h"
+#include "engine/runtime.h"
 #include "models/decoder_weights.h"
 
 namespace zubda {
-namespace gpu {
-class Device;
-}
 
 constexpr size_t kDefaultContext = 8192;
 constexpr size_t kDefaultBatch = 512;
@@ -23,7 +17,6 @@ constexpr size_t kMaxSequences = 4096;
 /// None of these but `kv`, a lossy form of `weights` and `device` changes a bit of the logits; but on tensor
 /// cores, so do `strict` and the batches.
 struct EngineOptions {
-  size_t threads = 0;  ///< 0: one for each usable CPU.
   /// Tokens per sequence. 0: the model's limit or kDefaultContext, whichever is less, or less still if memory
   /// is short.
   size_t context = 0;
@@ -38,19 +31,13 @@ struct EngineOptions {
   size_t sequences = 1;      ///< How many full contexts to plan for.
   size_t least_context = 0;  ///< Below which a context of 0 does not shrink.
 
-  /// The most memory for the whole process. Default: nearly all that is available.
-  std::optional<uint64_t> ram = {};
-  /// What the rest of the process takes of that. Default: what it holds now.
-  std::optional<uint64_t> other_bytes = {};
-  /// The part of `other_bytes` that will not be needed. It changes no choice, but weights that stream use it.
+  /// What others have reserved and will not need. It changes no choice, but weights that stream use it.
   uint64_t spare_bytes = 0;
   uint64_t peak_so_far = 0;  ///< Of the process, if a device's driver may have raised it.
   std::shared_ptr<Timeline> timeline = {};
 
   /// Null for the CPU. One engine at a time may use it.
   std::shared_ptr<gpu::Device> device = {};
-  /// The most of its memory to take. Default: nearly all that is free.
-  std::optional<uint64_t> vram = {};
   /// Whether prefill keeps the order of summation of decoding, and does without tensor cores.
   bool strict = false;
   /// Whether the weights lie in managed memory, for the driver to move.

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "base/function_ref.h"
+#include "models/decoder_config.h"
 #include "models/pass.h"
 
 namespace zubda {
 
+class Engine;
+struct EngineOptions;
 struct Feed;
 
 /// Stands for a sequence's copies in other processes, which end with it.
@@ -20,6 +23,14 @@ class SequenceTwin {
 class ProcessGroup {
  public:
   virtual ~ProcessGroup() = default;
+
+  /// Whether this process runs the command, which the others follow.
+  virtual bool leads() const = 0;
+  /// The model without the experts that the others hold.
+  virtual DecoderConfig own_part(DecoderConfig config) const = 0;
+  /// Has every process make its engine, and settles on what the smallest budget allows.
+  virtual std::unique_ptr<Engine> load(const EngineOptions& options,
+                                       FunctionRef<std::unique_ptr<Engine>()> make) = 0;
 
   virtual std::unique_ptr<Pass> make_pass(const Decoder& decoder, Arena& arena, size_t tokens,
                                           size_t logits) = 0;

@@ -15,7 +15,7 @@ static_assert(std::size(kFloatFormats) + kQuantizedFormatCount == kFormatCount);
 }  // namespace
 
 const Format& format_of(FormatId id) {
-  if (is_quantized(id)) return quant::kFormats[quantized_row(id)];
+  if (input_form(id) == InputForm::kRotatedInt8) return quant::kFormats[quantized_row(id)];
   for (const Format* format : kFloatFormats) {
     if (format->id == id) return *format;
   }

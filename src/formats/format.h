@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -27,9 +28,38 @@ enum class FormatId : uint8_t {
   kQ6 = 7,
   kQ8 = 8
 };
-constexpr size_t kFormatCount = 9;
 
-/// The formats that multiply quantized activations. Their codecs and kernels are made from this table.
+/// The form of the activations that a format's kernels multiply.
+enum class InputForm {
+  kFloat,
+  kRotatedInt8,  ///< Groups of 32, rotated as the weights were, then rounded to 8 bits.
+};
+
+// A format that one of these switches leaves out must not compile.
+#pragma GCC diagnostic error "-Wswitch"
+
+/// Nothing for a number that is no format.
+constexpr std::optional<InputForm> input_form(FormatId id) {
+  using enum FormatId;
+  switch (id) {
+    case kBF16:
+    case kF16:
+    case kF32:
+    case kExact: return InputForm::kFloat;
+    case kQ3:
+    case kQ4:
+    case kQ5:
+    case kQ6:
+    case kQ8: return InputForm::kRotatedInt8;
+  }
+  return std::nullopt;
+}
+
+constexpr size_t kFormatCount = 9;
+static_assert(input_form(static_cast<FormatId>(kFormatCount - 1)) &&
+              !input_form(static_cast<FormatId>(kFormatCount)));
+
+/// The formats that multiply rotated 8-bit activations. Their codecs and kernels are made from this table.
 struct QuantizedFormat {
   FormatId id;
   std::string_view name;
@@ -59,7 +89,6 @@ constexpr size_t quantized_row(FormatId id) {
   while (row < kQuantizedFormatCount && kQuantizedFormats[row].id != id) ++row;
   return row;
 }
-constexpr bool is_quantized(FormatId id) { return quantized_row(id) < kQuantizedFormatCount; }
 
 struct PanelShape {
   size_t rows;  ///< At most kPanelRows. A shorter panel is padded with rows whose results are dropped.

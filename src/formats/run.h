@@ -19,7 +19,7 @@ constexpr size_t kMaxMatrixColumns = 1 << 20;
 
 constexpr DType kQuantizedType = DType::kI8;
 inline DType layout_type(const Format& format) {
-  return is_quantized(format.id) ? kQuantizedType : format.type;
+  return input_form(format.id) == InputForm::kRotatedInt8 ? kQuantizedType : format.type;
 }
 
 /// How a matrix divides into panels and runs. It depends on the shape and the source's type alone.
@@ -30,7 +30,10 @@ struct RunLayout {
   RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels)
       : type(source_type), rows(row_count), columns(column_count), panels_per_run(run_panels) {}
 
+  /// Whether the weights were rounded to integers, and have no source type to go back to.
   bool quantized() const { return type == kQuantizedType; }
+  /// Every one of its panels has a format of this form.
+  InputForm input() const { return quantized() ? InputForm::kRotatedInt8 : InputForm::kFloat; }
   size_t max_panel_bytes() const;
   size_t row_bytes() const { return columns * (dtype_bits(type) / 8); }
   size_t panels() const { return divide_up(rows, kPanelRows); }

@@ -116,7 +116,7 @@ Json::Object each_json(const Usage& usage, const Site& site, uint64_t count, std
 
 Json::Object site_json(const Site& site) {
   return {{"region", site.region},
-          {"tier", kTierNames[static_cast<size_t>(site.tier)]},
+          {"tier", kTierNames.of(site.tier)},
           {"pue", site.pue},
           {"carbon_intensity_g_per_kwh", site.carbon_intensity},
           {"carbon_intensity_origin", site.carbon_origin},

@@ -1,14 +1,19 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/names.h"
 #include "zubda/footprint.h"
 
 namespace zubda::meter {
 
-constexpr std::string_view kSourceNames[] = {"counter", "integrated", "modelled"};
-constexpr std::string_view kTierNames[] = {"cpu", "consumer-gpu", "data-centre-gpu"};
+inline const Names<EnergySource> kSourceNames = {{EnergySource::kCounter, "counter"},
+                                                 {EnergySource::kIntegrated, "integrated"},
+                                                 {EnergySource::kModelled, "modelled"}};
+inline const Names<MachineTier> kTierNames = {{MachineTier::kCpu, "cpu"},
+                                              {MachineTier::kConsumerGpu, "consumer-gpu"},
+                                              {MachineTier::kDataCentreGpu, "data-centre-gpu"}};
 
-inline std::string_view name_of(EnergySource source) { return kSourceNames[static_cast<size_t>(source)]; }
+inline std::string_view name_of(EnergySource source) { return kSourceNames.of(source); }
 
 struct ModelSize {
   double parameters;

@@ -39,7 +39,10 @@ Job::Job(std::unique_ptr<World> world) : world_(std::move(world)) {
   host_ranks_ = std::ranges::count(hosts_, hosts_[rank]);
   const std::vector<std::string> seats = world_->gather(hosts_[rank] + " " + allowed_cpus());
   own_cpus_ = std::max<size_t>(usable_cpus() / std::ranges::count(seats, seats[rank]), 1);
-  if (!leads()) prefix_notes(fmt::format("rank {}: ", rank));
+  if (leads()) return;
+  replace_note_sink([rank, plain = replace_note_sink({})](std::string_view text) {
+    plain(fmt::format("rank {}: {}", rank, text));
+  });
 }
 
 void Job::run(FunctionRef<void()> lead, FunctionRef<void()> follow) {

@@ -63,12 +63,31 @@ class RankGroup::Twin final : public SequenceTwin {
   uint32_t number_;
 };
 
-void RankGroup::leave_out_experts(DecoderConfig& config) const {
+DecoderConfig RankGroup::own_part(DecoderConfig config) const {
   const std::vector<size_t> layers = expert_layers(config);
   for (size_t i = 0; i < layers.size(); ++i) {
     for (const uint16_t owner : rank_context_.placement.owners[i])
       config.layers[layers[i]].absent_experts.push_back(owner != rank_context_.world.rank());
   }
+  return config;
+}
+
+void RankGroup::await_load(EngineOptions& options) {
+  const Job::Order order = job_.pass_on();
+  std::tie(options.context, options.least_context, options.sequences) =
+      std::tie(order[0], order[1], order[2]);
+  options.sequences_may_shrink = order[3] != 0;
+}
+
+std::unique_ptr<Engine> RankGroup::load(const EngineOptions& options,
+                                        FunctionRef<std::unique_ptr<Engine>()> make) {
+  if (leads())
+    job_.pass_on({static_cast<uint32_t>(options.context), static_cast<uint32_t>(options.least_context),
+                  static_cast<uint32_t>(options.sequences), options.sequences_may_shrink ? 1U : 0U});
+  std::unique_ptr<Engine> engine;
+  job_.together([&] { engine = make(); });
+  settle(*engine);
+  return engine;
 }
 
 void RankGroup::settle(Engine& engine) {

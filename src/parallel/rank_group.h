@@ -32,10 +32,8 @@ class RankGroup final : public ProcessGroup {
   /// Null unless the engine runs on ranks.
   static RankGroup* of(const Engine& engine) { return dynamic_cast<RankGroup*>(engine.process_group()); }
 
-  /// Marks the experts that other ranks hold.
-  void leave_out_experts(DecoderConfig& config) const;
-  /// On all ranks, once their engines have loaded: settles on what the smallest budget allows.
-  void settle(Engine& engine);
+  /// On the other ranks: waits until the first one loads, and takes over the sizes that it chose.
+  void await_load(EngineOptions& options);
   /// Until the job is over.
   [[noreturn]] void follow(Engine& engine);
 
@@ -49,6 +47,10 @@ class RankGroup final : public ProcessGroup {
   /// By rank.
   std::vector<RankFigures> figures(const Engine& engine);
 
+  bool leads() const override { return job_.leads(); }
+  DecoderConfig own_part(DecoderConfig config) const override;
+  std::unique_ptr<Engine> load(const EngineOptions& options,
+                               FunctionRef<std::unique_ptr<Engine>()> make) override;
   std::unique_ptr<Pass> make_pass(const Decoder& decoder, Arena& arena, size_t tokens,
                                   size_t logits) override;
   uint64_t host_bytes(const Decoder& decoder, size_t tokens, size_t logits) const override;
@@ -59,6 +61,7 @@ class RankGroup final : public ProcessGroup {
 
  private:
   class Twin;
+  void settle(Engine& engine);
   void send_orders();
   void share_cpu_time();
 

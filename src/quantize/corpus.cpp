@@ -9,6 +9,7 @@
 #include "base/resources.h"
 #include "base/units.h"
 #include "engine/generate/sampler.h"
+#include "engine/load_model.h"
 
 namespace zubda {
 namespace {
@@ -46,7 +47,7 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
   std::vector<Sequence> sequences;
   std::vector<Sampler> samplers;
   for (size_t i = 0; i < texts.size(); ++i) {
-    sequences.push_back(engine.new_sequence());
+    sequences.push_back(engine->new_sequence());
     samplers.emplace_back(SamplingOptions{.temperature = 1, .seed = first + i});
     texts[i].reserve(length);
   }
@@ -54,7 +55,7 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
     std::vector<Feed> feeds;
     for (size_t i = 0; i < texts.size(); ++i)
       feeds.push_back({&sequences[i], std::span(texts[i]).subspan(sequences[i].length()), 1});
-    engine.feed(feeds, [&](size_t i, size_t /*position*/, std::span<const float> logits) {
+    engine->feed(feeds, [&](size_t i, size_t /*position*/, std::span<const float> logits) {
       texts[i].push_back(samplers[i].sample(logits, {}));
     });
     progress.advance(texts.size());
@@ -120,9 +121,9 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
     note(
         "Memory is short, so the model writes its text from 4-bit weights, and the result will differ from a "
         "larger machine's");
-  Engine engine(
-      tensors, config,
-      {.threads = threads, .context = length, .weights = roomy ? WeightForm::kQ8 : WeightForm::kQ4});
+  runtime.count_process();
+  const std::unique_ptr<Engine> engine =
+      load_model(runtime, source, {.context = length, .weights = roomy ? WeightForm::kQ8 : WeightForm::kQ4});
 
   for (size_t i = 0; i < count; ++i) {
     // A different first word keeps the sequences from all being alike. Low ids are common words.
@@ -132,7 +133,7 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
         static_cast<TokenId>(config.vocabulary / 100 + random() % divide_up(config.vocabulary, 4)));
   }
   const size_t together =
-      std::clamp<uint64_t>(available / 8 / engine.decoder().state_bytes_at(length), 1, 48);
+      std::clamp<uint64_t>(available / 8 / engine->decoder().state_bytes_at(length), 1, 48);
   Progress progress("Writing text", count * (length - texts[0].size()), Progress::Unit::kItems);
   for (size_t done = 0; done < count; done += together)
     write_together(engine, first + done, length,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/runtime.h"
 #include "quantize/inventory.h"
 #include "quantize/work_cache.h"
 
@@ -27,12 +28,12 @@ struct Writer {
   /// Sequences [first, first + count) of an endless, repeatable series.
   std::vector<Tokens> write(size_t first, size_t count, size_t length) const;
 
-  const ModelTensors& tensors;
+  const ModelSource& source;
   const DecoderConfig& config;
   const Tokenizer& tokenizer;
   const Inventory& inventory;
   const WorkCache& cache;
-  size_t threads;
+  Runtime& runtime;
 };
 
 /// For a cache's dependencies.

@@ -62,10 +62,12 @@ Quality Judge::compare(const Path& candidate) {
   return quality;
 }
 
-std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, size_t threads) {
+std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, Runtime& runtime) {
   if (File::open(candidate).size() > available_memory_bytes().value_or(UINT64_MAX) / 4 * 3)
     return std::nullopt;
-  Engine engine(ModelTensors::open(candidate), config, {.threads = threads, .batch = 1});
+  runtime.count_process();
+  // The candidate is a bare file, with no config beside it yet.
+  Engine engine(runtime, ModelTensors::open(candidate), config, {.batch = 1});
   return run_benchmark(engine, {.prompt_tokens = 0, .new_tokens = std::min<size_t>(8, engine.context())})
       .decode.median;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/quality.h"
+#include "engine/runtime.h"
 #include "quantize/corpus.h"
 
 namespace zubda {
@@ -24,6 +25,6 @@ class Judge {
 };
 
 /// Tokens per second of one sequence; nothing if the model does not fit in memory.
-std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, size_t threads);
+std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, Runtime& runtime);
 
 }  // namespace zubda

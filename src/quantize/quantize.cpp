@@ -51,20 +51,20 @@ class Ladder {
  public:
   Ladder(const ModelSource& source, const QuantizeOptions& options)
       : options_(options),
-        folder_(model_folder(source.path())),
+        folder_(source.home()),
         tensors_(source.tensors()),
         config_(DecoderConfig::load(source)),
         tokenizer_(Tokenizer::load(source)),
         length_(sequence_length(config_)),
         output_(options.output.output, unquantized(tensors_).source(), options.output.force),
         corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_) : Corpus()),
-        pool_(options.output.threads),
-        algebra_{*cpu::choose_instruction_set("auto").kernels, pool_},
+        runtime_({options.output.threads}),
+        algebra_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
-        inventory_(original_, pool_),
+        inventory_(original_, runtime_.pool),
         cache_(cache_root(options),
                fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint, source.config().json().dump())),
-        writer_{tensors_, config_, tokenizer_, inventory_, cache_, pool_.size()} {
+        writer_{source, config_, tokenizer_, inventory_, cache_, runtime_} {
     result_.weights = inventory_.weight_count;
     result_.model_fingerprint = inventory_.fingerprint;
   }
@@ -226,12 +226,12 @@ class Ladder {
     Candidate candidate = {method,
                            written,
                            judge_->compare(path),
-                           measure_decoding(path, config_, pool_.size()),
+                           measure_decoding(path, config_, runtime_),
                            count_formats(allocation),
                            false};
     candidate.meets_budget =
         written <= options_.max_bytes.value_or(written) && strain(candidate.quality) <= 1;
-    note(fmt::format("{}: {}", kMethodNames[static_cast<size_t>(method)], summarize(candidate)));
+    note(fmt::format("{}: {}", kMethodNames.of(method), summarize(candidate)));
     if (result_.candidates.empty() || rank(candidate) < rank(best())) {
       result_.chosen = result_.candidates.size();
       rename_durably(path, output_.scratch("best"));
@@ -273,7 +273,7 @@ class Ladder {
   size_t length_;
   OutputFolder output_;
   Corpus corpus_;
-  ThreadPool pool_;
+  Runtime runtime_;
   Algebra algebra_;
   LayeredModel original_;
   Inventory inventory_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/names.h"
 #include "engine/quality.h"
 #include "quantize/work_cache.h"
 #include "store/packed/pack.h"
@@ -7,7 +8,8 @@
 namespace zubda {
 
 enum class Method { kDynamic, kStatic, kQat };
-constexpr std::array<std::string_view, 3> kMethodNames = {"dynamic", "static", "qat"};
+inline const Names<Method> kMethodNames = {
+    {Method::kDynamic, "dynamic"}, {Method::kStatic, "static"}, {Method::kQat, "qat"}};
 
 struct QuantizeOptions {
   static constexpr size_t kUsualCalibrationTokens = 12288;

@@ -7,7 +7,7 @@
 namespace zubda {
 namespace {
 
-std::string_view name_of(Method method) { return kMethodNames[static_cast<size_t>(method)]; }
+std::string_view name_of(Method method) { return kMethodNames.of(method); }
 
 double bits_each(const Candidate& candidate, const QuantizeResult& result) {
   return 8 * static_cast<double>(candidate.bytes) / static_cast<double>(result.weights);

@@ -38,9 +38,12 @@ std::string picture_of(const JsonField& input) {
 
 }  // namespace
 
-EncoderService::EncoderService(std::string model_name, encoders::Model model,
+EncoderService::EncoderService(std::string model_name, encoders::Model model, Runtime& runtime,
                                const encoders::SessionOptions& options, const EnergyAccount& energy)
-    : name(std::move(model_name)), model_(std::move(model)), session_({&model_}, options), energy_(energy) {}
+    : name(std::move(model_name)),
+      model_(std::move(model)),
+      session_(runtime, {&model_}, options),
+      energy_(energy) {}
 
 EncoderService::Inputs EncoderService::read_inputs(const RequestFields& body) const {
   body.pass_over_sampling();

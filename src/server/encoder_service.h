@@ -13,8 +13,8 @@ namespace zubda::server {
 /// The routes of a classifier or a text encoder. Requests take turns, a batch at a time.
 class EncoderService {
  public:
-  EncoderService(std::string model_name, encoders::Model model, const encoders::SessionOptions& options,
-                 const EnergyAccount& energy);
+  EncoderService(std::string model_name, encoders::Model model, Runtime& runtime,
+                 const encoders::SessionOptions& options, const EnergyAccount& energy);
 
   Response embed(const Request& request);
   Response classify(const Request& request);

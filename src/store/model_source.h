@@ -31,13 +31,14 @@ class ModelSource {
 
   /// The folder or the file that was opened.
   const Path& path() const { return path_; }
-  /// What holds the model's files, and one of them, for messages.
+  /// What holds the model's files.
+  const Path& home() const { return home_; }
+  /// That, and one of the files, for messages.
   std::string name() const;
   std::string name_of(const Path& file) const;
 
  protected:
   ModelSource(Path path, Path home) : path_(std::move(path)), home_(std::move(home)) {}
-  const Path& home() const { return home_; }
 
  private:
   virtual ModelTensors open_tensors() const = 0;

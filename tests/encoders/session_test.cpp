@@ -28,7 +28,8 @@ Example one_pixel() {
 
 TEST(EncoderSession, OutlivesAFailedInputAThrowingCallerAndAnInterrupt) {
   const Model model = colour_model();
-  Session session({&model}, {.threads = 2, .batch = 2});
+  Runtime runtime({.threads = 2});
+  Session session(runtime, {&model}, {.batch = 2});
   std::vector<Example> examples(5, one_pixel());
   examples[1].content.resize(40);
   const std::span<const size_t> outputs(&model.graph.features, 1);

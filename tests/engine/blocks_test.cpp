@@ -1,4 +1,5 @@
-// Models of shapes that no family has yet: recurrent blocks, layers without attention, and shared or unequal caches.
+// Models of shapes that no family has yet: recurrent blocks, layers without attention, and shared or unequal
+// caches.
 #include <gtest/gtest.h>
 
 #include "engine/generate/generate.h"
@@ -12,14 +13,18 @@ namespace {
 const char* const kLlama = R"("model_type": "llama", "max_position_embeddings": 400)";
 
 /// The logits of the last `wanted` tokens, one row after another.
-std::vector<float> logits_of(Engine& engine, Sequence& sequence, std::span<const TokenId> tokens, size_t wanted) {
+std::vector<float> logits_of(Engine& engine, Sequence& sequence, std::span<const TokenId> tokens,
+                             size_t wanted) {
   std::vector<float> all;
-  engine.feed({&sequence, tokens, wanted}, [&](size_t, size_t, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); });
+  engine.feed({&sequence, tokens, wanted}, [&](size_t, size_t, std::span<const float> row) {
+    all.insert(all.end(), row.begin(), row.end());
+  });
   return all;
 }
 
-std::vector<float> logits_of(const TinyModel& model, const DecoderConfig& config, size_t wanted = 9, size_t batch = 0) {
-  Engine engine(ModelTensors::open(model.path()), config, {.threads = 2, .batch = batch});
+std::vector<float> logits_of(const TinyModel& model, const DecoderConfig& config, size_t wanted = 9,
+                             size_t batch = 0) {
+  LoneEngine engine(model.path(), config, {.threads = 2}, {.batch = batch});
   Sequence sequence = engine.new_sequence();
   std::vector<float> all = logits_of(engine, sequence, TinyModel::tokens(150, 1), wanted);
   return {all.end() - 9 * TinyModel::kVocabulary, all.end()};
@@ -34,14 +39,16 @@ class Hybrid : public ::testing::Test {
  protected:
   TinyModel model{kLlama, {.layers = 3}};
   DecoderConfig config = with_blocks(model, {{running_sum}, {attention_block, mlp_block}, {mlp_block}});
-  Engine engine{ModelTensors::open(model.path()), config, {.threads = 1}};
+  LoneEngine engine{model.path(), config, {.threads = 1}};
   std::vector<TokenId> text = TinyModel::tokens(150, 1);
 };
 
 TEST_F(Hybrid, BlocksMayComeInAnyOrder) {
   expect_same_however_it_is_cut(model, config);
   expect_same_however_it_is_cut(model, with_blocks(model, {{mlp_block}, {attention_block}, {running_sum}}));
-  EXPECT_FALSE(logits_of(model, config) == logits_of(model, with_blocks(model, {{mlp_block}, {attention_block, mlp_block}, {mlp_block}})));
+  EXPECT_FALSE(
+      logits_of(model, config) ==
+      logits_of(model, with_blocks(model, {{mlp_block}, {attention_block, mlp_block}, {mlp_block}})));
 }
 
 TEST_F(Hybrid, StateIsCountedInBytes) {
@@ -75,12 +82,14 @@ TEST_F(Hybrid, ItGoesBackToCheckpointsAndSaysSoOtherwise) {
 TEST_F(Hybrid, AWrongGuessDoesNotCostThePrompt) {
   const Tokenizer tokenizer = load_sample();
   for (TokenId& token : text) token %= 4;  // So that there is much to guess from.
-  GenerationOptions options = {.sampling = {.temperature = 5}, .max_tokens = 60, .end_tokens = {}, .stop_strings = {}};
+  GenerationOptions options = {
+      .sampling = {.temperature = 5}, .max_tokens = 60, .end_tokens = {}, .stop_strings = {}};
   for (const TokenId token : {0, 1, 2, 3}) options.logit_bias[token] = 100;
   const auto answer = [&](Speculator* speculator) {
     Sequence sequence = engine.new_sequence();
     RunningSum::tokens_seen = 0;
-    const Generation result = generate(engine, sequence, tokenizer, text, options, [](std::string_view) {}, speculator);
+    const Generation result = generate(
+        engine, sequence, tokenizer, text, options, [](std::string_view) {}, speculator);
     EXPECT_EQ(sequence.restorable(text.size()), text.size());
     return result.tokens;
   };
@@ -93,7 +102,7 @@ TEST_F(Hybrid, AWrongGuessDoesNotCostThePrompt) {
 
 TEST(Blocks, LayersMayHaveCachesOfDifferentSizes) {
   const TinyModel model(kLlama, {.later_kv_heads = 3});
-  DecoderConfig config = DecoderConfig::load(model.path());
+  DecoderConfig config = LoneEngine::config_of(model.path());
   config.layers[1].kv_heads = 3;
   expect_same_however_it_is_cut(model, config);
 }
@@ -111,7 +120,8 @@ TEST(Blocks, ALayerMayReadAnothersCache) {
 }
 
 TEST(Blocks, AnOutputNormAppliesToExpertsAndIsScaled) {
-  const TinyModel model(R"("model_type": "mixtral", "num_local_experts": 1, "num_experts_per_tok": 1)", {.experts = 1});
+  const TinyModel model(R"("model_type": "mixtral", "num_local_experts": 1, "num_experts_per_tok": 1)",
+                        {.experts = 1});
   const auto logits = [&](BlockKind kind, bool has_norms, float scale) {
     DecoderConfig config = with_blocks(model, {{attention_block, kind}, {attention_block, kind}});
     if (has_norms) config.names.attention_out_norm = config.names.mlp_out_norm = config.names.mlp_norm;

@@ -27,7 +27,7 @@ class EngineTest : public ::testing::Test {
   }
 
   TinyModel model;
-  Engine engine{model.path(), {.threads = 1}};
+  LoneEngine engine{model.path(), {.threads = 1}};
   std::vector<TokenId> text = TinyModel::tokens(300, 1);
 };
 
@@ -36,7 +36,7 @@ TEST_F(EngineTest, ASequenceGetsTheSameLogitsBesideOthers) {
       text, TinyModel::tokens(1, 2), {}, TinyModel::tokens(70, 3), TinyModel::tokens(9, 4)};
   const size_t wanted[] = {120, 1, 0, 0, 9};
   for (const size_t batch : {1, 7, 100, 512}) {
-    Engine shared(model.path(), {.threads = 3, .batch = batch, .weights = WeightForm::kPlain});
+    LoneEngine shared(model.path(), {.threads = 3}, {.batch = batch, .weights = WeightForm::kPlain});
     std::vector<Sequence> sequences;
     sequences.reserve(texts.size());
     std::vector<Feed> feeds;
@@ -89,7 +89,7 @@ TEST_F(EngineTest, RefusesWhatDoesNotFit) {
 
 TEST(SlidingWindow, KeepsItsCacheBoundedAndStartsOverWhenItMust) {
   const TinyModel model(R"("model_type": "mistral", "sliding_window": 50, "max_position_embeddings": 4000)");
-  Engine engine(model.path(), {.threads = 2, .batch = 64});
+  LoneEngine engine(model.path(), {.threads = 2}, {.batch = 64});
   const std::vector<TokenId> text = TinyModel::tokens(3000, 1);
   Sequence sequence = engine.new_sequence();
   const Logits all = read(engine, sequence, text);

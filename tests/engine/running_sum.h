@@ -23,7 +23,9 @@ class RunningSum final : public Block {
     return groups;
   }
   StateSpec state() const override {
-    return {.kind = StateSpec::Kind::kFixed, .input_width = norm_.width, .fixed_bytes = norm_.width * sizeof(float)};
+    return {.kind = StateSpec::Kind::kFixed,
+            .input_width = norm_.width,
+            .fixed_bytes = norm_.width * sizeof(float)};
   }
   size_t room_bytes(size_t tokens) const override {
     return Room::bytes_for(tokens, [&](Room& room) { take_buffers(room); });
@@ -56,17 +58,21 @@ class RunningSum final : public Block {
   }
 
  private:
-  std::pair<Rows, Rows> take_buffers(Room& room) const { return {room.take(norm_.width), room.take(mlp_.up.matrix.rows)}; }
+  std::pair<Rows, Rows> take_buffers(Room& room) const {
+    return {room.take(norm_.width), room.take(mlp_.up.matrix.rows)};
+  }
 
   Norm norm_;
   Mlp mlp_;
 };
 
-inline std::unique_ptr<Block> running_sum(LayerReader& reader) { return std::make_unique<RunningSum>(reader); }
+inline std::unique_ptr<Block> running_sum(LayerReader& reader) {
+  return std::make_unique<RunningSum>(reader);
+}
 
 /// The model's config with other blocks in its layers. An MLP may be made of a mixture's first expert.
 inline DecoderConfig with_blocks(const TinyModel& model, const std::vector<std::vector<BlockKind>>& layers) {
-  DecoderConfig config = DecoderConfig::load(model.path());
+  DecoderConfig config = LoneEngine::config_of(model.path());
   for (size_t layer = 0; layer < layers.size(); ++layer) config.layers[layer].blocks = layers[layer];
   config.names.ignored.emplace_back("layers.");
   if (config.routing.experts == 0) return config;

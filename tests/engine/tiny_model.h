@@ -6,6 +6,17 @@
 
 namespace zubda::testing {
 
+/// An engine with a runtime to itself.
+struct LoneEngine : private Runtime, public Engine {
+  LoneEngine(const Path& folder, const RuntimeOptions& limits, const EngineOptions& options = {})
+      : LoneEngine(folder, config_of(folder), limits, options) {}
+  LoneEngine(const Path& folder, const DecoderConfig& config, const RuntimeOptions& limits,
+             const EngineOptions& options = {})
+      : Runtime(limits), Engine(*this, ModelTensors::open(folder), config, options) {}
+
+  static DecoderConfig config_of(const Path& folder) { return DecoderConfig::load(*open_source(folder)); }
+};
+
 struct ModelShape {
   size_t hidden = 72;
   size_t mlp = 100;
@@ -55,7 +66,8 @@ class TinyModel {
     for (const char* name : {"input_layernorm", "post_attention_layernorm"}) add(layer + name, {hidden});
     for (const char* name : {"self_attn.q_proj", "self_attn.o_proj"}) add(layer + name, {hidden, hidden});
     for (const char* name : {"self_attn.k_proj", "self_attn.v_proj"})
-      add(layer + name, {hidden / shape.heads * (layer == "layers.0." ? shape.kv_heads : shape.later_kv_heads), hidden});
+      add(layer + name,
+          {hidden / shape.heads * (layer == "layers.0." ? shape.kv_heads : shape.later_kv_heads), hidden});
     if (shape.experts == 0) {
       for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {shape.mlp, hidden});
       return add(layer + "mlp.down_proj", {hidden, shape.mlp});

@@ -61,7 +61,7 @@ class OnDevice : public ::testing::TestWithParam<bool> {
   OnDevice() { options.device = test_device(); }
 
   Floats logits() const {
-    Engine engine(folder, options);
+    LoneEngine engine(folder, limits, options);
     return logits_of(engine);
   }
   std::shared_ptr<DeferringDevice> defer(std::optional<Lane> eager) {
@@ -71,23 +71,29 @@ class OnDevice : public ::testing::TestWithParam<bool> {
   }
   /// The least of VRAM, and of RAM with that.
   std::pair<uint64_t, uint64_t> minima() const {
-    EngineOptions least = options;
-    const ModelInstance model(ModelTensors::open(folder), DecoderConfig::load(*open_source(folder)), options);
-    const std::optional<DevicePlan> plan = Planner::make(model, options)->plan().device;
-    least.vram = plan ? plan->minimum_bytes : 0;
-    return {*least.vram, Planner::make(model, least)->minimum_bytes()};
+    const auto ask_planner = [&](const RuntimeOptions& within, const auto& ask) {
+      Runtime runtime(within);
+      const ModelInstance model(runtime, ModelTensors::open(folder), LoneEngine::config_of(folder), options);
+      return ask(*Planner::make(model, options));
+    };
+    const uint64_t vram = ask_planner(limits, [](const Planner& planner) {
+      return planner.plan().device.value_or(DevicePlan()).minimum_bytes;
+    });
+    return {vram, ask_planner({limits.threads, limits.ram, vram},
+                              [](const Planner& planner) { return planner.minimum_bytes(); })};
   }
   static DeviceUse use_of(const Engine& engine) { return engine.device_use().value_or(DeviceUse()); }
 
   Path folder = model_with(GetParam()).path();
-  EngineOptions options = {.threads = 2, .context = 64, .other_bytes = 0, .strict = true};
+  RuntimeOptions limits = {.threads = 2};
+  EngineOptions options = {.context = 64, .strict = true};
 };
 
 INSTANTIATE_TEST_SUITE_P(Models, OnDevice, ::testing::Bool(),
                          [](const auto& experts) { return experts.param ? "experts" : "dense"; });
 
 TEST_P(OnDevice, AgreesWithTheCpu) {
-  Engine cpu(folder, {.threads = 1});
+  LoneEngine cpu(folder, {.threads = 1});
   const Floats expected = logits_of(cpu);
   for (const bool strict : {true, false}) {
     options.strict = strict;
@@ -108,26 +114,27 @@ TEST_P(OnDevice, StrictKeepsTheBitsInEveryFormAndBatch) {
 TEST_P(OnDevice, BudgetsHoldAndKeepTheBitsHoweverLateCopiesCome) {
   for (const bool strict : {true, false}) {
     if (!strict && !test_device()->facts().has_tensor_cores) continue;
-    options = {.threads = 2, .context = 64, .other_bytes = 0, .device = test_device(), .strict = strict};
+    limits = {.threads = 2};
+    options = {.context = 64, .device = test_device(), .strict = strict};
     const Floats expected = logits();
     const auto [least_vram, least_ram] = minima();
     const std::optional<Lane> eagers[] = {Lane::kCompute, Lane::kCopy, std::nullopt};
     for (size_t way = 0; way < 6; ++way) {
       SCOPED_TRACE(way);
-      options.vram = least_vram + way / 3 * 3'000'000;
-      options.ram = way % 2 == 0 ? std::optional(least_ram + way * 1'000'000) : std::nullopt;
+      limits.vram = least_vram + way / 3 * 3'000'000;
+      limits.ram = way % 2 == 0 ? std::optional(least_ram + way * 1'000'000) : std::nullopt;
       const auto device = defer(eagers[way % 3]);
-      Engine engine(folder, options);
+      LoneEngine engine(folder, limits, options);
       EXPECT_TRUE(same_bits(logits_of(engine), expected));
-      EXPECT_LE(device->peak_bytes, options.vram);
+      EXPECT_LE(device->peak_bytes, limits.vram);
       EXPECT_GT(engine.traffic().bytes_copied, 0U);
       if (way < 2) {
         EXPECT_EQ(engine.traffic().bytes_read != 0, way == 0);
       }
     }
     options.device = test_device();
-    options.vram = least_vram;
-    options.ram = least_ram;
+    limits.vram = least_vram;
+    limits.ram = least_ram;
     EXPECT_TRUE(same_bits(logits(), expected));
   }
 }
@@ -150,7 +157,7 @@ TEST_P(OnDevice, AttentionMayTakeSeveralLaunches) {
 TEST_P(OnDevice, ExactWeightsTakeAtMost72Percent) {
   const auto bytes_in = [&](WeightForm form) {
     options.weights = form;
-    return static_cast<double>(use_of(Engine(folder, options)).weights);
+    return static_cast<double>(use_of(LoneEngine(folder, limits, options)).weights);
   };
   EXPECT_LE(bytes_in(WeightForm::kLossless), 0.72 * bytes_in(WeightForm::kPlain));
   EXPECT_NEAR(bytes_in(WeightForm::kExact12) / bytes_in(WeightForm::kPlain), 0.76, 0.012);
@@ -158,7 +165,7 @@ TEST_P(OnDevice, ExactWeightsTakeAtMost72Percent) {
 
 TEST_P(OnDevice, AResidentStepIsOneCopyEachWayAndAReplay) {
   const auto device = defer(std::nullopt);
-  Engine engine(folder, options);
+  LoneEngine engine(folder, limits, options);
   Sequence sequence = engine.new_sequence();
   const auto step = [&](TokenId token) {
     engine.feed({&sequence, {&token, 1}, 1}, [](size_t, size_t, std::span<const float>) {});
@@ -171,7 +178,7 @@ TEST_P(OnDevice, AResidentStepIsOneCopyEachWayAndAReplay) {
 
 TEST_P(OnDevice, TheTraceShowsCopiesBesideKernels) {
   const ScratchFolder scratch;
-  options.vram = minima().first + 2'000'000;
+  limits.vram = minima().first + 2'000'000;
   options.timeline = std::make_shared<Timeline>(scratch.path() / "trace.json");
   defer(std::nullopt);
   logits();
@@ -197,7 +204,7 @@ TEST_P(OnDevice, UnifiedMemoryKeepsTheBits) {
   options.unified = true;
   const gpu::DeviceFacts& facts = test_device()->facts();
   if (facts.has_managed_memory || facts.integrated) {
-    Engine engine(folder, options);
+    LoneEngine engine(folder, limits, options);
     EXPECT_TRUE(same_bits(logits_of(engine), expected));
     EXPECT_EQ(use_of(engine).weights_in_ram, 0U);
   }
@@ -208,7 +215,7 @@ TEST_P(OnDevice, UnifiedMemoryKeepsTheBits) {
 
 TEST_P(OnDevice, TooLittleVramIsRefusedWithTheMinimum) {
   const uint64_t least = minima().first;
-  options.vram = least - 1;
+  limits.vram = least - 1;
   const auto device = defer(std::nullopt);
   EXPECT_TRUE(fails_with([&] { logits(); }, {fmt::format("--vram {}M", least / 1'000'000)}));
   EXPECT_EQ(device->peak_bytes, 0U);

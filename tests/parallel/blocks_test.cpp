@@ -18,8 +18,12 @@ class Alone final : public World {
     std::copy_n(out + sends[0].offset, sends[0].bytes, in + receives[0].offset);
     return std::make_unique<Ended>();
   }
-  std::unique_ptr<Transfer> start_send(std::span<const std::byte> /*bytes*/, size_t /*to*/) override { return nullptr; }
-  std::unique_ptr<Transfer> receive(std::span<std::byte> /*bytes*/, size_t /*from*/) override { return nullptr; }
+  std::unique_ptr<Transfer> start_send(std::span<const std::byte> /*bytes*/, size_t /*to*/) override {
+    return nullptr;
+  }
+  std::unique_ptr<Transfer> receive(std::span<std::byte> /*bytes*/, size_t /*from*/) override {
+    return nullptr;
+  }
   void progress() override {}
   void leave() override {}
 };
@@ -32,12 +36,15 @@ struct Collector final : PassObserver {
 };
 
 TEST(RankPass, WalksAnyListOfBlocks) {
-  const testing::TinyModel model(R"("model_type": "mixtral", "num_local_experts": 4)", {.layers = 4, .experts = 4});
-  DecoderConfig config = testing::with_blocks(
-      model, {{experts_block}, {attention_block, mlp_block}, {testing::running_sum}, {attention_block, experts_block}});
+  const testing::TinyModel model(R"("model_type": "mixtral", "num_local_experts": 4)",
+                                 {.layers = 4, .experts = 4});
+  DecoderConfig config = testing::with_blocks(model, {{experts_block},
+                                                      {attention_block, mlp_block},
+                                                      {testing::running_sum},
+                                                      {attention_block, experts_block}});
   config.layers[3].kv_from = 1;
   config.names.mlp_out_norm = config.names.mlp_norm;
-  const Engine engine(ModelTensors::open(model.path()), config, {.threads = 1});
+  const LoneEngine engine(model.path(), config, {.threads = 1});
   auto& decoder = const_cast<Decoder&>(engine.decoder());
   decoder.state_pool().limit_to(decoder.most_state(200, 200));
   const std::vector<TokenId> text = testing::TinyModel::tokens(200, 1);

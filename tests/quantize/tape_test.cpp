@@ -22,7 +22,8 @@ TEST(Tape, AttentionsGradientGoesToTheCacheThatItRead) {
   Arena arena(tape);
   const Attention attention = {{KvType::kF32, 1, 32, 32}, 1, 1};
   const Rows values[] = {arena.take_rows(1, 32), arena.take_rows(1, 32)};
-  const Buffer pages[] = {arena.take(attention.layout.page_bytes()), arena.take(attention.layout.page_bytes())};
+  const Buffer pages[] = {arena.take(attention.layout.page_bytes()),
+                          arena.take(attention.layout.page_bytes())};
   const KvSpan spans[] = {{0, 1, 0, {&pages[0], 1}}, {0, 1, 0, {&pages[1], 1}}};
   const Rows zeros = arena.take_rows(1, 32);
   const Rows out = arena.take_rows(1, 32);

@@ -9,7 +9,7 @@ namespace {
 
 void look_up(const Workers& workers, const Matrix& table, size_t row, float* block, float* out) {
   const PanelLoan loan(table, row / kPanelRows);
-  if (table.layout.quantized()) {
+  if (table.takes(InputForm::kRotatedInt8)) {
     quant::decode_row(quant::Codebook::with_bits(format_of(loan.panel().format).quantized_bits),
                       loan.panel().data, row % kPanelRows, {out, table.columns});
     for (size_t i = 0; !table.input_scales.empty() && i < table.columns; ++i)

@@ -9,7 +9,7 @@ static_assert(kBlockGroups * sizeof(DecodedGroup) <= kBlockFloats * sizeof(float
 // [blocks][tokens][the block's columns or groups], so that a block's inputs are one stream. For the fused
 // kernels, quantized inputs are [tokens][groups].
 size_t ProductInput::arranged_floats() const {
-  if (matrix_->layout.quantized())
+  if (matrix_->takes(InputForm::kRotatedInt8))
     return round_up(tokens_ * round_up(quant::groups_in(width()), kBlockGroups) * sizeof(InputGroup),
                     kCacheLineBytes) /
            sizeof(float);
@@ -17,7 +17,7 @@ size_t ProductInput::arranged_floats() const {
 }
 
 bool ProductInput::is_woven(const KernelTable& kernels) const {
-  return !matrix_->layout.quantized() && tokens_ <= kWovenTokens &&
+  return matrix_->takes(InputForm::kFloat) && tokens_ <= kWovenTokens &&
          kernels.formats[0].multiply_woven[tokens_ - 1] != nullptr;
 }
 
@@ -28,7 +28,7 @@ void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arra
       arranged[column * tokens_ + token] = values[column];
     return;
   }
-  if (!matrix_->layout.quantized()) {
+  if (matrix_->takes(InputForm::kFloat)) {
     for (size_t column = 0; column < width(); column += kBlockColumns) {
       std::copy_n(row(token) + column, std::min(kBlockColumns, width() - column),
                   arranged + column * tokens_ + token * kBlockColumns);
@@ -118,10 +118,10 @@ float* ProductInput::multiply(Workers& workers, const float* arranged, std::span
                               size_t thread) const {
   float* block = workers.own_scratch[thread].at_least<float>(kProductFloats);
   float* sums = block + kBlockFloats;
-  if (matrix_->layout.quantized()) {
-    multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), panels, block, sums);
-  } else {
-    multiply_floats(workers, arranged, panels, block, sums);
+  switch (matrix_->layout.input()) {
+    case InputForm::kFloat: multiply_floats(workers, arranged, panels, block, sums); break;
+    case InputForm::kRotatedInt8:
+      multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), panels, block, sums);
   }
   return sums;
 }

@@ -12,7 +12,7 @@ size_t slot_bytes(size_t widest_input) {
 ExpertHalf describe_half(const Projection& projection) {
   const Matrix& matrix = projection.linear->matrix;
   ExpertHalf half = {{0, 0, address_of(matrix.input_scales), 0, 0, takes_raw_input(matrix) ? 0U : 1U,
-                      narrow(matrix.columns), matrix.layout.quantized()},
+                      narrow(matrix.columns), matrix.takes(InputForm::kRotatedInt8)},
                      describe(projection, 0, matrix.panels(), 1)};
   half.product.panels = source_of(matrix).entries_of(matrix);
   if (projection.factor != nullptr)

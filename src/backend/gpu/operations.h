@@ -35,7 +35,7 @@ struct Workshop {
 constexpr size_t prepared_floats(size_t columns) { return tiles_in(columns) * kPreparedTile; }
 /// Whether the matrix-vector kernels can read their input where it lies, if that is aligned.
 inline bool takes_raw_input(const Matrix& matrix) {
-  return !matrix.layout.quantized() && matrix.columns % kTile == 0;
+  return matrix.takes(InputForm::kFloat) && matrix.columns % kTile == 0;
 }
 
 /// All but its panels and its input.

@@ -40,7 +40,7 @@ class Projector {
     if (!raw) {
       inputs_.push_back({address_of(group.in), pend(std::as_bytes(group.picks)),
                          address_of(matrix.input_scales), in, narrow(group.in.stride), narrow(tokens),
-                         narrow(matrix.columns), matrix.layout.quantized()});
+                         narrow(matrix.columns), matrix.takes(InputForm::kRotatedInt8)});
     }
     if (tokens > kMostFusedTokens) launch(many_form());
     for (const Projection& projection : projections)
@@ -173,7 +173,7 @@ class Projector {
       } else {
         stream_.launch(Kernel::multiply_tiles, {divide_up(tokens, kOutputTile), divide_up(rows, kOutputTile)},
                        TileArguments{slice, workshop_.scratch, sums, narrow(rows), narrow(tokens),
-                                     narrow(tiles), use.matrix->layout.quantized()});
+                                     narrow(tiles), use.matrix->takes(InputForm::kRotatedInt8)});
       }
       const Product product = describe(projection, first, panels, tokens);
       stream_.launch(Kernel::finish_product, {tokens, divide_up(product.rows, kThreads)},
@@ -206,7 +206,7 @@ Product describe(const Projection& projection, size_t first_panel, size_t panels
   product.rows = narrow(std::min(panels * kPanelRows, matrix.rows - first));
   product.tiles = narrow(tiles_in(matrix.columns));
   product.tokens = narrow(tokens);
-  product.quantized = matrix.layout.quantized();
+  product.quantized = matrix.takes(InputForm::kRotatedInt8);
   product.activation = static_cast<uint>(projection.activation);
   product.accumulate = projection.accumulate;
   product.scale = projection.scale;

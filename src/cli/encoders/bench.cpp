@@ -19,10 +19,10 @@ void bench_encoder(EncoderJob job, const EncoderBenchOptions& options, Metering&
   const size_t tokens = options.tokens.value_or(std::min(encoders::kUsualTimedTokens, model.most_tokens()));
   if (tokens == 0 || tokens > model.most_tokens())
     fail_usage("--prompt-tokens must be from 1 to {} for this model", model.most_tokens());
-  if (job.options.batch == 0) job.options.batch = options.items;
+  if (job.engine.batch == 0) job.engine.batch = options.items;
   // All the items and their results are held, whatever the batch.
-  job.options.other_bytes = encoders::Session::item_bytes(model, options.items);
-  const std::unique_ptr<encoders::Session> session = job.load({&model}, metering);
+  const std::unique_ptr<encoders::Session> session =
+      job.load_session({&model}, metering, encoders::Session::item_bytes(model, options.items));
   const double load_seconds = clock.seconds();
   const std::vector<encoders::Item> items = model.made_up_items(options.items, tokens);
 

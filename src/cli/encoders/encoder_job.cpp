@@ -7,7 +7,6 @@
 #include "base/resources.h"
 #include "base/units.h"
 #include "cli/model_arguments.h"
-#include "engine/planning/memory_plan.h"
 #include "store/weight_files.h"
 
 namespace zubda::cli {
@@ -19,44 +18,42 @@ EncoderJob EncoderJob::of(const Command& command, ModelArguments& arguments) {
                 "--new-tokens", "--depth"},
                kEncoders);
   const EngineOptions& engine = arguments.engine;
-  const Path& path = arguments.locate();
+  arguments.source();
   if (engine.device) fail_usage("--device is not for {}, which run on the CPU; leave it out", kEncoders);
   if (engine.batch > encoders::kMaxBatchItems)
     fail_usage("--batch counts items for {}, and must be at most {}", kEncoders, encoders::kMaxBatchItems);
-  return {path,
-          {engine.threads, engine.isa, engine.batch, engine.ram},
-          api::encoder_bits(engine.weights),
-          arguments.json};
+  return {arguments, arguments.json};
 }
 
 void EncoderJob::declare(Arguments& arguments) {
   declare_json(arguments, json);
-  arguments.count("--threads", options.threads, 1, kMaxThreads, "Default: the usable CPUs");
-  arguments.count("--batch", options.batch, 1, encoders::kMaxBatchItems,
+  arguments.count("--threads", limits.threads, 1, kMaxThreads, "Default: the usable CPUs");
+  arguments.count("--batch", engine.batch, 1, encoders::kMaxBatchItems,
                   "Inputs in each step. Default: 4 pictures or 16 texts");
   arguments.text("--ram", "SIZE",
                  "The most memory for the whole process. Default: nearly all that is available",
-                 [this](const std::string& size) { options.ram = parse_bytes("--ram", size); });
-  arguments.choice(
-      "--weights", {"plain", "q8", "q4"}, "q8 and q4 round the weights as they load",
-      [this](size_t index) { bits = index == 0 ? std::nullopt : std::optional(index == 1 ? 8 : 4); });
-  declare_isa(arguments, options.isa);
+                 [this](const std::string& size) { limits.ram = parse_bytes("--ram", size); });
+  static const Names<WeightForm> kForms = {
+      {WeightForm::kPlain, "plain"}, {WeightForm::kQ8, "q8"}, {WeightForm::kQ4, "q4"}};
+  arguments.choice("--weights", engine.weights, kForms, "q8 and q4 round the weights as they load");
+  declare_isa(arguments, engine.isa);
 }
 
-encoders::DataOptions EncoderJob::data_options(bool labelled) const {
+encoders::DataOptions EncoderJob::data_options(bool labelled) {
   encoders::DataOptions data = {labelled};
   // Reading takes many times a file's size. Where next to nothing is left, the session says what is needed.
-  const uint64_t budget = options.ram.value_or(memory_budget({}));
+  const uint64_t budget = runtime().ram.capacity();
   data.most_bytes =
       std::clamp<uint64_t>((budget - std::min(budget, resident_bytes())) / 24, 1 << 16, data.most_bytes);
   return data;
 }
 
-std::unique_ptr<encoders::Session> EncoderJob::load(std::vector<const encoders::Model*> models,
-                                                    Metering& metering) const {
+std::unique_ptr<encoders::Session> EncoderJob::load_session(std::vector<const encoders::Model*> models,
+                                                            Metering& metering, uint64_t more_bytes) {
   const Meter::Region region = region_of(metering.meter(), "load");
   const auto parameters = static_cast<double>(models[0]->graph.parameters());
-  auto session = std::make_unique<encoders::Session>(std::move(models), options);
+  auto session = std::make_unique<encoders::Session>(runtime(), std::move(models),
+                                                     api::settle_session(*this, more_bytes));
   metering.set_model({parameters, session->bits_per_weight()});
   return session;
 }

@@ -13,23 +13,21 @@ struct ModelArguments;
 
 using api::kEncoders;
 
-struct EncoderJob {
+struct EncoderJob : api::ModelSetup {
   /// From the flags of a command that also runs language models, and refuses those that suit only them.
   static EncoderJob of(const Command& command, ModelArguments& arguments);
   /// For a command of its own.
   void declare(Arguments& arguments);
 
-  encoders::Model open() const { return api::open_encoder(model, bits); }
-  encoders::DataOptions data_options(bool labelled) const;
-  std::unique_ptr<encoders::Session> load(std::vector<const encoders::Model*> models,
-                                          Metering& metering) const;
+  encoders::Model open() { return api::open_encoder(*this); }
+  encoders::DataOptions data_options(bool labelled);
+  /// The caller has `more_bytes` yet to take.
+  std::unique_ptr<encoders::Session> load_session(std::vector<const encoders::Model*> models,
+                                                  Metering& metering, uint64_t more_bytes = 0);
   /// Refuses an output that is one of the model's files, or of `inputs`.
   static void check_output(std::string_view flag, const Path& output, const encoders::Model& opened,
                            std::vector<Path> inputs);
 
-  std::string model;
-  encoders::SessionOptions options;
-  std::optional<int> bits;  ///< To round the weights to as they load.
   bool json = false;
 };
 
@@ -56,7 +54,7 @@ struct EncoderBenchOptions {
 };
 
 void bench_encoder(EncoderJob job, const EncoderBenchOptions& options, Metering& metering);
-void evaluate_encoder(const EncoderJob& job, const Path& data, const std::optional<std::string>& reference,
+void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std::string>& reference,
                       Metering& metering);
 
 }  // namespace zubda::cli

@@ -57,7 +57,7 @@ std::string describe(const encoders::Scores& scores, encoders::Judged judged) {
 
 }  // namespace
 
-void evaluate_encoder(const EncoderJob& job, const Path& data, const std::optional<std::string>& reference,
+void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std::string>& reference,
                       Metering& metering) {
   const encoders::Model model = job.open();
   const std::vector<encoders::Example> examples = read_examples(data, model, job.data_options(true));
@@ -66,13 +66,13 @@ void evaluate_encoder(const EncoderJob& job, const Path& data, const std::option
   std::optional<encoders::Model> original;
   std::vector<size_t> order;
   if (reference) {
-    models.push_back(&original.emplace(EncoderJob{*reference, {}, {}}.open()));
+    models.push_back(&original.emplace(api::open_encoder(*reference)));
     check_alike(model, *original, *reference);
     order = match_labels(model.config, original->config, *reference);
     outputs.push_back(original->graph.nodes.size() - 1);
     metering.add_flag({"with_reference", "The energy includes that of the reference model"});
   }
-  const std::unique_ptr<encoders::Session> session = job.load(models, metering);
+  const std::unique_ptr<encoders::Session> session = job.load_session(models, metering);
 
   encoders::Scores scores(model.judged());
   Digest hash = Digest::sha256();

@@ -22,10 +22,9 @@ class ExportCommand final : public Command {
   void declare(Arguments& arguments) override {
     declare_model(arguments, job_.model);
     arguments.required("--onnx", "FILE", file_, "The file to write");
-    arguments.choice("--target", {encoders::kOnnxTargetNames.begin(), encoders::kOnnxTargetNames.end()},
+    arguments.choice("--target", target_, encoders::kOnnxTargetNames,
                      "For a quantized model. avx2 (the default) is safe in ONNX Runtime on any CPU; vnni is "
-                     "faster there, but saturates on x86 without VNNI; tensorrt is symmetric",
-                     [this](size_t index) { target_ = static_cast<encoders::OnnxTarget>(index); });
+                     "faster there, but saturates on x86 without VNNI; tensorrt is symmetric");
     arguments.flag("--force", force_, "Replace a file that exists");
     declare_json(arguments, job_.json);
   }
@@ -56,7 +55,7 @@ class ExportCommand final : public Command {
     if (model.config.lower_case)
       note("The file takes tokens, so follow the model's do_lower_case when you make them");
     const std::string_view form = model.quantized() ? "int8" : "f32";
-    const std::string_view target = encoders::kOnnxTargetNames[static_cast<size_t>(target_)];
+    const std::string_view target = encoders::kOnnxTargetNames.of(target_);
     if (job_.json)
       return print_json(Json::Object{{"file_bytes", bytes},
                                      {"weight_form", form},

@@ -39,7 +39,7 @@ void InputCommand::declare_inputs(Arguments& arguments, const std::string& outpu
                   "Pictures, texts, folders, or files that list them. Default: the lines of standard input");
   arguments.texts("--text", texts_, "A text, even if a file has that name. May be repeated");
   arguments.texts("--text-pair", text_pairs_, "The second text of a pair. Give one for each --text");
-  arguments.text("-o,--output", "FILE", output_help, [this](const std::string& path) { output_ = path; });
+  arguments.text("-o,--output", "FILE", output_help, output_);
   job_.declare(arguments);
   metering_.declare(arguments);
 }
@@ -134,8 +134,8 @@ void InputCommand::run() {
     EncoderJob::check_output("--output", *output_, model, {inputs_.begin(), inputs_.end()});
     file.emplace(*output_).append(npy_header({examples.size(), missing.size()}));
   }
-  job_.options.other_bytes = kPrintingBytes * missing.size();
-  const std::unique_ptr<encoders::Session> session = job_.load({&model}, metering_);
+  const std::unique_ptr<encoders::Session> session =
+      job_.load_session({&model}, metering_, kPrintingBytes * missing.size());
 
   Failures failures;
   Meter::Region request = region_of(metering_.meter(), "request");

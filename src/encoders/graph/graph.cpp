@@ -10,9 +10,7 @@ namespace {
 using Kind = Shape::Kind;
 
 void require(bool holds, const Node& node, std::string_view what) {
-  if (!holds)
-    fail("the layer {} {}", quote(node.name.empty() ? kOpNames[static_cast<size_t>(node.op)] : node.name),
-         what);
+  if (!holds) fail("the layer {} {}", quote(node.name.empty() ? kOpNames.of(node.op) : node.name), what);
 }
 
 Shape with_channels(Shape shape, size_t channels) {

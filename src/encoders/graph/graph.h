@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/names.h"
 #include "encoders/graph/weights.h"
 #include "encoders/operators/convolution.h"
 
@@ -36,9 +37,12 @@ enum class Op {
   kUnit,   ///< Scales a row to a length of 1.
   kRound,  ///< Nothing but `factors` and `grid`.
 };
-constexpr std::array<std::string_view, 13> kOpNames = {
-    "pixels", "embed", "position", "convolve", "max_pool", "normalize", "attend",
-    "mean",   "max",   "first",    "tanh",     "unit",     "round"};
+inline const Names<Op> kOpNames = {
+    {Op::kPixels, "pixels"},     {Op::kEmbed, "embed"},      {Op::kPosition, "position"},
+    {Op::kConvolve, "convolve"}, {Op::kMaxPool, "max_pool"}, {Op::kNormalize, "normalize"},
+    {Op::kAttend, "attend"},     {Op::kMean, "mean"},        {Op::kMax, "max"},
+    {Op::kFirst, "first"},       {Op::kTanh, "tanh"},        {Op::kUnit, "unit"},
+    {Op::kRound, "round"}};
 
 /// The rows that a node makes for one item.
 struct Shape {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/json_field.h"
+#include "base/names.h"
 #include "store/packed/index.h"
 #include "store/safetensors.h"
 
@@ -15,7 +16,11 @@ constexpr int64_t kVersion = 1;
 constexpr size_t kPieceBytes = 1 << 20;
 constexpr const char* kGraphKey = "zubda_graph";
 /// In the order of Activation.
-constexpr std::array<std::string_view, 5> kActivationNames = {"none", "silu", "gelu", "gelu_tanh", "relu"};
+const Names<Activation> kActivationNames = {{Activation::kNone, "none"},
+                                            {Activation::kSilu, "silu"},
+                                            {Activation::kGelu, "gelu"},
+                                            {Activation::kGeluTanh, "gelu_tanh"},
+                                            {Activation::kRelu, "relu"}};
 constexpr std::pair<const char*, std::vector<float> Node::*> kVectors[] = {
     {"gain", &Node::gain}, {"bias", &Node::bias}, {"factors", &Node::factors}};
 constexpr std::pair<const char*, std::optional<Grid> Node::*> kGrids[] = {{"grid", &Node::grid},
@@ -38,7 +43,7 @@ std::string checksum(const std::string& graph, const File& file, uint64_t data_o
 }
 
 Json describe(const Node& node) {
-  Json::Object entry = {{"op", kOpNames[static_cast<size_t>(node.op)]}, {"input", node.input}};
+  Json::Object entry = {{"op", kOpNames.of(node.op)}, {"input", node.input}};
   const auto add_if = [&](bool wanted, const char* key, Json value) {
     if (wanted) entry.emplace_back(key, std::move(value));
   };
@@ -50,8 +55,7 @@ Json describe(const Node& node) {
          Json::Array{node.weights.rows, node.weights.columns, node.weights.bits});
   add_if(node.window.size * node.window.step != 1, "window",
          Json::Array{node.window.size, node.window.step, node.window.padding});
-  add_if(node.activation != Activation::kNone, "activation",
-         kActivationNames[static_cast<size_t>(node.activation)]);
+  add_if(node.activation != Activation::kNone, "activation", kActivationNames.of(node.activation));
   add_if(node.epsilon != 0, "epsilon", node.epsilon);
   add_if(node.heads != 0, "heads", node.heads);
   add_if(node.first_only, "first_only", true);
@@ -172,11 +176,10 @@ class Reader {
     return all;
   }
 
-  static size_t index_in(std::span<const std::string_view> names, const JsonField& field,
-                         std::string_view usual) {
-    const size_t index = std::ranges::find(names, field.string_or(usual)) - names.begin();
-    if (index == names.size()) field.refuse("is unknown");
-    return index;
+  template <typename Enum>
+  static Enum value_in(const Names<Enum>& names, const JsonField& field, std::string_view usual) {
+    if (const std::optional<Enum> value = names.find(field.string_or(usual))) return *value;
+    field.refuse("is unknown");
   }
 
   Weights read_weights(const JsonField& field, size_t index) const {
@@ -218,14 +221,13 @@ class Reader {
   }
 
   Node read_node(const JsonField& entry, size_t index) const {
-    Node node = {
-        .op = static_cast<Op>(index_in(kOpNames, entry["op"], "")),
-        .name = entry["name"].string_or(""),
-        .input = static_cast<size_t>(entry["input"].integer(0, kMaxNodes)),
-        .activation = static_cast<Activation>(index_in(kActivationNames, entry["activation"], "none")),
-        .epsilon = static_cast<float>(entry["epsilon"].number_or(0)),
-        .heads = static_cast<size_t>(entry["heads"].integer_or(0, 0, kMaxChannels)),
-        .first_only = entry["first_only"].boolean_or(false)};
+    Node node = {.op = value_in(kOpNames, entry["op"], ""),
+                 .name = entry["name"].string_or(""),
+                 .input = static_cast<size_t>(entry["input"].integer(0, kMaxNodes)),
+                 .activation = value_in(kActivationNames, entry["activation"], "none"),
+                 .epsilon = static_cast<float>(entry["epsilon"].number_or(0)),
+                 .heads = static_cast<size_t>(entry["heads"].integer_or(0, 0, kMaxChannels)),
+                 .first_only = entry["first_only"].boolean_or(false)};
     if (entry["residual"].present()) node.residual = entry["residual"].integer(0, kMaxNodes);
     if (entry["weights"].present()) node.weights = read_weights(entry["weights"], index);
     if (entry["size"].present()) {

@@ -8,7 +8,7 @@ namespace zubda::encoders {
 namespace {
 
 /// A convolution's name, and its batch norm's.
-using Names = std::pair<std::string, std::string>;
+using NamePair = std::pair<std::string, std::string>;
 
 struct Layout {
   std::vector<size_t> depths;
@@ -18,14 +18,14 @@ struct Layout {
   Op pooling = Op::kMean;
   bool first_stage_halves = false;
   bool halves_first = false;  ///< A bottleneck block halves in its first convolution, not its second.
-  Names stem;
+  NamePair stem;
   /// `part` counts a block's convolutions from 1; 0 is its shortcut.
-  Names (*names)(size_t stage, size_t block, size_t part);
+  NamePair (*names)(size_t stage, size_t block, size_t part);
   std::string head;
 };
 
 void build(const Layout& layout, const Config& config, Builder& builder) {
-  const auto convolve = [&](const Names& names, size_t input, size_t step, Activation activation,
+  const auto convolve = [&](const NamePair& names, size_t input, size_t step, Activation activation,
                             std::optional<size_t> residual = {}) {
     Node node = builder.convolution(names.first, names.second, input, step);
     node.activation = activation;
@@ -39,7 +39,7 @@ void build(const Layout& layout, const Config& config, Builder& builder) {
   for (size_t stage = 0; stage < layout.depths.size(); ++stage) {
     for (size_t block = 0; block < layout.depths[stage]; ++block) {
       const size_t step = block == 0 && (stage > 0 || layout.first_stage_halves) ? 2 : 1;
-      const Names shortcut = layout.names(stage, block, 0);
+      const NamePair shortcut = layout.names(stage, block, 0);
       const size_t residual = builder.has(shortcut.first + ".weight")
                                   ? convolve(shortcut, latest, step, Activation::kNone)
                                   : latest;
@@ -54,15 +54,15 @@ void build(const Layout& layout, const Config& config, Builder& builder) {
   if (config.classifies) builder.classify(layout.head, builder.graph.features, config.labels.size());
 }
 
-Names timm_names(size_t stage, size_t block, size_t part) {
+NamePair timm_names(size_t stage, size_t block, size_t part) {
   const std::string stem = fmt::format("layer{}.{}.", stage + 1, block);
   if (part == 0) return {stem + "downsample.0", stem + "downsample.1"};
   return {fmt::format("{}conv{}", stem, part), fmt::format("{}bn{}", stem, part)};
 }
 
-Names with_norm(const std::string& stem) { return {stem + ".convolution", stem + ".normalization"}; }
+NamePair with_norm(const std::string& stem) { return {stem + ".convolution", stem + ".normalization"}; }
 
-Names transformers_names(size_t stage, size_t block, size_t part) {
+NamePair transformers_names(size_t stage, size_t block, size_t part) {
   return with_norm(fmt::format("encoder.stages.{}.layers.{}.{}", stage, block,
                                part == 0 ? "shortcut" : fmt::format("layer.{}", part - 1)));
 }

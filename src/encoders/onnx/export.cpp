@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/interrupt.h"
+#include "base/names.h"
 #include "encoders/onnx/quantized_values.h"
 
 namespace zubda::encoders {
@@ -184,9 +185,9 @@ uint64_t export_onnx(const Config& config, const Graph& graph, OnnxTarget target
   if (!graph.takes_images())
     exporter.document.add_property("max_seq_length",
                                    std::to_string(std::min(graph.shape_of(0).height, config.most_tokens)));
-  constexpr const char* kScoringNames[] = {"softmax", "sigmoid", "none"};
-  if (graph.logits)
-    exporter.document.add_property("scores", kScoringNames[static_cast<size_t>(config.scoring)]);
+  const Names<Scoring> kScoringNames = {
+      {Scoring::kSoftmax, "softmax"}, {Scoring::kSigmoid, "sigmoid"}, {Scoring::kNone, "none"}};
+  if (graph.logits) exporter.document.add_property("scores", kScoringNames.of(config.scoring));
   if (graph.logits)
     exporter.document.add_property("labels",
                                    Json(Json::Array(config.labels.begin(), config.labels.end())).dump());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/names.h"
 #include "encoders/graph/config.h"
 
 namespace zubda::encoders {
@@ -10,7 +11,8 @@ enum class OnnxTarget {
   kVnni,      ///< Signed weights: faster with VNNI or on Arm, but wrong on x86 without VNNI.
   kTensorRt,  ///< All signed, with zeros of 0.
 };
-constexpr std::array<std::string_view, 3> kOnnxTargetNames = {"avx2", "vnni", "tensorrt"};
+inline const Names<OnnxTarget> kOnnxTargetNames = {
+    {OnnxTarget::kAvx2, "avx2"}, {OnnxTarget::kVnni, "vnni"}, {OnnxTarget::kTensorRt, "tensorrt"}};
 
 /// F32, or with QuantizeLinear and DequantizeLinear nodes. Returns the file's size.
 uint64_t export_onnx(const Config& config, const Graph& graph, OnnxTarget target, AtomicFile& file);

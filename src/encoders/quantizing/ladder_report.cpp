@@ -61,17 +61,15 @@ Json report_json(const LadderResult& result, const LadderOptions& options) {
       {{"original", original_json(result.original)},
        {"candidates", std::move(candidates)},
        {"warnings", Json::Array(warnings.begin(), warnings.end())},
-       {"settings",
-        Json::Object{
-            {"max_drop_share", or_null(budget)},
-            {"method", options.method ? Json(kMethodNames[static_cast<size_t>(*options.method)]) : Json()},
-            {"bits", options.bits},
-            {"steps", options.training.steps},
-            {"teacher", options.training.from_labels ? "labels" : "original"},
-            {"calibration_items", result.calibration_items},
-            {"training_items", result.training_items},
-            {"data_fingerprint", fmt::format("{:016x}", result.data_fingerprint)},
-            {"zubda_version", std::string(version())}}}});
+       {"settings", Json::Object{{"max_drop_share", or_null(budget)},
+                                 {"method", options.method ? Json(kMethodNames.of(*options.method)) : Json()},
+                                 {"bits", options.bits},
+                                 {"steps", options.training.steps},
+                                 {"teacher", options.training.from_labels ? "labels" : "original"},
+                                 {"calibration_items", result.calibration_items},
+                                 {"training_items", result.training_items},
+                                 {"data_fingerprint", fmt::format("{:016x}", result.data_fingerprint)},
+                                 {"zubda_version", std::string(version())}}}});
   return report;
 }
 

@@ -10,7 +10,7 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "encoders/running/data.h"
-#include "engine/planning/memory_plan.h"
+#include "memory/memory_budget.h"
 
 namespace zubda::encoders {
 namespace {
@@ -29,7 +29,7 @@ uint64_t hash_of(const Item& item) {
 std::vector<Item> prepare_all(const Model& model, std::span<const Example> examples, const Path& data,
                               ThreadPool& pool) {
   std::vector<Item> items(examples.size());
-  const uint64_t memory = memory_budget({}) / pool.size();
+  const uint64_t memory = MemoryBudget::available_ram() / pool.size();
   Progress progress("Reading", examples.size(), Progress::Unit::kItems);
   pool.run(items.size(), [&](size_t index, size_t /*thread*/) {
     throw_if_interrupted();

@@ -17,25 +17,26 @@
 namespace zubda::encoders {
 namespace {
 
-using Names = std::initializer_list<std::string_view>;
-const Names kTextColumns = {"text", "sentence", "content", "review", "input", "sentence1", "premise"};
+using ColumnNames = std::initializer_list<std::string_view>;
+const ColumnNames kTextColumns = {"text", "sentence", "content", "review", "input", "sentence1", "premise"};
 /// The second text's column, by the first's. text_pair goes with any.
 constexpr std::pair<std::string_view, std::string_view> kPairColumns[] = {{"sentence1", "sentence2"},
                                                                           {"premise", "hypothesis"}};
-const Names kFileColumns = {"file", "filename", "file_name", "image", "path"};
-const Names kLabelColumns = {"label", "class", "category", "target", "labels"};
+const ColumnNames kFileColumns = {"file", "filename", "file_name", "image", "path"};
+const ColumnNames kLabelColumns = {"label", "class", "category", "target", "labels"};
 /// Those that cannot be read are taken up too, so that they are named and not passed over.
-const Names kPictureEndings = {".jpg", ".jpeg", ".jpe",  ".jfif", ".png", ".avif", ".bmp", ".gif", ".heic",
-                               ".tif", ".tiff", ".webp", ".heif", ".jp2", ".jxl",  ".ppm", ".pgm"};
-const Names kTableEndings = {".csv", ".tsv"};
-const Names kLabelTables = {"labels.csv", "labels.tsv", "labels.csv.txt"};
-const Names kJsonEndings = {".jsonl", ".ndjson", ".json"};
+const ColumnNames kPictureEndings = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png",  ".avif",
+                                     ".bmp",  ".gif",  ".heic", ".tif",  ".tiff", ".webp",
+                                     ".heif", ".jp2",  ".jxl",  ".ppm",  ".pgm"};
+const ColumnNames kTableEndings = {".csv", ".tsv"};
+const ColumnNames kLabelTables = {"labels.csv", "labels.tsv", "labels.csv.txt"};
+const ColumnNames kJsonEndings = {".jsonl", ".ndjson", ".json"};
 constexpr size_t kMaxFolderDepth = 32;
 /// What an example takes beside its text, in the units of DataOptions::most_bytes.
 constexpr size_t kExampleBytes = 48;
 constexpr size_t kCellBytes = 6;
 
-bool ends_in(const Path& path, Names endings) {
+bool ends_in(const Path& path, ColumnNames endings) {
   return std::ranges::count(endings, lower_case(path.extension().string())) != 0;
 }
 
@@ -47,7 +48,7 @@ std::string column_key(std::string_view name) {
 }
 
 /// The earliest of `names` decides.
-std::optional<size_t> column_of(const std::vector<std::string>& header, Names names) {
+std::optional<size_t> column_of(const std::vector<std::string>& header, ColumnNames names) {
   for (const std::string_view name : names) {
     const auto found = std::ranges::find(header, column_key(name), column_key);
     if (found != header.end()) return found - header.begin();
@@ -134,7 +135,7 @@ class Reader {
 
  private:
   bool takes_images() const { return model_.graph.takes_images(); }
-  Names content_columns() const { return takes_images() ? kFileColumns : kTextColumns; }
+  ColumnNames content_columns() const { return takes_images() ? kFileColumns : kTextColumns; }
 
   void explain_missing_labels(const Path& path) const {
     if (has_label_column_) {

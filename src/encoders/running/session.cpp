@@ -8,7 +8,6 @@
 #include "base/progress.h"
 #include "base/resources.h"
 #include "base/units.h"
-#include "engine/planning/memory_plan.h"
 
 namespace zubda::encoders {
 namespace {
@@ -35,15 +34,17 @@ uint64_t least_preparing_bytes(const Model& model, size_t threads) {
 
 }  // namespace
 
-Session::Session(std::vector<const Model*> models, const SessionOptions& options)
+Session::Session(Runtime& runtime, std::vector<const Model*> models, const SessionOptions& options)
     : models_(std::move(models)),
       instruction_set_(cpu::choose_instruction_set(options.isa)),
-      pool_(options.threads),
-      budget_(memory_budget(options.ram)) {
+      pool_(runtime.pool),
+      capacity_(runtime.ram.capacity()) {
+  const uint64_t others = runtime.ram.taken();
+  ram_ = runtime.ram.reserve(0, options.most_bytes);
+  const uint64_t budget = std::min(capacity_, others + bytes_of(ram_));
   const cpu::KernelTable& kernels = *instruction_set_.kernels;
   const uint64_t least_decoding = least_preparing_bytes(*models_[0], pool_.size());
-  release_freed_memory();
-  const uint64_t fixed = resident_bytes() + options.other_bytes + kLaterBytes + least_decoding;
+  const uint64_t fixed = others + kLaterBytes + least_decoding;
   uint64_t weights = 0;
   for (const Model* model : models_) weights += Runner::weight_bytes(model->graph, kernels);
   const auto needed = [&](size_t batch) {
@@ -54,13 +55,14 @@ Session::Session(std::vector<const Model*> models, const SessionOptions& options
   };
   // A batch shares the reading of weights, so it gives way only to half of the budget.
   size_t batch = options.batch != 0 ? options.batch : Runner::usual_batch(models_[0]->graph);
-  while (options.batch == 0 && batch > 1 && needed(batch) > budget_ - std::min(weights, budget_ / 2))
+  while (options.batch == 0 && batch > 1 && needed(batch) > budget - std::min(weights, budget / 2))
     batch /= 2;
-  if (const uint64_t least = std::max(needed(batch), peak_resident_bytes()); least > budget_) {
-    fail("{} is too little memory: this needs {}M{}; raise --ram", format_bytes(budget_),
+  if (const uint64_t least = std::max(needed(batch), peak_resident_bytes());
+      needed(batch) > budget || least > capacity_) {
+    fail("{} is too little memory: this needs {}M{}; raise --ram", format_bytes(capacity_),
          divide_up(least, 1'000'000) + 1, batch > 1 ? ", or a smaller --batch" : "");
   }
-  uint64_t spare = budget_ - needed(batch);
+  uint64_t spare = budget - needed(batch);
   const uint64_t ample = ample_preparing_bytes(*models_[0]);
   const uint64_t reserved = std::min(spare / 4, ample - std::min(ample, least_decoding));
   spare -= reserved;
@@ -74,12 +76,11 @@ Session::Session(std::vector<const Model*> models, const SessionOptions& options
   decoding_bytes_ = least_decoding + reserved + spare;
   if (streamed != 0)
     note(fmt::format("To stay within {}, {} of weights are read again for each batch of {}",
-                     format_bytes(budget_), format_bytes(streamed), batch));
+                     format_bytes(capacity_), format_bytes(streamed), batch));
 }
 
-uint64_t Session::ample_bytes(const Model& model, const SessionOptions& options) {
-  const cpu::KernelTable& kernels = *cpu::choose_instruction_set(options.isa).kernels;
-  const size_t threads = options.threads != 0 ? options.threads : usable_cpus();
+uint64_t Session::ample_bytes(const Model& model, const std::string& isa, size_t threads) {
+  const cpu::KernelTable& kernels = *cpu::choose_instruction_set(isa).kernels;
   const uint64_t decoding = model.text ? least_preparing_bytes(model, threads) : kAmpleDecodingBytes / 2;
   return 2 * kLaterBytes + decoding + Runner::weight_bytes(model.graph, kernels) +
          Runner::working_bytes(model.graph, kernels, threads, Runner::usual_batch(model.graph));
@@ -159,7 +160,7 @@ void Session::describe(Json::Object& report) const {
                                {"bits_per_weight", bits_per_weight()},
                                {"streamed_bytes", runners_[0]->streamed_bytes()},
                                {"peak_rss_bytes", peak_resident_bytes()},
-                               {"ram_bytes", budget_},
+                               {"ram_bytes", capacity_},
                                {"isa", instruction_set_.name},
                                {"threads", pool_.size()}});
 }

@@ -2,17 +2,18 @@
 
 #include "backend/cpu/instruction_sets.h"
 #include "encoders/running/runner.h"
+#include "engine/runtime.h"
 
 namespace zubda::encoders {
 
 constexpr size_t kMaxBatchItems = 4096;
 
 struct SessionOptions {
-  size_t threads = 0;
   std::string isa = "auto";
   size_t batch = 0;                  ///< Items in a step. 0: a few, or fewer if memory is short.
-  std::optional<uint64_t> ram = {};  ///< For the whole process.
-  uint64_t other_bytes = 0;          ///< What the rest of it has yet to take.
+  uint64_t most_bytes = UINT64_MAX;  ///< Of what the budget has left.
+};                                   ///< For the whole process.
+uint64_t other_bytes = 0;            ///< What the rest of it has yet to take.
 };
 
 /// Models that are loaded within one budget, and take examples together.
@@ -28,11 +29,11 @@ class Session {
     bool model_failed = false;  ///< Whether the problem lies in the model, and not in the example.
   };
 
-  /// The models must outlive it.
-  Session(std::vector<const Model*> models, const SessionOptions& options);
+  /// The runtime and the models must outlive it.
+  Session(Runtime& runtime, std::vector<const Model*> models, const SessionOptions& options);
 
   /// What a model takes with all its weights held, beyond what the process already has.
-  static uint64_t ample_bytes(const Model& model, const SessionOptions& options);
+  static uint64_t ample_bytes(const Model& model, const std::string& isa, size_t threads);
   /// What so many prepared inputs and their results take.
   static uint64_t item_bytes(const Model& model, size_t count);
 
@@ -56,8 +57,9 @@ class Session {
 
   std::vector<const Model*> models_;
   cpu::InstructionSet instruction_set_;
-  ThreadPool pool_;
-  uint64_t budget_;
+  ThreadPool& pool_;
+  uint64_t capacity_;
+  Reservation ram_;
   uint64_t decoding_bytes_ = 0;  ///< For all threads.
   std::vector<std::unique_ptr<Runner>> runners_;
   double running_seconds_ = 0;

@@ -1,8 +1,6 @@
 #include "engine/planning/device_planner.h"
 
 #include "base/error.h"
-#include "base/progress.h"
-#include "base/resources.h"
 #include "base/units.h"
 #include "memory/device/device_weights.h"
 
@@ -20,27 +18,11 @@ constexpr size_t kUsefulDeviceBatch = 64;
 /// What a driver may yet take of RAM for its queues, events and graphs.
 constexpr uint64_t kDriverBytes = 48 << 20;
 
-uint64_t vram_budget(gpu::Device& device, std::optional<uint64_t> vram) {
-  const gpu::DeviceFacts& facts = device.facts();
-  uint64_t free = device.free_bytes();
-  // Two allocations are left for the arena to grow by.
-  if (facts.most_allocations != SIZE_MAX)
-    free = std::min(free, (facts.most_allocations - 2) * facts.largest_allocation);
-  if (facts.integrated) free = std::min(free, available_memory_bytes().value_or(free) / 8 * 7);
-  // The driver needs some for its graphs, and for kernels that it loads later.
-  const uint64_t budget = free - free / 32;
-  if (vram && *vram <= budget) return *vram;
-  if (vram)
-    note(fmt::format("Only {} of {} is free, so its budget is {}", format_bytes(free), facts.id,
-                     format_bytes(budget)));
-  return budget;
-}
-
 }  // namespace
 
 DevicePlanner::DevicePlanner(const ModelInstance& model, const EngineOptions& options)
     : Planner(model, options),
-      vram_bytes_(vram_budget(*model.device, options.vram)),
+      vram_bytes_(model.runtime.vram(*model.device).left()),
       table_bytes_(model.vectors.taken_bytes() +
                    Arena::padded(model.device_weights->runs().panels() * sizeof(gpu::Address))) {
   for (const LayerConfig& layer : model.decoder.config().layers) {
@@ -103,7 +85,7 @@ DevicePlanner::Shape DevicePlanner::choose_shape() const {
         "--context{}",
         format_bytes(vram_bytes_), model_.backend->name(), format_bytes(minimum_vram()),
         minimum_vram() / 1'000'000, counted(sequences, "sequence"), smallest_context(),
-        options_.vram == vram_bytes_ ? "raise --vram" : "free some of it",
+        model_.runtime.vram(*model_.device).is_given() ? "raise --vram" : "free some of it",
         model_.gpu().uses_tensor_cores() ? " or --batch, or add --strict" : "");
   }
   const DeviceRuns& runs = model_.device_weights->runs();
@@ -198,9 +180,9 @@ MemoryPlan DevicePlanner::plan() const {
   plan.buffer_bytes = host_bytes(shape, room.disk_slots) - plan.process_bytes;
   room.ram_bytes = usable_bytes_ - host_bytes(shape, room.disk_slots);
   if (model_.device->facts().integrated) {
-    const uint64_t beside_arena =
-        memory_budget({}) - std::min(memory_budget({}), plan.device->arena_bytes + plan.peak_bytes());
-    room.ram_bytes = std::min(room.ram_bytes, beside_arena);
+    const uint64_t all = MemoryBudget::available_ram();
+    room.ram_bytes =
+        std::min(room.ram_bytes, all - std::min(all, plan.device->arena_bytes + plan.peak_bytes()));
   }
   plan.weight_bytes = room.managed ? 0 : std::min(room.ram_bytes, model_.device_weights->runs().most_total);
   return plan;

@@ -1,7 +1,5 @@
 #include "engine/planning/memory_estimator.h"
 
-#include "base/resources.h"
-
 namespace zubda {
 namespace {
 
@@ -28,9 +26,8 @@ uint64_t loading_bytes(const RunTable& table, size_t threads, bool mapped) {
 
 MemoryEstimator::MemoryEstimator(const ModelInstance& model, const EngineOptions& options) : model_(model) {
   const RunTable& table = model.weights.table();
-  process_ = options.other_bytes.value_or(resident_bytes()) + model.pool.size() * kThreadBytes +
-             table.size() * kRunBytes + table.matrices().size() * kMatrixBytes +
-             VirtualMemory::footprint(model.vectors.taken_bytes()) +
+  process_ = model.runtime.ram.taken() + model.pool.size() * kThreadBytes + table.size() * kRunBytes +
+             table.matrices().size() * kMatrixBytes + VirtualMemory::footprint(model.vectors.taken_bytes()) +
              (model.process_group != nullptr ? model.process_group->process_bytes() : 0);
   const PackedFile* mapped = options.map ? model.mappable_file() : nullptr;
   loaded_weights_ = loading_bytes(table, model.pool.size(), mapped != nullptr) +

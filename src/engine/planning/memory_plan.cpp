@@ -1,8 +1,6 @@
 #include "engine/planning/memory_plan.h"
 
 #include "base/error.h"
-#include "base/progress.h"
-#include "base/resources.h"
 #include "base/units.h"
 #include "engine/planning/device_planner.h"
 #include "engine/planning/host_planner.h"
@@ -20,22 +18,6 @@ constexpr uint64_t kDriverPlay = 16'000'000;
 constexpr size_t kWishedSequencesShare = 4;
 
 }  // namespace
-
-uint64_t memory_budget(std::optional<uint64_t> ram) {
-  const std::optional<uint64_t> available = available_memory_bytes();
-  if (!available) return ram.value_or(UINT64_MAX / 2);
-  const uint64_t all = *available + resident_bytes();
-  // A budget as large as the cgroup's limit must stand, though the two are not counted quite alike, and the
-  // limit is cut to whole pages.
-  if (ram && *ram <= std::min(all + all / 32 + (16 << 20),
-                              cgroup_memory_limit().value_or(UINT64_MAX / 2) + (64 << 10)))
-    return *ram;
-  const uint64_t budget = all - all / 16;
-  if (ram)
-    note(fmt::format("Only {} of memory is available, so the budget is {}", format_bytes(all),
-                     format_bytes(budget)));
-  return budget;
-}
 
 std::unique_ptr<Planner> Planner::make(const ModelInstance& model, const EngineOptions& options) {
   std::unique_ptr<Planner> planner;
@@ -55,7 +37,7 @@ Planner::Planner(const ModelInstance& model, const EngineOptions& options)
     : model_(model),
       options_(options),
       estimator_(model, options),
-      budget_bytes_(memory_budget(options.ram)),
+      budget_bytes_(model.runtime.ram.capacity()),
       usable_bytes_(budget_bytes_ - budget_bytes_ / kKernelShare) {
   if (options.batch > kMaxBatch) fail_usage("the batch must be at most {} tokens", kMaxBatch);
   if (options.sequences == 0 || options.sequences > kMaxSequences)
@@ -83,7 +65,8 @@ void Planner::refuse_below(uint64_t minimum) const {
       "lower --context or --threads{}",
       format_bytes(budget_bytes_), format_bytes(minimum), minimum / 1'000'000,
       counted(options_.sequences, "sequence"), context_of_minimum(), counted(model_.pool.size(), "thread"),
-      options_.ram && minimum <= memory_budget({}) ? "raise --ram" : "free some memory",
+      model_.runtime.ram.is_given() && minimum <= MemoryBudget::available_ram() ? "raise --ram"
+                                                                                : "free some memory",
       model_.device                ? " or --batch"
       : options_.kv == KvType::kQ8 ? ""
                                    : ", or add --kv q8");

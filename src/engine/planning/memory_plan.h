@@ -80,7 +80,4 @@ class Planner {
   uint64_t usable_bytes_;
 };
 
-/// What `ram` comes to on this machine. Lowers it, with a note, to what is available.
-uint64_t memory_budget(std::optional<uint64_t> ram);
-
 }  // namespace zubda

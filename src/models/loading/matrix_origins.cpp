@@ -30,7 +30,7 @@ Extent extent_of(const MatrixView& view, const RunLayout& layout, size_t run) {
     return {&file.packed->file(),
             file.packed->index().places[file.packed->chunk_at(file.packed_number, offset)].offset};
   const size_t rows = std::min(layout.panels_per_run * kPanelRows, view.rows - first);
-  return {file.open_file, offset, view.column_step == 1 ? rows * view.columns * width : 0};
+  return {file.open_file, offset, view.is_contiguous() ? rows * view.columns * width : 0};
 }
 
 double usual_share(const RunLayout& layout, const Format& format) {

@@ -7,11 +7,11 @@ namespace zubda {
 namespace {
 
 template <typename Element>
-void gather_rows(const std::byte* from, size_t rows, size_t columns, size_t column_step, std::byte* to) {
-  for (size_t column = 0; column < columns; ++column) {
+void gather_rows(const MatrixView& view, const std::byte* from, size_t rows, std::byte* to) {
+  for (size_t column = 0; column < view.columns; ++column) {
     for (size_t row = 0; row < rows; ++row) {
-      store(to + (row * columns + column) * sizeof(Element),
-            load<Element>(from + (column * column_step + row) * sizeof(Element)));
+      store(to + (row * view.columns + column) * sizeof(Element),
+            load<Element>(from + (column * view.column_step + row * view.row_step) * sizeof(Element)));
     }
   }
 }
@@ -37,7 +37,7 @@ size_t MatrixReader::scratch_bytes(const MatrixView& view) {
   const size_t decoding =
       view.tensor.file->packed != nullptr ? 4 * std::min<uint64_t>(kMaxRunBytes, view.tensor.info->bytes) : 0;
   const size_t whole =
-      view.column_step == 1 ? 0 : view.columns * view.column_step * dtype_bits(view.tensor.info->dtype) / 8;
+      view.is_contiguous() ? 0 : view.spanned_elements() * dtype_bits(view.tensor.info->dtype) / 8;
   // A vector that grows holds its old bytes for a moment.
   return decoding + 2 * (whole + 2 * kPanelRows * view.columns * sizeof(float));
 }
@@ -58,13 +58,13 @@ const float* MatrixReader::read_floats(const MatrixView& view, size_t first, siz
 const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, size_t count) {
   const size_t width = dtype_bits(view.tensor.info->dtype) / 8;
   if (!supplied_.empty()) return &supplied_[(first - first_supplied_) * view.columns * width];
-  if (view.column_step == 1) {
+  if (view.is_contiguous()) {
     whole_ = {};
     return view.tensor
         .read(reader_, (view.first_element + first * view.row_step) * width, count * view.columns * width)
         .data();
   }
-  const size_t bytes = ((view.columns - 1) * view.column_step + view.rows) * width;
+  const size_t bytes = view.spanned_elements() * width;
   if (const std::pair key(view.tensor.info, view.first_element);
       key != whole_key_ || whole_.size() != bytes) {
     whole_ = {};
@@ -72,8 +72,8 @@ const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, s
     whole_key_ = key;
   }
   rows_.resize(count * view.columns * width);
-  (width == 2 ? gather_rows<uint16_t> : gather_rows<uint32_t>)(&whole_[first * width], count, view.columns,
-                                                               view.column_step, rows_.data());
+  (width == 2 ? gather_rows<uint16_t> : gather_rows<uint32_t>)(view, &whole_[first * view.row_step * width],
+                                                               count, rows_.data());
   return rows_.data();
 }
 

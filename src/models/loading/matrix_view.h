@@ -9,6 +9,10 @@ struct MatrixView {
   /// Some of its rows.
   MatrixView slice(size_t first, size_t count) const;
   MatrixView transpose() const;
+  /// Whether its rows lie whole, one after another.
+  bool is_contiguous() const { return column_step == 1 && row_step == columns; }
+  /// From its first element to its last.
+  size_t spanned_elements() const { return (rows - 1) * row_step + (columns - 1) * column_step + 1; }
   /// For messages and as a key: the tensor's name, and which part if it is not the whole.
   std::string name() const;
 
@@ -18,7 +22,7 @@ struct MatrixView {
   size_t first_element;
   size_t rows;
   size_t columns;
-  /// Elements from one row to the next, and from one column to the next. One of them is 1.
+  /// Elements from one row to the next, and from one column to the next.
   size_t row_step;
   size_t column_step;
 };
@@ -43,7 +47,7 @@ class MatrixReader {
   OriginalReader reader_;
   size_t first_supplied_ = 0;
   std::span<const std::byte> supplied_;
-  /// A transposed matrix is read whole, and kept for its other rows.
+  /// A matrix that is not contiguous is read whole, and kept for its other rows.
   std::span<const std::byte> whole_;
   std::pair<const TensorInfo*, size_t> whole_key_;
   std::vector<std::byte> rows_;

@@ -81,8 +81,7 @@ Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
 
 Matrix WeightLoader::add_lossless(const MatrixView& view, const Format& format) {
   const size_t elements = view.rows * view.columns;
-  if (view.column_step == 1 && view.first_element % elements == 0 &&
-      &format == lossless_format(format.type)) {
+  if (view.is_contiguous() && view.first_element % elements == 0 && &format == lossless_format(format.type)) {
     if (const auto stored =
             view.tensor.stored_runs(view.tensor.info->elements() / elements, view.rows, view.columns)) {
       return weights_.add(*stored, origins_.stored(view.tensor, view.first_element / elements, view.name()));

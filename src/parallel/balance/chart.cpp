@@ -40,9 +40,9 @@ std::string draw_busy_and_idle(std::span<const Outcome> outcomes) {
   double y = 20;
   for (const auto& [strategy, tally] : outcomes) {
     y += kHeading;
-    body += label(kLeft, y - 6,
-                  fmt::format("{}: under-utilization {:.3f}", kStrategyNames[static_cast<size_t>(strategy)],
-                              tally.under_utilization()));
+    body += label(
+        kLeft, y - 6,
+        fmt::format("{}: under-utilization {:.3f}", kStrategyNames.of(strategy), tally.under_utilization()));
     // With many ranks the bars are thinner, and only some are named.
     const size_t per_line = (tally.busy.size() + 31) / 32;
     const double pitch = kLine / static_cast<double>(per_line);

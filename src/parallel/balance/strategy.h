@@ -6,10 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/names.h"
+
 namespace zubda::parallel {
 
 enum class Strategy { kNone, kMaxUtil, kCumUtil, kDiffPeak, kWave, kAuto };
-constexpr std::string_view kStrategyNames[] = {"none", "maxutil", "cumutil", "diffpeak", "wave", "auto"};
+inline const Names<Strategy> kStrategyNames = {
+    {Strategy::kNone, "none"},         {Strategy::kMaxUtil, "maxutil"}, {Strategy::kCumUtil, "cumutil"},
+    {Strategy::kDiffPeak, "diffpeak"}, {Strategy::kWave, "wave"},       {Strategy::kAuto, "auto"}};
 
 constexpr size_t kMaxMicroBatches = 64;
 /// maxutil tries every subset.

@@ -6,13 +6,17 @@
 
 #include "base/error.h"
 #include "base/json_field.h"
+#include "base/names.h"
 #include "store/weight_files.h"
 
 namespace zubda {
 namespace {
 
-constexpr std::array<std::string_view, 3> kFormNames = {"panels", "archive", "quantized"};
-constexpr std::array<std::string_view, 3> kRoleNames = {"tensors", "embedded", "copied"};
+const Names<PackedForm> kFormNames = {{PackedForm::kPanels, "panels"},
+                                      {PackedForm::kArchive, "archive"},
+                                      {PackedForm::kQuantized, "quantized"}};
+const Names<FileRole> kRoleNames = {
+    {FileRole::kTensors, "tensors"}, {FileRole::kEmbedded, "embedded"}, {FileRole::kCopied, "copied"}};
 constexpr uint64_t kMaxIndexBytes = 1 << 30;
 
 template <typename Row>
@@ -32,7 +36,7 @@ std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, 
   Json::Object header = {
       {"__metadata__", Json::Object{{"format", "zubda"},
                                     {"zubda.version", std::to_string(kPackedVersion)},
-                                    {"zubda.form", kFormNames[static_cast<size_t>(form)]},
+                                    {"zubda.form", kFormNames.of(form)},
                                     {"zubda.checksum",
                                      fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(tail))))}}}};
   uint64_t offset = 0;
@@ -49,7 +53,7 @@ std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, 
 
 Json file_to_json(const FileRecord& file) {
   Json::Object entry = {{"name", file.name},
-                        {"role", kRoleNames[static_cast<size_t>(file.role)]},
+                        {"role", kRoleNames.of(file.role)},
                         {"bytes", file.bytes},
                         {"sha256", file.sha256}};
   if (file.role == FileRole::kTensors)
@@ -62,9 +66,9 @@ FileRecord file_from_json(const JsonField& entry) {
   file.name = entry["name"].string();
   if (!stays_inside_folder(file.name))
     entry["name"].refuse(fmt::format("is {}, not a path inside a folder", quote(file.name)));
-  const auto* role = std::ranges::find(kRoleNames, entry["role"].string());
-  if (role == kRoleNames.end()) entry["role"].refuse("is unknown");
-  file.role = static_cast<FileRole>(role - kRoleNames.begin());
+  const std::optional<FileRole> role = kRoleNames.find(entry["role"].string());
+  if (!role) entry["role"].refuse("is unknown");
+  file.role = *role;
   file.bytes = entry["bytes"].integer(0, INT64_MAX);
   file.sha256 = entry["sha256"].string();
   if (file.role == FileRole::kTensors) {
@@ -106,9 +110,9 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
     fail("{} has an index of {} bytes, beyond the limit of {}", name, tail_bytes, kMaxIndexBytes);
 
   PackedIndex index;
-  const auto* form = std::ranges::find(kFormNames, metadata(file, "zubda.form"));
-  if (form == kFormNames.end()) refuse();
-  index.form = static_cast<PackedForm>(form - kFormNames.begin());
+  const std::optional<PackedForm> form = kFormNames.find(metadata(file, "zubda.form"));
+  if (!form) refuse();
+  index.form = *form;
   index.data_end = kPackedHeaderBytes + lengths[0];
   std::string header(kPackedHeaderBytes, '\0');
   std::string tail(tail_bytes, '\0');

@@ -26,11 +26,15 @@ constexpr FormatKernels kFormatKernels = [] {
 
 template <typename Isa>
 constexpr auto kFloatKernels = [] {
+  const std::pair<FormatId, FormatKernels> listed[] = {
+      {FormatId::kBF16, kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>},
+      {FormatId::kF16, kFormatKernels<Isa, PlainReader<Isa, uint16_t>>},
+      {FormatId::kF32, kFormatKernels<Isa, PlainReader<Isa, float>>},
+      {FormatId::kExact, kFormatKernels<Isa, ExactReader<Isa>>}};
+  static_assert(std::extent_v<decltype(listed)> + kQuantizedFormatCount == kFormatCount,
+                "a format has no kernels");
   std::array<FormatKernels, kFormatCount> all = {};
-  all[static_cast<size_t>(FormatId::kBF16)] = kFormatKernels<Isa, PlainReader<Isa, BF16Pairs>>;
-  all[static_cast<size_t>(FormatId::kF16)] = kFormatKernels<Isa, PlainReader<Isa, uint16_t>>;
-  all[static_cast<size_t>(FormatId::kF32)] = kFormatKernels<Isa, PlainReader<Isa, float>>;
-  all[static_cast<size_t>(FormatId::kExact)] = kFormatKernels<Isa, ExactReader<Isa>>;
+  for (const auto& [id, kernels] : listed) all[static_cast<size_t>(id)] = kernels;
   return all;
 }();
 
