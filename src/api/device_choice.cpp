@@ -31,11 +31,10 @@ void DeviceChoice::open(RuntimeOptions& limits, EngineOptions& engine) const {
   engine.device = gpu::open_device(*name);
   const gpu::DeviceFacts& facts = engine.device->facts();
   if (facts.is_cpu)
-    note(fmt::format("{} is not a GPU but the processor ({}); --device cpu is faster", facts.id, facts.name));
+    note("{} is not a GPU but the processor ({}); --device cpu is faster", facts.id, facts.name);
   if (sharers_ > 1 && !limits.vram && !engine.unified) {
     limits.vram = engine.device->free_bytes() / 8 * 7 / sharers_;
-    note(fmt::format("{} ranks share {}, so each takes at most {} of it", sharers_, facts.id,
-                     format_bytes(*limits.vram)));
+    note("{} ranks share {}, so each takes at most {} of it", sharers_, facts.id, format_bytes(*limits.vram));
   }
   gpu::check_against_cpu(*engine.device, engine.strict);
   engine.peak_so_far = peak_resident_bytes();

@@ -51,8 +51,7 @@ FloatRows EncoderModel::run(const std::vector<Input>& inputs, size_t node) {
       rows.values.insert(rows.values.end(), result.outputs[0].begin(), result.outputs[0].end());
     });
   }
-  if (cut != 0)
-    note(fmt::format("Cut {} to the model's {} tokens", counted(cut, "text"), model_.most_tokens()));
+  if (cut != 0) note("Cut {} to the model's {} tokens", counted(cut, "text"), model_.most_tokens());
   return rows;
 }
 

@@ -12,7 +12,7 @@ namespace zubda::api {
 OriginalFiles open_files(const std::string& model) {
   OriginalFiles files = OriginalFiles::open_all(resolve_model(model, ModelParts::kAll));
   for (const std::string& folder : files.skipped())
-    note(fmt::format("Leaving out the folder {}, which is hidden or already packed", quote(folder)));
+    note("Leaving out the folder {}, which is hidden or already packed", quote(folder));
   return files;
 }
 
@@ -44,8 +44,8 @@ PackResult pack_with_notes(const std::string& model, bool archive, const WriteOp
   refuse_quantized(source, model);
   const PackResult result = pack(source, archive ? PackedForm::kArchive : PackedForm::kPanels, options);
   if (result.copied_bytes > result.original_bytes / 10 + (64 << 20)) {
-    note(fmt::format("{} of other files were copied as they are; only safetensors files are packed",
-                     format_bytes(result.copied_bytes)));
+    note("{} of other files were copied as they are; only safetensors files are packed",
+         format_bytes(result.copied_bytes));
   }
   return result;
 }
@@ -63,7 +63,7 @@ UnpackResult unpack_with_notes(const std::string& model, const WriteOptions& opt
   const OriginalFiles source = open_packed(model);
   refuse_quantized(source, model);
   const std::vector<std::string> changed = unpack(source, options, accept_changes);
-  for (const std::string& name : changed) note(fmt::format("{} is not as it was when packed", quote(name)));
+  for (const std::string& name : changed) note("{} is not as it was when packed", quote(name));
   return {source.files().size() - changed.size(), changed};
 }
 

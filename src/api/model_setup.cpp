@@ -87,7 +87,7 @@ LoadedModel ModelSetup::load() {
   }
   loaded.engine = load_model(runtime(), source(), engine);
   if (const std::string& form = loaded.engine->weights().form; exact_requested && !form.starts_with("exact"))
-    note(fmt::format("--weights exact packs only BF16; this model's weights stay {}", form));
+    note("--weights exact packs only BF16; this model's weights stay {}", form);
   return loaded;
 }
 

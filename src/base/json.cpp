@@ -104,11 +104,6 @@ Json Json::load(const Path& path, size_t limit) {
   return parse(decode_text(read_file(path, limit), path.string()), path.string());
 }
 
-Json Json::load_if_there(const Path& path) {
-  std::error_code missing;
-  return exists(symlink_status(path, missing)) ? load(path) : Json();
-}
-
 const Json* Json::find(std::string_view key) const {
   const auto* members = get_if<Object>();
   if (members == nullptr) return nullptr;

@@ -60,8 +60,6 @@ class Json {
   static Json parse(std::string_view text, std::string_view source);
   /// Accepts a byte-order mark and UTF-16.
   static Json load(const Path& path, size_t limit = kMaxJsonFileBytes);
-  /// Null if nothing has that name. A link that leads nowhere is an error.
-  static Json load_if_there(const Path& path);
 
   /// The value if it is a T (bool, int64_t, double, std::string, Array or Object), else null.
   template <typename T>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -12,6 +14,10 @@ namespace zubda {
 
 /// One line on standard error.
 void note(std::string_view text);
+template <typename First, typename... Rest>
+void note(fmt::format_string<First, Rest...> format, First&& first, Rest&&... rest) {
+  note(fmt::format(format, std::forward<First>(first), std::forward<Rest>(rest)...));
+}
 using NoteSink = std::function<void(std::string_view text)>;
 /// Sends every later note to `sink` instead, and returns the sink before it. Call it before threads take
 /// notes.

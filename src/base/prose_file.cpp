@@ -35,8 +35,7 @@ std::string read_prose(const Path& path, size_t limit) {
   const std::string ending = lower_case(path.extension().string());
   if (ending == ".jsonl" || ending == ".ndjson") return normalize_line_ends(join_text_fields(text, path));
   if (ending == ".json" || ending == ".csv" || ending == ".tsv")
-    note(fmt::format("{} is read as prose, with its punctuation; for the texts alone, give a .jsonl file",
-                     path.string()));
+    note("{} is read as prose, with its punctuation; for the texts alone, give a .jsonl file", path.string());
   return text;
 }
 

@@ -112,8 +112,8 @@ class BalanceCommand final : public Command {
     }
     write_output(table);
     if (outcomes.size() < std::size(parallel::kStrategyNames))
-      note(fmt::format("maxutil is left out, since it takes at most {} micro-batches.",
-                       parallel::kMaxSearchedMicroBatches));
+      note("maxutil is left out, since it takes at most {} micro-batches.",
+           parallel::kMaxSearchedMicroBatches);
     if (!placed.empty())
       note("The placement was fitted to this very routing. To judge it, replay other text with --placement.");
   }

@@ -89,9 +89,9 @@ class BenchCommand final : public ModelCommand {
                                describe_rate("decode", options_.new_tokens, result.decode),
                                result.decode_bytes_per_s / 1e9));
     }
-    note(fmt::format("{} | loaded in {:.2f} s{}{}", describe(*engine), load_seconds,
-                     describe_traffic(*engine, result.decode_traffic, rounds * options_.new_tokens),
-                     describe_ranks(*engine)));
+    note("{} | loaded in {:.2f} s{}{}", describe(*engine), load_seconds,
+         describe_traffic(*engine, result.decode_traffic, rounds * options_.new_tokens),
+         describe_ranks(*engine));
   }
 
   void time_encoder() {

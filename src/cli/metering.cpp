@@ -93,20 +93,18 @@ void Metering::note_report() {
     if (region.path == "request") continue;
     const std::optional<uint64_t> tokens = tokens_of(phase_of(region));
     const bool is_short = std::ranges::count(region.usage.flags, "short_region", &MeterFlag::name) != 0;
-    note(fmt::format("{:<8} {} ({}{}){}", phase_of(region), meter::with_prefix(region.usage.joules(), "J"),
-                     meter::name_of(region.usage.source()),
-                     is_short ? "; shorter than the sensor's period" : "",
-                     tokens ? ", " + meter::each_text(region.usage, site, *tokens, "token") : ""));
+    note("{:<8} {} ({}{}){}", phase_of(region), meter::with_prefix(region.usage.joules(), "J"),
+         meter::name_of(region.usage.source()), is_short ? "; shorter than the sensor's period" : "",
+         tokens ? ", " + meter::each_text(region.usage, site, *tokens, "token") : "");
   }
   // None of a server's regions lies within another.
-  if (serves_)
-    note(fmt::format("waiting  {} (all the rest)", meter::with_prefix(std::max(waiting_joules, 0.0), "J")));
+  if (serves_) note("waiting  {} (all the rest)", meter::with_prefix(std::max(waiting_joules, 0.0), "J"));
 }
 
 void Metering::note_request(const Usage& usage) const {
   if (!meter_) return;
-  note(fmt::format("{} ({})", meter::each_text(usage, Site(arguments_.site, usage.tier), 1, "request"),
-                   meter::name_of(usage.source())));
+  note("{} ({})", meter::each_text(usage, Site(arguments_.site, usage.tier), 1, "request"),
+       meter::name_of(usage.source()));
 }
 
 }  // namespace zubda::cli

@@ -168,8 +168,7 @@ class RunCommand final : public ModelCommand {
       } catch (const Interrupted&) {
         note("\nUse /exit or Ctrl-D to leave.");
       } catch (const Error& error) {
-        note(fmt::format("zubda: {}. The message was dropped; /clear starts a new chat.",
-                         printable(error.what())));
+        note("zubda: {}. The message was dropped; /clear starts a new chat.", printable(error.what()));
       }
       clear_interrupt();
     }
@@ -192,9 +191,8 @@ class RunCommand final : public ModelCommand {
       write_output("\n");
     }
     if (result.finish == Finish::kContextFull) {
-      note(fmt::format("The answer stopped at the end of the context, {} tokens; raise {} for more.",
-                       engine.context(),
-                       engine.context() < model_.context() ? budget_flag(engine) : "--context"));
+      note("The answer stopped at the end of the context, {} tokens; raise {} for more.", engine.context(),
+           engine.context() < model_.context() ? budget_flag(engine) : "--context");
     }
     note(describe_answer(engine, result) + describe_ranks(engine));
     return result;

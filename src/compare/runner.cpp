@@ -196,7 +196,7 @@ std::vector<Findings> Runner::run() {
       throw;
     } catch (const Error& error) {
       all[number].error = error.what();
-      note(fmt::format("{} failed, with {}", quote(plan_.contenders[number].name), error.what()));
+      note("{} failed, with {}", quote(plan_.contenders[number].name), error.what());
     }
   };
   for (size_t number = 0; number < count; ++number) {

@@ -12,24 +12,23 @@ void note_streaming(const Engine& engine, const ModelTensors& tensors) {
   const uint64_t bytes = engine.weights().bytes;
   if (const std::optional<DeviceUse> use = engine.device_use(); use && use->streams) {
     return note(
-        fmt::format("{} of the weights' {} fit in {} of VRAM; the rest is copied from {} as it is needed. "
-                    "{}",
-                    format_bytes(use->weights), format_bytes(bytes), format_bytes(plan.device->budget_bytes),
-                    use->reads_disk ? "RAM and disk" : "RAM",
-                    plan.device->buffer_bytes > plan.device->budget_bytes / 3
-                        ? "A lower --batch would leave room for more"
-                        : "`zubda plan` shows the choices"));
+        "{} of the weights' {} fit in {} of VRAM; the rest is copied from {} as it is needed. "
+        "{}",
+        format_bytes(use->weights), format_bytes(bytes), format_bytes(plan.device->budget_bytes),
+        use->reads_disk ? "RAM and disk" : "RAM",
+        plan.device->buffer_bytes > plan.device->budget_bytes / 3
+            ? "A lower --batch would leave room for more"
+            : "`zubda plan` shows the choices");
   }
   if (!plan.streams || bytes <= plan.room_bytes) return;
   const PackedFile* packed = tensors.source().packed();
   const bool would_pack =
       engine.weights().form == "exact" && (packed == nullptr || packed->index().form == PackedForm::kArchive);
-  note(fmt::format(
-      "{} of the weights' {} fit in the budget of {}; the rest is read from disk as it is needed. {}",
-      format_bytes(plan.room_bytes), format_bytes(bytes), format_bytes(plan.budget_bytes),
-      would_pack ? fmt::format("After `zubda pack`, {:.0f}% less would be read",
-                               100 * (1 - engine.weights().bits_per_weight() / 16))
-                 : "`zubda plan` shows the choices"));
+  note("{} of the weights' {} fit in the budget of {}; the rest is read from disk as it is needed. {}",
+       format_bytes(plan.room_bytes), format_bytes(bytes), format_bytes(plan.budget_bytes),
+       would_pack ? fmt::format("After `zubda pack`, {:.0f}% less would be read",
+                                100 * (1 - engine.weights().bits_per_weight() / 16))
+                  : "`zubda plan` shows the choices");
 }
 
 void note_plan(const Engine& engine, const ModelTensors& tensors, const EngineOptions& options) {
@@ -37,12 +36,11 @@ void note_plan(const Engine& engine, const ModelTensors& tensors, const EngineOp
   const std::string budget =
       plan.device ? format_bytes(plan.device->budget_bytes) + " of VRAM" : format_bytes(plan.budget_bytes);
   if (const size_t asked = context_for(engine.decoder().config(), options); plan.context < asked) {
-    note(fmt::format("To fit in {}, the context is {} tokens instead of {}{}", budget,
-                     with_commas(plan.context), with_commas(asked),
-                     options.kv == KvType::kQ8 ? "" : "; --kv q8 would allow more"));
+    note("To fit in {}, the context is {} tokens instead of {}{}", budget, with_commas(plan.context),
+         with_commas(asked), options.kv == KvType::kQ8 ? "" : "; --kv q8 would allow more");
   }
   if (plan.batch < std::min(options.batch, plan.context * plan.sequences))
-    note(fmt::format("To fit in {}, the batch is {}", budget, counted(plan.batch, "token")));
+    note("To fit in {}, the batch is {}", budget, counted(plan.batch, "token"));
   note_streaming(engine, tensors);
 }
 

@@ -27,8 +27,7 @@ MemoryBudget& Runtime::vram(gpu::Device& device) {
   const uint64_t budget = free - free / 32;
   if (asked_vram_ && *asked_vram_ <= budget) return vram_.emplace(*asked_vram_, true);
   if (asked_vram_)
-    note(fmt::format("Only {} of {} is free, so its budget is {}", format_bytes(free), facts.id,
-                     format_bytes(budget)));
+    note("Only {} of {} is free, so its budget is {}", format_bytes(free), facts.id, format_bytes(budget));
   return vram_.emplace(budget, false);
 }
 

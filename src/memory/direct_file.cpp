@@ -45,8 +45,8 @@ void DirectFile::fall_back() {
   static std::atomic<bool> noted = false;  // Shards share a file system.
   direct_ = false;
   if (!noted.exchange(true))
-    note(fmt::format("The file system of {} refuses direct I/O, so reads pass through the page cache",
-                     printable(path_.string())));
+    note("The file system of {} refuses direct I/O, so reads pass through the page cache",
+         printable(path_.string()));
 }
 
 void DirectFile::read(uint64_t offset, std::span<std::byte> to, size_t needed) {

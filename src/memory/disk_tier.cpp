@@ -50,7 +50,7 @@ class DiskTier::Worker {
 DiskTier::DiskTier(const RunTable& table, size_t depth, size_t threads, Timeline* timeline)
     : table_(table), timeline_(timeline), queue_(make_uring_queue(depth)) {
   if (!queue_) {
-    note(fmt::format("io_uring is not available ({}), so threads read with pread", errno_text(errno)));
+    note("io_uring is not available ({}), so threads read with pread", errno_text(errno));
     queue_ = make_thread_queue();
   }
   for (size_t run = 0; run < table.size(); ++run)

@@ -20,8 +20,7 @@ MemoryBudget MemoryBudget::of_ram(std::optional<uint64_t> ram) {
     return {*ram, true};
   const uint64_t budget = all - all / 16;
   if (ram)
-    note(fmt::format("Only {} of memory is available, so the budget is {}", format_bytes(all),
-                     format_bytes(budget)));
+    note("Only {} of memory is available, so the budget is {}", format_bytes(all), format_bytes(budget));
   return {budget, ram.has_value()};
 }
 

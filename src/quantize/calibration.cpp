@@ -274,7 +274,7 @@ Statistics::Statistics(LayeredModel& model, const Inventory& inventory, const Al
     for (Sensitivity& sensitivity : sensitivities_)
       sensitivity = {record->take<float>(), record->take<float>().at(0)};
     for (std::vector<float>& scales : input_scales_) scales = record->take<float>();
-    note(fmt::format("Reusing the statistics in {}", cache_.folder().string()));
+    note("Reusing the statistics in {}", cache_.folder().string());
     return;
   }
   Calibration(model, inventory, algebra, sequences, *this).run();
@@ -285,7 +285,7 @@ Statistics::Statistics(LayeredModel& model, const Inventory& inventory, const Al
   }
   for (const std::vector<float>& scales : input_scales_) record.put(scales);
   cache_.keep("summary", record);
-  note(fmt::format("The statistics are kept in {}, for other budgets", cache_.folder().string()));
+  note("The statistics are kept in {}, for other budgets", cache_.folder().string());
 }
 
 ErrorFeedback Statistics::feedback(size_t site) const {

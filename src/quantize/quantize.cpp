@@ -231,7 +231,7 @@ class Ladder {
                            false};
     candidate.meets_budget =
         written <= options_.max_bytes.value_or(written) && strain(candidate.quality) <= 1;
-    note(fmt::format("{}: {}", kMethodNames.of(method), summarize(candidate)));
+    note("{}: {}", kMethodNames.of(method), summarize(candidate));
     if (result_.candidates.empty() || rank(candidate) < rank(best())) {
       result_.chosen = result_.candidates.size();
       rename_durably(path, output_.scratch("best"));

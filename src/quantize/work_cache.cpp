@@ -42,8 +42,8 @@ struct WorkCache::Use {
       if (std::uncaught_exceptions() == exceptions) locks.clear();
       const uint64_t limit = survey_cache(root, size).limit_bytes;
       if (const uint64_t removed = trim_cache(root, limit); removed != 0) {
-        note(fmt::format("Removed {} from the cache, to keep it within {}; ZUBDA_CACHE_SIZE sets that limit",
-                         format_bytes(removed), format_bytes(limit)));
+        note("Removed {} from the cache, to keep it within {}; ZUBDA_CACHE_SIZE sets that limit",
+             format_bytes(removed), format_bytes(limit));
       }
     } catch (const std::exception&) {
       // The next run trims it.

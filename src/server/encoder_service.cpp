@@ -90,8 +90,8 @@ bool EncoderService::is_broken() {
 void EncoderService::report_failure(std::string_view cause) {
   const bool works = passes_probe();
   if (!is_broken_.exchange(!works))
-    note(fmt::format("{}: {}", works ? "A request failed" : name + " cannot answer, and /health says so",
-                     printable(cause)));
+    note("{}: {}", works ? "A request failed" : name + " cannot answer, and /health says so",
+         printable(cause));
   throw StatusError(500, "the model failed; the server's log has the cause");
 }
 

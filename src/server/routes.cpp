@@ -164,7 +164,7 @@ StatusError Routes::explain_exception(const Request& request) const {
   } catch (const Error& error) {
     return {400, without_paths(error.what())};
   } catch (const std::exception& error) {
-    note(fmt::format("A request failed: {}", printable(error.what())));
+    note("A request failed: {}", printable(error.what()));
     return {500, "the server failed; its log has the cause"};
   }
 }

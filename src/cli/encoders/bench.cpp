@@ -51,7 +51,7 @@ void bench_encoder(EncoderJob job, const EncoderBenchOptions& options, Metering&
                                ? counted(options.items, "picture")
                                : fmt::format("{} of {} tokens", counted(options.items, "text"), tokens),
                            rate));
-  note(fmt::format("{} | loaded in {:.2f} s", session->describe(), load_seconds));
+  note("{} | loaded in {:.2f} s", session->describe(), load_seconds);
 }
 
 }  // namespace zubda::cli

@@ -77,7 +77,7 @@ bool Failures::note_if_failed(const encoders::Session::Result& result) {
 }
 
 void Failures::fail_if_any(size_t all) const {
-  if (cut_ != 0) note(fmt::format("Cut {} to {}", counted(cut_, "text"), first_cut_));
+  if (cut_ != 0) note("Cut {} to {}", counted(cut_, "text"), first_cut_);
   if (count_ != 0)
     fail("{} of {} could not be used; each is named above", with_commas(count_), counted(all, "input"));
 }

@@ -102,7 +102,7 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
     print_json(metering.with_report(std::move(report)));
   } else {
     write_output(fmt::format("{}logits hash  {}\n", describe(scores, model.judged()), hash.hex()));
-    note(fmt::format("{:.2f} ms an item | {}", latency, session->describe()));
+    note("{:.2f} ms an item | {}", latency, session->describe());
   }
   failures.fail_if_any(examples.size());
 }

@@ -50,8 +50,8 @@ class ExportCommand final : public Command {
           "A dynamic model has no ranges for its activations, so only its weights are int8 in this file. For "
           "speed, quantize with --method static");
     if (!model.config.prompt.empty())
-      note(fmt::format("The file takes tokens, so put the model's prompt {} before each text",
-                       quote(model.config.prompt)));
+      note("The file takes tokens, so put the model's prompt {} before each text",
+           quote(model.config.prompt));
     if (model.config.lower_case)
       note("The file takes tokens, so follow the model's do_lower_case when you make them");
     const std::string_view form = model.quantized() ? "int8" : "f32";

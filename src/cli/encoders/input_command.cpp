@@ -64,7 +64,7 @@ std::vector<encoders::Example> InputCommand::read_inputs(const encoders::Model& 
     if (std::error_code missing;
         !takes_images && !std::filesystem::exists(input, missing) && !encoders::is_data_name(input)) {
       if (input.find('/') != std::string::npos && input.find(' ') == std::string::npos)
-        note(fmt::format("There is no file {}, so that is taken as a text", quote(input)));
+        note("There is no file {}, so that is taken as a text", quote(input));
       add_text(input);
       return;
     }

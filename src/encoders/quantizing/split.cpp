@@ -46,7 +46,7 @@ std::vector<Item> prepare_all(const Model& model, std::span<const Example> examp
     fail("{} of {} cannot be used; mend or remove them{}", counted(failed, "example"), data.string(),
          failed > kMostNamed ? ". Only the first are named" : "");
   if (const size_t cut = std::ranges::count_if(items, &Item::cut); cut != 0)
-    note(fmt::format("Cut {} to the model's {} tokens", counted(cut, "text"), model.most_tokens()));
+    note("Cut {} to the model's {} tokens", counted(cut, "text"), model.most_tokens());
   return items;
 }
 
@@ -62,8 +62,7 @@ Split Split::of(const Model& model, const Path& data, ThreadPool& pool) {
                         [](const Example& example) { return !example.problem.empty(); });
   const size_t most = model.graph.takes_images() ? kMostPictures : kMostTexts;
   if (examples.size() > most)
-    note(fmt::format("Taking {} of the {} examples, at random", with_commas(most),
-                     with_commas(examples.size())));
+    note("Taking {} of the {} examples, at random", with_commas(most), with_commas(examples.size()));
   examples.resize(std::min(examples.size(), most));
   std::vector<Item> items = prepare_all(model, examples, data, pool);
 
@@ -80,7 +79,7 @@ Split Split::of(const Model& model, const Path& data, ThreadPool& pool) {
     fail("{} has {}, but at least {} are needed, and hundreds to decide anything; give more", data.string(),
          counted(distinct.size(), "different example"), kFewestItems);
   if (distinct.size() < items.size())
-    note(fmt::format("Leaving out {}", counted(items.size() - distinct.size(), "repeated example")));
+    note("Leaving out {}", counted(items.size() - distinct.size(), "repeated example"));
   const size_t checked = std::min(distinct.size() * 3 / 5, kMostChecked);
   const size_t calibrating = std::min((distinct.size() - checked) / 2, kMostCalibrating);
   for (size_t place = 0; place < distinct.size(); ++place) {

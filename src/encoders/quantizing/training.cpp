@@ -126,7 +126,7 @@ Graph train(const Calibrated& start, bool chooses, const ItemSet& set, const Tra
   if (std::optional<Record> record = cache.find(kCheckpoint)) {
     step = record->take<size_t>().at(0);
     training.student.restore(*record);
-    note(fmt::format("Going on with training from step {} of {}", step, options.steps));
+    note("Going on with training from step {} of {}", step, options.steps);
   } else {
     feed_errors_forward(
         training.student, start.floats,

@@ -139,12 +139,12 @@ class Reader {
 
   void explain_missing_labels(const Path& path) const {
     if (has_label_column_) {
-      note(fmt::format("The column of labels in {} is empty; fill it to measure accuracy", path.string()));
+      note("The column of labels in {} is empty; fill it to measure accuracy", path.string());
     } else if (!other_column_.empty()) {
-      note(fmt::format("{} has no column called label, so {} is left out; rename it to measure accuracy",
-                       path.string(), quote(other_column_)));
+      note("{} has no column called label, so {} is left out; rename it to measure accuracy", path.string(),
+           quote(other_column_));
     } else if (!other_table_.empty()) {
-      note(fmt::format("{} is left out; if it has the labels, name it labels.csv", other_table_.string()));
+      note("{} is left out; if it has the labels, name it labels.csv", other_table_.string());
     }
   }
 
@@ -329,9 +329,9 @@ class Reader {
     if (rows.size() == 1) fail("{} has no rows below its header; fill it in, or remove it", file.string());
     if (const auto row = std::ranges::find_if(rows, &TableRow::may_hold_rows); row != rows.end())
       note(
-          fmt::format("{}, line {}: a quoted cell runs on over what look like rows; if its quotation mark is "
-                      "text, double it and quote the cell",
-                      file.string(), row->line));
+          "{}, line {}: a quoted cell runs on over what look like rows; if its quotation mark is "
+          "text, double it and quote the cell",
+          file.string(), row->line);
     has_label_column_ = label.has_value();
     if (!label) note_other_column(header, *content, pair);
     for (const TableRow& row : std::span(rows).subspan(1)) {

@@ -75,8 +75,8 @@ Session::Session(Runtime& runtime, std::vector<const Model*> models, const Sessi
   }
   decoding_bytes_ = least_decoding + reserved + spare;
   if (streamed != 0)
-    note(fmt::format("To stay within {}, {} of weights are read again for each batch of {}",
-                     format_bytes(capacity_), format_bytes(streamed), batch));
+    note("To stay within {}, {} of weights are read again for each batch of {}", format_bytes(capacity_),
+         format_bytes(streamed), batch);
 }
 
 uint64_t Session::ample_bytes(const Model& model, const std::string& isa, size_t threads) {

@@ -179,7 +179,7 @@ void Scheduler::run(std::span<Job* const> jobs) {
     if (engine_.process_group() != nullptr) throw;  // The ranks may be out of step.
     if (jobs.size() == 1) {
       // The cause may name the server's files.
-      if (!is_broken_) note(fmt::format("A request failed: {}", printable(error.what())));
+      if (!is_broken_) note("A request failed: {}", printable(error.what()));
       jobs[0]->state.error = "the model failed; the server's log has the cause";
       return;
     }
@@ -222,7 +222,7 @@ void Scheduler::probe() {
     throw;
   } catch (const Error& error) {
     if (!is_broken_.exchange(true))
-      note(fmt::format("The model cannot answer, and /health says so: {}", printable(error.what())));
+      note("The model cannot answer, and /health says so: {}", printable(error.what()));
   }
 }
 

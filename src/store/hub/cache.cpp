@@ -107,7 +107,7 @@ File ModelCache::lock(const Blob& blob, const std::string& file) const {
     // Opened anew each time, since its holder may delete it on release.
     File lock = File::open_writable(locks_ / (blob.hash + ".lock"));
     if (lock.try_lock()) return lock;
-    if (!announced) note(fmt::format("waiting for another process that is downloading {}", quote(file)));
+    if (!announced) note("waiting for another process that is downloading {}", quote(file));
     pause_for(kLockPollSeconds);
   }
 }

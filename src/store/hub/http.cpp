@@ -183,8 +183,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     with_token = with_token && url.origin == trusted_origin_;
     HttpResponse response = exchange(request, url, with_token);
     if (response.status == 401 && with_token) {
-      note(fmt::format("{} rejects your token, which may have expired, so it is left out; {}", url.origin,
-                       kTokenAdvice));
+      note("{} rejects your token, which may have expired, so it is left out; {}", url.origin, kTokenAdvice);
       token_.clear();
       token_rejected_ = true;
       return send(request);

@@ -22,7 +22,7 @@ void Backoff::wait_after(const TransientError& error) {
   if (seconds > kLongestWaitSeconds)
     throw Unreachable(fmt::format("{}, and asks for a wait of {}", error.what(), format_duration(seconds)));
   if (++failures_ >= attempts_) throw Unreachable(error.what());
-  if (seconds >= 1) note(fmt::format("{}; trying again in {}", error.what(), format_duration(seconds)));
+  if (seconds >= 1) note("{}; trying again in {}", error.what(), format_duration(seconds));
   pause_for(seconds);
 }
 

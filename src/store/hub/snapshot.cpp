@@ -95,7 +95,7 @@ class SnapshotFiller {
     }
     if (wanted.empty()) return;
     cache_.require_space(bytes);
-    if (bytes >= kAnnouncedBytes) note(fmt::format("downloading {} of {}", format_bytes(bytes), model_));
+    if (bytes >= kAnnouncedBytes) note("downloading {} of {}", format_bytes(bytes), model_);
     for (const auto& [file, blob] : wanted) download_blob(repository_, cache_, commit_, file, blob);
   }
 
@@ -119,8 +119,8 @@ class SnapshotFiller {
 
 void note_stand_in(std::string_view reason, const ModelName& name, const std::string& commit,
                    const SnapshotState& state) {
-  note(fmt::format("{}; using the cached copy of {} (commit {}){}", reason, name.repository,
-                   commit.substr(0, 7), state.is_complete() ? "" : ", which may lack " + state.uncertain));
+  note("{}; using the cached copy of {} (commit {}){}", reason, name.repository, commit.substr(0, 7),
+       state.is_complete() ? "" : ", which may lack " + state.uncertain);
 }
 
 }  // namespace
