@@ -1,5 +1,4 @@
 #include <fmt/chrono.h>
-#include <chrono>
 
 #include "base/error.h"
 #include "base/progress.h"

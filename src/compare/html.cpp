@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "compare/reports.h"
 
 namespace zubda::compare {

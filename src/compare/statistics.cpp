@@ -1,6 +1,5 @@
 #include "compare/statistics.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/text_file.h"
 #include "base/words.h"
-#include "compare/toml_library.h"
 
 namespace zubda::compare {
 namespace {

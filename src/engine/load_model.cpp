@@ -1,6 +1,5 @@
 #include "engine/load_model.h"
 
-#include "base/error.h"
 #include "base/progress.h"
 #include "base/units.h"
 

@@ -1,6 +1,5 @@
 #include "models/decoder_config.h"
 
-#include "base/dtype.h"
 #include "base/error.h"
 #include "models/families/families.h"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/resources.h"
 #include "base/stopwatch.h"
 #include "parallel/rank_pass.h"
 

@@ -1,7 +1,6 @@
 #include "parallel/token_partition.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/bits.h"
 

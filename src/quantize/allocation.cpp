@@ -1,7 +1,6 @@
 #include "quantize/allocation.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "store/packed/quantized_file.h"
 

@@ -3,7 +3,6 @@
 #include <numeric>
 #include <random>
 
-#include "base/error.h"
 #include "base/progress.h"
 #include "quantize/corpus.h"
 #include "quantize/training/ridge_fit.h"

@@ -12,7 +12,6 @@
 #include "quantize/report.h"
 #include "quantize/side_files.h"
 #include "store/output/output_folder.h"
-#include "store/weight_files.h"
 
 namespace zubda {
 namespace {

@@ -6,7 +6,6 @@
 #include "api/generation_options.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
-#include "base/resources.h"
 #include "base/units.h"
 
 namespace zubda::server {

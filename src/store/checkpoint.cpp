@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "store/foreign_format.h"
-#include "store/weight_files.h"
 
 namespace zubda {
 namespace {

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/interrupt.h"
-#include "base/names.h"
 #include "encoders/onnx/quantized_values.h"
 
 namespace zubda::encoders {

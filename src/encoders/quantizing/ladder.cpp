@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/percentile.h"
 #include "base/progress.h"
-#include "base/resources.h"
 #include "base/units.h"
 #include "encoders/graph/graph_file.h"
 #include "encoders/running/latency.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <random>
 
-#include "base/error.h"
 #include "base/portable_math.h"
 #include "base/progress.h"
 #include "encoders/quantizing/error_feedback.h"

@@ -1,6 +1,5 @@
 #include "encoders/running/model.h"
 
-#include <algorithm>
 #include <random>
 
 #include "base/error.h"

@@ -1,7 +1,5 @@
 #include "engine/generate/generate.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/stopwatch.h"
 

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <thread>
 
-#include "base/error.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"

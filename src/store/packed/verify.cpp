@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "base/error.h"
 #include "base/progress.h"
 #include "store/packed/chunk_stream.h"
 
