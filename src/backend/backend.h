@@ -162,7 +162,7 @@ class Backend {
   virtual void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) = 0;
 };
 
-/// Announces a table's rows by rising id, so that one that is not in memory passes through it once. Returns
+/// Prefetches a table's rows by rising id, so that one that is not in memory passes through it once. Returns
 /// their places in `ids`, in that order.
 std::vector<size_t> prefetch_rows(const Matrix& table, std::span<const int32_t> ids);
 

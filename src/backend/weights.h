@@ -91,7 +91,7 @@ class WeightSource {
   virtual void expect(std::span<const Use> /*uses*/, size_t /*tokens*/) {}
   /// What has turned out to be needed next, in order: a layer's experts, or rows of a table.
   virtual void prefetch(std::span<const Use> /*uses*/) {}
-  /// Whether this pass should guess(): say what the next announcement may be.
+  /// Whether this pass should guess(): say what the next prefetch may be.
   virtual bool wants_guesses() const { return false; }
   virtual void guess(std::span<const Use> /*uses*/) {}
 };

@@ -29,7 +29,7 @@ class Sequence {
   /// The most that so many more tokens would add to the state in use.
   StateBytes bytes_to_extend(size_t count) const;
 
-  /// Null unless the engine leads a team.
+  /// Null unless the engine leads other ranks.
   const SequenceTwin* twin() const { return twin_.get(); }
 
  private:

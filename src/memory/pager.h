@@ -71,7 +71,7 @@ class Pager {
   std::vector<size_t> unfinished_;  ///< In the order of their arrival. Some may have moved on.
   std::vector<size_t> order_;       ///< The pass's runs.
   size_t next_ = 0;                 ///< In `order_`, twice round: the second time is for the next pass.
-  std::vector<size_t> guessed_;     ///< Since the last announcement.
+  std::vector<size_t> guessed_;     ///< Since the last prefetch.
   size_t next_guess_ = 0;
   GuessTrial trial_;
   std::optional<double> decoding_since_;  ///< If the pass is of one token.

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/json_field.h"
+#include "base/names.h"
 #include "base/text_file.h"
 #include "base/units.h"
 #include "base/utf8.h"
@@ -77,6 +78,15 @@ TEST(Units, ShowThreeDigits) {
   EXPECT_EQ(format_bytes(999'600), "1.00 MB");
   EXPECT_EQ(format_bytes(3'422'777'952), "3.42 GB");
   EXPECT_EQ(format_duration(200), "3 min 20 s");
+}
+
+TEST(Names, DoNotDependOnTheOrderOfTheirEnum) {
+  enum class Side { kLeft, kRight };
+  const Names<Side> names = {{Side::kRight, "right"}, {Side::kLeft, "left"}};
+  EXPECT_EQ(names.of(Side::kLeft), "left");
+  EXPECT_EQ(names.find("right"), Side::kRight);
+  EXPECT_EQ(names.find("up"), std::nullopt);
+  EXPECT_EQ(names.value_at(0), Side::kRight);
 }
 
 }  // namespace

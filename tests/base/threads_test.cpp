@@ -34,6 +34,40 @@ TEST(ThreadPool, PassesOnAFailureAndCarriesOn) {
   EXPECT_EQ(done, 100U);
 }
 
+TEST(ThreadPool, ASecondCallerNeitherWaitsNorSharesAFailure) {
+  ThreadPool pool(3);
+  std::atomic<bool> is_busy = false;
+  std::atomic<size_t> done = 0;
+  std::jthread second([&] {
+    is_busy.wait(false);
+    pool.run_in_order(50, [&](size_t, size_t) { ++done; });
+  });
+  const auto hold_and_fail = [&](size_t task, size_t /*thread*/) {
+    if (task == 1) fail("the first job broke");
+    is_busy = true;
+    is_busy.notify_one();
+    while (done != 50) std::this_thread::yield();
+  };
+  EXPECT_TRUE(fails_with([&] { pool.run(2, hold_and_fail); }, {"the first job"}));
+  is_busy = true;
+  is_busy.notify_one();
+  second.join();
+  EXPECT_EQ(done, 50U);
+}
+
+TEST(ThreadPool, ServesSeveralCallersAtOnce) {
+  ThreadPool pool(3);
+  const auto call = [&] {
+    for (size_t job = 0; job < 2000; ++job) {
+      std::vector<int> runs(job % 11);
+      pool.run(runs.size(), [&](size_t task, size_t /*thread*/) { ++runs[task]; });
+      ASSERT_EQ(runs, std::vector<int>(runs.size(), 1));
+    }
+  };
+  const std::jthread other(call);
+  call();
+}
+
 size_t sleeping_threads() {
   size_t count = 0;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {

@@ -6,7 +6,7 @@ import tiny_encoders as tiny
 
 
 @pytest.fixture(scope="session")
-def net(tmp_path_factory):
+def encoder(tmp_path_factory):
     """A case's folder, which tests must not change."""
     return functools.cache(lambda case: tiny.write_encoder(tmp_path_factory.mktemp(case), case))
 
@@ -17,13 +17,13 @@ def examples(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def quantized(zubda, net, examples, tmp_path_factory):
+def quantized(zubda, encoder, examples, tmp_path_factory):
     @functools.cache
     def make(case, method="static", bits=8):
         out = tmp_path_factory.mktemp("quantized")
         zubda.json(
             "quantize",
-            net(case),
+            encoder(case),
             "--data",
             examples(case),
             "--method",

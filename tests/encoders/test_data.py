@@ -46,18 +46,18 @@ def scores(zubda, model, data):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_files_as_people_save_them(zubda, net, outputs, tmp_path, name):
+def test_files_as_people_save_them(zubda, encoder, outputs, tmp_path, name):
     (tmp_path / "clean.csv").write_text(table())
     (tmp_path / name).write_bytes(VARIANTS[name])
-    chosen = outputs("classify", net("bert"), *(text for text, _ in ROWS)).argmax(1)
-    expected = scores(zubda, net("bert"), tmp_path / "clean.csv")
+    chosen = outputs("classify", encoder("bert"), *(text for text, _ in ROWS)).argmax(1)
+    expected = scores(zubda, encoder("bert"), tmp_path / "clean.csv")
     assert expected[1] == sum(chosen == [number for _, number in ROWS]) / len(ROWS) > 0
-    assert scores(zubda, net("bert"), tmp_path / name) == expected
+    assert scores(zubda, encoder("bert"), tmp_path / name) == expected
 
 
-def test_a_piped_table_is_a_table(zubda, net):
-    piped = zubda.json("classify", net("bert"), stdin=table().encode())["results"]
-    typed = zubda.json("classify", net("bert"), *(text for text, _ in ROWS))["results"]
+def test_a_piped_table_is_a_table(zubda, encoder):
+    piped = zubda.json("classify", encoder("bert"), stdin=table().encode())["results"]
+    typed = zubda.json("classify", encoder("bert"), *(text for text, _ in ROWS))["results"]
     assert [row["top"] for row in piped] == [row["top"] for row in typed]
 
 
@@ -77,17 +77,17 @@ def test_a_piped_table_is_a_table(zubda, net):
         ("blank.jsonl", b'{"text": "a"}\n{"text": ""}', "line 2.*'text' is empty"),
     ],
 )
-def test_a_doubtful_file_has_its_cause_named(zubda, net, tmp_path, name, content, words):
+def test_a_doubtful_file_has_its_cause_named(zubda, encoder, tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     done = subprocess.run(
-        [zubda.path, "eval", net("bert"), "--data", tmp_path / name], capture_output=True, text=True
+        [zubda.path, "eval", encoder("bert"), "--data", tmp_path / name], capture_output=True, text=True
     )
     assert re.search(words, done.stderr), done.stderr
 
 
-def test_class_folders_and_labels_csv_agree(zubda, net, outputs, tmp_path):
+def test_class_folders_and_labels_csv_agree(zubda, encoder, outputs, tmp_path):
     files = tiny.write_inputs(tmp_path / "flat", "vit")
-    labels = outputs("classify", net("vit"), *files).argmax(1)
+    labels = outputs("classify", encoder("vit"), *files).argmax(1)
     labels[0] = (labels[0] + 1) % 5
     (tmp_path / "flat" / "Labels.csv").write_text(
         "file,label\n" + "".join(f"{file.name},{label}\n" for file, label in zip(files, labels, strict=True))
@@ -98,7 +98,7 @@ def test_class_folders_and_labels_csv_agree(zubda, net, outputs, tmp_path):
         shutil.copy(file, folder)
         (folder / f"._{file.name}").write_text("not a picture")
     for data in ("flat", "classes"):
-        assert scores(zubda, net("vit"), tmp_path / data)[:2] == (5, 0.8)
+        assert scores(zubda, encoder("vit"), tmp_path / data)[:2] == (5, 0.8)
 
 
 @pytest.mark.parametrize(
@@ -111,12 +111,12 @@ def test_class_folders_and_labels_csv_agree(zubda, net, outputs, tmp_path):
         ("a, b,1", "more cells"),
     ],
 )
-def test_a_bad_row_is_named_and_the_rest_are_scored(zubda, net, tmp_path, row, words):
+def test_a_bad_row_is_named_and_the_rest_are_scored(zubda, encoder, tmp_path, row, words):
     (tmp_path / "data.csv").write_text(f'text,label\n"two\nlines",1\n{row}\nb,2\n')
-    done = zubda("eval", net("bert"), "--data", tmp_path / "data.csv", "--json")
+    done = zubda("eval", encoder("bert"), "--data", tmp_path / "data.csv", "--json")
     assert done.returncode == 1 and json.loads(done.stdout)["items"] == 2
     assert "data.csv, line 4" in done.stderr and words in done.stderr
-    error = zubda("quantize", net("bert"), "--data", tmp_path / "data.csv", "-o", tmp_path / "out").stderr
+    error = zubda("quantize", encoder("bert"), "--data", tmp_path / "data.csv", "-o", tmp_path / "out").stderr
     assert "line 4" in error and not (tmp_path / "out").exists()
 
 
@@ -130,9 +130,9 @@ def test_a_bad_row_is_named_and_the_rest_are_scored(zubda, net, tmp_path, row, w
         ("a.json", b'[{"text": "a"}]', "JSON Lines"),
     ],
 )
-def test_a_bad_file_is_named(zubda, net, tmp_path, name, content, words):
+def test_a_bad_file_is_named(zubda, encoder, tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
-    error = zubda.fails("eval", net("bert"), "--data", tmp_path / name)
+    error = zubda.fails("eval", encoder("bert"), "--data", tmp_path / name)
     assert name in error and words in error
 
 
@@ -148,15 +148,15 @@ def test_classes_named_by_numbers(zubda, outputs, tmp_path):
         assert scores(zubda, model, tmp_path / "data.csv")[1] == 2 / 6
 
 
-def test_tsv_with_and_without_quoting(zubda, net, tmp_path):
+def test_tsv_with_and_without_quoting(zubda, encoder, tmp_path):
     for content, texts in (('"a\tb\nc"\n"d ""e"""', ["a\tb\nc", 'd "e"']), ('"a" b\n"c', ['"a" b', '"c'])):
         (tmp_path / "data.tsv").write_text(f"text\n{content}\n")
         assert [
             result["input"]
-            for result in zubda.json("classify", net("bert"), tmp_path / "data.tsv")["results"]
+            for result in zubda.json("classify", encoder("bert"), tmp_path / "data.tsv")["results"]
         ] == texts
 
 
-def test_a_column_that_may_be_the_label_is_named(zubda, net, tmp_path):
+def test_a_column_that_may_be_the_label_is_named(zubda, encoder, tmp_path):
     (tmp_path / "data.csv").write_text("review,sentiment\na,map\n")
-    assert "'sentiment' is left out" in zubda("eval", net("bert"), "--data", tmp_path / "data.csv").stderr
+    assert "'sentiment' is left out" in zubda("eval", encoder("bert"), "--data", tmp_path / "data.csv").stderr

@@ -22,8 +22,8 @@ def drive(zubda):
 
 
 @pytest.mark.parametrize("case", tiny.SMALL)
-def test_against_finite_differences(drive, net, case):
-    slopes = drive("differences", net(case))
+def test_against_finite_differences(drive, encoder, case):
+    slopes = drive("differences", encoder(case))
     assert len(slopes) >= 16
     # A step may cross a kink of ReLU or of a maximum.
     errors = {name: abs(differences / backward - 1) for name, (backward, differences) in slopes.items()}
@@ -120,8 +120,8 @@ class TorchGraph:
 
 @pytest.mark.live
 @pytest.mark.parametrize("case", tiny.SMALL)
-def test_against_pytorch(drive, net, tmp_path, case):
-    ours = drive("gradients", net(case), tmp_path / "graph.safetensors")
+def test_against_pytorch(drive, encoder, tmp_path, case):
+    ours = drive("gradients", encoder(case), tmp_path / "graph.safetensors")
     graph = TorchGraph(tmp_path / "graph.safetensors", ours["latents"])
     sum(
         graph.run(item) @ graph.torch.tensor(loss)

@@ -16,10 +16,10 @@ def relative_error(actual, expected):
 
 @pytest.mark.parametrize("method", ["dynamic", "static", "qat"])
 @pytest.mark.parametrize("case", tiny.SMALL)
-def test_each_rung_stays_near_the_original(net, examples, quantized, outputs, case, method):
+def test_each_rung_stays_near_the_original(encoder, examples, quantized, outputs, case, method):
     run = [
         outputs(tiny.command_for(case), model, examples(case))
-        for model in (quantized(case, method), net(case))
+        for model in (quantized(case, method), encoder(case))
     ]
     assert 0 < relative_error(*run) < 0.05
 
@@ -41,11 +41,11 @@ def test_calibration_smooths_outliers(zubda, examples, outputs, tmp_path):
 
 
 @pytest.fixture
-def climb(zubda, net, examples, tmp_path):
+def climb(zubda, encoder, examples, tmp_path):
     def words(case, *flags, out="out"):
         return [
             "quantize",
-            net(case),
+            encoder(case),
             "--data",
             examples(case),
             "-o",
@@ -65,7 +65,7 @@ def test_training_wins_back_what_rounding_lost(zubda, climb, case):
     assert trained[key] < 0.75 * static[key]
 
 
-def test_training_on_labels_learns_them(zubda, net, examples, tmp_path):
+def test_training_on_labels_learns_them(zubda, encoder, examples, tmp_path):
     lines = examples("bert").read_text().splitlines()
     (tmp_path / "data.csv").write_text("text,label\n" + "".join(f"{line},map\n" for line in lines))
     flags = [
@@ -80,10 +80,10 @@ def test_training_on_labels_learns_them(zubda, net, examples, tmp_path):
         "-o",
         tmp_path / "out",
     ]
-    report = zubda.json("quantize", net("bert"), "--data", tmp_path / "data.csv", *flags)
+    report = zubda.json("quantize", encoder("bert"), "--data", tmp_path / "data.csv", *flags)
     assert report["original"]["accuracy"] < 0.5 and report["accuracy"] > 0.9
     assert "labels in --data" in zubda.fails(
-        "quantize", net("bert"), "--data", examples("bert"), *flags, "--force"
+        "quantize", encoder("bert"), "--data", examples("bert"), *flags, "--force"
     )
 
 
@@ -124,12 +124,12 @@ def test_it_climbs_only_as_far_as_it_must(zubda, climb, tmp_path):
     assert zubda("embed", tmp_path / "out", "a").returncode == 0
 
 
-def test_few_data_are_said_to_be_few_and_repeats_count_once(zubda, net, examples, tmp_path):
+def test_few_data_are_said_to_be_few_and_repeats_count_once(zubda, encoder, examples, tmp_path):
     lines = examples("bert").read_text().splitlines()
     (tmp_path / "few.txt").write_text("\n".join(lines[:20] * 3))
     words = [
         "quantize",
-        net("bert"),
+        encoder("bert"),
         "--data",
         tmp_path / "few.txt",
         "--max-drop",
@@ -145,13 +145,13 @@ def test_few_data_are_said_to_be_few_and_repeats_count_once(zubda, net, examples
     assert "at least 10" in zubda.fails(*words)
 
 
-def test_wrong_usage(zubda, net, quantized, climb, tmp_path):
+def test_wrong_usage(zubda, encoder, quantized, climb, tmp_path):
     assert "--data" in zubda.fails(
-        "quantize", net("bert"), "--max-drop", "1%", "-o", tmp_path / "out", status=2
+        "quantize", encoder("bert"), "--max-drop", "1%", "-o", tmp_path / "out", status=2
     )
     assert "--max-size" in zubda.fails(*climb("bert", "--max-size", "1M"), status=2)
     assert "already quantized" in zubda.fails(
         "quantize", quantized("bert"), "--method", "dynamic", "-o", tmp_path / "out"
     )
-    blind = zubda("quantize", net("bert"), "--method", "dynamic", "-o", tmp_path / "out")
+    blind = zubda("quantize", encoder("bert"), "--method", "dynamic", "-o", tmp_path / "out")
     assert blind.returncode == 0 and "Quality was not measured" in blind.stdout

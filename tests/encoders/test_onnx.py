@@ -57,8 +57,8 @@ def both(zubda, examples, outputs, tmp_path):
 
 
 @pytest.mark.parametrize("case", tiny.SMALL)
-def test_f32(net, both, case):
-    np.testing.assert_allclose(*both(case, net(case)), atol=1e-4)
+def test_f32(encoder, both, case):
+    np.testing.assert_allclose(*both(case, encoder(case)), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,11 @@ def test_int8(quantized, both, tmp_path, case, method, bits, target):
 
 
 @pytest.mark.parametrize(("method", "error"), [(None, 1e-4), ("dynamic", 0.05), ("qat", 0.1)])
-def test_pairs_have_their_token_types(zubda, net, quantized, tmp_path, method, error):
-    zubda.json("export", quantized("bert", method) if method else net("bert"), "--onnx", tmp_path / "a.onnx")
-    tokenizer = BertWordPieceTokenizer(str(net("bert") / "vocab.txt"))
+def test_pairs_have_their_token_types(zubda, encoder, quantized, tmp_path, method, error):
+    zubda.json(
+        "export", quantized("bert", method) if method else encoder("bert"), "--onnx", tmp_path / "a.onnx"
+    )
+    tokenizer = BertWordPieceTokenizer(str(encoder("bert") / "vocab.txt"))
     tokenizer.enable_padding()
     tokenizer.enable_truncation(80)
     pairs = tokenizer.encode_batch(encoder_settings.PAIRS)
@@ -134,15 +136,15 @@ def test_a_maximum_over_a_picture(zubda, tmp_path):
     np.testing.assert_allclose(logits, np.load(tiny.STORED / "settings.npz")["timm-arguments"][2], atol=1e-3)
 
 
-def test_another_formats_name_is_refused(zubda, net, tmp_path):
-    assert ".onnx" in zubda.fails("export", net("bert"), "--onnx", tmp_path / "model.gguf", status=2)
+def test_another_formats_name_is_refused(zubda, encoder, tmp_path):
+    assert ".onnx" in zubda.fails("export", encoder("bert"), "--onnx", tmp_path / "model.gguf", status=2)
     assert not list(tmp_path.iterdir())
 
 
-def test_nothing_is_overwritten_unasked(zubda, net, tmp_path):
+def test_nothing_is_overwritten_unasked(zubda, encoder, tmp_path):
     (tmp_path / "mine.onnx").write_text("mine")
-    assert "--force" in zubda.fails("export", net("bert"), "--onnx", tmp_path / "mine.onnx")
+    assert "--force" in zubda.fails("export", encoder("bert"), "--onnx", tmp_path / "mine.onnx")
     assert (tmp_path / "mine.onnx").read_text() == "mine"
     assert "overwrite" in zubda.fails(
-        "export", net("bert"), "--onnx", net("bert") / "config.json", "--force", status=2
+        "export", encoder("bert"), "--onnx", encoder("bert") / "config.json", "--force", status=2
     )

@@ -53,20 +53,20 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_picture_is_what_pillow_sees(net, outputs, tmp_path, name):
+def test_a_picture_is_what_pillow_sees(encoder, outputs, tmp_path, name):
     (tmp_path / name).write_bytes(FILES[name])
     seen = ImageOps.exif_transpose(Image.open(tmp_path / name)).convert("RGBA").convert("RGB")
     Image.fromarray(np.asarray(seen)).save(tmp_path / "seen.png")
-    actual, expected = outputs("classify", net("vit"), tmp_path / name, tmp_path / "seen.png")
+    actual, expected = outputs("classify", encoder("vit"), tmp_path / name, tmp_path / "seen.png")
     # Builds of libjpeg may differ by a level here and there.
     np.testing.assert_allclose(actual, expected, atol=0 if name.endswith("png") else 3e-3)
 
 
-def test_16_bits_keep_their_upper_half(net, outputs, tmp_path):
+def test_16_bits_keep_their_upper_half(encoder, outputs, tmp_path):
     grey = np.asarray(PICTURE.convert("L"))
     Image.fromarray(grey).save(tmp_path / "8.png")
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "16.png")
-    first, second = outputs("classify", net("vit"), tmp_path / "8.png", tmp_path / "16.png")
+    first, second = outputs("classify", encoder("vit"), tmp_path / "8.png", tmp_path / "16.png")
     assert (first == second).all()
 
 
@@ -93,7 +93,7 @@ BAD = {
 }
 
 
-def test_bad_files_are_named_and_lose_no_others(zubda, net, outputs, tmp_path):
+def test_bad_files_are_named_and_lose_no_others(zubda, encoder, outputs, tmp_path):
     folder = tmp_path / "pictures"
     folder.mkdir()
     for name, content in {
@@ -102,7 +102,7 @@ def test_bad_files_are_named_and_lose_no_others(zubda, net, outputs, tmp_path):
     }.items():
         (folder / name).write_bytes(content)
     done = zubda(
-        "classify", net("vit"), folder, tmp_path / "absent.jpg", "--json", "-o", tmp_path / "all.npy"
+        "classify", encoder("vit"), folder, tmp_path / "absent.jpg", "--json", "-o", tmp_path / "all.npy"
     )
     assert (
         done.returncode == 1 and "8 of 9 inputs" in done.stderr and "absent.jpg does not exist" in done.stderr
@@ -111,25 +111,26 @@ def test_bad_files_are_named_and_lose_no_others(zubda, net, outputs, tmp_path):
         assert any(name in line and words in line for line in done.stderr.splitlines()), name
     good = ["error" not in result for result in json.loads(done.stdout)["results"]]
     logits = np.load(tmp_path / "all.npy")
-    assert (logits[good] == outputs("classify", net("vit"), folder / "good.jpg")).all() and sum(good) == 1
+    assert (logits[good] == outputs("classify", encoder("vit"), folder / "good.jpg")).all() and sum(good) == 1
     assert np.isnan(logits[np.logical_not(good)]).all()
 
 
-def test_a_picture_beyond_the_budget_is_refused(zubda, net, tmp_path):
+def test_a_picture_beyond_the_budget_is_refused(zubda, encoder, tmp_path):
     Image.new("RGB", (6000, 6000)).save(tmp_path / "large.png")
-    done = zubda("classify", net("vit"), tmp_path / "large.png", "--ram", "100M", "--json")
+    done = zubda("classify", encoder("vit"), tmp_path / "large.png", "--ram", "100M", "--json")
     assert "raise --ram" in done.stderr and json.loads(done.stdout)["peak_rss_bytes"] < 100e6
     assert (
-        zubda.json("classify", net("vit"), tmp_path / "large.png", "--ram", "200M")["peak_rss_bytes"] < 200e6
+        zubda.json("classify", encoder("vit"), tmp_path / "large.png", "--ram", "200M")["peak_rss_bytes"]
+        < 200e6
     )
 
 
-def test_random_damage_gives_a_result_or_an_error(zubda, net, tmp_path):
+def test_random_damage_gives_a_result_or_an_error(zubda, encoder, tmp_path):
     rng = random.Random(4)
     for number in range(400):
         content = bytearray(rng.choice([file for file in FILES.values() if len(file) < 10_000]))
         for _ in range(rng.randrange(1, 4)):
             content[rng.randrange(min(len(content), rng.choice([60, 700, 9000])))] = rng.randrange(256)
         (tmp_path / f"{number}.png").write_bytes(content)
-    done = zubda("classify", net("vit"), tmp_path, "--json", "--ram", "200M")
+    done = zubda("classify", encoder("vit"), tmp_path, "--json", "--ram", "200M")
     assert done.returncode == 1 and len(json.loads(done.stdout)["results"]) == 400

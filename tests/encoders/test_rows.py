@@ -11,12 +11,14 @@ import tiny_encoders as tiny
 MODEL = "embedder-mean"
 
 
-def test_a_blank_line_is_an_empty_text(zubda, net, outputs, tmp_path):
+def test_a_blank_line_is_an_empty_text(zubda, encoder, outputs, tmp_path):
     texts = ["", "the ferry", "", " ", "sheep", ""]
     (tmp_path / "a.txt").write_text("".join(f"{text}\r\n" for text in texts))
-    expected = outputs("embed", net(MODEL), *(word for text in texts for word in ("--text", text)))
-    assert len(expected) == 6 and np.array_equal(outputs("embed", net(MODEL), tmp_path / "a.txt"), expected)
-    piped = zubda.json("embed", net(MODEL), stdin=(tmp_path / "a.txt").read_bytes())["results"]
+    expected = outputs("embed", encoder(MODEL), *(word for text in texts for word in ("--text", text)))
+    assert len(expected) == 6 and np.array_equal(
+        outputs("embed", encoder(MODEL), tmp_path / "a.txt"), expected
+    )
+    piped = zubda.json("embed", encoder(MODEL), stdin=(tmp_path / "a.txt").read_bytes())["results"]
     assert [result["input"] for result in piped] == texts
 
 
@@ -32,34 +34,34 @@ def test_a_blank_line_is_an_empty_text(zubda, net, outputs, tmp_path):
         ("broken.jsonl", '{"text": "a"}\n{"text"\n{"text": "b"}\n'),
     ],
 )
-def test_a_row_without_a_text_keeps_its_place(zubda, net, outputs, tmp_path, name, content):
+def test_a_row_without_a_text_keeps_its_place(zubda, encoder, outputs, tmp_path, name, content):
     (tmp_path / name).write_text(content)
-    done = zubda("embed", net(MODEL), tmp_path / name, "-o", tmp_path / "a.npy")
+    done = zubda("embed", encoder(MODEL), tmp_path / name, "-o", tmp_path / "a.npy")
     assert done.returncode == 1 and f"{name}, line" in done.stderr
     vectors = np.load(tmp_path / "a.npy")
     assert len(vectors) == 3 and np.isnan(vectors[1]).all()
-    assert np.array_equal(vectors[::2], outputs("embed", net(MODEL), "a", "b"))
-    lines = zubda("classify", net("bert"), tmp_path / name).stdout.splitlines()
+    assert np.array_equal(vectors[::2], outputs("embed", encoder(MODEL), "a", "b"))
+    lines = zubda("classify", encoder("bert"), tmp_path / name).stdout.splitlines()
     assert [line[-1:] for line in lines] == ["a", "", "b"]
 
 
-def test_results_follow_the_order_of_the_arguments(zubda, net):
+def test_results_follow_the_order_of_the_arguments(zubda, encoder):
     words = ["--text", "a", "b", "-", "--text", "d", "e"]
-    assert [row["input"] for row in zubda.json("embed", net(MODEL), *words, stdin="c")["results"]] == [
+    assert [row["input"] for row in zubda.json("embed", encoder(MODEL), *words, stdin="c")["results"]] == [
         *"abcde"
     ]
 
 
-def test_no_picture_is_passed_over(zubda, net, tmp_path):
+def test_no_picture_is_passed_over(zubda, encoder, tmp_path):
     files = tiny.write_inputs(tmp_path, "vit")
     shutil.copy(files[0], tmp_path / "unnamed")
     (tmp_path / "notes.md").write_text("mine")
     (tmp_path / "labels.csv").write_text("file,label\n./4.png,map\n")
-    done = zubda("classify", net("vit"), tmp_path, "--json")
+    done = zubda("classify", encoder("vit"), tmp_path, "--json")
     names = [row["input"].rsplit("/")[-1] for row in json.loads(done.stdout)["results"]]
     assert names == ["4.png", "0.png", "1.png", "2.png", "3.png", "unnamed"] and "notes.md" in done.stderr
-    assert "Leaving out 6 files" in zubda("eval", net("vit"), "--data", tmp_path).stderr
-    listed = zubda("classify", net("vit"), stdin=f"{files[0]}\n\n{files[1]}\n")
+    assert "Leaving out 6 files" in zubda("eval", encoder("vit"), "--data", tmp_path).stderr
+    listed = zubda("classify", encoder("vit"), stdin=f"{files[0]}\n\n{files[1]}\n")
     assert listed.returncode == 1 and [line[-5:] for line in listed.stdout.splitlines()] == [
         "0.png",
         "",
@@ -71,19 +73,19 @@ def test_no_picture_is_passed_over(zubda, net, tmp_path):
 @pytest.mark.parametrize(
     "script", ['(sleep 0.3; cat "$2") | "$0" classify "$1"', '"$0" classify "$1" <(sleep 0.3; cat "$2")']
 )
-def test_a_slow_pipe_is_waited_for(zubda, net, tmp_path, case, script):
+def test_a_slow_pipe_is_waited_for(zubda, encoder, tmp_path, case, script):
     file = tmp_path / "a.png" if case == "vit" else tmp_path / "a.txt"
     tiny.picture(1).save(file) if case == "vit" else file.write_text("the ferry\n")
     piped = subprocess.run(
-        ["bash", "-c", script, zubda.path, net(case), file], capture_output=True, text=True
+        ["bash", "-c", script, zubda.path, encoder(case), file], capture_output=True, text=True
     )
-    expected = zubda("classify", net(case), file).stdout.split("\t")[:2]
+    expected = zubda("classify", encoder(case), file).stdout.split("\t")[:2]
     assert piped.returncode == 0 and piped.stdout.split("\t")[:2] == expected
 
 
-def test_a_long_input_is_echoed_whole_within_the_budget(zubda, net):
+def test_a_long_input_is_echoed_whole_within_the_budget(zubda, encoder):
     text = 'a\x01"\u4e2d\U0001f600' * 200_000
-    report = zubda.json("classify", net("bert"), "--ram", "100M", stdin=text)
+    report = zubda.json("classify", encoder("bert"), "--ram", "100M", stdin=text)
     assert report["results"][0]["input"] == text and report["peak_rss_bytes"] < 100e6
 
 
@@ -98,8 +100,20 @@ def test_tokenizing_is_charged_to_the_budget(zubda, tmp_path):
     assert report["peak_rss_bytes"] < 100e6
 
 
-def test_benchs_items_are_charged_to_the_budget(zubda, net):
-    words = ["bench", net("vit"), "--batch", 1, "--ram", "50M", "--repeats", 1, "--warmup", 0, "--sequences"]
+def test_benchs_items_are_charged_to_the_budget(zubda, encoder):
+    words = [
+        "bench",
+        encoder("vit"),
+        "--batch",
+        1,
+        "--ram",
+        "50M",
+        "--repeats",
+        1,
+        "--warmup",
+        0,
+        "--sequences",
+    ]
     assert zubda.json(*words, 1)["peak_rss_bytes"] < 50e6
     assert "raise --ram" in zubda.fails(*words, 4096)
 

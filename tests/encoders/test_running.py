@@ -10,18 +10,20 @@ SETS = ["avx512", "avx512-nodot", "avx2", "avx2-nodot", "neon", "neon-nodot", "p
 
 
 @pytest.mark.parametrize("case", tiny.CONFIGS)
-def test_outputs_are_the_references(net, outputs, tmp_path, case):
+def test_outputs_are_the_references(encoder, outputs, tmp_path, case):
     expected = np.load(tiny.STORED / "outputs.npz")[case]
     assert np.ptp(expected, axis=0).max() > 0.02
-    actual = outputs(tiny.command_for(case), net(case), *tiny.write_inputs(tmp_path, case))
+    actual = outputs(tiny.command_for(case), encoder(case), *tiny.write_inputs(tmp_path, case))
     np.testing.assert_allclose(actual, expected, atol=2e-5 * max(1, np.abs(expected).max()))
 
 
 @pytest.mark.parametrize("method", [None, "dynamic", "static"])
 @pytest.mark.parametrize("case", ["resnet-bottleneck", "vit", "roberta", "embedder-mean"])
-def test_bits_do_not_depend_on_the_batch_or_the_cpu(zubda, net, quantized, outputs, tmp_path, case, method):
+def test_bits_do_not_depend_on_the_batch_or_the_cpu(
+    zubda, encoder, quantized, outputs, tmp_path, case, method
+):
     model, command, inputs = (
-        quantized(case, method) if method else net(case),
+        quantized(case, method) if method else encoder(case),
         tiny.command_for(case),
         tiny.write_inputs(tmp_path, case),
     )
@@ -35,17 +37,17 @@ def test_bits_do_not_depend_on_the_batch_or_the_cpu(zubda, net, quantized, outpu
             assert (outputs(command, model, *inputs, "--isa", isa) == expected).all(), isa
 
 
-def test_rounding_at_load_is_the_dynamic_rung(net, quantized, outputs):
+def test_rounding_at_load_is_the_dynamic_rung(encoder, quantized, outputs):
     for flag, bits in (("q8", 8), ("q4", 4)):
         assert (
-            outputs("classify", net("bert"), *tiny.TEXTS, "--weights", flag)
+            outputs("classify", encoder("bert"), *tiny.TEXTS, "--weights", flag)
             == outputs("classify", quantized("bert", "dynamic", bits), *tiny.TEXTS)
         ).all()
 
 
 @pytest.mark.parametrize("flags", [[], ["--weights", "q8"]])
-def test_a_budget_holds_and_changes_no_bit(zubda, net, tmp_path, flags):
-    scoring = ["eval", net("timm"), "--data", tiny.write_examples(tmp_path, "timm", 9), *flags]
+def test_a_budget_holds_and_changes_no_bit(zubda, encoder, tmp_path, flags):
+    scoring = ["eval", encoder("timm"), "--data", tiny.write_examples(tmp_path, "timm", 9), *flags]
     whole = zubda.json(*scoring)
     least = int(zubda.fails(*scoring, "--ram", "20M").split("needs ")[1].split("M")[0]) * 10**6
     for ram in (least + 2_000_000, least + 9_000_000):
@@ -54,21 +56,21 @@ def test_a_budget_holds_and_changes_no_bit(zubda, net, tmp_path, flags):
         assert tight["streamed_bytes"] > 0 == whole["streamed_bytes"]
 
 
-def test_a_packed_folder_runs(zubda, net, outputs, tmp_path):
-    zubda.json("pack", net("embedder-max"), "-o", tmp_path / "packed")
+def test_a_packed_folder_runs(zubda, encoder, outputs, tmp_path):
+    zubda.json("pack", encoder("embedder-max"), "-o", tmp_path / "packed")
     assert (
         outputs("embed", tmp_path / "packed", *tiny.TEXTS)
-        == outputs("embed", net("embedder-max"), *tiny.TEXTS)
+        == outputs("embed", encoder("embedder-max"), *tiny.TEXTS)
     ).all()
 
 
-def test_labels_and_scores(zubda, net, outputs):
-    logits = outputs("classify", net("bert"), "a ferry")[0]
+def test_labels_and_scores(zubda, encoder, outputs):
+    logits = outputs("classify", encoder("bert"), "a ferry")[0]
     shares, order = np.exp(logits) / np.exp(logits).sum(), np.argsort(-logits)
-    [result] = zubda.json("classify", net("bert"), "a ferry", "--top", 9)["results"]
+    [result] = zubda.json("classify", encoder("bert"), "a ferry", "--top", 9)["results"]
     assert [choice["label"] for choice in result["top"]] == [tiny.LABELS[label] for label in order]
     assert result["index"] == order[0] and result["score"] == pytest.approx(shares.max(), rel=1e-5)
-    line = zubda("classify", net("bert"), "--text", "a\tferry").stdout
+    line = zubda("classify", encoder("bert"), "--text", "a\tferry").stdout
     assert line.count("\t") == 2 and line.startswith(f"{tiny.LABELS[order[0]]}\t{shares.max():.4f}\t")
 
 
@@ -78,41 +80,41 @@ def test_labels_that_do_not_exclude_each_other_have_sigmoids(zubda, outputs, tmp
     assert score == pytest.approx(1 / (1 + np.exp(-outputs("classify", model, "a").max())), rel=1e-5)
 
 
-def test_texts_come_from_lines_files_and_folders(zubda, net, tmp_path):
+def test_texts_come_from_lines_files_and_folders(zubda, encoder, tmp_path):
     texts = ["the sheep", "[a, b]", "a ferry"]
     for number, text in enumerate(texts):
         (tmp_path / f"{number}.txt").write_text(text)
-    expected = zubda("embed", net("embedder-cls"), *texts).stdout
+    expected = zubda("embed", encoder("embedder-cls"), *texts).stdout
     assert len(set(expected.splitlines())) == 3
-    assert zubda("embed", net("embedder-cls"), tmp_path).stdout == expected
-    assert zubda("embed", net("embedder-cls"), stdin="\ufeff" + "\r\n".join(texts)).stdout == expected
-    assert "does not exist" in zubda.fails("embed", net("embedder-cls"), "mistyped.txt")
+    assert zubda("embed", encoder("embedder-cls"), tmp_path).stdout == expected
+    assert zubda("embed", encoder("embedder-cls"), stdin="\ufeff" + "\r\n".join(texts)).stdout == expected
+    assert "does not exist" in zubda.fails("embed", encoder("embedder-cls"), "mistyped.txt")
 
 
-def test_a_long_text_is_cut_with_a_note(zubda, net):
+def test_a_long_text_is_cut_with_a_note(zubda, encoder):
     done = zubda(
-        "classify", net("bert"), "--json", stdin="a " * 78 + "\n" + "a " * 79 + "\n" + "a " * 500_000
+        "classify", encoder("bert"), "--json", stdin="a " * 78 + "\n" + "a " * 79 + "\n" + "a " * 500_000
     )
     assert len({result["score"] for result in json.loads(done.stdout)["results"]}) == 1
     assert "Cut 2 texts to the model's 80 tokens" in done.stderr and "line 2" in done.stderr
 
 
-def test_special_tokens_in_a_text_stay_text(net, outputs):
-    first, second = outputs("classify", net("bert"), "a [SEP] b", "a [ sep ] b")
+def test_special_tokens_in_a_text_stay_text(encoder, outputs):
+    first, second = outputs("classify", encoder("bert"), "a [SEP] b", "a [ sep ] b")
     assert (first == second).all()
 
 
-def test_bench_and_the_meter(zubda, net):
-    report = zubda.json("bench", net("vit"), "--repeats", 3, "--sequences", 2, "--meter")
+def test_bench_and_the_meter(zubda, encoder):
+    report = zubda.json("bench", encoder("vit"), "--repeats", 3, "--sequences", 2, "--meter")
     assert report["latency_ms"] == pytest.approx(1000 * np.median(report["latencies_seconds"]))
     assert report["meter"]["inferences"] == 6
-    assert zubda.json("classify", net("bert"), "a", "b", "--meter")["meter"]["inferences"] == 2
+    assert zubda.json("classify", encoder("bert"), "a", "b", "--meter")["meter"]["inferences"] == 2
 
 
-def test_compare_takes_classifiers(zubda, net, examples, tmp_path):
+def test_compare_takes_classifiers(zubda, encoder, examples, tmp_path):
     words = [
         "compare",
-        net("vit"),
+        encoder("vit"),
         "--weights",
         "plain,q4",
         "--rounds",
@@ -127,7 +129,7 @@ def test_compare_takes_classifiers(zubda, net, examples, tmp_path):
         row["name"].split(", ")[-1]: row for row in zubda.json(*words, "--data", examples("vit"))["results"]
     }
     expected = zubda.json(
-        "eval", net("vit"), "--weights", "q4", "--reference", net("vit"), "--data", examples("vit")
+        "eval", encoder("vit"), "--weights", "q4", "--reference", encoder("vit"), "--data", examples("vit")
     )
     assert (
         rows["q4"]["quality"] == pytest.approx(expected["top1_agreement"]) != 1
@@ -158,9 +160,9 @@ def test_a_bad_model_is_named(zubda, tmp_path, case, changes, words):
     assert all(word in error for word in words), error
 
 
-def test_the_wrong_command_or_flag_is_named(zubda, net, quantized):
-    assert "zubda classify" in zubda.fails("run", net("bert"), "hello")
-    assert "--kv" in zubda.fails("bench", net("bert"), "--kv", "q8", status=2)
+def test_the_wrong_command_or_flag_is_named(zubda, encoder, quantized):
+    assert "zubda classify" in zubda.fails("run", encoder("bert"), "hello")
+    assert "--kv" in zubda.fails("bench", encoder("bert"), "--kv", "q8", status=2)
     assert "already quantized" in zubda.fails("classify", quantized("bert"), "a", "--weights", "q8")
 
 
@@ -201,5 +203,7 @@ def test_other_heads_are_judged_by_their_outputs(zubda, examples, outputs, tmp_p
     assert report[key] == pytest.approx(1 - error if kind == "regression" else same_sets, abs=1e-5) != 1
 
 
-def test_many_lines_are_refused_within_the_budget(zubda, net):
-    assert "too many lines" in zubda.fails("classify", net("bert"), "--ram", "100M", stdin="a\n" * 1_000_000)
+def test_many_lines_are_refused_within_the_budget(zubda, encoder):
+    assert "too many lines" in zubda.fails(
+        "classify", encoder("bert"), "--ram", "100M", stdin="a\n" * 1_000_000
+    )

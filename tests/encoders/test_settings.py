@@ -118,8 +118,8 @@ def test_a_cross_encoders_activation_makes_its_scores(zubda, outputs, tmp_path):
 
 
 @pytest.mark.parametrize("case", ["bert", "distilbert", "roberta"])
-def test_pairs_are_the_references(net, outputs, case):
-    actual = outputs("classify", net(case), *pair_words(settings.PAIRS))
+def test_pairs_are_the_references(encoder, outputs, case):
+    actual = outputs("classify", encoder(case), *pair_words(settings.PAIRS))
     np.testing.assert_allclose(actual, stored(f"pairs-{case}"), atol=5e-5)
 
 
@@ -134,9 +134,9 @@ def test_a_pairs_template_is_read_from_the_tokenizer(outputs, tmp_path):
     np.testing.assert_allclose(actual, stored("pairs-bert"), atol=5e-5)
 
 
-def test_pairs_come_from_files_and_pipes(zubda, net, tmp_path):
+def test_pairs_come_from_files_and_pipes(zubda, encoder, tmp_path):
     pairs = settings.PAIRS[:2]
-    expected = zubda("classify", net("bert"), *pair_words(pairs)).stdout
+    expected = zubda("classify", encoder("bert"), *pair_words(pairs)).stdout
     assert expected.splitlines()[0].endswith("\tthe ferry\ta sheep")
     files = {
         "a.csv": "Text Pair,text\n" + "".join(f"{pair},{text}\n" for text, pair in pairs),
@@ -145,9 +145,9 @@ def test_pairs_come_from_files_and_pipes(zubda, net, tmp_path):
     }
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-        assert zubda("classify", net("bert"), tmp_path / name).stdout == expected
-        assert zubda("classify", net("bert"), stdin=content).stdout == expected
-    assert "--text-pair" in zubda.fails("classify", net("bert"), "a", "--text-pair", "b", status=2)
+        assert zubda("classify", encoder("bert"), tmp_path / name).stdout == expected
+        assert zubda("classify", encoder("bert"), stdin=content).stdout == expected
+    assert "--text-pair" in zubda.fails("classify", encoder("bert"), "a", "--text-pair", "b", status=2)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_no_head_is_left_out(zubda, tmp_path, architectures, word):
     assert [file.name for file in tmp_path.iterdir()] == ["model"]
 
 
-def test_a_references_labels_are_matched_by_name(zubda, net, examples, tmp_path):
+def test_a_references_labels_are_matched_by_name(zubda, encoder, examples, tmp_path):
     order = [1, 2, 3, 4, 0]
 
     def reorder(tensors):
@@ -175,7 +175,7 @@ def test_a_references_labels_are_matched_by_name(zubda, net, examples, tmp_path)
 
     names = {place: tiny.LABELS[label] for place, label in enumerate(order)}
     same = tiny.write_encoder(tmp_path / "same", "bert", change=reorder, id2label=names)
-    scoring = ["eval", net("bert"), "--data", examples("bert"), "--reference"]
+    scoring = ["eval", encoder("bert"), "--data", examples("bert"), "--reference"]
     report = zubda.json(*scoring, same)
     assert report["top1_agreement"] == 1 and report["kld"] < 1e-9
     other = tiny.write_encoder(tmp_path / "other", "bert", id2label=dict(enumerate("vwxyz")))

@@ -1,6 +1,7 @@
 """Includes point downward: a layer sees only those that its CMakeLists.txt links."""
 
 import re
+import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -74,3 +75,13 @@ def test_no_two_headers_define_one_type():
                 file
             )
     assert ("zubda", "Site") in homes and [files for files in homes.values() if len(files) > 1] == []
+
+
+def test_a_format_that_is_not_listed_does_not_compile():
+    def errors(header):
+        command = ["g++", "-std=c++20", "-fsyntax-only", "-Isrc", "-Iinclude", "-xc++", "-"]
+        return subprocess.run(command, input=header, cwd=ROOT, capture_output=True, text=True).stderr
+
+    header = (ROOT / "src/formats/format.h").read_text()
+    assert "error" not in errors(header)
+    assert re.search("error: .*kNew.* not handled", errors(header.replace("kQ8 = 8", "kQ8 = 8, kNew = 9")))
