@@ -47,7 +47,7 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
   std::vector<Sequence> sequences;
   std::vector<Sampler> samplers;
   for (size_t i = 0; i < texts.size(); ++i) {
-    sequences.push_back(engine->new_sequence());
+    sequences.push_back(engine.new_sequence());
     samplers.emplace_back(SamplingOptions{.temperature = 1, .seed = first + i});
     texts[i].reserve(length);
   }
@@ -55,7 +55,7 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
     std::vector<Feed> feeds;
     for (size_t i = 0; i < texts.size(); ++i)
       feeds.push_back({&sequences[i], std::span(texts[i]).subspan(sequences[i].length()), 1});
-    engine->feed(feeds, [&](size_t i, size_t /*position*/, std::span<const float> logits) {
+    engine.feed(feeds, [&](size_t i, size_t /*position*/, std::span<const float> logits) {
       texts[i].push_back(samplers[i].sample(logits, {}));
     });
     progress.advance(texts.size());
@@ -136,7 +136,7 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
       std::clamp<uint64_t>(available / 8 / engine->decoder().state_bytes_at(length), 1, 48);
   Progress progress("Writing text", count * (length - texts[0].size()), Progress::Unit::kItems);
   for (size_t done = 0; done < count; done += together)
-    write_together(engine, first + done, length,
+    write_together(*engine, first + done, length,
                    std::span(texts).subspan(done, std::min(together, count - done)), progress);
   Record record;
   for (const Tokens& text : texts) record.put(text);

@@ -44,7 +44,7 @@ TEST(RankPass, WalksAnyListOfBlocks) {
                                                       {attention_block, experts_block}});
   config.layers[3].kv_from = 1;
   config.names.mlp_out_norm = config.names.mlp_norm;
-  const LoneEngine engine(model.path(), config, {.threads = 1});
+  const testing::LoneEngine engine(model.path(), config, {.threads = 1});
   auto& decoder = const_cast<Decoder&>(engine.decoder());
   decoder.state_pool().limit_to(decoder.most_state(200, 200));
   const std::vector<TokenId> text = testing::TinyModel::tokens(200, 1);
