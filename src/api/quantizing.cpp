@@ -83,7 +83,7 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   check_ranges(goal);
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);
-  const std::unique_ptr<const ModelSource> source = open_runnable(model, ModelKind::kAny);
+  const auto source = open_runnable(model, ModelKind::kAny);
   return (encoders::Config::describes(*source) ? quantize_encoder : quantize_language_model)(source->path(),
                                                                                              output, goal);
 }

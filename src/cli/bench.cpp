@@ -5,7 +5,6 @@
 #include "cli/commands.h"
 #include "cli/encoders/encoder_job.h"
 #include "cli/model_command.h"
-#include "cli/rank_report.h"
 #include "engine/benchmark.h"
 #include "models/families/families.h"
 

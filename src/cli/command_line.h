@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/names.h"
+#include "base/units.h"
 #include "zubda/version.h"
 
 namespace CLI {
@@ -63,6 +64,10 @@ class Arguments {
               const std::string& help) {
     text(name, "X", help,
          [=, &target](const std::string& word) { target = parse_number(name, word, lowest, highest); });
+  }
+  template <typename Target>
+  void size(const std::string& name, Target& target, const std::string& help) {
+    text(name, "SIZE", help, [=, &target](const std::string& word) { target = parse_bytes(name, word); });
   }
 
   static uint64_t parse_count(const std::string& name, const std::string& word, uint64_t lowest,

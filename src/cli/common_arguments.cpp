@@ -2,6 +2,7 @@
 
 #include "backend/cpu/instruction_sets.h"
 #include "base/error.h"
+#include "store/packed/chunk_stream.h"
 
 namespace zubda::cli {
 
@@ -34,6 +35,17 @@ void refuse_shared_outputs(std::initializer_list<std::pair<std::string_view, std
     if (const auto [other, is_new] = flags.emplace(place, flag); !is_new && !unreachable)
       fail_usage("{} and {} name the same file; give each its own", other->second, flag);
   }
+}
+
+void declare_stream_threads(Arguments& arguments, size_t& threads) {
+  arguments.count("--threads", threads, 1, kMaxThreads,
+                  fmt::format("Default: the usable CPUs. At most {} are used", kMaxStreamThreads));
+}
+
+void OutputArguments::declare(Arguments& arguments) {
+  arguments.required("-o,--output", "DIR", folder, "The folder to write");
+  arguments.flag("--force", force, "Replace the model that Zubda wrote in a folder that exists");
+  declare_stream_threads(arguments, threads);
 }
 
 }  // namespace zubda::cli

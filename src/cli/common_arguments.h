@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/model_files.h"
 #include "api/option_values.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -27,5 +28,16 @@ void refuse_overwriting(std::string_view flag, const Path& output, const std::ve
 void refuse_shared_outputs(std::initializer_list<std::pair<std::string_view, std::optional<Path>>> files);
 
 inline void print_json(const Json& object) { write_output(object.dump() + "\n"); }
+
+void declare_stream_threads(Arguments& arguments, size_t& threads);
+
+struct OutputArguments {
+  void declare(Arguments& arguments);
+  WriteOptions options() const { return {folder, force, threads}; }
+
+  std::string folder;
+  bool force = false;
+  size_t threads = 0;
+};
 
 }  // namespace zubda::cli

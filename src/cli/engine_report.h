@@ -19,4 +19,9 @@ void add_traffic(Json::Object& report, const Engine& engine, const Traffic& traf
 /// The facts of describe(), appended to `report`.
 Json with_engine_facts(Json::Object report, const Engine& engine);
 
+// For one process, these two give nothing.
+/// Lines that each begin with a line feed.
+std::string describe_ranks(const Engine& engine);
+void add_ranks(Json::Object& report, const Engine& engine);
+
 }  // namespace zubda::cli

@@ -6,7 +6,6 @@
 #include "cli/commands.h"
 #include "cli/encoders/encoder_job.h"
 #include "cli/model_command.h"
-#include "cli/rank_report.h"
 
 namespace zubda::cli {
 namespace {

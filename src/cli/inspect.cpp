@@ -3,7 +3,6 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
-#include "cli/file_arguments.h"
 
 namespace zubda::cli {
 namespace {
@@ -19,9 +18,7 @@ class InspectCommand final : public Command {
     declare_model(arguments, model_);
     arguments.flag("--tensors", options_.list_tensors,
                    "List each tensor, with its bits per weight in each form");
-    arguments.text(
-        "--gpu-memory", "SIZE", "Count the cards of this size that the weights need",
-        [this](const std::string& size) { options_.card_bytes = parse_bytes("--gpu-memory", size); });
+    arguments.size("--gpu-memory", options_.card_bytes, "Count the cards of this size that the weights need");
     declare_stream_threads(arguments, threads_);
     declare_json(arguments, json_);
   }

@@ -11,8 +11,7 @@ void declare_device(Arguments& arguments, api::DeviceChoice& device, RuntimeOpti
                     EngineOptions& engine) {
   arguments.text("--device", "cpu|cuda[:N]|opencl[:N]", "Default: cpu. `zubda devices` lists the others",
                  [&device](const std::string& text) { device.name = gpu::DeviceName::parse(text); });
-  arguments.text("--vram", "SIZE", "The most of the device's memory. Default: nearly all that is free",
-                 [&limits](const std::string& size) { limits.vram = parse_bytes("--vram", size); });
+  arguments.size("--vram", limits.vram, "The most of the device's memory. Default: nearly all that is free");
   arguments.flag("--strict", engine.strict,
                  "On a GPU, give the same bits at every batch size, without tensor cores");
   arguments.choice(
@@ -33,9 +32,8 @@ void ModelArguments::declare(Arguments& arguments, const std::string& context_he
                   fmt::format("The most tokens per step. Default: {}, a whole prompt when weights stream, or "
                               "{} on a GPU or on ranks",
                               kDefaultBatch, kDefaultDeviceBatch));
-  arguments.text("--ram", "SIZE",
-                 "The most memory for the whole process. Default: nearly all that is available",
-                 [this](const std::string& size) { limits.ram = parse_bytes("--ram", size); });
+  arguments.size("--ram", limits.ram,
+                 "The most memory for the whole process. Default: nearly all that is available");
   arguments.choice("--weights", api::kWeightNames.words(),
                    "exact (the default for BF16) is lossless in about 11 bits; plain keeps the source type; "
                    "exact12 is lossless too, and cheaper for a fast GPU to decode; the others round the "
@@ -87,6 +85,37 @@ void ModelArguments::begin_trace() {
   if (!trace) return;
   check_output("--trace", *trace);
   engine.timeline = std::make_shared<Timeline>(*trace);
+}
+
+void declare_generation(Arguments& arguments, GenerateOptions& asked) {
+  arguments.count("--max-tokens", asked.max_tokens, 0, UINT32_MAX,
+                  "The longest answer. Default: until the context is full");
+  arguments.number("--temperature", asked.temperature, 0, kMaxTemperature,
+                   "0 takes the likeliest token. Default: the model's own, else 0");
+  arguments.count("--top-k", asked.top_k, 0, UINT32_MAX, "Sample from the N likeliest tokens; 0 for all");
+  arguments.number("--top-p", asked.top_p, 0, 1,
+                   "Sample from the fewest tokens whose probability adds up to X");
+  arguments.number("--min-p", asked.min_p, 0, 1, "Sample from tokens at least X times as likely as the best");
+  arguments.number("--repeat-penalty", asked.repeat_penalty, 1 / kMaxRepeatPenalty, kMaxRepeatPenalty,
+                   "Above 1, discourages tokens already in the text");
+  arguments.count("--seed", asked.seed, 0, INT64_MAX, "Makes sampling repeatable");
+  arguments.texts("--stop", asked.stop, "End the answer before this text; may be repeated");
+}
+
+void BalanceArguments::declare_strategy(Arguments& arguments) {
+  arguments.choice("--balance", balancing.strategy, parallel::kStrategyNames,
+                   "Under mpirun, which micro-batches run their experts together. Default: auto");
+}
+
+void BalanceArguments::declare(Arguments& arguments) {
+  arguments.count("--micro-batches", balancing.micro_batches, 1, parallel::kMaxMicroBatches,
+                  fmt::format("Parts that ranks cut a batch into. Default: {}, or as many as suit auto",
+                              parallel::kDefaultMicroBatches));
+  arguments.count(
+      "--min-micro-batches", balancing.minimum, 1, parallel::kMaxMicroBatches,
+      fmt::format("The fewest in a step of maxutil, cumutil or diffpeak. Default: {}", balancing.minimum));
+  arguments.text("--placement", "FILE",
+                 "Which rank holds each expert, from `zubda balance`. Default: in order", placement_file);
 }
 
 }  // namespace zubda::cli

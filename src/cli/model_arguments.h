@@ -1,6 +1,9 @@
 #pragma once
 
+#include "api/generation_options.h"
 #include "api/model_setup.h"
+#include "api/ranks.h"
+#include "cli/command_line.h"
 #include "cli/common_arguments.h"
 #include "cli/engine_report.h"
 
@@ -20,6 +23,14 @@ struct ModelArguments : api::ModelSetup {
   std::optional<Path> trace;
   std::vector<Path> inputs;
   bool json = false;
+};
+
+/// How an answer is sampled and where it ends.
+void declare_generation(Arguments& arguments, GenerateOptions& asked);
+
+struct BalanceArguments : api::RankOptions {
+  void declare_strategy(Arguments& arguments);
+  void declare(Arguments& arguments);
 };
 
 }  // namespace zubda::cli

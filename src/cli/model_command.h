@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cli/balance_arguments.h"
 #include "cli/metering.h"
 #include "cli/model_arguments.h"
 

@@ -3,7 +3,6 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
-#include "cli/file_arguments.h"
 
 namespace zubda::cli {
 namespace {

@@ -22,8 +22,7 @@ class QuantizeCommand final : public Command {
   void declare(Arguments& arguments) override {
     declare_model(arguments, model_);
     arguments.required("-o,--output", "DIR", output_, "The folder to write");
-    arguments.text("--max-size", "SIZE", "The most that the weights file may take",
-                   [this](const std::string& size) { goal_.max_size = parse_bytes("--max-size", size); });
+    arguments.size("--max-size", goal_.max_size, "The most that the weights file may take");
     arguments.number("--max-kld", goal_.max_kld, 1e-9, 100,
                      "The most KL divergence from the original, in nats");
     arguments.text("--max-drop", "PERCENT",

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "api/chat_options.h"
+#include "api/generation_options.h"
 #include "api/input_room.h"
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -10,9 +10,7 @@
 #include "base/text_file.h"
 #include "cli/answer_output.h"
 #include "cli/commands.h"
-#include "cli/generation_arguments.h"
 #include "cli/model_command.h"
-#include "cli/rank_report.h"
 #include "engine/generate/conversation.h"
 #include "text/grammar/schema.h"
 

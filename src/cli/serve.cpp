@@ -4,9 +4,7 @@
 #include "base/terminal.h"
 #include "cli/commands.h"
 #include "cli/encoders/encoder_job.h"
-#include "cli/generation_arguments.h"
 #include "cli/model_command.h"
-#include "cli/rank_report.h"
 #include "server/server.h"
 
 namespace zubda::cli {

@@ -27,9 +27,8 @@ class TokenizeCommand final : public Command {
     declare_model(arguments, model_);
     arguments.required("--file", "FILE", file_, "The text; - for standard input");
     arguments.flag("--verbatim", verbatim_, "Keep a byte-order mark, Windows line ends and zero bytes");
-    arguments.text("--ram", "SIZE",
-                   "The most memory for the whole process. Default: nearly all that is available",
-                   [this](const std::string& size) { ram_ = parse_bytes("--ram", size); });
+    arguments.size("--ram", ram_,
+                   "The most memory for the whole process. Default: nearly all that is available");
     declare_json(arguments, json_);
   }
 

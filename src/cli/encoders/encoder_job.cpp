@@ -30,9 +30,8 @@ void EncoderJob::declare(Arguments& arguments) {
   arguments.count("--threads", limits.threads, 1, kMaxThreads, "Default: the usable CPUs");
   arguments.count("--batch", engine.batch, 1, encoders::kMaxBatchItems,
                   "Inputs in each step. Default: 4 pictures or 16 texts");
-  arguments.text("--ram", "SIZE",
-                 "The most memory for the whole process. Default: nearly all that is available",
-                 [this](const std::string& size) { limits.ram = parse_bytes("--ram", size); });
+  arguments.size("--ram", limits.ram,
+                 "The most memory for the whole process. Default: nearly all that is available");
   static const Names<WeightForm> kForms = {
       {WeightForm::kPlain, "plain"}, {WeightForm::kQ8, "q8"}, {WeightForm::kQ4, "q4"}};
   arguments.choice("--weights", engine.weights, kForms, "q8 and q4 round the weights as they load");
