@@ -13,8 +13,6 @@ struct SessionOptions {
   size_t batch = 0;                  ///< Items in a step. 0: a few, or fewer if memory is short.
   uint64_t most_bytes = UINT64_MAX;  ///< Of what the budget has left.
 };                                   ///< For the whole process.
-uint64_t other_bytes = 0;            ///< What the rest of it has yet to take.
-};
 
 /// Models that are loaded within one budget, and take examples together.
 class Session {
