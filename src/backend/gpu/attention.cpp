@@ -1,4 +1,4 @@
-#include "backend/gpu/operations.h"
+#include "backend/gpu/gpu_backend.h"
 
 namespace zubda::gpu {
 namespace {
@@ -51,12 +51,13 @@ size_t attention_scratch_bytes(const Workload& workload) {
                     divide_up(workload.context, kSegment));
 }
 
-void store_kv(Stream& stream, Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) {
+void GpuBackend::store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) {
   std::vector<CachePlace> places;
   const auto launch = [&] {
-    stream.launch(Kernel::store_kv, {places.size(), layout.heads, layout.values_in_keys ? 1U : 2U},
-                  StoreArguments{address_of(keys), address_of(values), stream.only_table<CachePlace>(places),
-                                 narrow(keys.stride), narrow(values.stride), shape_of(layout)});
+    stream().launch(
+        Kernel::store_kv, {places.size(), layout.heads, layout.values_in_keys ? 1U : 2U},
+        StoreArguments{address_of(keys), address_of(values), stream().only_table<CachePlace>(places),
+                       narrow(keys.stride), narrow(values.stride), shape_of(layout)});
     places.clear();
   };
   for (const KvSpan& span : spans) {
@@ -70,9 +71,8 @@ void store_kv(Stream& stream, Rows keys, Rows values, const KvLayout& layout, st
   launch();
 }
 
-void attend(const Workshop& workshop, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
-            Rows out) {
-  Stream& stream = workshop.stream;
+void GpuBackend::attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) {
+  const Workshop& workshop = workshop_.value();
   const size_t group = attention.query_heads / attention.layout.heads;
   const size_t segments = segments_apart(workshop, queries.count, attention, spans);
   AttendArguments arguments = {address_of(queries),
@@ -107,22 +107,24 @@ void attend(const Workshop& workshop, Rows queries, const Attention& attention, 
       positions = std::max(positions, last_seen(span) + 1 - first_seen(span, attention.window));
       blocks += divide_up(span.rows * group, kBlockQueries);
     }
-    stream.reserve(bytes());
-    const Address first_pages = stream.add_table(pages);
+    stream().reserve(bytes());
+    const Address first_pages = stream().add_table(pages);
     for (AttendedSpan& span : taken) span.pages += first_pages;
-    arguments.spans = stream.add_table(taken);
+    arguments.spans = stream().add_table(taken);
     arguments.span_count = narrow(taken.size());
     const KvLayout& layout = attention.layout;
     const size_t step = std::max<uint64_t>(
-        1, stream.facts().launch_multiplies /
+        1, stream().facts().launch_multiplies /
                (kBlockQueries * positions * layout.heads * (layout.key_width + layout.value_width)));
     for (size_t first = 0; first < blocks; first += step) {
       arguments.first_block = narrow(first);
-      stream.launch(Kernel::attend,
-                    {std::min(step, blocks - first), layout.heads, std::max<size_t>(segments, 1)}, arguments);
+      stream().launch(Kernel::attend,
+                      {std::min(step, blocks - first), layout.heads, std::max<size_t>(segments, 1)},
+                      arguments);
     }
   }
-  if (segments != 0) stream.launch(Kernel::merge_segments, {queries.count, attention.query_heads}, arguments);
+  if (segments != 0)
+    stream().launch(Kernel::merge_segments, {queries.count, attention.query_heads}, arguments);
 }
 
 }  // namespace zubda::gpu

@@ -29,6 +29,10 @@ struct DeviceFacts {
 /// Each lane does its work in order; beside the other, if the device can.
 enum class Lane { kCompute, kCopy };
 
+/// A driver's handle, which is released with its last owner.
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
 /// A point in a lane. Only its device knows what is behind it.
 using Event = std::shared_ptr<void>;
 /// Page-locked, so that it is copied while the host goes on. It must outlast its copies, and not its device.

@@ -35,24 +35,18 @@ class GpuBackend final : public Backend {
   void read(Buffer from, std::span<std::byte> to) override { stream().read(address_of(from), to); }
   void copy(Buffer from, Buffer to) override;
 
-  void embed(const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) override {
-    gpu::embed(stream(), table, ids, scale, out);
-  }
+  void embed(const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) override;
   void gather(Rows in, std::span<const uint32_t> indices, Rows out) override;
   void add(Rows in, Rows out) override;
   void add_weighted(Rows in, std::span<const WeightedRow> terms, float scale, Rows out) override;
   void normalize(Rows in, const Norm& norm, Rows out) override;
-  void project(std::span<const ProjectionGroup> groups) override { gpu::project(workshop_.value(), groups); }
+  void project(std::span<const ProjectionGroup> groups) override;
   void route(Rows logits, const Routing& routing, Buffer bias, Buffer choices) override;
   bool can_mix(std::span<const Mlp> experts, size_t tokens) override;
   void mix(const Mixture& mixture) override;
   void rotate(Rows rows, const Rotation& rotation, Rows angles) override;
-  void store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) override {
-    gpu::store_kv(stream(), keys, values, layout, spans);
-  }
-  void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) override {
-    gpu::attend(workshop_.value(), queries, attention, spans, out);
-  }
+  void store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) override;
+  void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) override;
 
  private:
   void launch_weighted(Rows in, Address terms, size_t each, bool by_slot, float scale, Rows out);

@@ -54,12 +54,6 @@ struct ProductShapes {
   uint rows[2] = {};  ///< By whether they are quantized.
 };
 
-void project(const Workshop& workshop, std::span<const ProjectionGroup> groups);
-void embed(Stream& stream, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out);
-
-void store_kv(Stream& stream, Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans);
-void attend(const Workshop& workshop, Rows queries, const Attention& attention, std::span<const KvSpan> spans,
-            Rows out);
 size_t attention_scratch_bytes(const Workload& workload);
 
 /// A layer's pinned experts, described on the device so that it can run those that it chooses.

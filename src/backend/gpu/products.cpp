@@ -1,4 +1,4 @@
-#include "backend/gpu/operations.h"
+#include "backend/gpu/gpu_backend.h"
 #include "base/error.h"
 #include "formats/quant/rotation.h"
 
@@ -192,6 +192,23 @@ class Projector {
 
 }  // namespace
 
+ScratchLayout::ScratchLayout(const Workload& workload, bool on_tensor_cores) : tensor_cores(on_tensor_cores) {
+  constexpr size_t kMostSliceRows = 4096;
+  constexpr size_t kMostSliceBytes = 128 << 20;
+  const auto aligned = [](size_t bytes) { return round_up(bytes, DeviceArena::kAlignment); };
+  const size_t row_bytes = prepared_floats(workload.widest_input) * sizeof(float);
+  slice_rows =
+      tensor_cores ? kMostSliceRows : std::min(kMostSliceRows, round_up(2 * workload.tokens, kOutputTile));
+  inputs = aligned(std::max(workload.tokens * row_bytes, ExpertTable::scratch_bytes(workload)));
+  if (workload.tokens > kMostFusedTokens) {
+    slice = aligned(std::max(kOutputTile * row_bytes, std::min(kMostSliceBytes, slice_rows * row_bytes)));
+    sums = workload.tokens * slice_rows * sizeof(float);
+    // For large matrices, the 32 MiB that NVIDIA advises on Hopper.
+    workspace = tensor_cores ? std::clamp<size_t>(aligned(slice / 4), 4 << 20, 32 << 20) : 0;
+  }
+  total = std::max(inputs + slice + sums + workspace, aligned(attention_scratch_bytes(workload)));
+}
+
 Product describe(const Projection& projection, size_t first_panel, size_t panels, size_t tokens) {
   const Matrix& matrix = projection.linear->matrix;
   const size_t first = first_panel * kPanelRows;
@@ -237,14 +254,14 @@ void ProductShapes::launch_products(Stream& stream, Address products, size_t cou
   }
 }
 
-void project(const Workshop& workshop, std::span<const ProjectionGroup> groups) {
-  Projector projector(workshop);
+void GpuBackend::project(std::span<const ProjectionGroup> groups) {
+  Projector projector(workshop_.value());
   for (const ProjectionGroup& group : groups)
     group.for_each_input([&](std::span<const Projection> projections) { projector.add(group, projections); });
   projector.launch();
 }
 
-void embed(Stream& stream, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
+void GpuBackend::embed(const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
   const std::vector<size_t> order = prefetch_rows(table, ids);
   for (size_t next = 0; next < order.size();) {
     Loans loans;
@@ -255,10 +272,10 @@ void embed(Stream& stream, const Matrix& table, std::span<const int32_t> ids, fl
       lookups.push_back(
           {loans.borrow(table, row / kPanelRows), narrow(row % kPanelRows), narrow(order[next])});
     }
-    stream.launch(Kernel::embed, {lookups.size(), divide_up(tiles_in(table.columns), kSlices)},
-                  EmbedArguments{stream.only_table<Lookup>(lookups), address_of(out),
-                                 address_of(table.input_scales), quant::kRotationSigns, narrow(out.stride),
-                                 narrow(table.columns), scale, 0, all_levels()});
+    stream().launch(Kernel::embed, {lookups.size(), divide_up(tiles_in(table.columns), kSlices)},
+                    EmbedArguments{stream().only_table<Lookup>(lookups), address_of(out),
+                                   address_of(table.input_scales), quant::kRotationSigns, narrow(out.stride),
+                                   narrow(table.columns), scale, 0, all_levels()});
   }
 }
 

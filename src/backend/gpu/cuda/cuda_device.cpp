@@ -12,9 +12,6 @@ namespace {
 using cuda::api;
 using cuda::check;
 
-template <typename Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
-
 /// Makes a context the thread's current one while it lasts. Any thread may call, and a caller such as PyTorch
 /// must find its own context again afterwards.
 class InContext {

@@ -6,9 +6,6 @@
 namespace zubda::gpu::cuda {
 namespace {
 
-template <typename Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
-
 class Cublas {
  public:
   Cublas() {

@@ -17,9 +17,6 @@ using opencl::check;
 /// An address is an allocation's number, from 1, above this many bits of offset.
 constexpr int kOffsetBits = 40;
 
-template <typename Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
-
 /// Calls `create` with a place for its status.
 template <typename Handle>
 Owned<Handle> made(std::string_view operation, cl_int (*release)(Handle), const auto& create) {
