@@ -18,12 +18,12 @@ class DiskTier final : public Tier {
   /// For up to `depth` copies at once, and `threads` callers of finish() or load(). `timeline` may be null.
   DiskTier(const RunTable& table, size_t depth, size_t threads, Timeline* timeline);
 
+  /// What a copy of the run takes, from an address that is a multiple of 4,096.
   static size_t room_bytes(const RunTable& table, size_t run);
   static size_t most_room_bytes(const RunTable& table);
   /// What each of the threads takes.
   static uint64_t worker_bytes(const RunTable& table);
 
-  size_t room_bytes(size_t run) const override { return room_bytes(table_, run); }
   bool start_copy(size_t run, std::byte* room) override;
   void await() override { queue_->await(); }
   std::optional<size_t> take_ended() override;

@@ -14,10 +14,9 @@ void GuessTrial::record(double seconds) {
     seconds_[way] = kMemory * seconds_[way] + (way == guesses_ ? seconds : 0);
     counts_[way] = kMemory * counts_[way] + (way == guesses_ ? 1 : 0);
   }
-  ++allocator_;
-  guesses_ = allocator_ < kFirstPasses
-                 ? !guesses_
-                 : (mean(true) < mean(false)) != (allocator_ % kPassesBetweenTrials == 0);
+  ++passes_;
+  guesses_ = passes_ < kFirstPasses ? !guesses_
+                                    : (mean(true) < mean(false)) != (passes_ % kPassesBetweenTrials == 0);
 }
 
 }  // namespace zubda

@@ -13,7 +13,7 @@ class GuessTrial {
   void record(double seconds);
 
  private:
-  size_t allocator_ = 0;
+  size_t passes_ = 0;
   bool guesses_ = false;
   // By whether there were guesses. Old passes count less.
   double seconds_[2] = {};

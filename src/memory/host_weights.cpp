@@ -20,7 +20,8 @@ struct HostWeights::Streaming {
     loaded_bytes = disk.bytes_read();
     before_cache = VirtualMemory::footprint(pinned.wanted_bytes());
     std::vector<Slots::Candidate> candidates;
-    for (const size_t run : placement.cached) candidates.push_back({run, disk.room_bytes(run)});
+    for (const size_t run : placement.cached)
+      candidates.push_back({run, DiskTier::room_bytes(host.table_, run)});
     Slots slots(host.table_.size(), ring_slots, DiskTier::most_room_bytes(host.table_));
     slots.add_cache(candidates, cache_bytes(bytes));
     pager.emplace(disk, std::move(slots), host.table_.size(), timeline);

@@ -12,8 +12,6 @@ class Tier {
  public:
   virtual ~Tier() = default;
 
-  /// What a copy of the run takes, from an address that is a multiple of 4,096.
-  virtual size_t room_bytes(size_t run) const = 0;
   /// False if nothing is under way, and finish() will do all the work.
   virtual bool start_copy(size_t run, std::byte* room) = 0;
   /// Returns when a copy has ended, or sooner. One must be under way.

@@ -20,7 +20,6 @@ class ShuffledTier final : public Tier {
  public:
   ~ShuffledTier() override { EXPECT_TRUE(under_way_.empty()); }
 
-  size_t room_bytes(size_t /*run*/) const override { return kRunBytes; }
   bool start_copy(size_t run, std::byte* room) override {
     const std::lock_guard lock(mutex_);
     ++copies;

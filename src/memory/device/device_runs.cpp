@@ -1,10 +1,9 @@
 #include "memory/device/device_runs.h"
 
-#include <condition_variable>
 #include <numeric>
 
 #include "backend/gpu/arena.h"
-#include "base/interrupt.h"
+#include "base/ordered_stream.h"
 #include "base/progress.h"
 #include "base/virtual_memory.h"
 
@@ -55,32 +54,18 @@ void DeviceRuns::load(std::span<const size_t> runs, ThreadPool& pool,
   for (const size_t run : runs) total += usual_bytes(run);
   Progress progress("Loading", total);
   const VirtualMemory rooms(2 * pool.size() * largest_bytes);
-  std::mutex mutex;
-  std::condition_variable turn_ended;
-  size_t turn = 0;
+  OrderedStream stream;
   std::atomic<bool> stopped = false;
-  const auto load_one = [&](size_t task, size_t thread) {
-    throw_if_interrupted();
+  stream.run(pool, runs.size(), [&](size_t task, size_t thread) {
+    const size_t run = runs[task];
     std::byte* made = rooms.data() + 2 * thread * largest_bytes;
     std::byte* out = made + largest_bytes;
-    const size_t bytes = rearrange(runs[task], table.make({runs[task], thread, made, {}}).data(), false, out);
-    lengths_[runs[task]] = bytes;
-    std::unique_lock lock(mutex);
-    turn_ended.wait(lock, [&] { return turn == task || stopped; });
-    stopped = stopped || !keep(runs[task], {out, bytes});
-    ++turn;
-    turn_ended.notify_all();
-    progress.advance(usual_bytes(runs[task]));
-  };
-  pool.run_in_order(runs.size(), [&](size_t task, size_t thread) {
-    try {
-      if (!stopped) load_one(task, thread);
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      stopped = true;
-      turn_ended.notify_all();
-      throw;
-    }
+    if (!stopped) lengths_[run] = rearrange(run, table.make({run, thread, made, {}}).data(), false, out);
+    stream.in_turn(0, task, [&] {
+      if (stopped) return;
+      stopped = !keep(run, {out, lengths_[run]});
+      progress.advance(usual_bytes(run));
+    });
   });
 }
 

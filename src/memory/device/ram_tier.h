@@ -21,7 +21,9 @@ class RamTier final : public Tier {
   /// What it takes beside its room.
   static uint64_t buffer_bytes(const DeviceRuns& runs, size_t disk_slots);
 
-  size_t room_bytes(size_t run) const override;
+  /// What a copy of the run takes on the device.
+  size_t room_bytes(size_t run) const;
+
   bool start_copy(size_t run, std::byte* room) override;
   void await() override {}
   std::optional<size_t> take_ended() override { return std::nullopt; }
