@@ -84,8 +84,7 @@ void read_pooling(const ModelSource& source, Config& model) {
     modes += fmt::format("{}{}", modes.empty() ? "" : " and ", mode);
   };
   if (const JsonField named = settings["pooling_mode"]; named.present()) {
-    for (const JsonField& mode : named.is<Json::Array>() ? named.items() : std::vector{named})
-      add(mode.string());
+    for (const JsonField& mode : named.one_or_many()) add(mode.string());
   } else {
     for (const auto& [key, value] : settings.object()) {
       if (key.starts_with("pooling_mode_") && settings[key].boolean_or(false)) add(key.substr(13));

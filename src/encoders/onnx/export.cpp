@@ -1,9 +1,10 @@
 #include "encoders/onnx/export.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/interrupt.h"
-#include "encoders/onnx/quantized_values.h"
+#include "encoders/onnx/document.h"
 
 namespace zubda::encoders {
 namespace {
@@ -14,17 +15,33 @@ using Type = OnnxDocument::Type;
 
 int64_t whole(size_t size) { return static_cast<int64_t>(size); }
 
+template <typename Value>
+std::vector<Value> reordered(const std::vector<Value>& from, size_t rows, size_t channels, bool linear) {
+  const size_t columns = from.size() / rows;
+  const size_t taps = columns / channels;
+  std::vector<Value> to(from.size());
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t column = 0; column < columns; ++column)
+      to[linear ? column * rows + row : row * columns + column % channels * taps + column / channels] =
+          from[row * columns + column];
+  }
+  return to;
+}
+
+template <typename Value>
+std::span<const std::byte> bytes_of(const std::vector<Value>& values) {
+  return std::as_bytes(std::span(values));
+}
+
 /// Pixels are [batch][channel][y][x], tokens [batch][token][channel], and single rows [batch][channel].
 class Exporter {
  public:
-  Exporter(const Graph& graph, size_t truncate_dim, OnnxTarget target)
-      : graph_(graph), target_(target), quantized_(document, target) {
+  Exporter(const Graph& graph, size_t truncate_dim, OnnxTarget target) : graph_(graph), target_(target) {
     for (const Node& node : graph.nodes) {
       throw_if_interrupted();
       std::string value = add(node, graph.shape_of(node.input), values_.empty() ? "" : values_[node.input]);
       if (!node.factors.empty()) value = op("Mul", {value, vector(node.factors)});
-      if (const std::optional<Grid>& grid = graph.grid_of(values_.size()))
-        value = quantized_.rounded(value, *grid);
+      if (const std::optional<Grid>& grid = graph.grid_of(values_.size())) value = rounded(value, *grid);
       values_.push_back(value);
     }
     const size_t last = graph.logits.value_or(graph.features);
@@ -97,7 +114,7 @@ class Exporter {
     const std::string ids = document.input("input_ids", Type::kInt64, {"batch", "tokens"});
     mask_ = as_floats(document.input("attention_mask", Type::kInt64, {"batch", "tokens"}));
     penalties_ = with("Mul", with("Sub", mask_, 1), 1e4F);
-    return quantized_.look_up(node.weights, ids);
+    return look_up(node.weights, ids);
   }
 
   std::string add_positions(const Node& node, const Shape& in, std::string value) {
@@ -107,8 +124,8 @@ class Exporter {
     }
     const std::string count = op("Gather", {op("Shape", {value}), document.integer(1)});
     value =
-        op("Add", {value, quantized_.look_up(
-                              node.weights, op("Range", {document.integer(0), count, document.integer(1)}))});
+        op("Add",
+           {value, look_up(node.weights, op("Range", {document.integer(0), count, document.integer(1)}))});
     // An embedder's vectors are of single texts, whose type is part of the positions.
     if (node.bias.empty() || !graph_.logits) return value;
     const std::string types = document.input("token_type_ids", Type::kInt64, {"batch", "tokens"});
@@ -118,11 +135,11 @@ class Exporter {
   }
 
   std::string convolve(const Node& node, const Shape& in, std::string value) {
-    const auto [weights, bias] = quantized_.weights_and_bias(node, in, graph_.grid_of(node.input));
+    const auto [weights, bias] = weights_and_bias(node, in, graph_.grid_of(node.input));
     value = in.kind == Kind::kPixels ? op("Conv", {value, weights, bias}, attributes_of(node.window))
                                      : op("Add", {op("MatMul", {value, weights}), bias});
     // TensorRT adds the residual to the exact sums, as Zubda does; ONNX Runtime must round them first.
-    if (node.sum_grid && target_ != OnnxTarget::kTensorRt) value = quantized_.rounded(value, *node.sum_grid);
+    if (node.sum_grid && target_ != OnnxTarget::kTensorRt) value = rounded(value, *node.sum_grid);
     if (node.residual) value = op("Add", {value, values_[*node.residual]});
     const auto gated = [&](const std::string& gate) {
       return with("Mul", op("Mul", {value, with("Add", gate, 1)}), 0.5F);
@@ -166,9 +183,71 @@ class Exporter {
               {{"keepdims", 0}});
   }
 
+  /// `value`, rounded to the grid and back.
+  std::string rounded(const std::string& value, Grid grid) {
+    if (target_ == OnnxTarget::kTensorRt)
+      grid = {grid.scale * static_cast<float>(std::max(grid.zero, 255 - grid.zero)) / 127, 0};
+    const std::string scale = document.scalar(grid.scale);
+    const std::string zero = document.constant(target_ == OnnxTarget::kTensorRt ? Type::kInt8 : Type::kUint8,
+                                               {}, bytes_of(std::vector{static_cast<uint8_t>(grid.zero)}));
+    return op("DequantizeLinear", {op("QuantizeLinear", {value, scale, zero}), scale, zero});
+  }
+
+  /// A convolution's weights, [out][in][y][x], or a linear layer's, [in][out]; and its bias.
+  std::pair<std::string, std::string> weights_and_bias(const Node& node, const Shape& in,
+                                                       const std::optional<Grid>& in_grid) {
+    const bool linear = in.kind != Kind::kPixels;
+    const int64_t rows = whole(node.weights.rows);
+    const int64_t channels = whole(in.channels);
+    const int64_t size = whole(node.window.size);
+    const Integers shape = linear ? Integers{channels, rows} : Integers{rows, channels, size, size};
+    WeightRows all = node.weights.read_all();
+    if (!node.is_integer_product())
+      return {document.floats(shape, reordered(all.values, rows, channels, linear)), vector(node.bias)};
+
+    // ONNX Runtime keeps a convolution in integers only if its bias is in units of the sums.
+    std::string bias;
+    if (linear || !in_grid || target_ == OnnxTarget::kTensorRt) {
+      bias = vector(node.bias);
+    } else {
+      std::vector<float> scales = all.scales;
+      std::vector<float> units;
+      std::vector<int32_t> counts;
+      for (int64_t row = 0; row < rows; ++row) {
+        scales[row] =
+            std::max(scales[row], std::abs(node.bias[row]) / in_grid->scale * 0x1p-28F);  // So that it fits.
+        counts.push_back(static_cast<int32_t>(
+            std::lround(node.bias[row] / units.emplace_back(scales[row] * in_grid->scale))));
+      }
+      all = round_rows(all.to_floats(), std::move(scales), 8);
+      bias = op("DequantizeLinear",
+                {document.constant(Type::kInt32, {rows}, bytes_of(counts)), vector(units)}, {{"axis", 0}});
+    }
+    const bool shifted = target_ == OnnxTarget::kAvx2 && in_grid;
+    const auto zero = static_cast<int8_t>(shifted ? 0x80 : 0);
+    for (int8_t& code : all.codes) code = static_cast<int8_t>(code ^ zero);
+    const Type type = shifted ? Type::kUint8 : Type::kInt8;
+    return {op("DequantizeLinear",
+               {document.constant(type, shape, bytes_of(reordered(all.codes, rows, channels, linear))),
+                vector(all.scales), document.constant(type, {rows}, bytes_of(std::vector(rows, zero)))},
+               {{"axis", linear ? 1 : 0}}),
+            bias};
+  }
+
+  /// The rows of a table at `indices`.
+  std::string look_up(const Weights& table, const std::string& indices) {
+    const WeightRows all = table.read_all();
+    const Integers shape = {whole(table.rows), whole(table.columns)};
+    // TensorRT takes int8 constants only before a DequantizeLinear.
+    if (table.bits == kFloatBits || target_ == OnnxTarget::kTensorRt)
+      return op("Gather", {document.floats(shape, all.to_floats()), indices});
+    const std::string codes =
+        op("Gather", {document.constant(Type::kInt8, shape, bytes_of(all.codes)), indices});
+    return op("Mul", {as_floats(codes), op("Gather", {document.floats({shape[0], 1}, all.scales), indices})});
+  }
+
   const Graph& graph_;
   OnnxTarget target_;
-  QuantizedValues quantized_;
   std::vector<std::string> values_;  ///< By node.
   std::string mask_;                 ///< [batch][token]: 1, or 0 for padding.
   std::string penalties_;            ///< The same, as 0 or far below it.

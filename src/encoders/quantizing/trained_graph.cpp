@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/interrupt.h"
-#include "encoders/operators/full_attention.h"
 #include "encoders/quantizing/patches.h"
 #include "encoders/quantizing/step_gradients.h"
 
@@ -111,14 +110,10 @@ void TrainedGraph::forward(std::span<const Item> items) {
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
     throw_if_interrupted();
     const Node& node = graph_.nodes[index];
-    const Shape& in = graph_.shape_of(node.input);
     if (is_finished_here(node)) {
       finish(index);
-    } else if (node.op == Op::kAttend) {
-      attend_fully(workers_, {node.heads, node.shape.channels / node.heads, node.first_only},
-                   batch_->starts(in), rows_of(values(node.input)), rows_of(values(index)));
     } else {
-      run_step(workers_, *batch_, node, node.weights, in, rows_of(values(node.input)),
+      run_step(workers_, *batch_, node, graph_.shape_of(node.input), rows_of(values(node.input)),
                rows_of(values(index)));
     }
     const View all = gradient(index);

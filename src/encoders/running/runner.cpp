@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/interrupt.h"
-#include "encoders/operators/full_attention.h"
 
 namespace zubda::encoders {
 namespace {
@@ -38,10 +37,6 @@ struct ActivationLayout {
 
 size_t maps_of(const Shape& in, size_t items, size_t rows) {
   return in.kind == Shape::Kind::kPixels ? items : rows;
-}
-
-cpu::FullAttention attention_of(const Node& node) {
-  return {node.heads, node.shape.channels / node.heads, node.first_only};
 }
 
 uint64_t held_size(const Graph& graph, const Node& node, const cpu::EncoderKernels& kernels) {
@@ -161,10 +156,8 @@ void Runner::pack(const Node& node, size_t panel, std::byte* to) const {
 void Runner::run_node(size_t index, const Batch& batch) {
   const Node& node = graph_.nodes[index];
   const Shape& in = graph_.shape_of(node.input);
-  if (node.op == Op::kAttend)
-    return attend_fully(workers_, attention_of(node), batch.starts(in), values_[node.input], values_[index]);
   if (node.op != Op::kConvolve)
-    return run_step(workers_, batch, node, node.weights, in, values_[node.input], values_[index]);
+    return run_step(workers_, batch, node, in, values_[node.input], values_[index]);
   const cpu::ConvolutionShape shape = graph_.convolution_of(node);
   const auto fetch = [&](size_t panel, size_t thread) -> const std::byte* {
     auto* room =

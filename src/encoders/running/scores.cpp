@@ -39,12 +39,12 @@ Interval share_of(size_t hits, size_t count) {
 }
 
 Interval paired_loss(size_t lost, size_t gained, size_t count) {
-  const double encoders = static_cast<double>(lost) - static_cast<double>(gained);
+  const double net_loss = static_cast<double>(lost) - static_cast<double>(gained);
   const auto all = static_cast<double>(count + 2);  // Half an item is added to each of the four outcomes.
   const double reach =
-      kMargin * std::sqrt(static_cast<double>(lost + gained + 1) - encoders * encoders / all);
-  return {encoders / static_cast<double>(count), std::max(-1.0, (encoders - reach) / all),
-          std::min(1.0, (encoders + reach) / all)};
+      kMargin * std::sqrt(static_cast<double>(lost + gained + 1) - net_loss * net_loss / all);
+  return {net_loss / static_cast<double>(count), std::max(-1.0, (net_loss - reach) / all),
+          std::min(1.0, (net_loss + reach) / all)};
 }
 
 void Scores::add(std::span<const float> output, std::span<const float> reference,
@@ -58,10 +58,8 @@ void Scores::add(std::span<const float> output, std::span<const float> reference
       expected_.add(reference[i]);
     }
     distance_.add(judged_ == Judged::kFeatures ? 1 - cosine(output, reference) : squares.mean());
-    agreed_ += std::ranges::equal(output, reference,
-                                  [](float ours, float theirs) { return (ours > 0) == (theirs > 0); })
-                   ? 1
-                   : 0;
+    const auto same_side = [](float ours, float theirs) { return (ours > 0) == (theirs > 0); };
+    if (std::ranges::equal(output, reference, same_side)) ++agreed_;
     return;
   }
   const bool right = index_of_highest(output) == label;

@@ -47,7 +47,7 @@ struct Step {
     each_row([&](size_t row, float* to) {
       const auto [item, place] = place_of(row);
       std::ranges::copy(
-          table.read(node.op == Op::kEmbed ? batch.items[item].ids[place] : place, 1).to_floats(), to);
+          node.weights.read(node.op == Op::kEmbed ? batch.items[item].ids[place] : place, 1).to_floats(), to);
       const size_t added = in_shape.kind == Shape::Kind::kPixels ? 1 : 0;
       if (node.op == Op::kEmbed || place < added) return;
       const float* from = floats_at(in, batch.starts(in_shape)[item] + place - added);
@@ -136,7 +136,6 @@ struct Step {
   cpu::Workers& workers;
   const Batch& batch;
   const Node& node;
-  const Weights& table;
   const Shape& in_shape;
   const EncoderRows& in;
   const EncoderRows& out;
@@ -159,14 +158,15 @@ std::span<const size_t> Batch::starts(const Shape& shape) const {
                                                                       : even_starts_.at(shape.rows());
 }
 
-void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Weights& table,
-              const Shape& in_shape, const EncoderRows& in, const EncoderRows& out) {
-  const Step step = {workers, batch, node, table, in_shape, in, out};
+void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Shape& in_shape,
+              const EncoderRows& in, const EncoderRows& out) {
+  const Step step = {workers, batch, node, in_shape, in, out};
   switch (node.op) {
     case Op::kPixels: return step.read_pixels();
     case Op::kEmbed:
     case Op::kPosition: return step.look_up();
     case Op::kMaxPool: return in.coded ? step.max_pool<uint8_t>() : step.max_pool<float>();
+    case Op::kAttend: return attend_fully(workers, attention_of(node), batch.starts(in_shape), in, out);
     case Op::kMean:
     case Op::kMax:
     case Op::kFirst: return step.pool();

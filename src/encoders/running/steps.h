@@ -2,9 +2,10 @@
 
 #include <map>
 
+#include "encoders/operators/full_attention.h"
 #include "encoders/running/model.h"
 
-// The operations of a graph that have no matrix product.
+// The operations of a graph that multiply by no weights.
 namespace zubda::encoders {
 
 /// Items that run together. Each has its own rows, so none depends on another, and none is padded.
@@ -23,8 +24,12 @@ class Batch {
   std::map<size_t, std::vector<size_t>> even_starts_;  ///< By the rows of an item.
 };
 
-/// Any node but kConvolve and kAttend. `table` is its weights; `in_shape` and `in` are unused for the first.
-void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Weights& table,
-              const Shape& in_shape, const cpu::EncoderRows& in, const cpu::EncoderRows& out);
+inline cpu::FullAttention attention_of(const Node& node) {
+  return {node.heads, node.shape.channels / node.heads, node.first_only};
+}
+
+/// Any node but kConvolve. `in_shape` and `in` are unused for the first.
+void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Shape& in_shape,
+              const cpu::EncoderRows& in, const cpu::EncoderRows& out);
 
 }  // namespace zubda::encoders
