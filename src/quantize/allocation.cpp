@@ -60,7 +60,6 @@ class Allocator {
       allocation.bytes += unit->exact_bytes - bytes;
       for (const size_t matrix : unit->matrices) allocation.matrices[matrix].clear();
     }
-    allocation.expected_divergence = 0;
     for (const Unit& unit : units_) allocation.expected_divergence += tally(unit, allocation).second;
     return allocation;
   }

@@ -109,24 +109,21 @@ uint64_t trim_cache(const Path& root, uint64_t limit) {
   std::vector<CacheFolder> folders;
   find_cache_folders(root, nullptr, folders);
   uint64_t bytes = 0;
-  std::vector<const CacheFolder*> order;
-  for (const CacheFolder& folder : folders) {
-    bytes += folder.bytes;
-    order.push_back(&folder);
-  }
+  for (const CacheFolder& folder : folders) bytes += folder.bytes;
+  std::vector<CacheFolder> order = folders;
   // One that could never fit goes first, or it would drive out all others and then go too.
-  std::ranges::sort(
-      order, {}, [&](const CacheFolder* folder) { return std::pair(folder->bytes <= limit, folder->used); });
+  std::ranges::sort(order, {},
+                    [&](const CacheFolder& folder) { return std::pair(folder.bytes <= limit, folder.used); });
   uint64_t removed = 0;
-  for (const CacheFolder* folder : order) {
+  for (const CacheFolder& folder : order) {
     if (bytes - removed <= limit && limit != 0) break;
-    const CacheLock lock = lock_to_remove(folder->path);
+    const CacheLock lock = lock_to_remove(folder.path);
     if (!lock) continue;
-    for (const Path& record : folder->records) {
+    for (const Path& record : folder.records) {
       std::error_code error;
       if (remove(record, error); error) fail("cannot remove {}: {}", record.string(), error.message());
     }
-    removed += folder->bytes;
+    removed += folder.bytes;
   }
   for (const CacheFolder& folder : folders) {
     if (const CacheLock lock = lock_to_remove(folder.path)) ::rmdir(folder.path.c_str());  // If it is empty.

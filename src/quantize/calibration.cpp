@@ -177,13 +177,10 @@ class Calibration final : private Learner {
     const Dense metric(states_[0].columns, states_[0].columns);
     for (size_t i = 0; i < states_.size(); ++i) {
       const View outputs = model_.record(layer, spilled(layer, i), *this);
-      const Dense relative(outputs.rows, outputs.columns);
-      for (size_t token = 0; token < outputs.rows; ++token) {
-        add_scaled(states_[i].some_rows(token, 1),
-                   std::sqrt(dot(outputs.row(token), outputs.row(token)) /
-                             static_cast<float>(2 * states_.size() * outputs.rows)),
-                   relative.some_rows(token, 1));
-      }
+      const Dense relative = scale_rows(states_[i], [&](size_t token) {
+        return std::sqrt(dot(outputs.row(token), outputs.row(token)) /
+                         static_cast<float>(2 * states_.size() * outputs.rows));
+      });
       algebra_.add_products(relative, metric);
       states_[i] = model_.reverse(states_[i]);
       progress_.advance(7);

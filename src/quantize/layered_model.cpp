@@ -80,8 +80,6 @@ void LayeredModel::advance(size_t layer, std::span<Dense> hidden) {
   for (const Dense& states : hidden) copy(run(layer, Tokens(states.rows), states), states);
 }
 
-void LayeredModel::hold_head() { hold({&weights().head.matrix}); }
-
 std::pair<View, View> LayeredModel::predict(const View& hidden) {
   throw_if_interrupted();
   const Rows inputs = head_inputs_.first(hidden.rows);

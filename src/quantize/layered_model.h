@@ -25,7 +25,7 @@ class LayeredModel {
   // Each of these three loads the weights that it needs, and drops the others.
   std::vector<Dense> embed(std::span<const Tokens> sequences);
   void advance(size_t layer, std::span<Dense> hidden);
-  void hold_head();
+  void hold_head() { hold({&weights().head.matrix}); }
   void drop_weights() { hold({}); }
 
   /// After hold_head(): the final norm's outputs, and the logits.

@@ -10,7 +10,6 @@
 #include "quantize/judge.h"
 #include "quantize/layer_training.h"
 #include "quantize/report.h"
-#include "quantize/side_files.h"
 #include "store/output/output_folder.h"
 
 namespace zubda {

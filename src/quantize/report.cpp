@@ -2,12 +2,11 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "store/support_files.h"
 #include "zubda/version.h"
 
 namespace zubda {
 namespace {
-
-std::string_view name_of(Method method) { return kMethodNames.of(method); }
 
 double bits_each(const Candidate& candidate, const QuantizeResult& result) {
   return 8 * static_cast<double>(candidate.bytes) / static_cast<double>(result.weights);
@@ -15,7 +14,7 @@ double bits_each(const Candidate& candidate, const QuantizeResult& result) {
 
 Json::Object candidate_json(const Candidate& candidate, const QuantizeResult& result) {
   const Quality& quality = candidate.quality;
-  Json::Object entry = {{"method", name_of(candidate.method)},
+  Json::Object entry = {{"method", kMethodNames.of(candidate.method)},
                         {"meets_budget", candidate.meets_budget},
                         {"weight_bytes", candidate.bytes},
                         {"bits_per_weight", bits_each(candidate, result)},
@@ -42,7 +41,7 @@ Json report_json(const QuantizeResult& result, const QuantizeOptions& options) {
       Json::Object{{"max_size_bytes", or_null(options.max_bytes)},
                    {"max_kld", or_null(options.max_divergence)},
                    {"max_drop_share", or_null(options.max_drop)},
-                   {"method", options.method ? Json(name_of(*options.method)) : Json()},
+                   {"method", options.method ? Json(kMethodNames.of(*options.method)) : Json()},
                    {"data", options.data ? Json(printable(options.data->filename().string())) : Json()},
                    {"calibration_tokens", options.calibrated_tokens()},
                    {"training_tokens", options.training_tokens},
@@ -60,7 +59,7 @@ std::string report_table(const QuantizeResult& result) {
   for (const Candidate& candidate : result.candidates) {
     const Quality& quality = candidate.quality;
     text += fmt::format(
-        kRow, &candidate == &result.candidates[result.chosen] ? "*" : "", name_of(candidate.method),
+        kRow, &candidate == &result.candidates[result.chosen] ? "*" : "", kMethodNames.of(candidate.method),
         format_bytes(candidate.bytes), fmt::format("{:.2f}", bits_each(candidate, result)),
         candidate.decode_tokens_per_s ? fmt::format("{:.1f}", *candidate.decode_tokens_per_s) : "-",
         fmt::format("{:.5f} +/- {:.5f}", quality.divergence.mean(), quality.divergence.error()),
@@ -77,6 +76,15 @@ std::string summarize(const Candidate& candidate) {
   return fmt::format("{} ({} bytes), KL divergence {:.5f}, perplexity {:+.2f}%",
                      format_bytes(candidate.bytes), with_commas(candidate.bytes),
                      candidate.quality.divergence.mean(), 100 * candidate.quality.drop());
+}
+
+void write_side_files(OutputFolder& output, const Path& original, const Json& report) {
+  for (const std::string& name : choose_support_files(list_model_folder(original)))
+    output.copy(original / name, name);
+  const File file = output.create(std::string(kQuantizationReportName));
+  const std::string text = report.dump(2) + "\n";
+  file.write_at(0, std::as_bytes(std::span(text)));
+  file.sync();
 }
 
 }  // namespace zubda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "quantize/quantize.h"
+#include "store/output/output_folder.h"
 
 namespace zubda {
 
@@ -9,5 +10,8 @@ Json report_json(const QuantizeResult& result, const QuantizeOptions& options);
 std::string report_table(const QuantizeResult& result);
 /// "1.05 GB, KL divergence 0.0123, perplexity +1.20%"
 std::string summarize(const Candidate& candidate);
+
+/// All of a quantized folder but its weights: the original's config and tokenizer, and the report.
+void write_side_files(OutputFolder& output, const Path& original, const Json& report);
 
 }  // namespace zubda

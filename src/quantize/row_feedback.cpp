@@ -72,18 +72,6 @@ RowFeedback RowFeedback::from_gradients(const Algebra& algebra, const View& prod
   return feedback;
 }
 
-void RowFeedback::put_into(Record& record) const {
-  record.put(std::vector<uint64_t>{by_turn.size()});
-  for (const auto& packed : by_turn) record.put(packed);
-}
-
-RowFeedback RowFeedback::take_from(Record& record) {
-  RowFeedback feedback;
-  feedback.by_turn.resize(record.take<uint64_t>().at(0));
-  for (auto& packed : feedback.by_turn) packed = record.take<uint16_t>();
-  return feedback;
-}
-
 Dense RowFeedback::transfers(const Turns& turns, size_t turn) const {
   const size_t width = (turns.first_place(turn + 1) - turns.first_place(turn)) * kPanelRows;
   Dense unpacked(by_turn[turn].size() / width, width);

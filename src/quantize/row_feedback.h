@@ -4,7 +4,6 @@
 
 #include "formats/format.h"
 #include "quantize/training/algebra.h"
-#include "quantize/work_cache.h"
 
 namespace zubda {
 
@@ -35,8 +34,6 @@ struct RowFeedback {
   /// Multiplies each row's weight by the share of its error that cannot be made up for.
   static RowFeedback from_gradients(const Algebra& algebra, const View& products, size_t tokens,
                                     std::span<float> row_weights);
-  void put_into(Record& record) const;
-  static RowFeedback take_from(Record& record);
 
   /// [the rows of all later turns][this turn's rows], in order of place: a row's target gains these multiples
   /// of the later turns' errors.

@@ -38,13 +38,9 @@ Dense temper(const View& rows, std::span<const float> weights) {
     total += weight;
     roots += std::sqrt(weight);
   }
-  Dense weighted(rows.rows, rows.columns);
-  for (size_t token = 0; token < rows.rows; ++token) {
-    add_scaled(rows.some_rows(token, 1),
-               static_cast<float>(std::sqrt(std::sqrt(weights[token]) * total / roots)),
-               weighted.some_rows(token, 1));
-  }
-  return weighted;
+  return scale_rows(rows, [&](size_t token) {
+    return static_cast<float>(std::sqrt(std::sqrt(weights[token]) * total / roots));
+  });
 }
 
 void rotate_rows(const Algebra& algebra, const View& matrix) {
@@ -65,7 +61,8 @@ void ErrorFeedback::put_into(Record& record) const {
   for (const auto& part : lower) record.put(part);
   for (const auto& [matrix, feedback] : rows) {
     record.put(std::vector<uint64_t>{matrix});
-    feedback.put_into(record);
+    record.put(std::vector<uint64_t>{feedback.by_turn.size()});
+    for (const auto& packed : feedback.by_turn) record.put(packed);
   }
 }
 
@@ -74,8 +71,9 @@ ErrorFeedback ErrorFeedback::take_from(Record& record) {
   ErrorFeedback feedback = {record.take<float>(), {}, sizes.at(0), {}};
   while (feedback.lower.size() < sizes.at(1)) feedback.lower.push_back(record.take<uint16_t>());
   while (feedback.rows.size() < sizes.at(2)) {
-    const size_t matrix = record.take<uint64_t>().at(0);
-    feedback.rows[matrix] = RowFeedback::take_from(record);
+    auto& by_turn = feedback.rows[record.take<uint64_t>().at(0)].by_turn;
+    by_turn.resize(record.take<uint64_t>().at(0));
+    for (auto& packed : by_turn) packed = record.take<uint16_t>();
   }
   return feedback;
 }
@@ -102,12 +100,10 @@ void SiteSums::add_gradients(const Algebra& algebra, size_t member, const View& 
   }
   if (row_products_[member].rows == 0) return;
   // Here too, a token counts by the root of its energy.
-  const Dense tempered(gradients.rows, gradients.columns);
-  for (size_t token = 0; token < gradients.rows; ++token) {
+  const Dense tempered = scale_rows(gradients, [&](size_t token) {
     const float energy = dot(gradients.row(token), gradients.row(token));
-    add_scaled(gradients.some_rows(token, 1), 1 / std::sqrt(std::sqrt(energy + 1e-20F)),
-               tempered.some_rows(token, 1));
-  }
+    return 1 / std::sqrt(std::sqrt(energy + 1e-20F));
+  });
   algebra.add_products(tempered, row_products_[member]);
 }
 

@@ -2,6 +2,7 @@
 
 #include "quantize/inventory.h"
 #include "quantize/row_feedback.h"
+#include "quantize/work_cache.h"
 
 // To second order, an error e in a row of weights adds share * e H e^T / 2 to the KL divergence. H sums the
 // products of the site's inputs, each token weighted by its gradient, and `share` is the row's part

@@ -10,7 +10,6 @@
 #include "encoders/graph/graph_file.h"
 #include "encoders/running/latency.h"
 #include "quantize/report.h"
-#include "quantize/side_files.h"
 #include "store/output/output_folder.h"
 #include "store/safetensors.h"
 #include "store/weight_files.h"

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "quantize/training/attention_gradient.h"
-#include "quantize/training/norm_gradient.h"
+#include "quantize/training/gradients.h"
 
 namespace zubda::encoders {
 namespace {

@@ -61,6 +61,13 @@ void add_scaled(const View& from, float scale, const View& to) {
   }
 }
 
+Dense scale_rows(const View& from, FunctionRef<float(size_t row)> factor) {
+  Dense scaled(from.rows, from.columns);
+  for (size_t row = 0; row < from.rows; ++row)
+    add_scaled(from.some_rows(row, 1), factor(row), scaled.some_rows(row, 1));
+  return scaled;
+}
+
 float dot(std::span<const float> first, std::span<const float> second) {
   Quad sums[2] = {};
   size_t at = 0;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/bits.h"
+#include "base/function_ref.h"
 
 namespace zubda {
 
@@ -50,6 +51,8 @@ class Dense : public View {
 void copy(const View& from, const View& to);
 /// to += scale * from. Both have a column step of 1.
 void add_scaled(const View& from, float scale, const View& to);
+/// A copy in which each row is multiplied by its own factor.
+Dense scale_rows(const View& from, FunctionRef<float(size_t row)> factor);
 /// In eight lanes, by position.
 float dot(std::span<const float> first, std::span<const float> second);
 

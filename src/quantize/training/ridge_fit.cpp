@@ -5,15 +5,10 @@
 namespace zubda {
 
 void RidgeFit::add(const View& inputs, const View& targets, std::span<const float> weights) {
-  const auto weighted = [&](const View& rows) {
-    Dense result(rows.rows, rows.columns);
-    for (size_t token = 0; token < rows.rows; ++token)
-      add_scaled(rows.some_rows(token, 1), std::sqrt(weights[token]), result.some_rows(token, 1));
-    return result;
-  };
-  const Dense own = weighted(inputs);
+  const auto root_weight = [&](size_t token) { return std::sqrt(weights[token]); };
+  const Dense own = scale_rows(inputs, root_weight);
   algebra_.add_products(own, products_);
-  algebra_.multiply(weighted(targets).transposed(), own, crossed_, Update::kAdd);
+  algebra_.multiply(scale_rows(targets, root_weight).transposed(), own, crossed_, Update::kAdd);
 }
 
 Dense RidgeFit::solve(float ridge) {

@@ -1,7 +1,6 @@
 #include "quantize/training/tape.h"
 
 #include "backend/cpu/workers.h"
-#include "quantize/training/norm_gradient.h"
 
 namespace zubda {
 namespace {

@@ -6,7 +6,7 @@
 #include "backend/backend.h"
 #include "base/virtual_memory.h"
 #include "quantize/training/algebra.h"
-#include "quantize/training/attention_gradient.h"
+#include "quantize/training/gradients.h"
 
 namespace zubda {
 

@@ -1,6 +1,7 @@
-#include "quantize/training/attention_gradient.h"
+#include "quantize/training/gradients.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace zubda {
@@ -26,6 +27,23 @@ void reverse_softmax(const cpu::KernelTable& kernels, float scale, size_t begin,
 }
 
 }  // namespace
+
+void reverse_norm(const float* gain, bool centred, float epsilon, std::span<float> in, std::span<float> out,
+                  float* to) {
+  const auto count = static_cast<float>(in.size());
+  const auto centre = [&](std::span<float> values) {
+    const auto mean = static_cast<float>(std::accumulate(values.begin(), values.end(), 0.0) / count);
+    for (float& value : values) value -= mean;
+  };
+  for (size_t i = 0; i < in.size(); ++i) out[i] *= gain[i];
+  if (centred) {
+    centre(in);
+    centre(out);
+  }
+  const float scale = 1 / std::sqrt(dot(in, in) / count + epsilon);
+  const float along = dot(in, out) / count * scale * scale;
+  for (size_t i = 0; i < in.size(); ++i) to[i] += scale * (out[i] - in[i] * along);
+}
 
 void reverse_attention(const Algebra& algebra, const Attention& attention, std::span<const KvSpan> spans,
                        const View& queries, const View& outputs, AttentionRecord& record,

@@ -5,6 +5,11 @@
 
 namespace zubda {
 
+/// Adds to `to` the gradient at a norm's input `in`, from that at its output. `in` and `out` are used up.
+/// `centred` is false for RMSNorm.
+void reverse_norm(const float* gain, bool centred, float epsilon, std::span<float> in, std::span<float> out,
+                  float* to);
+
 struct AttentionRecord {
   AttentionRecord(const View& all_keys, const View& all_values)
       : keys(Dense::copy_of(all_keys)),
