@@ -39,15 +39,15 @@ struct Model::State {
     return *language;
   }
   api::EncoderModel& as_encoder(std::string_view call) {
-    if (!encoders)
+    if (!encoder)
       fail_usage("{} is not for {} such as {}; use generate, chat or logits", call, api::kLanguageModels,
                  name);
-    return *encoders;
+    return *encoder;
   }
   const Tokenizer& tokenizer() const {
     if (language) return language->tokenizer();
-    if (!encoders->model().text) fail_usage("{} takes pictures, and has no tokenizer", name);
-    return encoders->model().text->tokenizer();
+    if (!encoder->model().text) fail_usage("{} takes pictures, and has no tokenizer", name);
+    return encoder->model().text->tokenizer();
   }
   /// The caller's own memory may have grown since the model loaded, and that is not held against it.
   void require_room(uint64_t bytes, std::string_view what) {
@@ -65,7 +65,7 @@ struct Model::State {
   const std::string& name = setup.model;
   CallLock calls;
   std::unique_ptr<api::LanguageModel> language;
-  std::unique_ptr<api::EncoderModel> encoders;
+  std::unique_ptr<api::EncoderModel> encoder;
 };
 
 Model::Model(const std::string& name, const LoadOptions& options)
@@ -76,7 +76,7 @@ Model::Model(const std::string& name, const LoadOptions& options)
   api::ModelSetup& setup = state_->setup = setup_for(name, options);
   api::with_own_errors([&] {
     if (encoders::Config::describes(setup.source())) {
-      state_->encoders = std::make_unique<api::EncoderModel>(setup);
+      state_->encoder = std::make_unique<api::EncoderModel>(setup);
     } else {
       state_->language = std::make_unique<api::LanguageModel>(setup);
     }
@@ -95,7 +95,7 @@ Model::State& Model::state() const {
 bool Model::is_language_model() const { return state().language != nullptr; }
 
 bool Model::takes_pictures() const {
-  return state().encoders && state().encoders->model().graph.takes_images();
+  return state().encoder && state().encoder->model().graph.takes_images();
 }
 
 void Model::check_room_for_text(size_t bytes) const {
@@ -145,7 +145,7 @@ FloatRows Model::logits(std::string_view text) {
 std::vector<std::vector<Label>> Model::classify(const std::vector<Input>& inputs, size_t top) {
   api::check_range<size_t>("--top", top, 1, encoders::kMaxChannels);
   const FloatRows rows = label_logits(inputs);
-  const encoders::Config& config = state().encoders->model().config;
+  const encoders::Config& config = state().encoder->model().config;
   std::vector<std::vector<Label>> labels(rows.count);
   for (size_t row = 0; row < rows.count; ++row) {
     for (const auto& [label, score] : encoders::likeliest_labels(config, rows.row(row), top))
@@ -156,14 +156,14 @@ std::vector<std::vector<Label>> Model::classify(const std::vector<Input>& inputs
 
 FloatRows Model::label_logits(const std::vector<Input>& inputs) {
   const std::lock_guard turn(state().calls);
-  api::EncoderModel& encoders = state().as_encoder("classify");
-  return encoders.run(inputs, api::logits_node(encoders.model(), state().name));
+  api::EncoderModel& encoder = state().as_encoder("classify");
+  return encoder.run(inputs, api::logits_node(encoder.model(), state().name));
 }
 
 FloatRows Model::embed(const std::vector<Input>& inputs) {
   const std::lock_guard turn(state().calls);
-  api::EncoderModel& encoders = state().as_encoder("embed");
-  return encoders.run(inputs, encoders.model().graph.features);
+  api::EncoderModel& encoder = state().as_encoder("embed");
+  return encoder.run(inputs, encoder.model().graph.features);
 }
 
 }  // namespace zubda

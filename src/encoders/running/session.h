@@ -12,7 +12,7 @@ struct SessionOptions {
   std::string isa = "auto";
   size_t batch = 0;                  ///< Items in a step. 0: a few, or fewer if memory is short.
   uint64_t most_bytes = UINT64_MAX;  ///< Of what the budget has left.
-};                                   ///< For the whole process.
+};
 
 /// Models that are loaded within one budget, and take examples together.
 class Session {
