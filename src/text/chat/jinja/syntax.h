@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
+#include "text/chat/jinja/budget.h"
 #include "text/chat/jinja/value.h"
 
 namespace zubda::jinja {
@@ -51,13 +53,22 @@ struct Node {
   size_t height = 1;
   bool mentions_loop = false;  ///< Whether the name `loop` occurs here or below.
 
-  Node(NodeKind node_kind, int node_line, std::string node_text = {});
-  Node(Node&& other) noexcept;
-  Node& operator=(Node&& other) noexcept;
-  ~Node();
+  Node(NodeKind node_kind, int node_line, std::string node_text = {})
+      : kind(node_kind),
+        line(node_line),
+        text(std::move(node_text)),
+        mentions_loop(kind == NodeKind::kName && text == "loop") {}
 
   /// Fails if the tree grows too high to walk by recursion.
-  void add(Node child);
+  void add(Node child) {
+    height = std::max(height, child.height + 1);
+    check_depth(height, kMaxSyntaxDepth);
+    mentions_loop = mentions_loop || child.mentions_loop;
+    children.push_back(std::move(child));
+  }
 };
+
+/// A whole template as a block. After an error, `line` is where it was found.
+Node parse(std::string_view source, int& line);
 
 }  // namespace zubda::jinja
