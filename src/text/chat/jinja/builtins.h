@@ -1,15 +1,11 @@
 #pragma once
 
-#include <optional>
-
 #include "text/chat/jinja/arguments.h"
 
 // What templates can call, each by the name in `call.callee`. An unknown name is an error.
 namespace zubda::jinja {
 
 Value apply_filter(const Value& subject, const Arguments& call);
-/// The filters that loop over their subject; nothing if `call` names another.
-std::optional<Value> apply_sequence_filter(const Value& subject, const Arguments& call);
 bool apply_test(const Value& subject, const Arguments& call);
 Value call_method(const Value& self, const Arguments& call);
 

@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <optional>
 
 #include "base/error.h"
 #include "text/chat/jinja/access.h"
 #include "text/chat/jinja/budget.h"
 #include "text/chat/jinja/builtins.h"
-#include "text/chat/jinja/formatting.h"
 #include "text/chat/jinja/operators.h"
+#include "text/chat/jinja/printing.h"
 #include "text/chat/jinja/strings.h"
 #include "text/chat/jinja/unicode.h"
 

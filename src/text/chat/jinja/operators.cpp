@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "text/chat/jinja/budget.h"
-#include "text/chat/jinja/formatting.h"
 #include "text/chat/jinja/printing.h"
 #include "text/chat/jinja/strings.h"
 

@@ -1,4 +1,5 @@
 #include <array>
+#include <optional>
 
 #include "base/error.h"
 #include "text/chat/jinja/builtins.h"

@@ -1,6 +1,8 @@
 #include "text/chat/jinja/printing.h"
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -85,9 +87,31 @@ void append_repr(Text& out, const Value& value) {
   out.append(list ? "]" : items.size() == 1 ? ",)" : ")");
 }
 
+Text to_repr(const Value& value) {
+  Text out;
+  append_repr(out, value);
+  return out;
+}
+
+/// Takes the options of Python's json.dumps.
 class JsonWriter {
  public:
-  JsonWriter(Text& out, const JsonStyle& style) : out_(out), style_(style) {}
+  JsonWriter(Text& out, const Arguments& options) : out_(out) {
+    const Values given =
+        options.bind({{"ensure_ascii", false}, {"indent", {}}, {"separators", {}}, {"sort_keys", false}});
+    ensure_ascii_ = given[0].truthy();
+    sort_keys_ = given[3].truthy();
+    if (!given[1].is<None>()) {
+      indent_ = indentation(given[1]);
+      item_separator_ = Text(",");
+    }
+    if (!given[2].is<None>()) {
+      const Values separators = given[2].items();
+      if (separators.size() != 2) fail("'tojson' needs two separators, not {}", separators.size());
+      item_separator_ = separators[0].text();
+      key_separator_ = separators[1].text();
+    }
+  }
 
   void write(const Value& value, int64_t level) {
     spend_steps();
@@ -96,14 +120,14 @@ class JsonWriter {
 
     const Dict* dict = value.get_if<Dict>();
     Values items = value.items();
-    if (dict != nullptr && style_.sort_keys) items = sorted_by(items, items, false);
+    if (dict != nullptr && sort_keys_) items = sorted_by(items, items, false);
     out_.append(dict != nullptr ? "{" : "[");
     for (const Value& item : items) {
-      if (&item != items.data()) out_.append(style_.item_separator);
+      if (&item != items.data()) out_.append(item_separator_);
       break_line(level + 1);
       if (dict != nullptr) {
         write_string(item.is<Text>() ? item.text() : Text(scalar(item)));
-        out_.append(style_.key_separator);
+        out_.append(key_separator_);
       }
       write(dict != nullptr ? *dict->find(item) : item, level + 1);
     }
@@ -127,7 +151,7 @@ class JsonWriter {
     append_escaped(out_, text, [&](uint32_t code) -> std::string {
       if (code == '\b' || code == '\f') return code == '\b' ? "\\b" : "\\f";
       std::string escape = short_escape(code, '"');
-      if (!escape.empty() || (code >= ' ' && (code < 0x7F || !style_.ensure_ascii))) return escape;
+      if (!escape.empty() || (code >= ' ' && (code < 0x7F || !ensure_ascii_))) return escape;
       if (code < 0x10000) return fmt::format("\\u{:04x}", code);
       return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
     });
@@ -135,14 +159,52 @@ class JsonWriter {
   }
 
   void break_line(int64_t level) {
-    if (!style_.indent) return;
+    if (!indent_) return;
     out_.append("\n");
-    for (int64_t i = 0; i < level; ++i) out_.append(*style_.indent);
+    for (int64_t i = 0; i < level; ++i) out_.append(*indent_);
   }
 
   Text& out_;
-  const JsonStyle& style_;
+  bool ensure_ascii_;
+  bool sort_keys_;
+  std::optional<Text> indent_;
+  Text item_separator_{", "};
+  Text key_separator_{": "};
 };
+
+bool is_small_number(std::string_view digits) {
+  return !digits.empty() && digits.size() <= 2 && digits.find_first_not_of("0123456789") == kNowhere;
+}
+
+// `conversion` is what follows the percent sign and the key.
+Text convert(std::string_view conversion, const Value& value) {
+  if (conversion == "s") return to_text(value);
+  if (conversion == "r") return to_repr(value);
+  if (conversion == "d" || conversion == "i") return to_text(value.integer());
+  if (conversion == "f") conversion = ".6f";
+  if (conversion.starts_with('.') && conversion.ends_with('f')) {
+    const std::string digits(conversion.substr(1, conversion.size() - 2));
+    if (is_small_number(digits)) return Text(fmt::format("{:.{}f}", value.number(), std::stoi(digits)));
+  }
+  fail("the format {} is not supported", quote(fmt::format("%{}", conversion)));
+}
+
+// Moves the text before the next of `marks` from `rest` to `out`. False if no mark is left.
+bool copy_until(std::string_view marks, Text& rest, Text& out) {
+  const size_t at = std::min(rest.view().find_first_of(marks), rest.size());
+  spend_scan(at);
+  out.append(rest.slice(0, at));
+  rest = rest.from(at);
+  return !rest.empty();
+}
+
+// A doubled mark stands for one.
+bool copy_doubled(Text& rest, Text& out) {
+  if (rest.size() < 2 || rest.view()[0] != rest.view()[1]) return false;
+  out.append(rest.slice(0, 1));
+  rest = rest.from(2);
+  return true;
+}
 
 }  // namespace
 
@@ -151,15 +213,9 @@ Text to_text(const Value& value) {
   return value.is<Undefined>() ? Text() : to_repr(value);
 }
 
-Text to_repr(const Value& value) {
+Text to_json(const Value& value, const Arguments& options) {
   Text out;
-  append_repr(out, value);
-  return out;
-}
-
-Text to_json(const Value& value, const JsonStyle& style) {
-  Text out;
-  JsonWriter(out, style).write(value, 0);
+  JsonWriter(out, options).write(value, 0);
   return out;
 }
 
@@ -169,6 +225,51 @@ Text escape_html(const Text& text) {
     if (code == '"' || code == '\'') return fmt::format("&#{};", code);
     return code == '&' ? "&amp;" : code == '<' ? "&lt;" : code == '>' ? "&gt;" : "";
   });
+  return out;
+}
+
+Text format_percent(const Text& pattern, const Value& operand) {
+  const Values values = operand.is(SequenceKind::kTuple) ? operand.items() : Values{operand};
+  size_t used = 0;
+  Text out;
+  for (Text rest = pattern; copy_until("%", rest, out);) {
+    if (copy_doubled(rest, out)) continue;
+    const std::string_view field = rest.view();
+    const Value* value = nullptr;
+    size_t begin = 1;
+    if (const size_t close = field.starts_with("%(") ? field.find(')') : kNowhere; close != kNowhere) {
+      value = operand.dict().find(field.substr(2, close - 2));
+      begin = close + 1;
+    } else if (used < values.size()) {
+      value = &values[used++];
+    }
+    const size_t last = field.find_first_not_of("0123456789.+-# ", begin);
+    if (value == nullptr || last == kNowhere) fail("no value for the format {}", quote(field));
+    out.append(convert(field.substr(begin, last + 1 - begin), *value));
+    rest = rest.from(last + 1);
+  }
+  if (used < values.size() && !operand.is<Dict>())
+    fail("too many values for the format {}", quote(pattern.view()));
+  return out;
+}
+
+Text format_braces(const Text& pattern, const Arguments& arguments) {
+  size_t used = 0;
+  Text out;
+  for (Text rest = pattern; copy_until("{}", rest, out);) {
+    if (copy_doubled(rest, out)) continue;
+    const size_t close = rest.view().find('}');
+    if (close == 0 || close == kNowhere) fail("unmatched brace in the format {}", quote(pattern.view()));
+    const std::string name(rest.view().substr(1, close - 1));
+    if (name.find_first_of(":!.[{") != kNowhere)
+      fail("the format {} is not supported", quote("{" + name + "}"));
+    const size_t index = name.empty() ? used++ : is_small_number(name) ? std::stoul(name) : kNowhere;
+    const Value* value =
+        index < arguments.positional.size() ? &arguments.positional[index] : arguments.named.find(name);
+    if (value == nullptr) fail("no value for the format {}", quote("{" + name + "}"));
+    out.append(to_text(*value));
+    rest = rest.from(close + 1);
+  }
   return out;
 }
 

@@ -11,12 +11,6 @@
 namespace zubda::jinja {
 namespace {
 
-// The first or the last character of `text`, which is not empty.
-std::string_view edge(std::string_view text, Side side) {
-  return side == Side::kLeft ? text.substr(0, decode_utf8(text).length)
-                             : text.substr(previous_character(text, text.size()));
-}
-
 // Removes `count` bytes from one side of `text`, and gives them.
 Text take(Text& text, size_t count, Side side) {
   const size_t cut = side == Side::kLeft ? count : text.size() - count;
@@ -31,7 +25,7 @@ Text take_while(Text& text, Side side, Predicate matches) {
   std::string_view rest = text.view();
   while (!rest.empty()) {
     spend_steps();
-    const std::string_view character = edge(rest, side);
+    const std::string_view character = side == Side::kLeft ? first_character(rest) : last_character(rest);
     if (!matches(character)) break;
     rest = rest.substr(side == Side::kLeft ? character.size() : 0, rest.size() - character.size());
   }
@@ -68,11 +62,11 @@ Values split_at(Text rest, std::string_view separator, int64_t limit, Side side)
 }  // namespace
 
 // memmem takes linear time on any input; string_view::find does not.
-size_t find_first(std::string_view text, std::string_view part, size_t from) {
-  if (part.empty()) return from;
-  const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
+size_t find_first(std::string_view text, std::string_view part) {
+  if (part.empty()) return 0;
+  const void* found = memmem(text.data(), text.size(), part.data(), part.size());
   const size_t at = found != nullptr ? static_cast<const char*>(found) - text.data() : kNowhere;
-  spend_scan((found != nullptr ? at + part.size() : text.size()) - from);
+  spend_scan(found != nullptr ? at + part.size() : text.size());
   return at;
 }
 

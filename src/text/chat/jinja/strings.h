@@ -8,7 +8,7 @@
 // Python's string algorithms, keeping track of literal bytes. A negative `limit` means no limit.
 namespace zubda::jinja {
 
-size_t find_first(std::string_view text, std::string_view part, size_t from = 0);
+size_t find_first(std::string_view text, std::string_view part);
 size_t find_last(std::string_view text, std::string_view part);
 
 /// Whether `word` is one of the space-separated `words`.

@@ -14,8 +14,6 @@ namespace {
 constexpr char32_t kSharpS = 0xDF, kCapitalSharpS = 0x1E9E, kDottedI = 0x130;
 constexpr char32_t kCapitalSigma = 0x3A3, kFinalSigma = 0x3C2, kIota = 0x3B9, kIotaSubscript = 0x345;
 
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
 bool is_cased(char32_t code) {
   const auto category = utf8proc_category(code);
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT) ||
@@ -89,22 +87,16 @@ bool is_line_break(char32_t code) {
 
 size_t count_characters(std::string_view text) {
   spend_scan(text.size());
-  return text.size() - std::count_if(text.begin(), text.end(), is_continuation);
+  return text.size() - std::count_if(text.begin(), text.end(), is_continuation_byte);
 }
 
 size_t skip_characters(std::string_view text, size_t count) {
   size_t at = 0;
   for (; at < text.size(); ++at) {
-    if (!is_continuation(text[at]) && count-- == 0) break;
+    if (!is_continuation_byte(text[at]) && count-- == 0) break;
   }
   spend_scan(at);
   return at;
-}
-
-size_t previous_character(std::string_view text, size_t end) {
-  while (is_continuation(text[--end])) {
-  }
-  return end;
 }
 
 size_t skip_leading_space(std::string_view text) {
@@ -121,9 +113,9 @@ size_t skip_leading_space(std::string_view text) {
 size_t skip_trailing_space(std::string_view text) {
   size_t end = text.size();
   while (end > 0) {
-    const size_t last = previous_character(text, end);
-    if (!is_space(decode_utf8(text.substr(last)).code)) break;
-    end = last;
+    const std::string_view last = last_character(text.substr(0, end));
+    if (!is_space(decode_utf8(last).code)) break;
+    end -= last.size();
   }
   spend_scan(text.size() - end);
   return end;

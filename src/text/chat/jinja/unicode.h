@@ -3,9 +3,12 @@
 #include <string_view>
 
 #include "text/chat/jinja/text.h"
+#include "text/tokenizer/unicode.h"
 
 // Characters as Python sees them. All text here is valid UTF-8.
 namespace zubda::jinja {
+
+using tokenization::first_character, tokenization::is_continuation_byte, tokenization::last_character;
 
 bool is_space(char32_t code);
 bool is_printable(char32_t code);
@@ -14,8 +17,6 @@ bool is_line_break(char32_t code);
 size_t count_characters(std::string_view text);
 /// The offset `count` characters into `text`, or its size if it is shorter.
 size_t skip_characters(std::string_view text, size_t count);
-/// The offset of the character that ends at `end`, which must be positive.
-size_t previous_character(std::string_view text, size_t end);
 
 /// The offset of the first character that is not white space, and the end of the last.
 size_t skip_leading_space(std::string_view text);
