@@ -1,25 +1,205 @@
 #include "text/chat/chat_template.h"
 
 #include "base/error.h"
+#include "base/text_file.h"
+#include "base/utf8.h"
 #include "base/words.h"
+#include "text/chat/jinja/budget.h"
+#include "text/chat/jinja/strings.h"
 #include "text/chat/jinja/template.h"
-#include "text/chat/request_variables.h"
-#include "text/chat/template_files.h"
 
 namespace zubda {
+namespace {
+
+struct TemplateSource {
+  std::string text;
+  std::string origin;  ///< The file, and the field if it is JSON.
+};
+
+/// By name. A lone template is "default".
+using Templates = std::map<std::string, TemplateSource>;
+/// bos_token and its kin.
+using SpecialTokens = std::map<std::string, std::string>;
+
+Templates read_jinja_files(const ModelSource& source) {
+  Templates templates;
+  const auto read = [&](const std::string& name, const std::string& file) {
+    if (!source.has(file)) return;
+    const std::string origin = source.name_of(file);
+    std::string text = decode_text(source.read(file, jinja::kMaxTemplateBytes), origin);
+    templates[name] = {undo_windows_line_ends(std::move(text)), origin};
+  };
+  read("default", "chat_template.jinja");
+  for (const std::string name : {"default", "tool_use"})
+    read(name, "additional_chat_templates/" + name + ".jinja");
+  return templates;
+}
+
+Templates read_json_templates(const JsonField& document, const std::string& file) {
+  const JsonField field = document["chat_template"];
+  Templates templates;
+  const auto add = [&](const std::string& name, const JsonField& source) {
+    templates[name] = {source.string(), fmt::format("{}: chat_template {}", file, quote(name))};
+  };
+  if (field.is<Json::Array>()) {
+    for (const JsonField& entry : field.items()) add(entry["name"].string(), entry["template"]);
+  } else if (field.is<Json::Object>()) {
+    for (const Json::Member& member : field.object()) add(member.first, field[member.first]);
+  } else if (field.present()) {
+    templates["default"] = {field.string(), file + ": chat_template"};
+  }
+  return templates;
+}
+
+// A token is a string, or an object that holds it as "content". A null one cancels an earlier file's.
+void read_tokens(const JsonField& owner, SpecialTokens& tokens, bool any_name = false) {
+  if (!owner.present()) return;
+  for (const auto& [name, value] : owner.object()) {
+    if (!any_name && !name.ends_with("_token")) continue;
+    if (value.is_null()) tokens.erase(name);
+    if (const auto* text = value.get_if<std::string>()) tokens[name] = *text;
+    if (value.get_if<Json::Object>() != nullptr) tokens[name] = owner[name]["content"].string();
+  }
+  const JsonField extra = owner["extra_special_tokens"];
+  if (!any_name && extra.is<Json::Object>()) read_tokens(extra, tokens, true);
+}
+
+using jinja::Dict;
+using jinja::Text;
+using jinja::Value;
+using jinja::Values;
+
+// Templates build special tokens from these: '<|' + role + '|>'.
+constexpr std::string_view kKnownRoles =
+    "system developer user assistant model tool function ipython observation";
+constexpr size_t kBytesPerValue = 16;
+
+class RequestReader {
+ public:
+  /// About the size as JSON of what it has read.
+  size_t bytes() const { return bytes_; }
+
+  Text text(std::string_view string, std::string_view field) {
+    if (find_invalid_utf8(string) != std::string_view::npos)
+      fail("{} is not valid UTF-8; convert it to UTF-8", field);
+    bytes_ += string.size();
+    return Text(string, true);
+  }
+
+  Value value(const Json& json, std::string_view field, size_t depth = 0) {
+    if (depth > kMaxJsonDepth)
+      fail("{} is nested more than {} levels deep; flatten it", field, kMaxJsonDepth);
+    bytes_ += kBytesPerValue;
+    if (const auto* string = json.get_if<std::string>()) return text(*string, field);
+    if (const auto* flag = json.get_if<bool>()) return *flag;
+    if (const auto* whole = json.get_if<int64_t>()) return *whole;
+    if (const auto* real = json.get_if<double>()) return *real;
+    if (const auto* array = json.get_if<Json::Array>()) {
+      Values items;
+      for (const Json& item : *array) items.push_back(value(item, field, depth + 1));
+      return items;
+    }
+    if (json.is_null()) return {};
+    Dict dict;
+    for (const auto& [key, member] : *json.get_if<Json::Object>())
+      dict.set(text(key, field), value(member, field, depth + 1));
+    return dict;
+  }
+
+ private:
+  size_t bytes_ = 0;
+};
+
+const Value* find_reasoning(const Dict& message) {
+  for (const std::string_view key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (const Value* value = message.find(key); value != nullptr && !value->is<jinja::None>()) return value;
+  }
+  return nullptr;
+}
+
+// As transformers does, drops null members, and offers the reasoning under both names that templates read.
+Dict normalize_message(const Dict& given, bool keeps_null_content) {
+  Dict message;
+  const Value* reasoning = find_reasoning(given);
+  if (reasoning != nullptr) message.set(Text("thinking"), *reasoning);
+  for (const auto& [key, value] : given.entries()) {
+    if (value.is<jinja::None>() && !(keeps_null_content && key.text().view() == "content")) continue;
+    const bool known_role =
+        key.text().view() == "role" && value.is<Text>() && jinja::is_one_of(value.text().view(), kKnownRoles);
+    message.set(key, known_role ? Text(value.text().view()) : value);
+  }
+  if (reasoning != nullptr) message.set(Text("reasoning_content"), *reasoning);
+  return message;
+}
+
+Text with_own_parts(std::string_view content, const std::vector<ByteRange>& own) {
+  Text text;
+  for (const auto& [begin, end] : own) {
+    text.append(content.substr(text.size(), begin - text.size()), true);
+    text.append(content.substr(begin, end - begin), false);
+  }
+  text.append(content.substr(text.size()), true);
+  return text;
+}
+
+/// The variables that transformers would give a template, with the request's strings marked literal.
+Dict request_variables(const ChatRequest& request, const SpecialTokens& special_tokens,
+                       RequestReader& reader) {
+  if (request.messages.empty()) fail("messages is empty; give at least one message");
+  Values messages;
+  for (const Json& message : request.messages) {
+    const std::string field = fmt::format("messages[{}]", messages.size());
+    if (message.get_if<Json::Object>() == nullptr)
+      fail("{} must be an object with a role and a content", field);
+    Dict members = normalize_message(reader.value(message, field).dict(), request.keeps_null_content);
+    if (const auto own = request.own_text.find(messages.size()); own != request.own_text.end())
+      members.set(Text("content"), with_own_parts(members.find("content")->text().view(), own->second));
+    messages.emplace_back(std::move(members));
+  }
+  if (!request.tools.is_null() && request.tools.get_if<Json::Array>() == nullptr)
+    fail("tools must be a list of objects");
+
+  Dict values;
+  for (const auto& [name, token] : special_tokens) values.set(Text(name), Text(token));
+  values.set(Text("documents"), {});
+  for (const auto& [name, json] : request.variables) {
+    if (jinja::is_one_of(name, "messages tools add_generation_prompt")) {
+      fail("the template variable '{}' has a field of its own in the request; set that instead", name);
+    }
+    values.set(Text(name), reader.value(json, "the template variable " + quote(name)));
+  }
+  values.set(Text("messages"), std::move(messages));
+  values.set(Text("tools"), reader.value(request.tools, "tools"));
+  values.set(Text("add_generation_prompt"), request.add_generation_prompt);
+  return values;
+}
+
+}  // namespace
 
 struct ChatTemplate::Impl {
   jinja::Template plain;
   std::optional<jinja::Template> with_tools;
-  std::map<std::string, std::string> special_tokens;
+  SpecialTokens special_tokens;
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
-  TemplateFiles files = read_template_files(source);
-  if (files.templates.empty()) return std::nullopt;
+  // The files count in the same order as in transformers.
+  const JsonField config = source.json("tokenizer_config.json");
+  Templates templates = read_jinja_files(source);
+  if (templates.empty()) templates = read_json_templates(config, source.name_of("tokenizer_config.json"));
+  if (templates.empty())
+    templates = read_json_templates(source.json("chat_template.json"), source.name_of("chat_template.json"));
+  if (templates.empty()) return std::nullopt;
+
+  SpecialTokens special_tokens;
+  read_tokens(config, special_tokens);
+  // The older file overrides the config, but is read only if the config is of the older kind too.
+  if (const JsonField added = config["added_tokens_decoder"]; !added.present() && !added.is_null())
+    read_tokens(source.json("special_tokens_map.json"), special_tokens);
+
   const auto parse = [&](const std::string& name) -> std::optional<jinja::Template> {
-    const auto found = files.templates.find(name);
-    if (found == files.templates.end()) return std::nullopt;
+    const auto found = templates.find(name);
+    if (found == templates.end()) return std::nullopt;
     if (trim(found->second.text).empty())
       fail("{} is empty; copy it again from the model's repository, or remove it", found->second.origin);
     const auto& [text, origin] = found->second;
@@ -28,22 +208,18 @@ std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
   std::optional<jinja::Template> plain = parse("default");
   if (!plain) {
     fail("{}: no template is named 'default'; save the one to use as chat_template.jinja",
-         files.templates.begin()->second.origin);
+         templates.begin()->second.origin);
   }
-  return ChatTemplate(std::make_unique<const Impl>(
-      Impl{std::move(*plain), parse("tool_use"), std::move(files.special_tokens)}));
+  return ChatTemplate(
+      std::make_shared<const Impl>(Impl{std::move(*plain), parse("tool_use"), std::move(special_tokens)}));
 }
-
-ChatTemplate::ChatTemplate(std::unique_ptr<const Impl> impl) : impl_(std::move(impl)) {}
-ChatTemplate::ChatTemplate(ChatTemplate&& other) noexcept = default;
-ChatTemplate& ChatTemplate::operator=(ChatTemplate&& other) noexcept = default;
-ChatTemplate::~ChatTemplate() = default;
 
 ChatPrompt ChatTemplate::render(const ChatRequest& request) const {
   const std::optional<jinja::Template>& with_tools = impl_->with_tools;
   const jinja::Template& chosen = with_tools && !request.tools.is_null() ? *with_tools : impl_->plain;
-  RequestVariables variables = request_variables(request, impl_->special_tokens);
-  const jinja::Text text = chosen.render(std::move(variables.values), variables.input_bytes);
+  RequestReader reader;
+  Dict variables = request_variables(request, impl_->special_tokens, reader);
+  const Text text = chosen.render(std::move(variables), reader.bytes());
   return {std::string(text.view()), text.literal_ranges()};
 }
 

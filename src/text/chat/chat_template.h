@@ -42,17 +42,13 @@ class ChatTemplate {
   /// Nothing if the model has no template.
   static std::optional<ChatTemplate> load(const ModelSource& source);
 
-  ChatTemplate(ChatTemplate&& other) noexcept;
-  ChatTemplate& operator=(ChatTemplate&& other) noexcept;
-  ~ChatTemplate();
-
   ChatPrompt render(const ChatRequest& request) const;
 
  private:
   struct Impl;
-  explicit ChatTemplate(std::unique_ptr<const Impl> impl);
+  explicit ChatTemplate(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
-  std::unique_ptr<const Impl> impl_;
+  std::shared_ptr<const Impl> impl_;
 };
 
 }  // namespace zubda

@@ -10,7 +10,6 @@
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bounds.h"
 #include "text/tokenizer/bpe.h"
-#include "text/tokenizer/decoder.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
@@ -102,16 +101,11 @@ struct Tokenizer::Parts {
   Decoder fresh_decoder;
 };
 
-Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
-Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
-Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
-Tokenizer::~Tokenizer() = default;
-
 Tokenizer Tokenizer::load(const ModelSource& source) {
   const bool listed = !source.has("tokenizer.json") && source.has("vocab.txt");
   const Json root = listed ? describe_vocab_file(source) : read_tokenizer_file(source);
   const std::string name = source.name_of(listed ? "vocab.txt" : "tokenizer.json");
-  return Tokenizer(std::make_unique<Parts>(JsonField(root, name)));
+  return Tokenizer(std::make_shared<Parts>(JsonField(root, name)));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, std::span<const ByteRange> literal) const {
@@ -177,31 +171,22 @@ std::span<const std::string> Tokenizer::special_tokens() const { return parts_->
 
 size_t Tokenizer::size() const { return parts_->id_limit(); }
 
-struct StreamDecoder::State {
-  const Tokenizer::Parts& parts;
-  Decoder decoder;
-};
-
 StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> preceding)
-    : state_(std::make_unique<State>(State{*tokenizer.parts_, tokenizer.parts_->fresh_decoder})) {
+    : parts_(tokenizer.parts_), decoder_(parts_->fresh_decoder) {
   for (const TokenId id : preceding) push(id);
   std::string prompt_tail;
-  state_->decoder.flush(Decoder::Release::kWholeCharacters, prompt_tail);
+  decoder_.flush(Decoder::Release::kWholeCharacters, prompt_tail);
 }
-
-StreamDecoder::StreamDecoder(StreamDecoder&&) noexcept = default;
-StreamDecoder& StreamDecoder::operator=(StreamDecoder&&) noexcept = default;
-StreamDecoder::~StreamDecoder() = default;
 
 std::string StreamDecoder::push(TokenId id) {
   std::string text;
-  state_->parts.decode(id, /*skip_special=*/true, state_->decoder, text);
+  parts_->decode(id, /*skip_special=*/true, decoder_, text);
   return text;
 }
 
 std::string StreamDecoder::finish() {
   std::string text;
-  state_->decoder.flush(Decoder::Release::kAll, text);
+  decoder_.flush(Decoder::Release::kAll, text);
   return text;
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/byte_range.h"
 #include "store/model_source.h"
+#include "text/tokenizer/decoder.h"
 
 namespace zubda {
 
@@ -21,10 +22,6 @@ class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.txt. A step that is not implemented is an error that names it.
   static Tokenizer load(const ModelSource& source);
-
-  Tokenizer(Tokenizer&&) noexcept;
-  Tokenizer& operator=(Tokenizer&&) noexcept;
-  ~Tokenizer();
 
   /// The tokens of UTF-8 `text`, with no special tokens added. A special token that overlaps one of the
   /// `literal` ranges stays ordinary text.
@@ -51,20 +48,17 @@ class Tokenizer {
   friend class StreamDecoder;
   struct Parts;
 
-  explicit Tokenizer(std::unique_ptr<const Parts> parts);
+  explicit Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
-  std::unique_ptr<const Parts> parts_;
+  std::shared_ptr<const Parts> parts_;
 };
 
 /// Decodes one token at a time. The pieces are whole UTF-8 characters, and joined they equal
-/// Tokenizer::decode. The tokenizer must outlive it.
+/// Tokenizer::decode.
 class StreamDecoder {
  public:
   /// `preceding` is the prompt: it is not output, but lets a continuation keep its leading space.
   explicit StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> preceding = {});
-  StreamDecoder(StreamDecoder&&) noexcept;
-  StreamDecoder& operator=(StreamDecoder&&) noexcept;
-  ~StreamDecoder();
 
   /// The text that `id` completes; may be empty.
   std::string push(TokenId id);
@@ -72,9 +66,8 @@ class StreamDecoder {
   std::string finish();
 
  private:
-  struct State;
-
-  std::unique_ptr<State> state_;
+  std::shared_ptr<const Tokenizer::Parts> parts_;
+  tokenization::Decoder decoder_;
 };
 
 }  // namespace zubda
