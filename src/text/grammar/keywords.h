@@ -24,6 +24,8 @@ unsigned type_of(const Json& value);
 unsigned types_of(const JsonField& schema);
 /// Refuses a keyword that is not enforced, or not beside the others that the schema has.
 void check_keywords(const JsonField& schema);
+/// The regular expression for a schema's `format`. One that is not enforced is refused.
+const std::string& pattern_of_format(const JsonField& format);
 /// What a `$ref` points to.
 JsonField resolve(const JsonField& root, const JsonField& reference);
 /// Refuses a `oneOf` unless no value can fit two of its branches.

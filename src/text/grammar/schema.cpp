@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "base/words.h"
-#include "text/grammar/formats.h"
 #include "text/grammar/keywords.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/numbers.h"

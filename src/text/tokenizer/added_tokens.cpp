@@ -38,18 +38,18 @@ AddedTokens::AddedTokens(const JsonField& field, const Vocabulary& vocabulary, c
     const std::optional<TokenId> listed = find(content);
     const std::optional<TokenId> known = listed ? listed : vocabulary.find(content);
     token.id = known ? *known : next_id++;
-    id_of_content_[content] = token.id;
+    id_of_content[content] = token.id;
 
-    AddedToken& entry = by_id_[token.id];
-    if (token.special && !entry.special) special_contents_.push_back(content);
+    AddedToken& entry = by_id[token.id];
+    if (token.special && !entry.special) special_contents.push_back(content);
     token.special |= entry.special;
     entry = std::move(token);
   }
 }
 
 std::optional<TokenId> AddedTokens::find(std::string_view content) const {
-  const auto found = id_of_content_.find(content);
-  if (found == id_of_content_.end()) return std::nullopt;
+  const auto found = id_of_content.find(content);
+  if (found == id_of_content.end()) return std::nullopt;
   return found->second;
 }
 

@@ -45,18 +45,14 @@ class AddedTokenSplitter {
 };
 
 /// The "added_tokens" of tokenizer.json, which bypass the model.
-class AddedTokens {
- public:
+struct AddedTokens {
   AddedTokens(const JsonField& field, const Vocabulary& vocabulary, const Normalizer& normalizer);
 
-  const std::map<TokenId, AddedToken>& by_id() const { return by_id_; }
   std::optional<TokenId> find(std::string_view content) const;
-  std::span<const std::string> special_contents() const { return special_contents_; }
 
- private:
-  std::map<TokenId, AddedToken> by_id_;
-  std::map<std::string, TokenId, std::less<>> id_of_content_;
-  std::vector<std::string> special_contents_;
+  std::map<TokenId, AddedToken> by_id;
+  std::map<std::string, TokenId, std::less<>> id_of_content;
+  std::vector<std::string> special_contents;
 };
 
 }  // namespace zubda::tokenization

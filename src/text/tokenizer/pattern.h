@@ -27,11 +27,7 @@ class Pattern {
   template <typename Visit>
   void for_each_match(std::string_view text, Visit&& visit) const {
     if (text.empty()) return;
-    std::optional<ByteRange> match = find(text);
-    while (match) {
-      visit(*match);
-      match = find_after(text, match->end);
-    }
+    for (auto match = find(text); match; match = find_after(text, match->end)) visit(*match);
   }
 
  private:

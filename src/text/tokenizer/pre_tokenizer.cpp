@@ -2,10 +2,11 @@
 
 #include <span>
 
-#include "text/tokenizer/bert_steps.h"
+#include "base/utf8.h"
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/step_fields.h"
+#include "text/tokenizer/unicode.h"
 
 namespace zubda::tokenization {
 namespace {
@@ -66,6 +67,24 @@ Behavior read_behavior(const JsonField& field) {
   if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::kMergedWithNext;
   refuse_unsupported(field, "Contiguous, Isolated, MergedWithNext, MergedWithPrevious, Removed");
+}
+
+/// Cuts at spaces, and around each punctuation mark.
+void split_as_bert(const Passage& passage, const Emit& emit) {
+  const std::string_view text = passage.text;
+  size_t word = 0;
+  for (size_t at = 0; at < text.size();) {
+    const Utf8Char next = decode_utf8(text.substr(at));
+    const BertClass kind = bert_class(next.code);
+    const bool space = leading_space_bytes(text.substr(at, next.length)) != 0;
+    if (space || kind == BertClass::kPunctuation) {
+      if (word < at) emit(passage.slice(word, at));
+      word = at + next.length;
+      if (!space) emit(passage.slice(at, word));
+    }
+    at += next.length;
+  }
+  if (word < text.size()) emit(passage.slice(word, text.size()));
 }
 
 Step ensure_prefix(std::string prefix, bool only_at_start) {

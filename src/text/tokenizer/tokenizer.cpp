@@ -68,8 +68,8 @@ struct Tokenizer::Parts {
       : model(read_model(root["model"])),
         normalizer(root["normalizer"]),
         added(root["added_tokens"], vocabulary(), normalizer),
-        raw_tokens(added.by_id(), /*normalized=*/false),
-        normalized_tokens(added.by_id(), /*normalized=*/true),
+        raw_tokens(added.by_id, /*normalized=*/false),
+        normalized_tokens(added.by_id, /*normalized=*/true),
         pre_tokenizer(root["pre_tokenizer"]),
         post_processor(root["post_processor"], id_limit()),
         fresh_decoder(root["decoder"]) {}
@@ -79,12 +79,12 @@ struct Tokenizer::Parts {
   }
 
   size_t id_limit() const {
-    const size_t added_limit = added.by_id().empty() ? 0 : added.by_id().rbegin()->first + 1;
+    const size_t added_limit = added.by_id.empty() ? 0 : added.by_id.rbegin()->first + 1;
     return std::max(vocabulary().id_limit(), added_limit);
   }
 
   void decode(TokenId id, bool skip_special, Decoder& decoder, std::string& text) const {
-    if (const auto found = added.by_id().find(id); found != added.by_id().end()) {
+    if (const auto found = added.by_id.find(id); found != added.by_id.end()) {
       if (!skip_special || !found->second.special) decoder.push(found->second.text, text);
     } else if (const std::optional<std::string_view> token = vocabulary().token(id)) {
       decoder.push(*token, text);
@@ -156,8 +156,8 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) c
 }
 
 std::string Tokenizer::bytes_of(TokenId id) const {
-  const auto added = parts_->added.by_id().find(id);
-  if (added == parts_->added.by_id().end())
+  const auto added = parts_->added.by_id.find(id);
+  if (added == parts_->added.by_id.end())
     return parts_->fresh_decoder.bytes_of(parts_->vocabulary().token(id).value_or(""));
   return added->second.special ? "" : parts_->fresh_decoder.bytes_of(added->second.text);
 }
@@ -167,7 +167,7 @@ std::optional<TokenId> Tokenizer::find(std::string_view token) const {
   return added ? added : parts_->vocabulary().find(token);
 }
 
-std::span<const std::string> Tokenizer::special_tokens() const { return parts_->added.special_contents(); }
+std::span<const std::string> Tokenizer::special_tokens() const { return parts_->added.special_contents; }
 
 size_t Tokenizer::size() const { return parts_->id_limit(); }
 
