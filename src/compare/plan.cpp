@@ -39,25 +39,19 @@ void allow_only(const JsonField& table, const std::vector<std::string>& keys) {
   }
 }
 
-/// One value stands for a list of it.
-std::vector<JsonField> each(const JsonField& field) {
-  if (field.is<Json::Array>()) return field.items();
-  return field.present() ? std::vector{field} : std::vector<JsonField>();
-}
-
 std::string word(const JsonField& field) {
   return field.is<int64_t>() || field.is<double>() ? field.json().dump() : field.string();
 }
 
 std::vector<std::string> words(const JsonField& field) {
   std::vector<std::string> found;
-  for (const JsonField& item : each(field)) found.push_back(word(item));
+  for (const JsonField& item : field.one_or_many()) found.push_back(word(item));
   return found;
 }
 
 std::vector<size_t> numbers(const JsonField& field, int64_t highest) {
   std::vector<size_t> found;
-  for (const JsonField& item : each(field)) found.push_back(item.integer(1, highest));
+  for (const JsonField& item : field.one_or_many()) found.push_back(item.integer(1, highest));
   return found;
 }
 
@@ -256,8 +250,9 @@ Plan Plan::load(const Path& file) {
   // All of the file is checked before any download.
   std::vector<ModelEntry> models;
   std::vector<Contender> commands;
-  for (const JsonField& table : each(root["model"])) models.push_back(model_entry(table, plan.folder));
-  for (const JsonField& table : each(root["command"]))
+  for (const JsonField& table : root["model"].one_or_many())
+    models.push_back(model_entry(table, plan.folder));
+  for (const JsonField& table : root["command"].one_or_many())
     commands.push_back(outside_command(table, file.string()));
   if (models.empty() && commands.empty())
     fail("{} has nothing to compare; add a [[model]] or a [[command]]", file.string());

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/words.h"
-#include "meter/cpu_time.h"
 #include "meter/settings.h"
 
 namespace zubda::meter {

@@ -10,7 +10,6 @@
 #include "base/heap_account.h"
 #include "base/resources.h"
 #include "base/stopwatch.h"
-#include "meter/cpu_time.h"
 #include "meter/open_regions.h"
 
 namespace zubda {

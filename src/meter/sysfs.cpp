@@ -1,14 +1,37 @@
 #include "meter/sysfs.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/words.h"
 
 namespace zubda::meter {
+namespace {
+
+/// Of the words at these places, which count clock ticks.
+double seconds_in(std::string_view line, std::initializer_list<size_t> places) {
+  std::vector<std::string_view> words = split(line, ' ');
+  std::erase(words, "");
+  double ticks = 0;
+  for (const size_t place : places) ticks += place < words.size() ? to_number(words[place]).value_or(0) : 0;
+  return ticks / static_cast<double>(sysconf(_SC_CLK_TCK));
+}
+
+void add_children(const Path& process, std::vector<Path>& found) {
+  for (const Path& thread : entries_of(process / "task")) {
+    const std::string children = read_attribute(thread / "children");
+    for (const std::string_view child : split(children, ' ')) {
+      if (!child.empty()) found.push_back(Path("/proc") / child);
+    }
+  }
+}
+
+}  // namespace
 
 std::string read_attribute(const Path& file) {
   const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -44,6 +67,40 @@ Roots::Roots(const Path& given) : sys(given) {
     fail("--sysfs-root {} is not a folder; give one that is laid out as /sys", given.string());
   if (is_directory(given / "sys", missing)) sys = given / "sys";
   if (is_directory(given / "proc", missing)) proc = given / "proc";
+}
+
+double descendants_cpu_seconds() {
+  rusage ended{};
+  getrusage(RUSAGE_CHILDREN, &ended);
+  double seconds = 0;
+  for (const timeval& time : {ended.ru_utime, ended.ru_stime})
+    seconds += static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_usec);
+  std::vector<Path> running;
+  add_children("/proc/self", running);
+  while (!running.empty()) {
+    const Path process = running.back();
+    running.pop_back();
+    // After the name, which may hold spaces: its user and system time, and those of children it has waited
+    // for.
+    const std::string stat = read_attribute(process / "stat");
+    seconds += seconds_in(std::string_view(stat).substr(stat.rfind(')') + 1), {11, 12, 13, 14});
+    add_children(process, running);
+  }
+  return seconds;
+}
+
+double machine_cpu_seconds(const Path& proc) {
+  const std::string stat = read_attribute(proc / "stat");
+  // User, nice, system, and both kinds of interrupts.
+  return seconds_in(std::string_view(stat).substr(0, stat.find('\n')), {1, 2, 3, 6, 7});
+}
+
+size_t count_cpus(const Path& proc) {
+  std::ifstream stat(proc / "stat");
+  size_t count = 0;
+  for (std::string line; std::getline(stat, line) && line.starts_with("cpu");)
+    count += line.starts_with("cpu ") ? 0 : 1;
+  return std::max<size_t>(count, 1);
 }
 
 }  // namespace zubda::meter

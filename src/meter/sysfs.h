@@ -17,6 +17,12 @@ std::vector<Path> entries_of(const Path& folder, std::string_view prefix = "", s
 /// What stands beside a hwmon channel's "temp1_input" as "temp1_label".
 std::string label_of(const Path& channel);
 
+/// The CPU time of this process's descendants: those that have ended, and those that still run.
+double descendants_cpu_seconds();
+/// That of all processes, summed over the CPUs.
+double machine_cpu_seconds(const Path& proc);
+size_t count_cpus(const Path& proc);
+
 /// Where /sys and /proc are, for a MeterOptions::sysfs_root.
 struct Roots {
   explicit Roots(const Path& given);
