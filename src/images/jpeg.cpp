@@ -76,18 +76,18 @@ struct JpegReader {
     image.orientation = find_orientation(bytes);
     allocate(image, info.image_width, info.image_height,
              jpeg_has_multiple_scans(&info) != 0 ? 2 * info.num_components : 0, memory_bytes);
-    const bool inks = info.num_components == 4;
-    info.out_color_space = inks ? JCS_CMYK : JCS_RGB;
-    ink_line.resize(inks ? 4 * image.width : 0);
+    const bool is_cmyk = info.num_components == 4;
+    info.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
+    cmyk_line.resize(is_cmyk ? 4 * image.width : 0);
     jpeg_start_decompress(&info);
     while (info.output_scanline < info.output_height) {
       uint8_t* line = &image.pixels[3 * image.width * info.output_scanline];
-      JSAMPROW target = inks ? ink_line.data() : line;
+      JSAMPROW target = is_cmyk ? cmyk_line.data() : line;
       jpeg_read_scanlines(&info, &target, 1);
       // Inks are stored inverted, as Adobe writes them.
-      for (size_t at = 0; inks && at < 3 * image.width; ++at)
+      for (size_t at = 0; is_cmyk && at < 3 * image.width; ++at)
         line[at] =
-            static_cast<uint8_t>((ink_line[at / 3 * 4 + at % 3] * ink_line[at / 3 * 4 + 3] + 127) / 255);
+            static_cast<uint8_t>((cmyk_line[at / 3 * 4 + at % 3] * cmyk_line[at / 3 * 4 + 3] + 127) / 255);
     }
     jpeg_finish_decompress(&info);
     return true;
@@ -98,7 +98,7 @@ struct JpegReader {
   jpeg_progress_mgr progress = {};
   std::jmp_buf escape = {};
   char message[JMSG_LENGTH_MAX] = {};
-  std::vector<uint8_t> ink_line;
+  std::vector<uint8_t> cmyk_line;
   Image image;
 };
 

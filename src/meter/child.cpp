@@ -22,7 +22,7 @@ bool redirect(int stream, const char* path, int flags) {
 }
 
 /// In the child, where only calls that are safe after fork() may be made. Returns only on failure.
-void become(char** words, const std::optional<Parent::Streams>& streams, const sigset_t& mask) {
+void exec_in_child(char** words, const std::optional<Parent::Streams>& streams, const sigset_t& mask) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // The one signal that cannot be passed on.
   constexpr int kAnew = O_WRONLY | O_CREAT | O_TRUNC;
   if (streams && !(redirect(STDIN_FILENO, "/dev/null", O_RDONLY) &&
@@ -45,7 +45,7 @@ pid_t start(std::vector<std::string> words, const std::optional<Parent::Streams>
   const pid_t child = fork();
   int problem = child < 0 ? errno : 0;
   if (child == 0) {
-    become(pointers.data(), streams, mask);
+    exec_in_child(pointers.data(), streams, mask);
     problem = errno;
     _exit(write(ends[1], &problem, sizeof problem) > 0 ? 127 : 126);
   }

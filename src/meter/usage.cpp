@@ -33,9 +33,9 @@ constexpr double kFrozenPeriods = 3;
 /// With more of the time missing than this, a figure below the model's range gives way to the model.
 constexpr double kMostUnseen = 0.5;
 
-class Reckoning {
+class EnergyAttribution {
  public:
-  Reckoning(const Account& account, const Sampler& sampler)
+  EnergyAttribution(const Account& account, const Sampler& sampler)
       : account_(account), sampler_(sampler), machine_(sampler.machine()) {
     usage.seconds = account.seconds + account.ceded_seconds;
     usage.ceded_seconds = account.ceded_seconds;
@@ -203,7 +203,9 @@ class Reckoning {
 
 }  // namespace
 
-Usage usage_of(const Account& account, const Sampler& sampler) { return Reckoning(account, sampler).usage; }
+Usage usage_of(const Account& account, const Sampler& sampler) {
+  return EnergyAttribution(account, sampler).usage;
+}
 
 }  // namespace meter
 }  // namespace zubda

@@ -39,14 +39,14 @@ Json typed_value(std::string_view text, unsigned types) {
 }
 
 /// Reads the calls that follow one marker, by one form.
-class Section {
+class CallParser {
  public:
   struct Item {
     std::string_view source;
     std::optional<ToolCall> call;  ///< None if it has a call's outline but is not a sound one.
   };
 
-  Section(const CallForm& form, const CallReader::Tools& tools, std::string_view text, size_t start)
+  CallParser(const CallForm& form, const CallReader::Tools& tools, std::string_view text, size_t start)
       : form_(form), syntax_(form.call), tools_(tools), text_(text), at_(start) {
     is_bare_ = !take(form.opening) || form.opening.empty();
     const bool is_list = syntax_.body == Body::kObject && take("[");
@@ -305,13 +305,13 @@ CallReader::Found CallReader::read(std::string_view text, bool follows_text) con
       const std::string_view rest = text.substr(at);
       if (!begins_with_marker(*form, rest) && !(form->is_bare && at == bare_at && may_be_bare(rest)))
         continue;
-      Section section(*form, tools_, text, at);
-      next = std::max(next, section.passed);
-      if (!section.has_calls()) continue;
+      CallParser parsed(*form, tools_, text, at);
+      next = std::max(next, parsed.passed);
+      if (!parsed.has_calls()) continue;
       add_text(text.substr(settled, at - settled));
-      for (Section::Item& item : section.items)
+      for (CallParser::Item& item : parsed.items)
         item.call ? found.calls.push_back(std::move(*item.call)) : add_text(item.source);
-      settled = section.end;
+      settled = parsed.end;
       break;
     }
     at = next;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr unsigned kNumber = kInteger | kFraction;
 /// Tags of a value, and tagged members of an object, that are looked at.
-constexpr size_t kMostMarks = 16;
+constexpr size_t kMaxTags = 16;
 /// Each reference is a search through them.
 constexpr size_t kMaxDefinitions = 10'000;
 using Table = std::initializer_list<std::pair<std::string_view, unsigned>>;
@@ -28,7 +28,7 @@ const Table kOfOneType = {
     {"properties", kObject},       {"required", kObject},  {"additionalProperties", kObject}};
 /// Each says all there is to say, with at most a `type` beside it.
 constexpr std::string_view kSolitary[] = {"$ref", "allOf", "anyOf", "const", "enum", "oneOf"};
-constexpr std::string_view kRemarks[] = {
+constexpr std::string_view kAnnotations[] = {
     "$comment",    "$defs",         "$id",      "$schema",  "default", "definitions", "deprecated",
     "description", "discriminator", "examples", "readOnly", "title",   "type",        "writeOnly"};
 
@@ -66,7 +66,7 @@ JsonField followed(const JsonField& root, const JsonField& schema) {
 
 /// The strings that a schema allows, if it allows only some strings.
 std::set<std::string> tags_of(const JsonField& schema) {
-  if (!schema.is<Json::Object>() || (schema["enum"].present() && schema["enum"].array().size() > kMostMarks))
+  if (!schema.is<Json::Object>() || (schema["enum"].present() && schema["enum"].array().size() > kMaxTags))
     return {};
   std::set<std::string> tags;
   for (const JsonField& value :
@@ -77,14 +77,14 @@ std::set<std::string> tags_of(const JsonField& schema) {
   return tags;
 }
 
-bool are_apart(const std::set<std::string>& ours, const std::set<std::string>& theirs) {
+bool are_disjoint(const std::set<std::string>& ours, const std::set<std::string>& theirs) {
   return !ours.empty() && !theirs.empty() &&
          std::ranges::none_of(ours, [&](const std::string& tag) { return theirs.contains(tag); });
 }
 
 /// What may set a branch apart from the others.
-struct Marks {
-  explicit Marks(const JsonField& schema) : tags(tags_of(schema)) {
+struct Discriminator {
+  explicit Discriminator(const JsonField& schema) : tags(tags_of(schema)) {
     if (!schema.is<Json::Object>() || !schema["type"].present()) return;
     types = types_of(schema);
     if ((types & kNumber) != 0) types |= kNumber;
@@ -92,19 +92,20 @@ struct Marks {
     std::set<std::string> required;
     for (const JsonField& name : schema["required"].items()) required.insert(name.string());
     for (const auto& [name, member] : schema["properties"].object()) {
-      const std::set<std::string> own = required.contains(name) && members.size() < kMostMarks
+      const std::set<std::string> own = required.contains(name) && members.size() < kMaxTags
                                             ? tags_of({member, name})
                                             : std::set<std::string>();
       if (!own.empty()) members[name] = own;
     }
   }
 
-  bool exclude(const Marks& other) const {
+  bool excludes(const Discriminator& other) const {
     const auto differs = [&](const auto& member) {
-      return other.members.contains(member.first) && are_apart(member.second, other.members.at(member.first));
+      return other.members.contains(member.first) &&
+             are_disjoint(member.second, other.members.at(member.first));
     };
     const unsigned shared = types & other.types;
-    return shared == 0 || are_apart(tags, other.tags) ||
+    return shared == 0 || are_disjoint(tags, other.tags) ||
            (shared == kObject && std::ranges::any_of(members, differs));
   }
 
@@ -218,7 +219,7 @@ void check_keywords(const JsonField& schema) {
   for (const auto& [key, value] : schema.object()) {
     const bool idle = key == "uniqueItems" && value.dump() == "false";
     if (key == "enum" && constant != nullptr && value.dump() == only_constant) continue;
-    if (idle || std::ranges::count(kRemarks, key) != 0 || key.starts_with("x-")) continue;
+    if (idle || std::ranges::count(kAnnotations, key) != 0 || key.starts_with("x-")) continue;
     const bool is_solitary = std::ranges::count(kSolitary, key) != 0;
     if (!is_solitary && look_up(kOfOneType, key) == 0)
       schema[key].refuse("is a keyword that is not enforced; leave it out");
@@ -243,13 +244,14 @@ JsonField resolve(const JsonField& root, const JsonField& reference) {
 }
 
 void require_exclusive(const JsonField& root, const JsonField& branches) {
-  std::vector<Marks> earlier;
+  std::vector<Discriminator> earlier;
   for (const JsonField& branch : branches.items()) {
-    Marks marks(followed(root, branch));
-    if (!std::ranges::all_of(earlier, [&](const Marks& other) { return marks.exclude(other); }))
+    Discriminator discriminator(followed(root, branch));
+    if (!std::ranges::all_of(earlier,
+                             [&](const Discriminator& other) { return discriminator.excludes(other); }))
       branches.refuse(
           "is enforced only where its branches differ in type, or in a required constant string; use anyOf");
-    earlier.push_back(std::move(marks));
+    earlier.push_back(std::move(discriminator));
   }
 }
 
