@@ -31,6 +31,16 @@ def follow(zubda):
     return run
 
 
+def closed(schema):
+    """As documented: an object with properties has no other members, unless it says so."""
+    if isinstance(schema, list):
+        return [closed(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    parts = {key: part if key in ("const", "enum") else closed(part) for key, part in schema.items()}
+    return {"additionalProperties": False} | parts if schema.get("properties") else parts
+
+
 @pytest.fixture(scope="session")
 def agree(follow):
     """Takes pairs of a schema and values. A tenth of the values must be valid, and a tenth not."""
@@ -42,7 +52,7 @@ def agree(follow):
         ]
         verdicts = []
         for (schema, values), result in zip(cases, follow(texts), strict=True):
-            validator = Validator(schema, format_checker=Validator.FORMAT_CHECKER)
+            validator = Validator(closed(schema), format_checker=Validator.FORMAT_CHECKER)
             assert "error" not in result, (schema, result)
             for value, written in zip(values, result["written"], strict=True):
                 assert written == validator.is_valid(value), (schema, value)
@@ -238,7 +248,10 @@ def test_constants_and_large_schemas(agree):
             ({"enum": options}, [option for option in options for _ in STYLES] + ["ca", 2, [1], {}]),
             ({"type": "integer", "enum": [1.0, 1.5]}, [1.0, 1.5]),
             ({"enum": words}, [*words[::4000], "word", "word 20000"]),
-            ({"properties": members}, [{"member_7": 7, "member_1999": 2000, "x": 0}, {"member_7": 6}]),
+            (
+                {"properties": members, "additionalProperties": True},
+                [{"member_7": 7, "member_1999": 2000, "x": 0}, {"member_7": 6}],
+            ),
             ({"items": {"$ref": "#"}, "type": "array"}, [json.loads("[" * 100 + "]" * 100), [[0]]][::-1]),
         ]
     )

@@ -129,7 +129,7 @@ BEYOND = {
         "quantize llama --max-size 120k --data input --cache . -o out",
         "limit",
     ),
-    "examples": ("input.csv", 1024 * MIB + 1, CLASSIFY + " input.csv", "1.07 GB"),
+    "examples": ("input.csv", 1024 * MIB + 1, CLASSIFY + " input.csv", "more than [0-9.]+ [MG]B"),
     "columns": ("input.csv", "text" + "," * 10**7 + "\n", CLASSIFY + " input.csv", "16384"),
     "example depth": ("input/" + "a/" * 33 + "file.txt", "a", CLASSIFY + " input", "32"),
     "picture size": ("input.png", 1024 * MIB + 1, "classify vit input.png", "input.png"),

@@ -121,7 +121,7 @@ STRUCTURED = ["schema", "config", "tokenizer", "classifier", "table", "rows", "l
 def test_encodings_and_line_ends_change_nothing(readers, tmp_path, kind):
     text = readers[kind][1]
     saved = {name: save(text) for name, save in SAVINGS.items()}
-    if kind in STRUCTURED:  # In prose, an empty line is content.
+    if kind in STRUCTURED and kind != "lines":  # In prose and in plain lines, an empty line is content.
         saved["empty rows"] = ("\n" + text.replace("\n", "\n\n")).encode()
     if kind == "table":
         saved["semicolons"] = (text.replace(",", ";").replace("text;label", "Text;LABEL") + ";\n").encode()

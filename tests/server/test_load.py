@@ -29,7 +29,7 @@ def random_request(rng):
             ("/v1/embeddings", {"input": [text], "truncate": True}),
         ]
     )
-    return path, body | {"stream": rng.random() < 0.5, "temperature": 1}
+    return path, body | {"stream": rng.random() < 0.5 and path != "/v1/embeddings", "temperature": 1}
 
 
 def spoil(value, rng):
