@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "base/bits.h"
-#include "formats/entropy/rans_avx512.h"
 #include "formats/entropy/rans_simd.h"
 
 namespace zubda::rans {
@@ -51,7 +50,7 @@ Frequencies normalize(const Counts& counts) {
 }
 
 std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Frequencies& frequencies,
-                                  std::span<std::byte> out, Method method) {
+                                  std::span<std::byte> out, [[maybe_unused]] Method method) {
   EncodeTable table;
   for (uint32_t symbol = 0, start = 0; symbol < table.size(); start += frequencies[symbol++]) {
     table[symbol] = start << 16 | frequencies[symbol];
@@ -73,16 +72,18 @@ std::span<const std::byte> encode(std::span<const uint8_t> symbols, const Freque
     }
   };
   encode_down_to(left / kStates * kStates);
+#ifdef __x86_64__
   if (method == Method::kFastest)
     left = avx512::encode_rounds(symbols.first(left), frequencies, states, words);
   if (method != Method::kScalar) left = encode_rounds(symbols.first(left), table, states, words);
+#endif
   encode_down_to(0);
   store(words -= sizeof states, states);
   return {words, out.data() + out.size()};
 }
 
 bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, std::span<uint8_t> symbols,
-            Method method) {
+            [[maybe_unused]] Method method) {
   if (stream.size() < sizeof(States) ||
       std::accumulate(frequencies.begin(), frequencies.end(), 0U) != kScale ||
       std::ranges::max(frequencies) == kScale)
@@ -95,6 +96,7 @@ bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, s
   auto states = load<States>(stream.data());
   stream = stream.subspan(sizeof states);
   size_t at = 0;
+#ifdef __x86_64__
   std::array<std::byte, 4 * kStates> last_words{};
   if (method == Method::kFastest) at = avx512::decode_rounds(stream, frequencies, states, symbols);
   if (method != Method::kScalar) {
@@ -108,6 +110,7 @@ bool decode(std::span<const std::byte> stream, const Frequencies& frequencies, s
       stream = padded.first(padded.size() - kRoom);
     }
   }
+#endif
   for (; at < symbols.size(); ++at) {
     uint32_t& state = states[at % kStates];
     const uint32_t entry = table[state % kScale];

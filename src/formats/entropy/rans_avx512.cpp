@@ -1,19 +1,15 @@
-#include "formats/entropy/rans_avx512.h"
-
 #include <algorithm>
 
 #include "base/bits.h"
+#include "formats/entropy/rans_simd.h"
 
 #ifdef __x86_64__
 #if !defined(__clang__) && __GNUC__ < 13
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"  // Falsely, inside GCC 12's own intrinsics.
 #endif
 #include <immintrin.h>
-#endif
 
 namespace zubda::rans::avx512 {
-
-#ifdef __x86_64__
 namespace {
 
 #define ZUBDA_VBMI2 [[gnu::target("avx512f,avx512bw,avx512vbmi,avx512vbmi2,avx512bitalg,popcnt")]]
@@ -155,16 +151,5 @@ size_t decode_rounds(std::span<const std::byte>& words, const Frequencies& frequ
   return suits(frequencies) ? decode_vbmi2(words, Alphabet(frequencies), states, symbols) : 0;
 }
 
-#else
-
-size_t encode_rounds(std::span<const uint8_t> symbols, const Frequencies&, States&, std::byte*&) {
-  return symbols.size();
-}
-
-size_t decode_rounds(std::span<const std::byte>&, const Frequencies&, States&, std::span<uint8_t>) {
-  return 0;
-}
-
-#endif
-
 }  // namespace zubda::rans::avx512
+#endif

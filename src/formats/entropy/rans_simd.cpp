@@ -6,11 +6,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
-#endif
 
 namespace zubda::rans {
-
-#ifdef __x86_64__
 namespace {
 
 #define ZUBDA_AVX2 [[gnu::target("avx2,popcnt")]]
@@ -150,16 +147,5 @@ size_t decode_rounds(std::span<const std::byte>& words, const DecodeTable& table
   return __builtin_cpu_supports("avx2") ? decode_avx2(words, table, states, symbols) : 0;
 }
 
-#else
-
-size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable&, States&, std::byte*&) {
-  return symbols.size();
-}
-
-size_t decode_rounds(std::span<const std::byte>&, const DecodeTable&, States&, std::span<uint8_t>) {
-  return 0;
-}
-
-#endif
-
 }  // namespace zubda::rans
+#endif

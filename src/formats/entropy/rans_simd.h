@@ -28,7 +28,7 @@ template <typename Lanes>
 }
 
 // These code as many whole rounds of 32 symbols as this CPU's SIMD unit can, and leave the rest to scalar
-// code.
+// code. They exist only on x86-64.
 
 /// Takes rounds from the end of `symbols`, writing words downward from `words`. Returns the symbols left.
 size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable& table, States& states,
@@ -36,5 +36,14 @@ size_t encode_rounds(std::span<const uint8_t> symbols, const EncodeTable& table,
 /// Returns the symbols written.
 size_t decode_rounds(std::span<const std::byte>& words, const DecodeTable& table, States& states,
                      std::span<uint8_t> symbols);
+
+/// The same, with every table in registers. That takes AVX-512 with VBMI2, and at most 64
+/// different symbols, which covers the exponents of BF16 and F32 weights. Otherwise these code nothing.
+namespace avx512 {
+size_t encode_rounds(std::span<const uint8_t> symbols, const Frequencies& frequencies, States& states,
+                     std::byte*& words);
+size_t decode_rounds(std::span<const std::byte>& words, const Frequencies& frequencies, States& states,
+                     std::span<uint8_t> symbols);
+}  // namespace avx512
 
 }  // namespace zubda::rans
