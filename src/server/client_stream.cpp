@@ -1,7 +1,5 @@
 #include "server/client_stream.h"
 
-#include <poll.h>
-
 namespace zubda::server {
 
 ClientStream::~ClientStream() {
@@ -21,12 +19,6 @@ bool ClientStream::wait_for(short events, double seconds) const {
     if (ready >= 0 || errno != EINTR) return ready > 0;
   }
 }
-
-bool ClientStream::wait_for_bytes(double seconds) const {
-  return !buffered_.empty() || wait_for(POLLIN, seconds);
-}
-
-bool ClientStream::is_gone() const { return wait_for(POLLRDHUP, 0); }
 
 void ClientStream::allow(Part part, size_t bytes) {
   clock_ = {};

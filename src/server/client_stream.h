@@ -1,6 +1,7 @@
 #pragma once
 
 #include <httplib.h>
+#include <poll.h>
 
 #include <span>
 
@@ -18,12 +19,12 @@ class ClientStream final : public httplib::Stream {
   /// Lets the client finish sending first: closing on unread bytes would discard the response.
   ~ClientStream() override;
 
-  bool wait_for_bytes(double seconds) const;
+  bool wait_for_bytes(double seconds) const { return !buffered_.empty() || wait_for(POLLIN, seconds); }
   enum class Part { kHeaders, kBody };
   /// From now, for the time limit.
   void allow(Part part, size_t bytes);
   bool is_overdue() const { return clock_.seconds() >= timeout_seconds_; }
-  bool is_gone() const;
+  bool is_gone() const { return wait_for(POLLRDHUP, 0); }
   bool has_failed() const { return failed_; }
 
   bool is_readable() const override { return true; }

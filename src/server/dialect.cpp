@@ -32,24 +32,26 @@ Json::Object logprob_json(const Logprob& logprob, const Tokenizer& tokenizer) {
 
 void Dialect::failure(const StatusError& error) { event(openai_error(error.status, error.what())); }
 
-void Dialect::event(const Json& data, bool named) {
-  const std::string name = named ? "event: " + JsonField(data, "")["type"].string() + "\n" : "";
+void Dialect::event(Json::Object fields) {
+  const Json data = std::move(fields);
+  const Json* type = data.find("type");
+  const std::string name = type != nullptr ? "event: " + *type->get_if<std::string>() + "\n" : "";
   is_heard_ = is_heard_ && send_json(*send_, name + "data: ", data, "\n\n");
 }
 
-Json openai_error(int status, const std::string& message) {
+Json::Object openai_error(int status, const std::string& message) {
   const Json code = status == 401                                                ? "invalid_api_key"
                     : message.find("but the context holds") != std::string::npos ? "context_length_exceeded"
                                                                                  : Json();
-  return Json::Object{{"error", Json::Object{{"message", printable(message)},
-                                             {"type", error_type(status)},
-                                             {"param", Json()},
-                                             {"code", code}}}};
+  return {{"error", Json::Object{{"message", printable(message)},
+                                 {"type", error_type(status)},
+                                 {"param", Json()},
+                                 {"code", code}}}};
 }
 
-Json anthropic_error(int status, const std::string& message) {
-  return Json::Object{{"type", "error"},
-                      {"error", Json::Object{{"type", error_type(status)}, {"message", printable(message)}}}};
+Json::Object anthropic_error(int status, const std::string& message) {
+  return {{"type", "error"},
+          {"error", Json::Object{{"type", error_type(status)}, {"message", printable(message)}}}};
 }
 
 std::string random_id(size_t length) {

@@ -55,8 +55,8 @@ class Dialect {
   virtual void failure(const StatusError& error);
 
  protected:
-  /// If `named`, by its "type".
-  void event(const Json& data, bool named = false);
+  /// Named by its "type", if it has one.
+  void event(Json::Object fields);
   void last_event(std::string_view text) { (*send_)(text); }
 
   const Tokenizer& tokenizer;
@@ -71,8 +71,8 @@ std::unique_ptr<Dialect> make_completions_dialect(const Tokenizer& tokenizer);
 std::unique_ptr<Dialect> make_responses_dialect(const Tokenizer& tokenizer);
 std::unique_ptr<Dialect> make_messages_dialect(const Tokenizer& tokenizer);
 
-Json openai_error(int status, const std::string& message);
-Json anthropic_error(int status, const std::string& message);
+Json::Object openai_error(int status, const std::string& message);
+Json::Object anthropic_error(int status, const std::string& message);
 /// Letters and digits.
 std::string random_id(size_t length);
 

@@ -83,7 +83,7 @@ bool EncoderService::passes_probe() try {
 
 bool EncoderService::is_broken() {
   if (!is_broken_) return false;
-  const Turns::Turn turn(turns_);
+  const std::lock_guard turn(turns_);
   return is_broken_ = !passes_probe();
 }
 
@@ -121,7 +121,7 @@ Response EncoderService::run(const Inputs& inputs, size_t node, Describe describ
   size_t tokens = 0;
   double joules = 0;
   for (std::span<const encoders::Example> left = inputs.examples; !left.empty();) {
-    const Turns::Turn turn(turns_);
+    const std::lock_guard turn(turns_);
     const std::span<const encoders::Example> batch =
         left.first(std::min(left.size(), session_.runner().batch()));
     left = left.subspan(batch.size());

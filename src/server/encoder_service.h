@@ -5,8 +5,8 @@
 #include "encoders/running/session.h"
 #include "server/energy.h"
 #include "server/exchange.h"
+#include "server/fair_mutex.h"
 #include "server/request_fields.h"
-#include "server/turns.h"
 
 namespace zubda::server {
 
@@ -45,7 +45,7 @@ class EncoderService {
   encoders::Model model_;
   encoders::Session session_;
   const EnergyAccount& energy_;
-  Turns turns_;
+  FairMutex turns_;
   std::atomic<uint64_t> embedded_ = 0;
   std::atomic<bool> is_broken_ = false;
 };

@@ -1,11 +1,11 @@
 #include "server/json_body.h"
 
-#include "server/turns.h"
+#include "server/fair_mutex.h"
 
 namespace zubda::server {
 
 void read_json(const Request& request, FunctionRef<void(const RequestFields&)> read) {
-  static Turns large_requests;
+  static FairMutex large_requests;
   HeapAccount& memory = *request.memory;
   const uint64_t all = memory.pool().capacity();
   const std::string body = request.read_body();
@@ -22,7 +22,7 @@ void read_json(const Request& request, FunctionRef<void(const RequestFields&)> r
   } catch (const std::exception&) {
     if (memory.refusal() == HeapAccount::Refusal::kNone) throw;
     memory.restart(all);
-    const Turns::Turn turn(large_requests);
+    const std::lock_guard turn(large_requests);
     read_within(all / 4 * 3);
   }
   memory.restart(all / 2);  // Until its answers end, which may be long.

@@ -65,18 +65,17 @@ class Exchange {
   }
 
   Reply reply;
-  bool shows_reasoning = true;
   bool keeps_logprobs = true;
 
  private:
-  struct Progress {
+  struct Answer {
     ReplyParser parser;
     size_t tokens = 0;
     std::vector<TokenLogprobs> untold = {};
   };
 
   std::optional<Choice> take(size_t number, const RequestOutput& update) {
-    Progress& answer = answers_[number];
+    Answer& answer = answers_[number];
     Choice& whole = reply.choices[number];
     Choice news = {answer.parser.push(update.text, update.finish.has_value()),
                    {},
@@ -96,7 +95,7 @@ class Exchange {
     const size_t tokens = update.tokens - std::exchange(answer.tokens, update.tokens);
     reply.tokens += tokens;
     reply.reasoning_tokens += news.parts.reasoning.empty() ? 0 : tokens;
-    if (!shows_reasoning) news.parts.reasoning.clear();
+    if (!order_.shows_reasoning) news.parts.reasoning.clear();
     news.logprobs = std::exchange(answer.untold, {});
     whole.parts.reasoning += news.parts.reasoning;
     whole.parts.text += news.parts.text;
@@ -110,15 +109,11 @@ class Exchange {
   Order order_;
   const EnergyAccount& energy_;
   std::shared_ptr<OutputQueue> outputs_;
-  std::vector<Progress> answers_;
+  std::vector<Answer> answers_;
   double joules_ = 0;
 };
 
 }  // namespace
-
-LanguageService::LanguageService(std::string model_name, const Prompter& prompter, const Engine& engine,
-                                 RequestQueue& queue, const EnergyAccount& energy)
-    : name(std::move(model_name)), prompter_(prompter), engine_(engine), queue_(queue), energy_(energy) {}
 
 CompletionRequest LanguageService::completion_of(const RequestFields& body, Dialect& dialect) const {
   CompletionRequest completion = prompter_.blank_request();
@@ -136,7 +131,6 @@ Response LanguageService::answer(const Request& request, MakeDialect make) {
     dialect = make(prompter_.tokenizer());
     CompletionRequest completion = completion_of(body, *dialect);
     streams = completion.streams;
-    const bool shows_reasoning = completion.shows_reasoning;
     Order order = prompter_.order_for(std::move(completion));
     for (const std::vector<TokenId>& prompt : order.prompts) {
       check_prompt_length(prompt.size(), engine_.context(), engine_.decoder().config().max_positions);
@@ -145,7 +139,6 @@ Response LanguageService::answer(const Request& request, MakeDialect make) {
         fail("the prompt has the token {}, which the model's vocabulary lacks", token);
     }
     exchange = std::make_shared<Exchange>(std::move(order), name, request, energy_);
-    exchange->shows_reasoning = shows_reasoning;
     exchange->keeps_logprobs = !streams || dialect->repeats_logprobs();
   });
   exchange->submit(queue_);

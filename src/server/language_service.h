@@ -12,7 +12,8 @@ namespace zubda::server {
 class LanguageService {
  public:
   LanguageService(std::string model_name, const Prompter& prompter, const Engine& engine, RequestQueue& queue,
-                  const EnergyAccount& energy);
+                  const EnergyAccount& energy)
+      : name(std::move(model_name)), prompter_(prompter), engine_(engine), queue_(queue), energy_(energy) {}
 
   using MakeDialect = std::unique_ptr<Dialect> (*)(const Tokenizer&);
   Response answer(const Request& request, MakeDialect make);
@@ -20,7 +21,7 @@ class LanguageService {
   Response count_tokens(const Request& request);
   Response tokenize(const Request& request);
 
-  EngineStats figures() const { return queue_.figures(); }
+  EngineStats stats() const { return queue_.stats(); }
   bool is_broken() const { return queue_.is_broken(); }
   const Engine& engine() const { return engine_; }
 

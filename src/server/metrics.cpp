@@ -26,37 +26,36 @@ struct Metrics {
   std::string_view latest;
 };
 
-void add_queue(Metrics& metrics, const SchedulerStats& figures) {
-  metrics.add("requests_running", "Answers being read or written.", figures.running);
-  metrics.add("requests_waiting", "Answers in the queue.", figures.waiting);
-  metrics.add("requests_abandoned_total", "Answers whose client went away.", figures.abandoned);
+void add_queue(Metrics& metrics, const SchedulerStats& stats) {
+  metrics.add("requests_running", "Answers being read or written.", stats.running);
+  metrics.add("requests_waiting", "Answers in the queue.", stats.waiting);
+  metrics.add("requests_abandoned_total", "Answers whose client went away.", stats.abandoned);
   metrics.add("preemptions_total", "Answers that gave up their KV cache, to be read again.",
-              figures.preemptions);
-  metrics.add("steps_total", "Passes through the model.", figures.steps);
-  metrics.add("prefilled_tokens_total", "Tokens of prompts that were computed.", figures.prefilled_tokens);
-  metrics.add("cached_tokens_total", "Tokens of prompts that were found in the cache.",
-              figures.cached_tokens);
-  metrics.add("generated_tokens_total", "Tokens of answers.", figures.generated_tokens);
+              stats.preemptions);
+  metrics.add("steps_total", "Passes through the model.", stats.steps);
+  metrics.add("prefilled_tokens_total", "Tokens of prompts that were computed.", stats.prefilled_tokens);
+  metrics.add("cached_tokens_total", "Tokens of prompts that were found in the cache.", stats.cached_tokens);
+  metrics.add("generated_tokens_total", "Tokens of answers.", stats.generated_tokens);
   metrics.add("guessed_tokens_total", "Tokens of answers that speculation saved a pass for.",
-              figures.guessed_tokens);
-  metrics.add("prefix_cache_tokens", "Tokens kept from requests that have ended.", figures.kept_tokens);
-  metrics.add("kv_cache_bytes", "The KV cache in use.", figures.state_bytes);
-  metrics.add("kv_cache_capacity_bytes", "The most that it may take.", figures.state_capacity_bytes);
+              stats.guessed_tokens);
+  metrics.add("prefix_cache_tokens", "Tokens kept from requests that have ended.", stats.kept_tokens);
+  metrics.add("kv_cache_bytes", "The KV cache in use.", stats.state_bytes);
+  metrics.add("kv_cache_capacity_bytes", "The most that it may take.", stats.state_capacity_bytes);
 }
 
-void add_tiers(Metrics& metrics, const Engine& engine, const EngineStats& figures) {
+void add_tiers(Metrics& metrics, const Engine& engine, const EngineStats& stats) {
   const uint64_t all = engine.weights().bytes;
-  const uint64_t on_device = figures.device ? std::min(all, figures.device->weights) : 0;
-  const uint64_t in_ram = figures.device ? figures.device->weights_in_ram : figures.held_weight_bytes;
+  const uint64_t on_device = stats.device ? std::min(all, stats.device->weights) : 0;
+  const uint64_t in_ram = stats.device ? stats.device->weights_in_ram : stats.held_weight_bytes;
   metrics.declare("weight_bytes", "The weights, by the nearest tier that holds them.");
   metrics.labelled("tier", "device", on_device);
   metrics.labelled("tier", "ram", in_ram);
   metrics.labelled("tier", "disk", all - std::min(all, on_device + in_ram));
   metrics.add("ram_budget_bytes", "The memory budget.", engine.plan().budget_bytes);
-  metrics.add("disk_read_bytes_total", "Weights read from disk since loading.", figures.traffic.bytes_read);
+  metrics.add("disk_read_bytes_total", "Weights read from disk since loading.", stats.traffic.bytes_read);
   metrics.add("device_copied_bytes_total", "Weights copied to the device since loading.",
-              figures.traffic.bytes_copied);
-  metrics.add("weight_wait_seconds_total", "Time spent waiting for weights.", figures.traffic.waited_seconds);
+              stats.traffic.bytes_copied);
+  metrics.add("weight_wait_seconds_total", "Time spent waiting for weights.", stats.traffic.waited_seconds);
 }
 
 }  // namespace
@@ -67,9 +66,9 @@ std::string metrics_text(const Services& services, const HeapPool& heap,
   metrics.declare("responses_total", "HTTP responses, by status.");
   for (const auto& [status, count] : statuses) metrics.labelled("status", status, count);
   if (const LanguageService* language = services.language) {
-    const EngineStats figures = language->figures();
-    add_queue(metrics, figures.scheduler);
-    add_tiers(metrics, language->engine(), figures);
+    const EngineStats stats = language->stats();
+    add_queue(metrics, stats.scheduler);
+    add_tiers(metrics, language->engine(), stats);
   }
   if (services.embedder != nullptr)
     metrics.add("embedded_inputs_total", "Texts and pictures that were embedded.",

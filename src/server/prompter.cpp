@@ -89,8 +89,8 @@ void Prompter::prepare_chat(CompletionRequest& completion, Order& order) const {
 }
 
 Order Prompter::order_for(CompletionRequest completion) const {
-  Order order = {{}, completion.options, completion.choices, ReplyParser(Stage::kText),
-                 "", completion.one_call};
+  Order order = {{}, completion.options,  completion.choices,        ReplyParser(Stage::kText),
+                 "", completion.one_call, completion.shows_reasoning};
   if (completion.prompts.empty()) prepare_chat(completion, order);
   for (auto& prompt : completion.prompts) {
     const std::string* text = std::get_if<std::string>(&prompt);

@@ -13,6 +13,7 @@ struct Order {
   ReplyParser parser;
   std::string start;  ///< What the parser must see of the answer's beginning, which is in the prompt.
   bool one_call;
+  bool shows_reasoning;
 };
 
 /// Turns requests into tokens for one model. Thread-safe.

@@ -83,13 +83,13 @@ bool has_value(const JsonField& field, std::string_view value) {
 
 /// Whether `typed` is `name` in another letter case, with other separators, or with one slip in a long name.
 bool is_slip_for(std::string_view typed, std::string_view name) {
-  const auto collected = [](std::string_view word) {
+  const auto normalized = [](std::string_view word) {
     std::string kept = lower_case(word);
     std::erase_if(kept, [](char letter) { return letter == '_' || letter == '-'; });
     return kept;
   };
-  const std::string one = collected(typed);
-  const std::string other = collected(name);
+  const std::string one = normalized(typed);
+  const std::string other = normalized(name);
   if (one == other) return true;
   constexpr size_t kShortestWithSlips = 6;
   if (std::min(one.size(), other.size()) < kShortestWithSlips) return false;

@@ -52,17 +52,16 @@ void RequestQueue::submit(std::vector<GenerationRequest> requests) {
          capacity_);
   const std::lock_guard lock(mutex_);
   if (!closed_.empty()) throw StatusError(503, closed_);
-  if (figures_.scheduler.waiting + figures_.scheduler.running + arrivals_.size() + requests.size() >
-      capacity_)
+  if (stats_.scheduler.waiting + stats_.scheduler.running + arrivals_.size() + requests.size() > capacity_)
     throw StatusError(429, "the queue is full; try again");
   arrivals_.reserve(arrivals_.size() + requests.size());  // This may be refused.
   std::ranges::move(requests, std::back_inserter(arrivals_));
   arrived_.notify_one();
 }
 
-EngineStats RequestQueue::figures() {
+EngineStats RequestQueue::stats() {
   const std::lock_guard lock(mutex_);
-  EngineStats now = figures_;
+  EngineStats now = stats_;
   now.scheduler.waiting += arrivals_.size();
   return now;
 }
@@ -70,7 +69,7 @@ EngineStats RequestQueue::figures() {
 void RequestQueue::take_arrivals() {
   const std::lock_guard lock(mutex_);
   for (GenerationRequest& request : std::exchange(arrivals_, {})) scheduler_.add(std::move(request));
-  figures_ = {scheduler_.figures(), engine_.traffic(), engine_.device_use(), engine_.held_weight_bytes()};
+  stats_ = {scheduler_.figures(), engine_.traffic(), engine_.device_use(), engine_.held_weight_bytes()};
 }
 
 void RequestQueue::work() {

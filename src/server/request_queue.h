@@ -46,7 +46,7 @@ class RequestQueue {
 
   /// All or none: a 429 if there is no room.
   void submit(std::vector<GenerationRequest> requests);
-  EngineStats figures();
+  EngineStats stats();
   bool is_broken() const { return scheduler_.is_broken(); }
 
   // For the engine's thread.
@@ -64,7 +64,7 @@ class RequestQueue {
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::vector<GenerationRequest> arrivals_;
-  EngineStats figures_;
+  EngineStats stats_;
   std::string closed_;
   Stopwatch since_check_;
 };

@@ -37,8 +37,9 @@ Response error_response(const Request& request, const StatusError& error) {
   const int status = error.status;
   const bool anthropic =
       request.path.starts_with("/v1/messages") || request.headers.contains("anthropic-version");
-  Response response = {.status = status,
-                       .body = (anthropic ? anthropic_error : openai_error)(status, error.what()).dump()};
+  Response response = {
+      .status = status,
+      .body = Json((anthropic ? anthropic_error : openai_error)(status, error.what())).dump()};
   if (status == 429 || status == 503) response.headers["Retry-After"] = "1";
   if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   return response;

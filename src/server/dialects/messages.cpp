@@ -105,20 +105,16 @@ class MessagesDialect final : public BlocksDialect {
   }
 
   void opening(const Reply& reply) override {
-    event(Json::Object{{"type", "message_start"}, {"message", message(reply, {})}}, true);
+    event({{"type", "message_start"}, {"message", message(reply, {})}});
   }
 
   void closing(const Reply& reply) override {
-    event(Json::Object{{"type", "message_delta"},
-                       {"delta", ending_of(reply.choices[0])},
-                       {"usage", message_usage(reply)}},
-          true);
-    event(Json::Object{{"type", "message_stop"}}, true);
+    event(
+        {{"type", "message_delta"}, {"delta", ending_of(reply.choices[0])}, {"usage", message_usage(reply)}});
+    event({{"type", "message_stop"}});
   }
 
-  void failure(const StatusError& error) override {
-    event(anthropic_error(error.status, error.what()), true);
-  }
+  void failure(const StatusError& error) override { event(anthropic_error(error.status, error.what())); }
 
  private:
   static Json message(const Reply& reply, Json::Array content) {
@@ -143,24 +139,20 @@ class MessagesDialect final : public BlocksDialect {
   }
 
   void open(const Reply& /*reply*/, const Block& block) override {
-    event(
-        Json::Object{
-            {"type", "content_block_start"}, {"index", block.index}, {"content_block", describe(block, "")}},
-        true);
+    event({{"type", "content_block_start"}, {"index", block.index}, {"content_block", describe(block, "")}});
   }
 
   void fill(const Reply& /*reply*/, const Block& more) override {
     constexpr std::pair<const char*, const char*> kWords[] = {
         {"thinking_delta", "thinking"}, {"text_delta", "text"}, {"input_json_delta", "partial_json"}};
     const auto [type, key] = kWords[static_cast<size_t>(more.kind)];
-    event(Json::Object{{"type", "content_block_delta"},
-                       {"index", more.index},
-                       {"delta", Json::Object{{"type", type}, {key, more.text}}}},
-          true);
+    event({{"type", "content_block_delta"},
+           {"index", more.index},
+           {"delta", Json::Object{{"type", type}, {key, more.text}}}});
   }
 
   void close(const Reply& /*reply*/, const Block& whole) override {
-    event(Json::Object{{"type", "content_block_stop"}, {"index", whole.index}}, true);
+    event({{"type", "content_block_stop"}, {"index", whole.index}});
   }
 };
 

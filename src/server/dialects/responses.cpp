@@ -28,7 +28,9 @@ void read_items(const JsonField& input, CompletionRequest& completion) {
   }
 }
 
-bool is_cut(const Reply& reply) { return reply.choices[0].is_cut(); }
+const char* status_of(const Reply& reply, bool done) {
+  return !done ? "in_progress" : reply.choices[0].is_cut() ? "incomplete" : "completed";
+}
 
 class ResponsesDialect final : public BlocksDialect {
  public:
@@ -91,11 +93,10 @@ class ResponsesDialect final : public BlocksDialect {
         {"object", "response"},
         {"created_at", reply.created},
         {"model", reply.model},
-        {"status", !done           ? "in_progress"
-                   : is_cut(reply) ? "incomplete"
-                                   : "completed"},
+        {"status", status_of(reply, done)},
         {"error", Json()},
-        {"incomplete_details", is_cut(reply) ? Json::Object{{"reason", "max_output_tokens"}} : Json()},
+        {"incomplete_details",
+         reply.choices[0].is_cut() ? Json::Object{{"reason", "max_output_tokens"}} : Json()},
         {"output", std::move(output)},
         {"usage", done ? usage : Json()}};
     fields.insert(fields.end(), settings_.begin(), settings_.end());
@@ -108,17 +109,14 @@ class ResponsesDialect final : public BlocksDialect {
     for (const char* type : {"created", "in_progress"}) emit(type, {{"response", whole(reply)}});
   }
 
-  void closing(const Reply& reply) override {
-    emit(is_cut(reply) ? "incomplete" : "completed", {{"response", whole(reply)}});
-  }
+  void closing(const Reply& reply) override { emit(status_of(reply, true), {{"response", whole(reply)}}); }
 
   void failure(const StatusError& error) override {
-    event(Json::Object{{"type", "error"},
-                       {"code", error.status >= 500 ? "server_error" : "invalid_prompt"},
-                       {"message", printable(error.what())},
-                       {"param", Json()},
-                       {"sequence_number", sequence_++}},
-          true);
+    event({{"type", "error"},
+           {"code", error.status >= 500 ? "server_error" : "invalid_prompt"},
+           {"message", printable(error.what())},
+           {"param", Json()},
+           {"sequence_number", sequence_++}});
   }
 
  private:
@@ -132,7 +130,7 @@ class ResponsesDialect final : public BlocksDialect {
 
   void emit(const std::string& type, Json::Object fields) {
     fields.insert(fields.begin(), {{"type", "response." + type}, {"sequence_number", sequence_++}});
-    event(std::move(fields), true);
+    event(std::move(fields));
   }
 
   void emit_about(const Reply& reply, const Block& block, const std::string& type, Json::Object fields) {
@@ -153,10 +151,7 @@ class ResponsesDialect final : public BlocksDialect {
   }
 
   Json item(const Reply& reply, const Block& block, bool done) const {
-    Json::Object fields = {{"id", id_of(reply, block)},
-                           {"status", !done           ? "in_progress"
-                                      : is_cut(reply) ? "incomplete"
-                                                      : "completed"}};
+    Json::Object fields = {{"id", id_of(reply, block)}, {"status", status_of(reply, done)}};
     const Json::Array content = done ? Json::Array{part(block)} : Json::Array();
     if (block.kind == Block::Kind::kCall) {
       fields.insert(fields.end(), {{"type", "function_call"},
