@@ -37,10 +37,7 @@ constexpr Description kTypes[] = {
     {DType::kU64, "U64", 64},
 };
 
-const Description& describe(DType type) {
-  return *std::find_if(std::begin(kTypes), std::end(kTypes),
-                       [&](const Description& d) { return d.type == type; });
-}
+const Description& describe(DType type) { return *std::ranges::find(kTypes, type, &Description::type); }
 
 }  // namespace
 
@@ -49,10 +46,8 @@ std::string_view dtype_name(DType type) { return describe(type).name; }
 size_t dtype_bits(DType type) { return describe(type).bits; }
 
 std::optional<DType> dtype_from_name(std::string_view name) {
-  for (const Description& description : kTypes) {
-    if (description.name == name) return description.type;
-  }
-  return std::nullopt;
+  const auto* found = std::ranges::find(kTypes, name, &Description::name);
+  return found == std::end(kTypes) ? std::nullopt : std::optional(found->type);
 }
 
 }  // namespace zubda

@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/file_names.h"
@@ -102,6 +104,16 @@ void File::read_at(uint64_t offset, std::span<std::byte> out) const {
     }
     offset += count;
     out = out.subspan(count);
+  }
+}
+
+void File::for_each_piece(FunctionRef<void(std::span<const std::byte>)> visit) const {
+  std::vector<std::byte> piece;
+  for (uint64_t offset = 0, end = size(); offset < end; offset += piece.size()) {
+    throw_if_interrupted();
+    piece.resize(std::min<uint64_t>(1 << 20, end - offset));
+    read_at(offset, piece);
+    visit(piece);
   }
 }
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/function_ref.h"
+
 namespace zubda {
 
 using Path = std::filesystem::path;
@@ -34,6 +36,8 @@ class File {
 
   /// Fills all of `out`; a file that ends sooner is an error.
   void read_at(uint64_t offset, std::span<std::byte> out) const;
+  /// Reads it from start to end, a megabyte at a time. Polls for Ctrl-C.
+  void for_each_piece(FunctionRef<void(std::span<const std::byte>)> visit) const;
   void write_at(uint64_t offset, std::span<const std::byte> bytes) const;
   void resize(uint64_t bytes) const;
   void sync() const;

@@ -38,8 +38,8 @@ void on_bus_error(int /*signal*/, siginfo_t* info, void* /*context*/) {
         MAP_FAILED)
       return;
   }
-  sigaction(SIGBUS, &earlier_action,
-            nullptr);  // Not ours: the access repeats, and meets the earlier handler.
+  // Not ours: the access repeats, and meets the earlier handler.
+  sigaction(SIGBUS, &earlier_action, nullptr);
 }
 
 void catch_bus_errors() {

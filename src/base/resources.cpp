@@ -18,11 +18,13 @@
 namespace zubda {
 namespace {
 
-/// The numbers at the start of a file. "max" and "-1", which mean no limit, end the list.
-std::vector<uint64_t> leading_numbers(const Path& path) {
-  std::ifstream file(path);
+/// The numbers at the start of each of these files. "max" and "-1", which mean no limit, end a file's.
+std::vector<uint64_t> leading_numbers(const Path& folder, std::initializer_list<const char*> names) {
   std::vector<uint64_t> numbers;
-  for (int64_t number = 0; file >> number && number >= 0;) numbers.push_back(number);
+  for (const char* name : names) {
+    std::ifstream file(folder / name);
+    for (int64_t number = 0; file >> number && number >= 0;) numbers.push_back(number);
+  }
   return numbers;
 }
 
@@ -42,11 +44,7 @@ std::optional<uint64_t> kibibyte_field(const Path& path, std::string_view name) 
 }
 
 std::vector<uint64_t> memory_limits(const Path& folder) {
-  std::vector<uint64_t> limits;
-  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
-    for (const uint64_t limit : leading_numbers(folder / name)) limits.push_back(limit);
-  }
-  return limits;
+  return leading_numbers(folder, {"memory.max", "memory.high", "memory.limit_in_bytes"});
 }
 
 /// What a cgroup holds that the kernel cannot take back.
@@ -94,10 +92,8 @@ void lower_to(std::optional<T>& limit, T value) {
 std::optional<size_t> cgroup_cpu_quota(const Path& root) {
   std::optional<size_t> quota;
   for (const Path& folder : cgroup_folders(root, "cpu")) {
-    std::vector<uint64_t> time_and_period = leading_numbers(folder / "cpu.max");
-    for (const char* name : {"cpu.cfs_quota_us", "cpu.cfs_period_us"}) {
-      for (const uint64_t number : leading_numbers(folder / name)) time_and_period.push_back(number);
-    }
+    const auto time_and_period =
+        leading_numbers(folder, {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"});
     if (time_and_period.size() == 2 && time_and_period[0] > 0 && time_and_period[1] > 0) {
       lower_to(quota, divide_up(time_and_period[0], time_and_period[1]));
     }

@@ -1,7 +1,6 @@
 #include "base/units.h"
 
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
@@ -23,10 +22,8 @@ uint64_t parse_bytes(std::string_view flag, std::string_view text) {
   double value = 0;
   const auto [end, error] =
       std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed);
-  std::string unit;
-  for (const char letter : text.substr(end - text.data())) {
-    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
+  std::string unit = lower_case(text.substr(end - text.data()));
+  std::erase(unit, ' ');
   if (unit.ends_with('b')) unit.pop_back();
   const bool binary = unit.size() == 2 && unit[1] == 'i';
   const size_t power = unit.empty() ? 0 : std::string_view(" kmgtp").find(unit[0]);

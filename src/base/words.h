@@ -1,5 +1,6 @@
 #pragma once
 
+#include <charconv>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,13 @@ std::string_view trim(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 /// Nothing unless all of `text` is one finite number.
 std::optional<double> to_number(std::string_view text);
+/// Nothing unless all of `text` is one number that a T can hold.
+template <typename T>
+std::optional<T> parse_as(std::string_view text) {
+  T value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
 
 /// As one word for a POSIX shell.
 std::string shell_word(std::string_view text);

@@ -1,8 +1,10 @@
 #include "store/checkpoint.h"
 
+#include <unordered_map>
+
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "store/foreign_format.h"
+#include "store/weight_files.h"
 
 namespace zubda {
 namespace {
@@ -39,42 +41,23 @@ const Path& existing(const Path& path) {
   fail_without_weights(names, shown(folder));
 }
 
-}  // namespace
-
-Checkpoint::Checkpoint(Path path, std::vector<SafetensorsFile> files, const ShardIndex& index)
-    : path_(std::move(path)), files_(std::move(files)) {
-  for (size_t number = 0; number < files_.size(); ++number) {
-    const SafetensorsFile& file = files_[number];
-    for (const TensorInfo& info : file.tensors()) {
+/// Which file holds each tensor. Those that the index leaves out are kept, as transformers keeps them.
+auto locate_tensors(std::span<const SafetensorsFile> files, const ShardIndex& index = {}) {
+  std::unordered_map<std::string_view, const File*> holders;
+  for (size_t number = 0; number < files.size(); ++number) {
+    const File& file = files[number].file();
+    for (const TensorInfo& info : files[number].tensors()) {
       if (!index.shards.empty() && index.puts_elsewhere(info.name, index.shards[number])) continue;
-      tensors_.push_back({&file, &info});
-      const auto [earlier, is_new] = by_name_.try_emplace(info.name, tensors_.back());
+      const auto [earlier, is_new] = holders.try_emplace(info.name, &file);
       if (is_new) continue;
       fail("tensor {} is in both {} and {}; keep one set of weights in the folder", quote(info.name),
-           shown(earlier->second.file->file().path()), shown(file.file().path()));
+           shown(earlier->second->path()), shown(file.path()));
     }
   }
+  return holders;
 }
 
-Checkpoint Checkpoint::open(const Path& folder_or_file) {
-  const Path& path = existing(folder_or_file);
-  std::vector<SafetensorsFile> files;
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
-    if (path.string().ends_with(kIndexSuffix)) return open_sharded(path, path);
-    files.push_back(SafetensorsFile::open(path));
-    return {path, std::move(files)};
-  }
-
-  const std::vector<std::string> names = list_folder(path);
-  const WeightFiles chosen = choose_weight_files(names, shown(path));
-  if (chosen.empty()) refuse_folder(path, names);
-  if (!chosen.index.empty()) return open_sharded(path, existing(path / chosen.index));
-  for (const std::string& name : chosen.files) files.push_back(SafetensorsFile::open(existing(path / name)));
-  return {path, std::move(files)};
-}
-
-Checkpoint Checkpoint::open_sharded(const Path& path, const Path& index_path) {
+std::vector<SafetensorsFile> open_shards(const Path& index_path) {
   const ShardIndex index = ShardIndex::load(index_path);
   const Path folder = index_path.parent_path();
   std::vector<SafetensorsFile> files;
@@ -86,20 +69,33 @@ Checkpoint Checkpoint::open_sharded(const Path& path, const Path& index_path) {
     files.push_back(SafetensorsFile::open(folder / shard));
   }
 
-  // Tensors that the index leaves out are kept, as transformers keeps them.
-  Checkpoint checkpoint(path, std::move(files), index);
+  const auto holders = locate_tensors(files, index);
   for (const auto& [tensor, shard] : index.shard_of) {
-    if (checkpoint.find(tensor)) continue;
+    if (holders.contains(tensor)) continue;
     fail("{} lists tensor {} in {}, which does not hold it; take the index and the shards from one revision",
          shown(index_path), quote(tensor), quote(shard));
   }
-  return checkpoint;
+  return files;
 }
 
-std::optional<StoredTensor> Checkpoint::find(std::string_view name) const {
-  const auto found = by_name_.find(name);
-  if (found == by_name_.end()) return std::nullopt;
-  return found->second;
+}  // namespace
+
+std::vector<SafetensorsFile> open_checkpoint(const Path& folder_or_file) {
+  const Path& path = existing(folder_or_file);
+  std::vector<SafetensorsFile> files;
+  if (std::error_code ignored; !fs::is_directory(path, ignored)) {
+    if (path.string().ends_with(kIndexSuffix)) return open_shards(path);
+    files.push_back(SafetensorsFile::open(path));
+    return files;
+  }
+
+  const std::vector<std::string> names = list_folder(path);
+  const WeightFiles chosen = choose_weight_files(names, shown(path));
+  if (chosen.empty()) refuse_folder(path, names);
+  if (!chosen.index.empty()) return open_shards(existing(path / chosen.index));
+  for (const std::string& name : chosen.files) files.push_back(SafetensorsFile::open(existing(path / name)));
+  locate_tensors(files);  // Refuses duplicates.
+  return files;
 }
 
 }  // namespace zubda

@@ -1,5 +1,6 @@
 #include "store/digest.h"
 
+#include <fmt/format.h>
 #include <openssl/evp.h>
 
 #include <array>
@@ -43,9 +44,7 @@ std::string Digest::hex() const {
   std::array<unsigned char, EVP_MAX_MD_SIZE> hash{};
   unsigned length = 0;
   check(EVP_DigestFinal_ex(as_context(copy.get()), hash.data(), &length));
-  std::string text;
-  for (const unsigned char byte : std::span(hash).first(length)) text += fmt::format("{:02x}", byte);
-  return text;
+  return fmt::format("{:02x}", fmt::join(std::span(hash).first(length), ""));
 }
 
 }  // namespace zubda

@@ -1,5 +1,7 @@
 #include "store/safetensors.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <tuple>
 #include <unordered_map>
@@ -7,7 +9,7 @@
 #include "base/bits.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "store/foreign_format.h"
+#include "store/weight_files.h"
 
 namespace zubda {
 namespace {
@@ -29,15 +31,10 @@ class EntryReader {
   EntryReader(const Json::Member& member, std::string_view source) : member_(member), source_(source) {}
 
   Entry read() const {
-    Entry entry;
-    entry.info.name = member_.first;
-    entry.info.dtype = dtype(field("dtype", 0));
-    entry.info.shape = numbers(field("shape", 1), "shape");
+    TensorInfo info = {member_.first, dtype(field("dtype", 0)), numbers(field("shape", 1), "shape")};
     const std::vector<uint64_t> offsets = numbers(field("data_offsets", 2), "data_offsets");
     if (offsets.size() != 2) refuse("needs two numbers in data_offsets");
-    entry.begin = offsets[0];
-    entry.end = offsets[1];
-    return entry;
+    return {std::move(info), offsets[0], offsets[1]};
   }
 
  private:
@@ -156,9 +153,7 @@ uint64_t header_end(std::span<const std::byte> start, uint64_t file_bytes, std::
     fail("{} is truncated: it has only {} bytes; {}", source, std::min<uint64_t>(start.size(), file_bytes),
          kFetchAgain);
   }
-  uint64_t length = 0;
-  for (size_t i = 0; i < kSafetensorsLengthBytes; ++i)
-    length |= std::to_integer<uint64_t>(start[i]) << (8 * i);
+  const auto length = load<uint64_t>(start.data());
   if (length > kMaxSafetensorsHeaderBytes) {
     fail("{} is not a safetensors file: its header length of {} bytes is over the limit of {}", source,
          length, format_bytes(kMaxSafetensorsHeaderBytes));
@@ -179,11 +174,8 @@ uint64_t TensorInfo::elements() const {
 
 std::string format_shape(std::span<const uint64_t> shape) {
   constexpr size_t kMostShown = 16;
-  std::string text = "[";
-  for (size_t i = 0; i < std::min(shape.size(), kMostShown); ++i) {
-    text += fmt::format("{}{}", i == 0 ? "" : ", ", shape[i]);
-  }
-  return text + (shape.size() > kMostShown ? ", ...]" : "]");
+  return fmt::format("[{}{}]", fmt::join(shape.first(std::min(shape.size(), kMostShown)), ", "),
+                     shape.size() > kMostShown ? ", ..." : "");
 }
 
 SafetensorsHeader SafetensorsHeader::parse(std::span<const std::byte> start, uint64_t file_bytes,

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 #include <set>
 
 #include "base/error.h"
 #include "base/json_field.h"
-#include "store/foreign_format.h"
+#include "base/words.h"
 
 namespace zubda {
 namespace {
+
+using namespace std::string_view_literals;
 
 constexpr std::string_view kSuffix = ".safetensors";
 
@@ -25,13 +26,6 @@ std::vector<std::string> ending_with(std::span<const std::string> names, std::st
   }
   std::ranges::sort(found);
   return found;
-}
-
-std::optional<uint32_t> whole_number(std::string_view digits) {
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return value;
 }
 
 /// The parts of "<stem>-00002-of-00005.safetensors".
@@ -48,8 +42,8 @@ std::optional<SeriesName> parse_series_name(std::string_view name) {
   if (of == std::string_view::npos) return std::nullopt;
   const size_t dash = name.substr(0, of).rfind('-');
   if (dash == std::string_view::npos) return std::nullopt;
-  const auto number = whole_number(name.substr(dash + 1, of - dash - 1));
-  const auto count = whole_number(name.substr(of + 4));
+  const auto number = parse_as<uint32_t>(name.substr(dash + 1, of - dash - 1));
+  const auto count = parse_as<uint32_t>(name.substr(of + 4));
   if (!number || !count) return std::nullopt;
   return SeriesName{name.substr(0, dash), *number, *count, of - dash - 1};
 }
@@ -81,6 +75,17 @@ bool check_series(std::span<const std::string> files, std::string_view place) {
     return true;
   }
   return false;
+}
+
+/// A header's length can begin like any short magic number, but its upper half is zero and JSON follows.
+bool starts_like_safetensors(std::string_view start) {
+  return start.size() > 8 && start.substr(4, 4) == "\0\0\0\0"sv &&
+         "{ \t\r\n"sv.find(start[8]) != std::string_view::npos;
+}
+
+/// The PROTO opcode, a protocol from 2 to 5, and another opcode.
+bool starts_like_pickle(std::string_view start) {
+  return start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != '\0';
 }
 
 }  // namespace
@@ -123,15 +128,31 @@ bool is_foreign_weight_name(std::string_view name) {
          std::ranges::any_of(kSuffixes, [&](const char* suffix) { return name.ends_with(suffix); });
 }
 
+void refuse_foreign_format(const File& file) {
+  std::string start(std::min<uint64_t>(file.size(), 64), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(start)));
+  if (starts_like_safetensors(start)) return;
+
+  const std::string name = printable(file.path().string());
+  if (start.starts_with("GGUF")) {
+    fail("{} is a GGUF file; give the safetensors model that it was made from", name);
+  }
+  if (start.starts_with("PK\x03\x04") || starts_like_pickle(start)) {
+    fail("{} is a {}, which can run code and is never loaded; convert it to safetensors", name,
+         start[0] == 'P' ? "zip archive such as a PyTorch pickle" : "Python pickle");
+  }
+  if (start.starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", name);
+  }
+  if (start.starts_with("<!DOCTYPE") || start.starts_with("<!doctype") || start.starts_with("<html")) {
+    fail("{} is a web page, not weights; download the file itself", name);
+  }
+}
+
 bool stays_inside_folder(std::string_view name) {
   if (printable(name) != name || name.find('\\') != std::string_view::npos) return false;
-  for (size_t begin = 0; begin <= name.size();) {
-    const size_t end = std::min(name.find('/', begin), name.size());
-    const std::string_view part = name.substr(begin, end - begin);
-    if (part.empty() || part == "." || part == "..") return false;
-    begin = end + 1;
-  }
-  return true;
+  return std::ranges::none_of(
+      split(name, '/'), [](std::string_view part) { return part.empty() || part == "." || part == ".."; });
 }
 
 std::vector<std::string> list_folder(const Path& folder) {

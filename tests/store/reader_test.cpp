@@ -2,6 +2,7 @@
 
 #include "store/checkpoint.h"
 #include "store/digest.h"
+#include "store/packed/model_tensors.h"
 #include "support/fails_with.h"
 #include "support/scratch_folder.h"
 
@@ -39,15 +40,18 @@ class Folder : public ::testing::Test {
   /// The bytes of all the tensors, in order.
   std::string content() const {
     std::string letters;
-    const Checkpoint checkpoint = Checkpoint::open(folder.path());
-    for (const auto& [file, info] : checkpoint.tensors()) {
-      file->file().read_at(info->offset,
-                           std::as_writable_bytes(std::span(&letters.append(1, '?').back(), 1)));
+    const ModelTensors model = ModelTensors::open(folder.path());
+    OriginalReader reader;
+    for (const OriginalFile& file : model.files()) {
+      for (const TensorInfo& info : file.tensors) {
+        if (model.find(info.name).value_or(ModelTensor{}).info != &info) continue;
+        letters += static_cast<char>(reader.read(file, info.offset, 1)[0]);
+      }
     }
     return letters;
   }
   ::testing::AssertionResult refused(std::initializer_list<std::string_view> parts) const {
-    return fails_with([&] { Checkpoint::open(folder.path()); }, parts);
+    return fails_with([&] { open_checkpoint(folder.path()); }, parts);
   }
   ::testing::AssertionResult file_refused(std::string_view bytes, std::string_view words) const {
     return refused({folder.write("model.safetensors", bytes).string(), words});
@@ -119,7 +123,7 @@ TEST_F(Folder, PrefersTheSingleFileThenTheIndex) {
   EXPECT_EQ(content(), "ba");
   folder.write("model.safetensors", file_of("m"));
   EXPECT_EQ(content(), "m");
-  EXPECT_EQ(Checkpoint::open(folder.path() / "model.safetensors.index.json").tensors().size(), 2U);
+  EXPECT_EQ(open_checkpoint(folder.path() / "model.safetensors.index.json").at(0).tensors().size(), 2U);
 }
 
 TEST_F(Folder, ChecksANumberedSeriesThatHasNoIndex) {
@@ -170,7 +174,7 @@ TEST_F(Folder, FollowsLinksAndReportsDanglingOnes) {
 }
 
 TEST_F(Folder, SaysWhyThereAreNoWeights) {
-  EXPECT_TRUE(fails_with([&] { Checkpoint::open(folder.path() / "none"); }, {"none does not exist"}));
+  EXPECT_TRUE(fails_with([&] { open_checkpoint(folder.path() / "none"); }, {"none does not exist"}));
   EXPECT_TRUE(refused({"is empty"}));
   folder.write("training_args.bin", "PK\3\4");
   EXPECT_TRUE(refused({"no .safetensors file"}));
@@ -179,10 +183,10 @@ TEST_F(Folder, SaysWhyThereAreNoWeights) {
 }
 
 TEST_F(Folder, PointersSurviveAMove) {
-  Checkpoint first = Checkpoint::open(folder.write("x.safetensors", file_of("ab")));
-  const StoredTensor before = first.tensors()[1];
-  const Checkpoint second = std::move(first);
-  EXPECT_EQ(second.find("b").value_or(StoredTensor{}).info, before.info);
+  ModelTensors first = ModelTensors::open(folder.write("x.safetensors", file_of("ab")));
+  const ModelTensor before = first.find("b").value_or(ModelTensor{});
+  const ModelTensors second = std::move(first);
+  EXPECT_EQ(second.find("b").value_or(ModelTensor{}).info, before.info);
   EXPECT_EQ(second.files().data(), before.file);
   EXPECT_FALSE(second.find("c"));
 }

@@ -10,27 +10,31 @@
 #include "base/json.h"
 #include "store/checkpoint.h"
 #include "store/digest.h"
+#include "store/packed/model_tensors.h"
 #include "store/resolve_model.h"
 
 namespace zubda {
 namespace {
 
-Json describe(const StoredTensor& tensor) {
-  std::vector<std::byte> bytes(tensor.info->bytes);
-  tensor.file->file().read_at(tensor.info->offset, bytes);
+Json describe(const ModelTensor& tensor) {
+  OriginalReader reader;
   Digest digest = Digest::sha256();
-  digest.update(bytes);
+  digest.update(tensor.read(reader, 0, tensor.info->bytes));
   return Json::Object{{"dtype", dtype_name(tensor.info->dtype)},
                       {"shape", Json::Array(tensor.info->shape.begin(), tensor.info->shape.end())},
                       {"sha256", digest.hex()}};
 }
 
 Json read(const Path& path) try {
-  const Checkpoint checkpoint = Checkpoint::open(path);
+  const auto metadata = open_checkpoint(path).front().metadata();
+  const ModelTensors model = ModelTensors::open(path);
   Json::Object tensors;
-  for (const StoredTensor& tensor : checkpoint.tensors())
-    tensors.emplace_back(tensor.info->name, describe(tensor));
-  const auto& metadata = checkpoint.files().front().metadata();
+  for (const OriginalFile& file : model.files()) {
+    for (const TensorInfo& info : file.tensors) {
+      if (model.find(info.name).value_or(ModelTensor{}).info == &info)
+        tensors.emplace_back(info.name, describe({&file, &info}));
+    }
+  }
   return Json::Object{{"tensors", std::move(tensors)},
                       {"metadata", Json::Object(metadata.begin(), metadata.end())}};
 } catch (const Error& error) {

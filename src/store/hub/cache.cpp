@@ -1,7 +1,6 @@
 #include "store/hub/cache.h"
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/progress.h"
 #include "base/units.h"
 #include "store/hub/model_name.h"
@@ -36,13 +35,7 @@ void write_whole(const Path& path, std::string_view text) {
 void copy_whole(const Path& from, const Path& to) {
   const File source = File::open(from);
   AtomicFile copy(to, IfExists::kReplace);
-  std::vector<std::byte> buffer(1 << 20);
-  for (uint64_t done = 0, size = source.size(); done < size; done += buffer.size()) {
-    buffer.resize(std::min<uint64_t>(buffer.size(), size - done));
-    source.read_at(done, buffer);
-    copy.append(buffer);
-    throw_if_interrupted();
-  }
+  source.for_each_piece([&](std::span<const std::byte> piece) { copy.append(piece); });
   copy.commit();
 }
 

@@ -1,10 +1,9 @@
 #include "store/hub/download.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/progress.h"
 #include "store/digest.h"
 #include "store/hub/retry.h"
@@ -17,18 +16,8 @@ class PartialBlob {
  public:
   PartialBlob(const Path& path, const Blob& blob, const std::string& label)
       : file_(File::open_writable(path)), blob_(blob), digest_(new_digest()), progress_(label, blob.bytes) {
-    const uint64_t kept = file_.size();
-    if (kept > blob.bytes) {
-      clear();
-      return;
-    }
-    std::vector<std::byte> buffer(std::min<uint64_t>(kept, 1 << 20));
-    while (size_ < kept) {
-      throw_if_interrupted();
-      buffer.resize(std::min<uint64_t>(buffer.size(), kept - size_));
-      file_.read_at(size_, buffer);
-      count(buffer);
-    }
+    if (file_.size() > blob.bytes) file_.resize(0);
+    file_.for_each_piece([&](std::span<const std::byte> piece) { count(piece); });
     progress_.restart_at(size_);
   }
 

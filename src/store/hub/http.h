@@ -8,11 +8,23 @@
 #include <string>
 #include <string_view>
 
-#include "store/hub/url.h"
-
 namespace zubda::hub {
 
 constexpr std::string_view kTokenAdvice = "run `hf auth login`, or renew HF_TOKEN if it is set";
+
+/// An http or https address, parsed by the same code that will connect to it.
+struct Url {
+  std::string text;
+  std::string origin;  ///< "https://host:443": what decides who gets the token, and all that messages show.
+
+  /// `reference` may be relative to `base`. Nothing if it is malformed or of another scheme.
+  static std::optional<Url> parse(const std::string& base, const std::string& reference = {});
+
+  bool is_secure() const { return origin.starts_with("https:"); }
+};
+
+/// Escapes everything but unreserved characters and those in `kept`.
+std::string percent_encode(std::string_view text, std::string_view kept = {});
 
 struct HttpResponse {
   Url url;  ///< Who answered, after redirects.
@@ -38,11 +50,12 @@ struct HttpRequest {
 /// One reusable connection. It follows redirects itself, so that the token reaches only the trusted origin.
 class HttpClient {
  public:
-  HttpClient(std::string trusted_origin, std::string token);
+  HttpClient(std::string token, std::string trusted_origin);
 
   /// One attempt. Throws TransientError where another may do better, which includes statuses 429 and 5xx;
   /// other statuses are returned. A token that is rejected is dropped, since public files need none.
   HttpResponse send(const HttpRequest& request);
+  bool was_given_token() const { return !token_.empty() || token_rejected_; }
   bool token_rejected() const { return token_rejected_; }
 
  private:

@@ -41,13 +41,7 @@ Json parse_answer(const std::string& body, const HttpResponse& response) {
 }  // namespace
 
 Repository::Repository(const Settings& settings, ModelName name)
-    : Repository(settings, std::move(name), settings.read_token()) {}
-
-Repository::Repository(const Settings& settings, ModelName name, const std::string& token)
-    : settings_(settings),
-      name_(std::move(name)),
-      has_token_(!token.empty()),
-      http_(address("").origin, token) {}
+    : settings_(settings), name_(std::move(name)), http_{settings.read_token(), address("").origin} {}
 
 Url Repository::address(const std::string& path) const {
   if (auto url = Url::parse(settings_.endpoint + "/" + path)) return *std::move(url);
@@ -151,9 +145,9 @@ void Repository::refuse(const HttpResponse& response, const std::string& revisio
   const std::string message = response.header("x-error-message");
   if (code == "GatedRepo") {
     fail("{0} is gated; accept its terms at https://huggingface.co/{0} and {1}", model,
-         http_.token_rejected() ? fmt::format("since your token is rejected, {}", kTokenAdvice)
-         : has_token_           ? "check that your token may read gated models"
-                                : "set HF_TOKEN");
+         http_.token_rejected()    ? fmt::format("since your token is rejected, {}", kTokenAdvice)
+         : http_.was_given_token() ? "check that your token may read gated models"
+                                   : "set HF_TOKEN");
   }
   if (http_.token_rejected() && response.status == 401) {
     fail("the hub rejects your token, and without one it does not show {}; check the spelling, and {}", model,
@@ -170,7 +164,7 @@ void Repository::refuse(const HttpResponse& response, const std::string& revisio
         "{} is neither a local path nor a model that the hub shows you; check the spelling{}, and if it is "
         "private, {}",
         model, code.empty() && revision != "main" ? " and the revision " + quote(revision) : "",
-        has_token_ ? "that your token may read it" : "set HF_TOKEN");
+        http_.was_given_token() ? "that your token may read it" : "set HF_TOKEN");
   }
   fail("{} refuses {} of {} with HTTP {}{}; check your access, HF_TOKEN and HF_ENDPOINT", response.url.origin,
        file.empty() ? "the listing" : quote(file), model, response.status,

@@ -28,8 +28,6 @@ class Repository {
              decltype(HttpRequest::receive) receive);
 
  private:
-  Repository(const Settings& settings, ModelName name, const std::string& token);
-
   Url address(const std::string& path) const;
   Url file_address(const std::string& commit, const std::string& file) const;
   /// Retries. A GET if there is a `body` to fill, else a HEAD.
@@ -39,7 +37,6 @@ class Repository {
 
   const Settings& settings_;
   ModelName name_;
-  bool has_token_;
   HttpClient http_;
   int attempts_ = 3;  ///< Few until the hub has answered once: a machine with no network should fail soon.
 };

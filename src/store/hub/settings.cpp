@@ -61,19 +61,16 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-Settings Settings::from_environment() {
-  Settings settings;
-  settings.home = home_folder();
-  const std::string cache = first_set({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
-  if (cache.empty() && settings.home.empty()) fail("HOME is not set; set HF_HOME to a folder for models");
-  settings.cache = cache.empty() ? settings.home / "hub" : expand_user(cache);
-  settings.endpoint = environment("HF_ENDPOINT");
-  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
-  if (settings.endpoint.empty()) settings.endpoint = "https://huggingface.co";
-  settings.offline = is_on(first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
-  settings.metadata_timeout_seconds = timeout_from("HF_HUB_ETAG_TIMEOUT");
-  settings.download_timeout_seconds = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT");
-  return settings;
+Settings::Settings() : home(home_folder()) {
+  const std::string named = first_set({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
+  if (named.empty() && home.empty()) fail("HOME is not set; set HF_HOME to a folder for models");
+  cache = named.empty() ? home / "hub" : expand_user(named);
+  endpoint = environment("HF_ENDPOINT");
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  if (endpoint.empty()) endpoint = "https://huggingface.co";
+  offline = is_on(first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  metadata_timeout_seconds = timeout_from("HF_HUB_ETAG_TIMEOUT");
+  download_timeout_seconds = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT");
 }
 
 std::string Settings::read_token() const {

@@ -11,14 +11,14 @@ std::string environment(const char* name);
 
 /// The environment variables of huggingface_hub, with the same precedence.
 struct Settings {
+  Settings();
+
   Path home;
   Path cache;
   std::string endpoint;  ///< With no final slash.
   bool offline = false;
   double metadata_timeout_seconds = 0;  ///< The longest silence from a server.
   double download_timeout_seconds = 0;
-
-  static Settings from_environment();
 
   /// Empty if there is none. Read only when a request is about to be made.
   std::string read_token() const;

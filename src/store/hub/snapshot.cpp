@@ -126,7 +126,7 @@ void note_stand_in(std::string_view reason, const ModelName& name, const std::st
 }  // namespace
 
 Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& check) {
-  const Settings settings = Settings::from_environment();
+  const Settings settings;
   const ModelCache cache(settings.cache, name.repository);
   const bool pinned = is_git_hash(name.revision);
   const bool refresh = name.revision_given && !pinned && !settings.offline;

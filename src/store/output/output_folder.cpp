@@ -75,18 +75,9 @@ void OutputFolder::check_early(const OriginalFiles& source) const {
   plan_swap(path_, expected);
 }
 
-Path OutputFolder::staged(size_t number) const {
-  return staging().path() / fmt::format("{}.partial", number);
-}
-
 File OutputFolder::create(const std::string& name) {
-  names_.push_back(name);
-  return File::open_writable(staged(names_.size() - 1));
-}
-
-void OutputFolder::adopt(const Path& scratch_file, const std::string& name) {
-  names_.push_back(name);
-  adopted_[names_.size() - 1] = scratch_file;
+  files_.emplace_back(name, staging().path() / fmt::format("{}.partial", files_.size()));
+  return File::open_writable(files_.back().second);
 }
 
 std::string OutputFolder::copy(const Path& from, const std::string& name) {
@@ -113,10 +104,10 @@ void OutputFolder::commit() try {
 }
 
 void OutputFolder::give_names() {
-  for (; named_ < names_.size(); ++named_) {
-    const Path file = adopted_.contains(named_) ? adopted_[named_] : staged(named_);
-    const Path target = staging().path() / kWholeName / names_[named_];
-    mark_as_output(File::open(file), std::string(kModelMarkPrefix) + names_[named_]);
+  for (; named_ < files_.size(); ++named_) {
+    const auto& [name, file] = files_[named_];
+    const Path target = staging().path() / kWholeName / name;
+    mark_as_output(File::open(file), std::string(kModelMarkPrefix) + name);
     make_folders(target.parent_path());
     rename_durably(file, target);
   }
@@ -130,7 +121,7 @@ void OutputFolder::take_place() {
     inside_ = std::move(inside);
   }
   NewModel model = {{}, force_, restores_};
-  for (const std::string& name : names_) model.files[name] = inside_->path() / kWholeName / name;
+  for (const auto& [name, file] : files_) model.files[name] = inside_->path() / kWholeName / name;
   const SwapPlan plan = plan_swap(path_, model);
   if (!swap_behind_twin(plan)) note_kept(path_, swap_in_place(path_, plan));
 }
@@ -180,7 +171,7 @@ Path OutputFolder::keep_elsewhere() {
     }
   }
   staging().abandon();
-  return named_ == names_.size() ? whole : staging().path();
+  return named_ == files_.size() ? whole : staging().path();
 }
 
 }  // namespace zubda

@@ -24,7 +24,7 @@ class OutputFolder {
 
   /// A name for a file that is dropped unless it is adopted.
   Path scratch(const std::string& name) const { return staging().path() / (name + ".scratch"); }
-  void adopt(const Path& scratch_file, const std::string& name);
+  void adopt(const Path& scratch_file, const std::string& name) { files_.emplace_back(name, scratch_file); }
 
   /// Looks at the folder as it is now, replaces the model in it and keeps all other files. If that fails, the
   /// folder is as it was, and the error says where the new model is kept.
@@ -32,7 +32,6 @@ class OutputFolder {
 
  private:
   Staging& staging() const { return inside_ ? *inside_ : *beside_; }
-  Path staged(size_t number) const;
   std::unique_ptr<Staging> take_staging(Staging::Place place) const;
   void check_early(const OriginalFiles& source) const;
   void give_names();
@@ -45,8 +44,8 @@ class OutputFolder {
   bool restores_;
   std::unique_ptr<Staging> inside_;  ///< If the folder exists, since that may be a file system of its own.
   std::unique_ptr<Staging> beside_;
-  std::vector<std::string> names_;
-  std::map<size_t, Path> adopted_;  ///< By number: the files that are not where staged() says.
+  std::vector<std::pair<std::string, Path>>
+      files_;  ///< Each one's name, and where it lies until it has that.
   size_t named_ = 0;
 };
 

@@ -18,13 +18,9 @@ bool is_plain_file(const Path& folder, const std::string& name) {
   return obstacle_above(folder, name).empty() && is_regular_file(symlink_status(folder / name, ignored));
 }
 
-std::string sha256_of(const Path& file) {
-  return hash_file(file, [](std::span<const std::byte>) {});
-}
-
 bool has_same_bytes(const Path& one, const Path& other) {
   std::error_code missing;
-  return file_size(one) == file_size(other, missing) && sha256_of(one) == sha256_of(other);
+  return file_size(one) == file_size(other, missing) && hash_file(one) == hash_file(other);
 }
 
 /// False also if it throws, as it does for a file that is missing or is not what its name says.
@@ -50,7 +46,7 @@ bool add_listed_files(const Path& folder, std::map<std::string, bool>& own) {
         if (file.role != FileRole::kCopied || !is_plain_file(folder, file.name) || own[file.name]) continue;
         const Path path = folder / file.name;
         own[file.name] =
-            file_size(path) == file.bytes && holds([&] { return sha256_of(path) == file.sha256; });
+            file_size(path) == file.bytes && holds([&] { return hash_file(path) == file.sha256; });
       }
       complete = index.form != PackedForm::kQuantized;
       return true;

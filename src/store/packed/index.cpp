@@ -133,16 +133,23 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
   return index;
 }
 
-PackedIndex::Bytes PackedIndex::serialize() const {
+std::string PackedIndex::tail() const {
   Json::Array entries;
   for (const FileRecord& file : files) entries.push_back(file_to_json(file));
-  const std::string list = Json(std::move(entries)).dump();
-  std::string tail = bytes_of(places) + bytes_of(layouts) + list;
-  std::string header = header_for(form,
-                                  {data_end - kPackedHeaderBytes, places.size() * sizeof(ChunkPlace),
-                                   layouts.size() * sizeof(TensorLayout), list.size()},
-                                  tail);
-  return {std::move(header), std::move(tail)};
+  return bytes_of(places) + bytes_of(layouts) + Json(std::move(entries)).dump();
+}
+
+void PackedIndex::finish(const File& file) const {
+  const std::string bytes = tail();
+  const uint64_t place_bytes = places.size() * sizeof(ChunkPlace);
+  const uint64_t layout_bytes = layouts.size() * sizeof(TensorLayout);
+  const std::string header = header_for(
+      form,
+      {data_end - kPackedHeaderBytes, place_bytes, layout_bytes, bytes.size() - place_bytes - layout_bytes},
+      bytes);
+  file.write_at(data_end, std::as_bytes(std::span(bytes)));
+  file.write_at(0, std::as_bytes(std::span(header)));
+  file.sync();
 }
 
 }  // namespace zubda

@@ -47,11 +47,10 @@ struct PackedIndex {
   /// Checks the version and the index's own checksum.
   static PackedIndex read(const SafetensorsFile& file);
 
-  struct Bytes {
-    std::string header;
-    std::string tail;  ///< Follows the chunks.
-  };
-  Bytes serialize() const;
+  /// What follows the chunks.
+  std::string tail() const;
+  /// Writes that and the header to a file that has its chunks, and syncs it.
+  void finish(const File& file) const;
 
   PackedForm form = PackedForm::kPanels;
   uint64_t data_end = kPackedHeaderBytes;  ///< A multiple of 8.

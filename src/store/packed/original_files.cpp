@@ -115,15 +115,16 @@ void OriginalFiles::add(OriginalFile file, std::shared_ptr<const void> owner) {
   owners_.push_back(std::move(owner));
 }
 
-void OriginalFiles::add_tensors(const Path& path, std::string name, bool in_model) {
-  const auto opened = std::make_shared<const SafetensorsFile>(SafetensorsFile::open(path));
-  const SafetensorsFile& file = *opened;
+void OriginalFiles::add_tensors(SafetensorsFile opened, std::string name, bool in_model) {
+  const auto owner = std::make_shared<const SafetensorsFile>(std::move(opened));
+  const SafetensorsFile& file = *owner;
+  const Path& path = file.file().path();
   if (PackedIndex::is_packed(file))
     fail("{} is already packed; move it out of the model's folder, or give its own path", path.string());
   const uint64_t bytes = file.tensors().empty() ? file.data_offset()
                                                 : file.tensors().back().offset + file.tensors().back().bytes;
   FileRecord record = {std::move(name), FileRole::kTensors, bytes, file.data_offset(), in_model, ""};
-  add({std::move(record), file.tensors(), path, &file.file()}, opened);
+  add({std::move(record), file.tensors(), path, &file.file()}, owner);
 }
 
 void OriginalFiles::add_other(const Path& path, std::string name) {
@@ -137,8 +138,7 @@ void OriginalFiles::add_folder(const Path& folder) {
   list_below(folder, "", 0, names, skipped_);
   std::set<Path> model_files;
   try {
-    const Checkpoint model = Checkpoint::open(folder);
-    for (const SafetensorsFile& file : model.files()) model_files.insert(file.file().path());
+    for (const SafetensorsFile& file : open_checkpoint(folder)) model_files.insert(file.file().path());
   } catch (const Error&) {
     // A folder of several models, or an adapter, can still be packed. One with missing shards cannot.
     const auto is_shard = [](const std::string& name) {
@@ -151,9 +151,9 @@ void OriginalFiles::add_folder(const Path& folder) {
   }
   for (std::string& name : names) {
     const Path path = folder / name;
-    if (name.ends_with(kIndexSuffix) && !path.filename().string().starts_with('.')) Checkpoint::open(path);
+    if (name.ends_with(kIndexSuffix) && !path.filename().string().starts_with('.')) open_checkpoint(path);
     const bool in_model = model_files.contains(path);
-    in_model || is_tensor_file(name) ? add_tensors(path, std::move(name), in_model)
+    in_model || is_tensor_file(name) ? add_tensors(SafetensorsFile::open(path), std::move(name), in_model)
                                      : add_other(path, std::move(name));
   }
 }
@@ -161,11 +161,10 @@ void OriginalFiles::add_folder(const Path& folder) {
 OriginalFiles OriginalFiles::open_model(const Path& folder_or_file) {
   OriginalFiles model;
   if (model.add_if_packed(folder_or_file, true)) return model;
-  const Checkpoint checkpoint = Checkpoint::open(folder_or_file);
-  const Path folder = model_folder(folder_or_file);
-  for (const SafetensorsFile& file : checkpoint.files()) {
+  for (SafetensorsFile& file : open_checkpoint(folder_or_file)) {
     const Path& path = file.file().path();
-    model.add_tensors(path, (path.has_parent_path() ? path.lexically_relative(folder) : path).string(), true);
+    std::string name = path.has_parent_path() ? path.lexically_relative(model_folder(folder_or_file)) : path;
+    model.add_tensors(std::move(file), std::move(name), true);
   }
   return model;
 }

@@ -56,7 +56,7 @@ class OriginalFiles {
 
  private:
   bool add_if_packed(const Path& folder_or_file, bool model_only);
-  void add_tensors(const Path& path, std::string name, bool in_model);
+  void add_tensors(SafetensorsFile opened, std::string name, bool in_model);
   void add_other(const Path& path, std::string name);
   void add_folder(const Path& folder);
 

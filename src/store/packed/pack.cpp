@@ -37,7 +37,7 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
   ThreadPool pool(stream_threads(options.threads));
   packer.run(
       pool, "Packing",
-      [&](OrderedStream& stream, size_t number, std::span<const std::byte> bytes, size_t /*thread*/) {
+      [&](ChunkStream& stream, size_t number, std::span<const std::byte> bytes, size_t /*thread*/) {
         const Chunk& chunk = packer.chunks()[number];
         stream.in_turn(0, number, [&] { hashes.add(chunk, bytes, records[chunk.file].bytes); });
       },
@@ -50,10 +50,7 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
     if (records[number].role == FileRole::kTensors) result.original_bytes += records[number].bytes;
     for (const TensorInfo& tensor : files[number].tensors) result.weights += tensor.elements();
   }
-  const PackedIndex::Bytes index = packer.index().serialize();
-  out.write_at(packer.index().data_end, std::as_bytes(std::span(index.tail)));
-  out.write_at(0, std::as_bytes(std::span(index.header)));
-  out.sync();
+  packer.index().finish(out);
   result.packed_bytes = out.size();
   folder.commit();
   return result;
@@ -66,12 +63,10 @@ std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions&
   const std::span<const OriginalFile> files = source.files();
   std::vector<std::string> changed;
   std::vector<std::optional<File>> outputs(files.size());
-  uint64_t total = 0;
   for (size_t number = 0; number < files.size(); ++number) {
     const FileRecord& record = files[number].record;
     if (record.role != FileRole::kCopied) {
       outputs[number] = folder.create(record.name);
-      total += record.bytes;
       continue;
     }
     const bool present = std::filesystem::exists(files[number].path);
@@ -86,14 +81,12 @@ std::vector<std::string> unpack(const OriginalFiles& source, const WriteOptions&
   ThreadPool pool(stream_threads(options.threads));
   std::vector<OriginalReader> readers(pool.size());
   FileHashes hashes(files.size());
-  Progress progress("Unpacking", total);
-  OrderedStream stream;
-  stream.run(pool, packed.chunks().size(), [&](size_t number, size_t thread) {
+  ChunkStream stream("Unpacking", packed.chunks());
+  stream.run(pool, [&](size_t number, size_t thread) {
     const Chunk& chunk = packed.chunks()[number];
     const auto bytes = readers[thread].read(files[chunk.file], chunk.offset, chunk.bytes);
     stream.in_turn(0, number, [&] { hashes.add(chunk, bytes, files[chunk.file].record.bytes); });
     outputs[chunk.file]->write_at(chunk.offset, bytes);
-    progress.advance(chunk.bytes);
   });
   for (size_t number = 0; number < files.size(); ++number) {
     if (!outputs[number]) continue;

@@ -39,12 +39,9 @@ std::span<const std::byte> Packer::encode(const Chunk& chunk, std::span<const st
 }
 
 void Packer::run(ThreadPool& pool, std::string_view label, OnOriginal on_original, OnStored on_stored) {
-  uint64_t total = 0;
-  for (const Chunk& chunk : chunks_) total += chunk.bytes;
-  Progress progress(label, total);
   std::vector<Worker> workers(pool.size());
-  OrderedStream stream;
-  stream.run(pool, chunks_.size(), [&](size_t number, size_t thread) {
+  ChunkStream stream(label, chunks_);
+  stream.run(pool, [&](size_t number, size_t thread) {
     const Chunk& chunk = chunks_[number];
     const auto original = workers[thread].reader.read(source_.files()[chunk.file], chunk.offset, chunk.bytes);
     on_original(stream, number, original, thread);
@@ -57,7 +54,6 @@ void Packer::run(ThreadPool& pool, std::string_view label, OnOriginal on_origina
       index_.data_end = round_up(place.offset + place.bytes, alignment);
     });
     on_stored(place.offset, stored);
-    progress.advance(chunk.bytes);
   });
   index_.data_end = round_up(index_.data_end, sizeof(uint64_t));
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/progress.h"
 #include "store/packed/chunk_stream.h"
 
 namespace zubda {
@@ -11,8 +10,8 @@ class Packer {
   Packer(const OriginalFiles& source, PackedForm form);
 
   /// Called on any thread, with a chunk's original bytes. It may use stage 0 of the stream.
-  using OnOriginal = FunctionRef<void(OrderedStream& stream, size_t number, std::span<const std::byte> bytes,
-                                      size_t thread)>;
+  using OnOriginal =
+      FunctionRef<void(ChunkStream& stream, size_t number, std::span<const std::byte> bytes, size_t thread)>;
   /// Called on any thread, with a chunk as it is stored.
   using OnStored = FunctionRef<void(uint64_t offset, std::span<const std::byte> bytes)>;
 

@@ -55,7 +55,7 @@ uint64_t QuantizedFileWriter::other_bytes() const {
     return bytes + divide_up(bytes, kChunkBytes) * sizeof(ChunkPlace);
   };
   uint64_t bytes =
-      kPackedHeaderBytes + stored(header().size()) + kCacheLineBytes + start_index().serialize().tail.size();
+      kPackedHeaderBytes + stored(header().size()) + kCacheLineBytes + start_index().tail().size();
   for (const auto& vector : vectors_) bytes += stored(vector.size());
   return bytes;
 }
@@ -80,13 +80,8 @@ void QuantizedFileWriter::begin(const Path& path) {
   for (const auto& vector : vectors_) append_pieces(vector);
 }
 
-void QuantizedFileWriter::append_run(std::span<const std::byte> run) { append(run, kCacheLineBytes); }
-
 uint64_t QuantizedFileWriter::finish() {
-  const PackedIndex::Bytes index = index_.serialize();
-  file_->write_at(index_.data_end, std::as_bytes(std::span(index.tail)));
-  file_->write_at(0, std::as_bytes(std::span(index.header)));
-  file_->sync();
+  index_.finish(*file_);
   return file_->size();
 }
 

@@ -22,7 +22,7 @@ class QuantizedFileWriter {
 
   void begin(const Path& path);
   /// In the order of the matrices.
-  void append_run(std::span<const std::byte> run);
+  void append_run(std::span<const std::byte> run) { append(run, kCacheLineBytes); }
   /// Returns the file's length.
   uint64_t finish();
 

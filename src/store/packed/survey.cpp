@@ -125,13 +125,13 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
     }
     for (FileRecord& file : packer.index().files)
       file.sha256 = Digest::sha256().hex();  // Only its length counts.
-    return packer.index().data_end + packer.index().serialize().tail.size();
+    return packer.index().data_end + packer.index().tail().size();
   };
 
   Packer panels(source, PackedForm::kPanels);
   std::vector<Halves<uint32_t>> chunk_counts(pool.size());
   Halves<uint64_t> tensor_counts;
-  const auto count_chunk = [&](OrderedStream& stream, size_t number, std::span<const std::byte> bytes,
+  const auto count_chunk = [&](ChunkStream& stream, size_t number, std::span<const std::byte> bytes,
                                size_t thread) {
     const Chunk& chunk = panels.chunks()[number];
     TensorSurvey* tensor = tensor_of(chunk);
@@ -150,7 +150,7 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
       measure(panels, "Measuring the packed form", &Footprint::packed_bytes, count_chunk);
   Packer archive(source, PackedForm::kArchive);
   const uint64_t archive_bytes = measure(archive, "Measuring the archive", &Footprint::archive_bytes,
-                                         [](OrderedStream&, size_t, std::span<const std::byte>, size_t) {});
+                                         [](ChunkStream&, size_t, std::span<const std::byte>, size_t) {});
 
   for (const TensorSurvey& tensor : survey.tensors) {
     survey.types[tensor.info->dtype].footprint.add(tensor.footprint);

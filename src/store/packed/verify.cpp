@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/progress.h"
+#include "base/error.h"
 #include "store/packed/chunk_stream.h"
 
 namespace zubda {
@@ -14,20 +14,17 @@ class Verifier {
       : packed_(*source.packed()),
         files_(source.files()),
         twins_(files_.size()),
+        stream_("Verifying", packed_.chunks()),
         hashes_(files_.size()),
         undecodable_(files_.size()) {
     if (original != nullptr) pair_with(*original);
   }
 
   std::vector<Problem> run(size_t threads) {
-    uint64_t total = 0;
-    for (const Chunk& chunk : packed_.chunks()) total += chunk.bytes;
-    Progress progress("Verifying", total);
     ThreadPool pool(stream_threads(threads));
     std::vector<OriginalReader> readers(2 * pool.size());
-    stream_.run(pool, packed_.chunks().size(), [&](size_t number, size_t thread) {
+    stream_.run(pool, [&](size_t number, size_t thread) {
       check_chunk(number, readers[2 * thread], readers[2 * thread + 1]);
-      progress.advance(packed_.chunks()[number].bytes);
     });
     for (size_t number = 0; number < files_.size(); ++number) check_file(number);
     return std::move(problems_);
@@ -94,25 +91,22 @@ class Verifier {
   void check_file(size_t number) {
     const OriginalFile& file = files_[number];
     const auto report = [&](const std::string& what) { problems_.push_back({file.record.name, {}, what}); };
-    const auto hash_on_disk = [](const Path& path) {
-      return hash_file(path, [](std::span<const std::byte>) {});
-    };
     if (file.record.role != FileRole::kCopied) {
       if (packed_.index().form != PackedForm::kQuantized && !undecodable_[number] &&
           hashes_[number] != file.record.sha256)
         report("does not decode to its recorded SHA-256");
-    } else if (!std::filesystem::exists(file.path) || hash_on_disk(file.path) != file.record.sha256) {
+    } else if (!std::filesystem::exists(file.path) || hash_file(file.path) != file.record.sha256) {
       report(fmt::format("{} since it was packed", change_in(file)));
-    } else if (twins_[number] != nullptr && hash_on_disk(twins_[number]->path) != file.record.sha256) {
+    } else if (twins_[number] != nullptr && hash_file(twins_[number]->path) != file.record.sha256) {
       report("differs from the original");
     }
   }
 
   const PackedFile& packed_;
   std::span<const OriginalFile> files_;
-  std::vector<const OriginalFile*>
-      twins_;  ///< By file: its original, if that is there and of the same length.
-  OrderedStream stream_;
+  /// By file: its original, if that is there and of the same length.
+  std::vector<const OriginalFile*> twins_;
+  ChunkStream stream_;
   FileHashes hashes_;
   std::vector<bool> undecodable_;
   std::pair<uint32_t, uint32_t> last_reported_ = {Chunk::kNone, Chunk::kNone};
