@@ -6,6 +6,23 @@
 #include "base/error.h"
 
 namespace zubda::server {
+namespace {
+
+bool ignores_documents(const ChatTemplate& chat_template, const ChatRequest& chat) {
+  if (std::ranges::count(chat.variables, "documents", &Json::Member::first) == 0) return false;
+  const std::string with_them = chat_template.render(chat).text;
+  ChatRequest bare = chat;
+  std::erase_if(bare.variables, [](const Json::Member& variable) { return variable.first == "documents"; });
+  try {
+    return chat_template.render(bare).text == with_them;
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error&) {
+    return false;  // It cannot do without them.
+  }
+}
+
+}  // namespace
 
 using Stage = ReplyParser::Stage;
 
@@ -60,12 +77,8 @@ void Prompter::prepare_chat(CompletionRequest& completion, Order& order) const {
     fail("an answer under a schema cannot have a given beginning; end with a user's message");
 
   style_.adapt(completion.chat);
-  if (std::ranges::count(completion.chat.variables, "documents", &Json::Member::first) != 0) {
-    ChatRequest bare = completion.chat;
-    std::erase_if(bare.variables, [](const Json::Member& variable) { return variable.first == "documents"; });
-    if (template_->render(bare).text == template_->render(completion.chat).text)
-      fail("this model's chat template does not show documents; put them into a message");
-  }
+  if (ignores_documents(*template_, completion.chat))
+    fail("this model's chat template does not show documents; put them into a message");
   const char* obstacle = forces        ? "a forced call"
                          : constrained ? "a schema"
                                        : "a given beginning of its answer";

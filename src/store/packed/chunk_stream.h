@@ -1,10 +1,6 @@
 #pragma once
 
-#include <array>
-#include <condition_variable>
-
-#include "base/progress.h"
-#include "base/thread_pool.h"
+#include "base/ordered_stream.h"
 #include "store/digest.h"
 #include "store/packed/original_files.h"
 
@@ -18,24 +14,14 @@ constexpr size_t kMaxStreamThreads = 40;
 /// `requested`, or if that is 0 the usable CPUs; at most kMaxStreamThreads.
 size_t stream_threads(size_t requested);
 
-/// Works through chunks on every thread, in rising order and one per thread at a time, so that memory stays
-/// bounded. The parts of the work that must follow the previous chunk's, such as hashing or appending, go
-/// through in_turn(). Reports its progress under `label`, and polls for Ctrl-C.
-class ChunkStream {
- public:
-  ChunkStream(std::string_view label, std::span<const Chunk> chunks);
+/// An OrderedStream of chunks, which reports its progress under `label`.
+struct ChunkStream : OrderedStream {
+  ChunkStream(std::string_view name, std::span<const Chunk> all) : label(name), chunks(all) {}
 
   void run(ThreadPool& pool, FunctionRef<void(size_t number, size_t thread)> work);
-  /// Runs `action` once all earlier chunks have passed `stage`, 0 or 1. If any chunk uses a stage, all must.
-  void in_turn(size_t stage, size_t number, FunctionRef<void()> action);
 
- private:
-  std::span<const Chunk> chunks_;
-  Progress progress_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::array<size_t, 2> turns_{};  ///< By stage.
-  std::atomic<bool> abandoned_ = false;
+  std::string label;
+  std::span<const Chunk> chunks;
 };
 
 /// The SHA-256 of files whose chunks arrive in order, one file after another.
