@@ -1,10 +1,10 @@
 #pragma once
 
 #include "api/device_choice.h"
-#include "api/runnable.h"
 #include "base/names.h"
 #include "engine/generate/speculation.h"
 #include "engine/load_model.h"
+#include "models/decoder_config.h"
 
 namespace zubda::api {
 
@@ -13,6 +13,16 @@ inline const Names<WeightForm> kWeightNames = {
     {WeightForm::kBF16, "bf16"},      {WeightForm::kQ8, "q8"},       {WeightForm::kQ4, "q4"},
     {WeightForm::kExact12, "exact12"}};
 inline const Names<KvType> kKvNames = {{KvType::kF16, "f16"}, {KvType::kF32, "f32"}, {KvType::kQ8, "q8"}};
+
+/// As DecoderConfig::load(), but a classifier or an encoder is refused with the commands that take one.
+DecoderConfig load_language_config(const ModelSource& source);
+
+enum class ModelKind { kAny, kLanguage, kEncoder };
+
+/// As resolve_model(), for a command that runs the model: its weights are downloaded only if its config and
+/// its tokenizer can be used. A language model that is only timed or planned for needs no tokenizer.
+std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind,
+                                                 bool needs_tokenizer = true);
 
 struct LoadedModel {
   std::unique_ptr<Engine> draft;

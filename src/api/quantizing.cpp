@@ -1,8 +1,8 @@
 #include "api/quantizing.h"
 
 #include "api/encoder_setup.h"
+#include "api/model_setup.h"
 #include "api/option_values.h"
-#include "api/runnable.h"
 #include "encoders/quantizing/ladder.h"
 #include "quantize/report.h"
 

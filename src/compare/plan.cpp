@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/runnable.h"
+#include "api/model_setup.h"
 #include "base/error.h"
 #include "base/json_field.h"
 #include "base/thread_pool.h"
@@ -200,7 +200,7 @@ void Plan::settle() {
 
 void Plan::add(const ModelEntry& entry) {
   const auto find = [](const std::string& model) {
-    return absolute(open_runnable(model, ModelKind::kAny)->path()).string();
+    return absolute(api::open_runnable(model, api::ModelKind::kAny)->path()).string();
   };
   Contender base = {entry.name.empty() ? entry.model : entry.name, "", find(entry.model)};
   names_.emplace(base.model, base.name);

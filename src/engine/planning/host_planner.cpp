@@ -1,4 +1,4 @@
-#include "engine/planning/host_planner.h"
+#include "engine/planning/memory_plan.h"
 
 namespace zubda {
 namespace {
@@ -14,92 +14,105 @@ size_t usual_slots(const ModelInstance& model) {
   return 2 * model.pool.size() + (model.decoder.config().routing.experts == 0 ? 4 : 12);
 }
 
+class HostPlanner final : public Planner {
+ public:
+  using Planner::Planner;
+
+ private:
+  bool fits(const MemoryPlan& plan) const { return need(plan) <= usable_bytes_; }
+  size_t fewest_slots() const { return model_.pool.size() + 2; }
+
+  /// With no ring, all weights are loaded.
+  MemoryPlan shape(size_t context, size_t sequences, size_t batch, size_t ring_slots) const {
+    MemoryPlan plan = {budget_bytes_, context, sequences, batch, ring_slots != 0, ring_slots};
+    const size_t rows = std::max(sequences, std::min(batch, options_.step_rows));
+    plan.standing_tokens = plan.streams ? std::min(batch, std::max(rows, kStandingTokens)) : batch;
+    plan.standing_logits = plan.streams ? rows : batch;
+    plan.process_bytes = estimator_.process();
+    plan.buffer_bytes = plan.streams ? estimator_.buffers(ring_slots) : 0;
+    plan.standing_bytes = estimator_.pass(plan.standing_tokens, plan.standing_logits) +
+                          estimator_.scratch(plan.standing_tokens, context);
+    plan.weight_bytes = plan.streams ? 0 : estimator_.loaded_weights();
+    plan.kv_bytes = estimator_.kv(context, sequences, batch);
+    plan.room_bytes = usable_bytes_ - std::min(usable_bytes_, need(plan) - plan.kv_bytes);
+    return plan;
+  }
+
+  static uint64_t need(const MemoryPlan& plan) {
+    return plan.process_bytes + plan.buffer_bytes + plan.standing_bytes + plan.weight_bytes + plan.kv_bytes;
+  }
+
+  uint64_t least_need(size_t context, size_t sequences, size_t batch) const {
+    return std::min(need(shape(context, sequences, batch, 0)),
+                    need(shape(context, sequences, batch, fewest_slots())));
+  }
+
+  uint64_t minimum_bytes() const override {
+    return budget_for(least_need(smallest_context(), options_.sequences, 1));
+  }
+
+  uint64_t ample_bytes() const override {
+    const size_t context = context_for(model_.decoder.config(), options_);
+    return budget_for(need(shape(context, options_.sequences, loaded_batch(context), 0)));
+  }
+
+  size_t loaded_batch(size_t context) const {
+    return options_.batch != 0 ? options_.batch : std::min(batch_for(options_), context * options_.sequences);
+  }
+
+  bool can_hold(size_t context, size_t sequences) const override {
+    return least_need(context, sequences, 1) <= usable_bytes_;
+  }
+
+  size_t choose_context() const {
+    const size_t asked = context_for(model_.decoder.config(), options_);
+    if (least_need(asked, options_.sequences, 1) <= usable_bytes_) return asked;
+    const size_t pages = largest_that_fits(0, asked / kPagePositions, [&](size_t count) {
+      const size_t context = count * kPagePositions;
+      const uint64_t batch =
+          estimator_.pass(kUsefulBatch, options_.sequences) + estimator_.scratch(kUsefulBatch, context);
+      return need(shape(context, options_.sequences, kUsefulBatch, usual_slots(model_))) + batch <=
+             usable_bytes_;
+    });
+    return std::max(smallest_context(), pages * kPagePositions);
+  }
+
+  MemoryPlan plan_streaming(size_t context) const {
+    const size_t sequences = options_.sequences;
+    const size_t slots = largest_that_fits(fewest_slots(), usual_slots(model_), [&](size_t count) {
+      const MemoryPlan plan = shape(context, sequences, kUsefulBatch, count);
+      return fits(plan) && plan.buffer_bytes <= plan.room_bytes / 2;
+    });
+    const size_t wanted = options_.batch != 0 ? options_.batch : std::min(context * sequences, kMaxBatch);
+    const size_t batch = largest_that_fits(1, wanted, [&](size_t tokens) {
+      const MemoryPlan plan = shape(context, sequences, tokens, slots);
+      const uint64_t first_batch =
+          estimator_.pass(tokens, sequences) + estimator_.scratch(tokens, context) +
+          estimator_.kv(std::min(context, divide_up(tokens, sequences)), sequences, tokens);
+      return fits(plan) && (tokens == plan.standing_tokens || first_batch <= plan.room_bytes);
+    });
+    MemoryPlan plan = shape(context, sequences, batch, slots);
+    plan.process_bytes -= options_.spare_bytes;
+    plan.room_bytes += options_.spare_bytes;
+    return plan;
+  }
+
+  MemoryPlan plan() const override {
+    refuse_below(0);
+    const size_t context = choose_context();
+    const auto loaded = [&](size_t batch) { return shape(context, options_.sequences, batch, 0); };
+    const size_t wanted = loaded_batch(context);
+    // Streaming lends a large batch its room only while it runs, which beats a small batch.
+    if (!fits(loaded(wanted)) && fits(shape(context, options_.sequences, 1, fewest_slots())))
+      return plan_streaming(context);
+    return loaded(largest_that_fits(1, wanted, [&](size_t batch) { return fits(loaded(batch)); }));
+  }
+};
+
 }  // namespace
 
-/// With no ring, all weights are loaded.
-MemoryPlan HostPlanner::shape(size_t context, size_t sequences, size_t batch, size_t ring_slots) const {
-  MemoryPlan plan = {budget_bytes_, context, sequences, batch, ring_slots != 0, ring_slots};
-  const size_t rows = std::max(sequences, std::min(batch, options_.step_rows));
-  plan.standing_tokens = plan.streams ? std::min(batch, std::max(rows, kStandingTokens)) : batch;
-  plan.standing_logits = plan.streams ? rows : batch;
-  plan.process_bytes = estimator_.process();
-  plan.buffer_bytes = plan.streams ? estimator_.buffers(ring_slots) : 0;
-  plan.standing_bytes = estimator_.pass(plan.standing_tokens, plan.standing_logits) +
-                        estimator_.scratch(plan.standing_tokens, context);
-  plan.weight_bytes = plan.streams ? 0 : estimator_.loaded_weights();
-  plan.kv_bytes = estimator_.kv(context, sequences, batch);
-  plan.room_bytes = usable_bytes_ - std::min(usable_bytes_, need(plan) - plan.kv_bytes);
-  return plan;
-}
-
-uint64_t HostPlanner::need(const MemoryPlan& plan) {
-  return plan.process_bytes + plan.buffer_bytes + plan.standing_bytes + plan.weight_bytes + plan.kv_bytes;
-}
-
-uint64_t HostPlanner::least_need(size_t context, size_t sequences, size_t batch) const {
-  return std::min(need(shape(context, sequences, batch, 0)),
-                  need(shape(context, sequences, batch, fewest_slots())));
-}
-
-uint64_t HostPlanner::minimum_bytes() const {
-  return budget_for(least_need(smallest_context(), options_.sequences, 1));
-}
-
-uint64_t HostPlanner::ample_bytes() const {
-  const size_t context = context_for(model_.decoder.config(), options_);
-  return budget_for(need(shape(context, options_.sequences, loaded_batch(context), 0)));
-}
-
-size_t HostPlanner::loaded_batch(size_t context) const {
-  return options_.batch != 0 ? options_.batch : std::min(batch_for(options_), context * options_.sequences);
-}
-
-bool HostPlanner::can_hold(size_t context, size_t sequences) const {
-  return least_need(context, sequences, 1) <= usable_bytes_;
-}
-
-size_t HostPlanner::choose_context() const {
-  const size_t asked = context_for(model_.decoder.config(), options_);
-  if (least_need(asked, options_.sequences, 1) <= usable_bytes_) return asked;
-  const size_t pages = largest_that_fits(0, asked / kPagePositions, [&](size_t count) {
-    const size_t context = count * kPagePositions;
-    const uint64_t batch =
-        estimator_.pass(kUsefulBatch, options_.sequences) + estimator_.scratch(kUsefulBatch, context);
-    return need(shape(context, options_.sequences, kUsefulBatch, usual_slots(model_))) + batch <=
-           usable_bytes_;
-  });
-  return std::max(smallest_context(), pages * kPagePositions);
-}
-
-MemoryPlan HostPlanner::plan_streaming(size_t context) const {
-  const size_t sequences = options_.sequences;
-  const size_t slots = largest_that_fits(fewest_slots(), usual_slots(model_), [&](size_t count) {
-    const MemoryPlan plan = shape(context, sequences, kUsefulBatch, count);
-    return fits(plan) && plan.buffer_bytes <= plan.room_bytes / 2;
-  });
-  const size_t wanted = options_.batch != 0 ? options_.batch : std::min(context * sequences, kMaxBatch);
-  const size_t batch = largest_that_fits(1, wanted, [&](size_t tokens) {
-    const MemoryPlan plan = shape(context, sequences, tokens, slots);
-    const uint64_t first_batch =
-        estimator_.pass(tokens, sequences) + estimator_.scratch(tokens, context) +
-        estimator_.kv(std::min(context, divide_up(tokens, sequences)), sequences, tokens);
-    return fits(plan) && (tokens == plan.standing_tokens || first_batch <= plan.room_bytes);
-  });
-  MemoryPlan plan = shape(context, sequences, batch, slots);
-  plan.process_bytes -= options_.spare_bytes;
-  plan.room_bytes += options_.spare_bytes;
-  return plan;
-}
-
-MemoryPlan HostPlanner::plan() const {
-  refuse_below(0);
-  const size_t context = choose_context();
-  const auto loaded = [&](size_t batch) { return shape(context, options_.sequences, batch, 0); };
-  const size_t wanted = loaded_batch(context);
-  // Streaming lends a large batch its room only while it runs, which beats a small batch.
-  if (!fits(loaded(wanted)) && fits(shape(context, options_.sequences, 1, fewest_slots())))
-    return plan_streaming(context);
-  return loaded(largest_that_fits(1, wanted, [&](size_t batch) { return fits(loaded(batch)); }));
+std::unique_ptr<Planner> Planner::on_host(const ModelInstance& model, const EngineOptions& options) {
+  return std::make_unique<HostPlanner>(model, options);
 }
 
 }  // namespace zubda

@@ -2,8 +2,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "engine/planning/device_planner.h"
-#include "engine/planning/host_planner.h"
 
 namespace zubda {
 namespace {
@@ -20,12 +18,7 @@ constexpr size_t kWishedSequencesShare = 4;
 }  // namespace
 
 std::unique_ptr<Planner> Planner::make(const ModelInstance& model, const EngineOptions& options) {
-  std::unique_ptr<Planner> planner;
-  if (model.device) {
-    planner = std::make_unique<DevicePlanner>(model, options);
-  } else {
-    planner = std::make_unique<HostPlanner>(model, options);
-  }
+  std::unique_ptr<Planner> planner = model.device ? on_device(model, options) : on_host(model, options);
   if (options.sequences_may_shrink && options.sequences > 1) {
     const size_t room = planner->most_sequences(context_for(model.decoder.config(), options));
     planner->options_.sequences = std::clamp<size_t>(room / kWishedSequencesShare, 1, options.sequences);

@@ -67,6 +67,8 @@ class Planner {
   size_t most_sequences(size_t context) const;
 
  protected:
+  static std::unique_ptr<Planner> on_host(const ModelInstance& model, const EngineOptions& options);
+  static std::unique_ptr<Planner> on_device(const ModelInstance& model, const EngineOptions& options);
   virtual bool can_hold(size_t context, size_t sequences) const = 0;
   size_t smallest_context() const;
   virtual size_t context_of_minimum() const { return smallest_context(); }
