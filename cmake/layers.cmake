@@ -6,7 +6,7 @@ function(zubda_test_program program layer)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_definitions(${program} PRIVATE ZUBDA_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
-  target_compile_options(${program} PRIVATE -O1)  # Assertion macros are slow to optimise.
+  target_compile_options(${program} PRIVATE ${ZUBDA_O1})  # Assertion macros are slow to optimise.
   target_link_libraries(${program} PRIVATE zubda_${layer})
   zubda_join_folders(${program})
   add_dependencies(tests ${program})

@@ -4,6 +4,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Levels for the files that want their own. A debug build, as for the sanitizers, keeps its level and compiles quickly.
+set(ZUBDA_O1 $<$<NOT:$<CONFIG:Debug>>:-O1>)
+set(ZUBDA_O3 $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 # -ffp-contract=off is part of the same-bits contract: only the fused multiply-adds we write are fused.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-psabi -ffp-contract=off -fno-math-errno)

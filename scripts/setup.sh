@@ -38,7 +38,7 @@ configure() {
 
 # configure_sanitized PRESET prepares build-PRESET.
 configure_sanitized() {
-  [[ $1 != sanitize ]] || install_packages clang libclang-rt-dev
+  [[ $1 == thread-sanitize ]] || install_packages clang libclang-rt-dev
   configure "$1" "build-$1"
 }
 

@@ -1,5 +1,5 @@
 zubda_layer(backend zubda_formats)
-target_compile_options(zubda_backend PRIVATE -O3)
+target_compile_options(zubda_backend PRIVATE ${ZUBDA_O3})
 
 # Each isa_*.cpp compiles the same kernel templates for one instruction set, and is empty on other CPUs.
 file(GLOB isa_sources cpu/isa_*.cpp)
@@ -12,8 +12,7 @@ endif()
 
 option(ZUBDA_SANITIZE_KERNELS "Instrument the unrolled kernels too, which takes a quarter of an hour to compile" OFF)
 if(ZUBDA_SANITIZE AND NOT ZUBDA_SANITIZE_KERNELS)
-  set_property(SOURCE ${isa_sources} ${PROJECT_SOURCE_DIR}/tests/backend/wide_vectors.cpp
-               APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+  set_property(SOURCE ${isa_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all -O1 -g0)
 endif()
 
 # A runtime's folder is compiled, or else the stub in it.

@@ -1,2 +1,2 @@
 zubda_layer(quantize zubda_engine)
-target_compile_options(zubda_quantize PRIVATE -O3 -fno-trapping-math)
+target_compile_options(zubda_quantize PRIVATE ${ZUBDA_O3} -fno-trapping-math)

@@ -7,11 +7,7 @@
 
 namespace zubda::testing {
 
-INSTANTIATE_TEST_SUITE_P(Kernels, EachSet, ::testing::ValuesIn(runnable_sets()), [](const auto& set) {
-  std::string name(set.param.name);
-  std::erase(name, '-');
-  return name;
-});
+INSTANTIATE_TEST_SUITE_P(Kernels, EachSet, ::testing::ValuesIn(runnable_sets()), name_of_set);
 
 namespace {
 

@@ -14,11 +14,20 @@ namespace zubda::testing {
 const cpu::KernelTable& wide_kernels();
 
 inline std::vector<cpu::InstructionSet> runnable_sets() {
-  std::vector<cpu::InstructionSet> sets = {{"wide", &wide_kernels()}};
+  std::vector<cpu::InstructionSet> sets;
+#ifdef ZUBDA_WIDE_KERNELS
+  sets.push_back({"wide", &wide_kernels()});
+#endif
   for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
     if (set.kernels != nullptr) sets.push_back(set);
   }
   return sets;
+}
+
+inline std::string name_of_set(const ::testing::TestParamInfo<cpu::InstructionSet>& set) {
+  std::string name(set.param.name);
+  std::erase(name, '-');
+  return name;
 }
 
 /// The CPU back end, with a count of what it borrows.

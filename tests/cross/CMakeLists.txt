@@ -16,7 +16,7 @@ add_link_options(-static)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/formats/*.cpp
      ${root}/src/backend/*.cpp ${root}/src/memory/*.cpp ${root}/src/models/*.cpp ${root}/src/store/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/store/(hub/|digest|resolve_model|packed/(chunk_stream|output_folder|pack\\.|packer|survey|verify))")
+list(FILTER sources EXCLUDE REGEX "/store/(hub/|output/|digest|resolve_model|packed/(chunk_stream|pack\\.|packer|survey|verify))")
 list(FILTER sources EXCLUDE REGEX "/gpu/(cuda|opencl)/|/base/version")
 list(APPEND sources ${root}/src/backend/gpu/cuda/absent.cpp ${root}/src/backend/gpu/opencl/absent.cpp)
 list(TRANSFORM sources REPLACE ".*/uring_queue.cpp" no_uring.cpp)
@@ -40,3 +40,4 @@ target_include_directories(test_kernels SYSTEM PRIVATE ${googletest} ${googletes
 target_compile_options(test_kernels PRIVATE -O1)
 target_link_libraries(test_kernels numerical)
 zubda_join_folders(numerical)
+zubda_join_folders(test_kernels)

@@ -28,7 +28,7 @@ def expect_same_on_neon(zubda, model, scratch, context):
 
 
 def test_neon_kernels():
-    assert "/neon (" in output("qemu-aarch64", BUILD / "test_kernels", "--gtest_filter=-*/wide")
+    assert "/neon (" in output("qemu-aarch64", BUILD / "test_kernels")
 
 
 @pytest.mark.parametrize("case", tiny.CONFIGS)

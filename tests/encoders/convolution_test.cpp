@@ -83,7 +83,10 @@ struct Product {
   std::vector<int8_t> weights;
 };
 
-TEST_P(EachSet, IntegerSumsDoNotSaturate) {
+class EncoderKernels : public EachSet {};
+INSTANTIATE_TEST_SUITE_P(Kernels, EncoderKernels, ::testing::ValuesIn(runnable_sets()), name_of_set);
+
+TEST_P(EncoderKernels, IntegerSumsDoNotSaturate) {
   Product product({1, 1, cpu::kMaxConvolutionDepth, cpu::kMaxConvolutionDepth, 64, {}, true});
   std::ranges::fill(product.weights, 127);
   for (const int32_t zero : {0, 255}) {
@@ -94,7 +97,7 @@ TEST_P(EachSet, IntegerSumsDoNotSaturate) {
   }
 }
 
-TEST_P(EachSet, ConvolutionsGiveTheExactSums) {
+TEST_P(EncoderKernels, ConvolutionsGiveTheExactSums) {
   const cpu::ConvolutionShape shapes[] = {
       {9, 8, 3, 4, 64, {7, 2, 3}, true},    {3, 5, 250, 256, 64, {3, 1, 1}, true},
       {5, 4, 70, 128, 64, {1, 2, 0}, true}, {8, 12, 3, 4, 64, {4, 4, 0}, true},
@@ -110,7 +113,7 @@ TEST_P(EachSet, ConvolutionsGiveTheExactSums) {
   }
 }
 
-TEST_P(EachSet, RoundingClampsAndTakesTheNearest) {
+TEST_P(EncoderKernels, RoundingClampsAndTakesTheNearest) {
   std::vector<float> values = normal_floats(101, 1, 40);
   values[3] = values[100] = 1e30F;
   std::vector<uint8_t> codes(values.size());
@@ -123,7 +126,7 @@ TEST_P(EachSet, RoundingClampsAndTakesTheNearest) {
   EXPECT_EQ(std::pair(low, high), std::pair(std::ranges::min(values), 1e30F));
 }
 
-TEST_P(EachSet, FullAttentionHasTheSameBits) {
+TEST_P(EncoderKernels, FullAttentionHasTheSameBits) {
   const std::vector<size_t> starts = {0, 1, 71};
   std::vector<float> in = normal_floats(71 * 128, 2);
   const auto run = [&](const cpu::KernelTable& table) {

@@ -120,5 +120,5 @@ def test_benchs_items_are_charged_to_the_budget(zubda, encoder):
 
 def test_a_sentence_is_not_taken_for_a_header(zubda, tmp_path):
     (tmp_path / "lines.txt").write_text("Review, category, and rate this\nsecond line\n")
-    model = tiny.write_net(tmp_path / "model", "bert")
+    model = tiny.write_encoder(tmp_path / "model", "bert")
     assert len(zubda.json("classify", model, tmp_path / "lines.txt")["results"]) == 2

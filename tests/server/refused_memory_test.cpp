@@ -32,7 +32,7 @@ TEST(RefusedMemory, EndsOnlyTheRequest) {
   const testing::ScratchFolder folder;
   folder.write("chat_template.jinja",
                "{{ tools | tojson }}{{ more }}{% for m in messages %}{{ m.content | upper }}{% endfor %}");
-  const Prompter prompter(folder.path(), testing::load_sample(), {}, true);
+  const Prompter prompter(*open_source(folder.path()), testing::load_sample(), {}, true);
   const auto answer = [&] {
     const Json json =
         Json::parse(R"({"input": [{"role": "user", "content": "a text that is too long to lie inline"},

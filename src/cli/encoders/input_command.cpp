@@ -44,7 +44,7 @@ void InputCommand::declare_inputs(Arguments& arguments, const std::string& outpu
   metering_.declare(arguments);
 }
 
-std::vector<encoders::Example> InputCommand::read_inputs(const encoders::Model& model) const {
+std::vector<encoders::Example> InputCommand::read_inputs(const encoders::Model& model) {
   const bool takes_images = model.graph.takes_images();
   if (takes_images && !texts_.empty())
     fail_usage("--text is not for a model of pictures; give files or folders");

@@ -21,7 +21,7 @@ class InputCommand : public Command {
   EncoderJob job_;
 
  private:
-  std::vector<encoders::Example> read_inputs(const encoders::Model& model) const;
+  std::vector<encoders::Example> read_inputs(const encoders::Model& model);
   void print_line(const encoders::Model& model, const encoders::Session::Result& result) const;
   void print_entry(const encoders::Model& model, const encoders::Session::Result& result, bool first) const;
 

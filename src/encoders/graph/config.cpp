@@ -128,11 +128,10 @@ void Config::require_whole(std::string_view command) const {
 
 Graph Config::build(const ModelTensors& tensors) const {
   Builder builder(tensors);
-  if (image)
-    builder.add({.op = Op::kPixels,
-                 .gain = image->gain,
-                 .bias = image->bias,
-                 .shape = {.height = image->height, .width = image->width}});
+  if (image) {
+    const Shape shape = {.height = image->height, .width = image->width};
+    builder.add({.op = Op::kPixels, .gain = image->gain, .bias = image->bias, .shape = shape});
+  }
   std::ranges::find(kFamilies, family, &Family::model_type)->build(*this, builder);
   return std::move(builder.graph);
 }
