@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "api/generation_options.h"
 #include "api/input_room.h"
 #include "api/option_values.h"
 #include "text/chat/thinking.h"

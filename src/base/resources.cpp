@@ -9,7 +9,6 @@
 #include <csignal>
 #include <ctime>
 #include <fstream>
-#include <string>
 #include <thread>
 #include <vector>
 

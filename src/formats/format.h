@@ -32,7 +32,7 @@ enum class FormatId : uint8_t {
 /// The form of the activations that a format's kernels multiply.
 enum class InputForm {
   kFloat,
-  kRotatedInt8,  ///< Groups of 32, rotated as the weights were, then rounded to 8 bits.
+  kRotatedInt8,  ///< Groups of 64, rotated as the weights were, then rounded to 8 bits.
 };
 
 // A format that one of these switches leaves out must not compile.

@@ -82,9 +82,7 @@ class WeightLoader {
 
  private:
   ModelTensor take(const std::string& name, const std::vector<uint64_t>& shape);
-
   Matrix add_lossless(const MatrixView& view, const Format& format);
-
   Matrix add_from_quantized(const MatrixView& view);
 
   const ModelTensors& tensors_;

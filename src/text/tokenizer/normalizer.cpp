@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
 
 #include "base/utf8.h"
 #include "text/tokenizer/bounds.h"

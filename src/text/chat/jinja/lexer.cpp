@@ -1,12 +1,9 @@
 #include "text/chat/jinja/lexer.h"
 
-#include <algorithm>
 #include <charconv>
 
-#include "base/error.h"
 #include "base/text_file.h"
 #include "base/utf8.h"
-#include "text/chat/jinja/strings.h"
 #include "text/chat/jinja/unicode.h"
 
 namespace zubda::jinja {
