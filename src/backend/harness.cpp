@@ -29,7 +29,7 @@ std::vector<float> BackendHarness::download(Rows from) const {
 Matrix BackendHarness::encode(const Format& format, const std::byte* values, size_t rows, size_t columns) {
   const RunLayout layout(layout_type(format), rows, columns);
   const auto rows_at = [&](size_t first, size_t /*count*/) {
-    return values + first * columns * dtype_bits(format.type) / 8;
+    return values + dtype_bytes(format.type, first * columns);
   };
   std::vector<std::byte> room(layout.max_run_bytes(0));
   return keep(layout, [&](size_t run) {

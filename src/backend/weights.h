@@ -105,7 +105,7 @@ class PanelLoan {
         panel_(
             panel_in_run(source_.borrow(run_), (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {
     // Runs are checked as they load, but a mapped file may be overwritten at any time.
-    if (input_form(panel_.format) != matrix.layout.input()) refuse();
+    if (!matrix.layout.holds(panel_.format)) refuse();
   }
   PanelLoan(const PanelLoan&) = delete;
   PanelLoan& operator=(const PanelLoan&) = delete;

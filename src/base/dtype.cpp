@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/error.h"
+
 namespace zubda {
 namespace {
 
@@ -37,13 +39,30 @@ constexpr Description kTypes[] = {
     {DType::kU64, "U64", 64},
 };
 
-const Description& describe(DType type) { return *std::ranges::find(kTypes, type, &Description::type); }
+const Description& describe(DType type) {
+  const auto* found = std::ranges::find(kTypes, type, &Description::type);
+  if (found == std::end(kTypes))
+    fail("{} weights cannot be used here; give the original model", dtype_name(type));
+  return *found;
+}
 
 }  // namespace
 
-std::string_view dtype_name(DType type) { return describe(type).name; }
+std::string_view dtype_name(DType type) {
+  return is_block_type(type) ? kBlockTypes[block_type_row(type)].name : describe(type).name;
+}
 
 size_t dtype_bits(DType type) { return describe(type).bits; }
+
+size_t dtype_block(DType type) {
+  return is_block_type(type) ? kBlockTypes[block_type_row(type)].elements : 1;
+}
+
+uint64_t dtype_bytes(DType type, uint64_t elements) {
+  if (!is_block_type(type)) return elements * dtype_bits(type) / 8;
+  const BlockType& block = kBlockTypes[block_type_row(type)];
+  return elements / block.elements * block.bytes;
+}
 
 std::optional<DType> dtype_from_name(std::string_view name) {
   const auto* found = std::ranges::find(kTypes, name, &Description::name);

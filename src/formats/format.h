@@ -16,7 +16,7 @@ namespace zubda {
 /// output row. Taller panels would leave small matrices with too few to share evenly among threads.
 constexpr size_t kPanelRows = 32;
 
-/// Stored in files: never renumber.
+/// Stored in files: never renumber. The format of a block type has that DType's number.
 enum class FormatId : uint8_t {
   kBF16 = 0,
   kF16 = 1,
@@ -33,6 +33,7 @@ enum class FormatId : uint8_t {
 enum class InputForm {
   kFloat,
   kRotatedInt8,  ///< Groups of 64, rotated as the weights were, then rounded to 8 bits.
+  kInt8,         ///< Groups of 32, rounded to 8 bits.
 };
 
 // A format that one of these switches leaves out must not compile.
@@ -52,9 +53,11 @@ constexpr std::optional<InputForm> input_form(FormatId id) {
     case kQ6:
     case kQ8: return InputForm::kRotatedInt8;
   }
+  if (block_type_row(static_cast<DType>(id)) < std::size(kBlockTypes)) return InputForm::kInt8;
   return std::nullopt;
 }
 
+/// Without those of block types.
 constexpr size_t kFormatCount = 9;
 static_assert(input_form(static_cast<FormatId>(kFormatCount - 1)) &&
               !input_form(static_cast<FormatId>(kFormatCount)));
@@ -117,5 +120,8 @@ const Format* plain_format(DType type);
 const Format* lossless_format(DType type);
 
 size_t plain_panel_bytes(DType type, size_t columns);
+
+/// The exact values of `elements` of any type that has a plain format.
+void dequantize(DType type, const std::byte* values, size_t elements, float* out);
 
 }  // namespace zubda

@@ -56,7 +56,7 @@ bool is_valid_run(const RunLayout& layout, size_t run, std::span<const std::byte
   for (size_t index = 0; index < panels; ++index) {
     const auto entry = load<uint32_t>(&bytes[index * sizeof(uint32_t)]);
     const size_t offset = (entry >> 8) * kCacheLineBytes;
-    if ((entry & 0xFF) >= kFormatCount || offset > bytes.size()) return false;
+    if (!input_form(static_cast<FormatId>(entry & 0xFF)) || offset > bytes.size()) return false;
     const Format& format = format_of(static_cast<FormatId>(entry & 0xFF));
     if (layout_type(format) != layout.type || !format.fits(bytes.subspan(offset), layout.columns))
       return false;

@@ -33,9 +33,15 @@ struct RunLayout {
   /// Whether the weights were rounded to integers, and have no source type to go back to.
   bool quantized() const { return type == kQuantizedType; }
   /// Every one of its panels has a format of this form.
-  InputForm input() const { return quantized() ? InputForm::kRotatedInt8 : InputForm::kFloat; }
+  InputForm input() const {
+    return quantized() ? InputForm::kRotatedInt8 : is_block_type(type) ? InputForm::kInt8 : InputForm::kFloat;
+  }
+  /// Whether its kernels can read a panel of this format.
+  bool holds(FormatId format) const {
+    return is_block_type(type) ? format == static_cast<FormatId>(type) : input_form(format) == input();
+  }
   size_t max_panel_bytes() const;
-  size_t row_bytes() const { return columns * (dtype_bits(type) / 8); }
+  size_t row_bytes() const { return dtype_bytes(type, columns); }
   size_t panels() const { return divide_up(rows, kPanelRows); }
   size_t runs() const { return divide_up(panels(), panels_per_run); }
   size_t panels_in_run(size_t run) const { return std::min(panels_per_run, panels() - run * panels_per_run); }

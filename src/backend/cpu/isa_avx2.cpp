@@ -64,10 +64,42 @@ struct Avx2 : Vectors<8> {
   ZUBDA_INLINE static void dot_signed(I32& sum, Bytes w, Bytes a) {
     dot(sum, Bytes(_mm256_abs_epi8(__m256i(w))), Bytes(_mm256_sign_epi8(__m256i(a), __m256i(w))));
   }
+
+  static constexpr size_t kBlockTileRows = 4;
+  static constexpr bool kManyRegisters = false;
+  ZUBDA_INLINE static Bytes multiply_pairs(Bytes w, Bytes a) {
+    return Bytes(_mm256_maddubs_epi16(__m256i(w), __m256i(a)));
+  }
+  ZUBDA_INLINE static void add_pairs(Bytes& sum, Bytes w, Bytes a) {
+    Bytes pinned = sum;
+    Bytes products;
+    asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0" : "+x"(pinned), "=&x"(products) : "x"(w), "x"(a));
+    sum = pinned;
+  }
+  ZUBDA_INLINE static I32 widen_pairs(Bytes pairs) {
+    return I32(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
+  }
+  ZUBDA_INLINE static U32 extend_halves(const std::byte* from) {
+    return U32(_mm256_cvtepu16_epi32(load<__m128i>(from)));
+  }
+  ZUBDA_INLINE static U32 gather(const uint32_t* table, U32 indices) {
+    return U32(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(indices), 4));
+  }
+  /// Byte kByte of each lane, four times.
+  template <uint32_t kByte>
+  ZUBDA_INLINE static Bytes repeat_byte(U32 words) {
+    return Bytes(
+        _mm256_shuffle_epi8(__m256i(words), __m256i((U32{0, 4, 8, 12, 0, 4, 8, 12} + kByte) * 0x01010101U)));
+  }
+  /// `value` in the bytes that have their one wanted bit, and zero in the others.
+  ZUBDA_INLINE static Bytes where_set(Bytes bits, Bytes wanted, uint8_t value) {
+    return Bytes((bits & wanted) == wanted) & value;
+  }
 };
 
 struct Avx2Vnni : Avx2 {
   static constexpr size_t kIntegerTileRows = 3;
+  static constexpr size_t kBlockTileRows = 6;
   static constexpr bool kDotTakesUnsigned = true;
   ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
     I32 pinned = sum;

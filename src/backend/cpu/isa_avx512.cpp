@@ -53,10 +53,41 @@ struct Avx512 : Vectors<16> {
   ZUBDA_INLINE static void dot_signed(I32& sum, Bytes w, Bytes a) {
     dot(sum, w > 127 ? -w : w, w > 127 ? -a : a);
   }
+
+  static constexpr size_t kBlockTileRows = 4;
+  static constexpr bool kManyRegisters = true;
+  ZUBDA_INLINE static Bytes multiply_pairs(Bytes w, Bytes a) {
+    return Bytes(_mm512_maddubs_epi16(__m512i(w), __m512i(a)));
+  }
+  ZUBDA_INLINE static void add_pairs(Bytes& sum, Bytes w, Bytes a) {
+    Bytes pinned = sum;
+    Bytes products;
+    asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0" : "+v"(pinned), "=&v"(products) : "v"(w), "v"(a));
+    sum = pinned;
+  }
+  ZUBDA_INLINE static I32 widen_pairs(Bytes pairs) {
+    return I32(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi16(1)));
+  }
+  ZUBDA_INLINE static U32 extend_halves(const std::byte* from) {
+    return U32(_mm512_maskz_cvtepu16_epi32(kAllLanes, load<__m256i>(from)));
+  }
+  ZUBDA_INLINE static U32 gather(const uint32_t* table, U32 indices) {
+    return U32(_mm512_mask_i32gather_epi32(__m512i{}, kAllLanes, __m512i(indices), table, 4));
+  }
+  template <uint32_t kByte>
+  ZUBDA_INLINE static Bytes repeat_byte(U32 words) {
+    constexpr U32 kLaneStarts = {0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
+    return Bytes(_mm512_shuffle_epi8(__m512i(words), __m512i((kLaneStarts + kByte) * 0x01010101U)));
+  }
+  ZUBDA_INLINE static Bytes where_set(Bytes bits, Bytes wanted, uint8_t value) {
+    return Bytes(_mm512_maskz_mov_epi8(_mm512_test_epi8_mask(__m512i(bits), __m512i(wanted)),
+                                       __m512i(Bytes{} + value)));
+  }
 };
 
 struct Avx512Vnni : Avx512 {
   static constexpr size_t kIntegerTileRows = 8;
+  static constexpr size_t kBlockTileRows = 6;
   static constexpr bool kDotTakesUnsigned = true;
   ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
     I32 pinned = sum;

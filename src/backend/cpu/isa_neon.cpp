@@ -20,6 +20,8 @@ struct Neon : Vectors<4> {
   }
 
   static constexpr size_t kIntegerTileRows = 2;
+  static constexpr size_t kBlockTileRows = 6;
+  static constexpr bool kManyRegisters = true;
   static constexpr bool kDotTakesUnsigned = false;
   ZUBDA_INLINE static Bytes look_up(const uint8_t* table, Bytes indices) {
     return Bytes(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));

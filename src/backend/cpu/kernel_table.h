@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backend/activation.h"
+#include "backend/cpu/block_kernels.h"
 #include "backend/cpu/encoder_kernels.h"
 #include "backend/cpu/integer_kernels.h"
 #include "backend/kv_layout.h"
@@ -69,6 +70,7 @@ struct KernelTable {
   /// By FormatId; empty for the quantized ones.
   std::array<FormatKernels, kFormatCount> formats;
   IntegerKernels integer;
+  BlockKernels blocks;
   EncoderKernels encoders;
   /// sums[tokens][32] (+)= block[columns][32] x in[tokens][kBlockColumns]. Prefetches weights from
   /// `upcoming`.

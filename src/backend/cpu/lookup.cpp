@@ -2,6 +2,7 @@
 
 #include "backend/cpu/panel_products.h"
 #include "backend/cpu/projection.h"
+#include "formats/blocks/codec.h"
 #include "formats/quant/codec.h"
 
 namespace zubda::cpu {
@@ -9,6 +10,9 @@ namespace {
 
 void look_up(const Workers& workers, const Matrix& table, size_t row, float* block, float* out) {
   const PanelLoan loan(table, row / kPanelRows);
+  if (table.takes(InputForm::kInt8))
+    return blocks::decode_row(table.layout.type, {loan.panel().data, kPanelRows, row % kPanelRows},
+                              {out, table.columns});
   if (table.takes(InputForm::kRotatedInt8)) {
     quant::decode_row(quant::Codebook::with_bits(format_of(loan.panel().format).quantized_bits),
                       loan.panel().data, row % kPanelRows, {out, table.columns});

@@ -5,10 +5,14 @@
 namespace zubda::cpu {
 
 static_assert(kBlockGroups * sizeof(DecodedGroup) <= kBlockFloats * sizeof(float));
+static_assert(kUnpackedGroups * sizeof(UnpackedGroup) <= kBlockFloats * sizeof(float));
 
 // [blocks][tokens][the block's columns or groups], so that a block's inputs are one stream. For the fused
 // kernels, quantized inputs are [tokens][groups].
 size_t ProductInput::arranged_floats() const {
+  if (matrix_->takes(InputForm::kInt8))
+    return tokens_ * round_up(width() / blocks::kGroupColumns, kUnpackedGroups) * sizeof(RoundedGroup) /
+           sizeof(float);
   if (matrix_->takes(InputForm::kRotatedInt8))
     return round_up(tokens_ * round_up(quant::groups_in(width()), kBlockGroups) * sizeof(InputGroup),
                     kCacheLineBytes) /
@@ -32,6 +36,17 @@ void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arra
     for (size_t column = 0; column < width(); column += kBlockColumns) {
       std::copy_n(row(token) + column, std::min(kBlockColumns, width() - column),
                   arranged + column * tokens_ + token * kBlockColumns);
+    }
+    return;
+  }
+  if (matrix_->takes(InputForm::kInt8)) {
+    const size_t groups = width() / blocks::kGroupColumns;
+    auto* out = reinterpret_cast<RoundedGroup*>(arranged);
+    if (tokens_ <= kFusedTokens) return kernels.blocks.round_input(row(token), groups, out + token * groups);
+    for (size_t first = 0; first < groups; first += kUnpackedGroups) {
+      kernels.blocks.round_input(row(token) + first * blocks::kGroupColumns,
+                                 std::min(kUnpackedGroups, groups - first),
+                                 out + first * tokens_ + token * kUnpackedGroups);
     }
     return;
   }
@@ -114,12 +129,45 @@ void ProductInput::multiply_integers(const Workers& workers, const InputGroup* i
   }
 }
 
+void ProductInput::multiply_blocks(const Workers& workers, const RoundedGroup* in,
+                                   std::span<const Panel> panels, float* block, float* sums) const {
+  const size_t panel_floats = tokens_ * kPanelRows;
+  const size_t groups = width() / blocks::kGroupColumns;
+  const BlockTypeKernels* kernels[kMostPanels];
+  size_t step_bytes[kMostPanels];
+  for (size_t i = 0; i < panels.size(); ++i) {
+    const size_t row = block_type_row(static_cast<DType>(panels[i].format));
+    kernels[i] = &workers.kernels.blocks.types[row];
+    step_bytes[i] = kPanelRows * kUnpackedGroups * blocks::kGroupColumns / kBlockTypes[row].elements *
+                    kBlockTypes[row].bytes;
+    for (size_t token = 0; tokens_ <= kFusedTokens && token < tokens_; ++token)
+      kernels[i]->multiply(panels[i].data, groups, in + token * groups,
+                           sums + i * panel_floats + token * kPanelRows);
+  }
+  if (tokens_ <= kFusedTokens) return;
+  auto* unpacked = reinterpret_cast<UnpackedGroup*>(block);
+  std::fill_n(sums, panels.size() * panel_floats, 0.0F);
+  for (size_t first = 0, step = 0; first < groups; first += kUnpackedGroups, ++step) {
+    const size_t count = std::min(kUnpackedGroups, groups - first);
+    for (size_t i = 0; i < panels.size(); ++i) {
+      const size_t next = i + 1 < panels.size() ? i + 1 : first + count < groups ? 0 : i;
+      kernels[i]->unpack(panels[i].data + step * step_bytes[i], count, unpacked);
+      kernels[i]->multiply_unpacked(
+          unpacked, count, kernels[i]->zero_shift, in + first * tokens_, tokens_, sums + i * panel_floats,
+          panels[next].data + (next > i ? step : step + 1) * step_bytes[next], step_bytes[next]);
+    }
+  }
+}
+
 float* ProductInput::multiply(Workers& workers, const float* arranged, std::span<const Panel> panels,
                               size_t thread) const {
   float* block = workers.own_scratch[thread].at_least<float>(kProductFloats);
   float* sums = block + kBlockFloats;
   switch (matrix_->layout.input()) {
     case InputForm::kFloat: multiply_floats(workers, arranged, panels, block, sums); break;
+    case InputForm::kInt8:
+      multiply_blocks(workers, reinterpret_cast<const RoundedGroup*>(arranged), panels, block, sums);
+      break;
     case InputForm::kRotatedInt8:
       multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), panels, block, sums);
   }

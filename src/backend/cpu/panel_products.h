@@ -45,6 +45,8 @@ class ProductInput {
                        float* block, float* sums) const;
   void multiply_integers(const Workers& workers, const InputGroup* in, std::span<const Panel> panels,
                          float* block, float* sums) const;
+  void multiply_blocks(const Workers& workers, const RoundedGroup* in, std::span<const Panel> panels,
+                       float* block, float* sums) const;
 
   const ProjectionGroup* group_;
   const Matrix* matrix_;

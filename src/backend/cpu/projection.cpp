@@ -184,7 +184,9 @@ bool all_pinned(std::span<const ProjectionGroup> groups) {
 ScratchBytes projection_scratch(const Workload& workload) {
   // Rounded inputs are smaller, but padded further.
   const auto arranged = [&](size_t width) {
-    return width == 0 ? 0 : workload.tokens * round_up(width + 1, kBlockColumns) * sizeof(float);
+    return width == 0 ? 0
+                      : workload.tokens * std::max(round_up(width + 1, kBlockColumns) * sizeof(float),
+                                                   kUnpackedGroups * sizeof(RoundedGroup));
   };
   return {arranged(workload.widest_input), kProductFloats * sizeof(float),
           arranged(workload.widest_grouped_input)};

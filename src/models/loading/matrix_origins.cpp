@@ -23,14 +23,15 @@ void round_to_16_bits(const MatrixView& view, std::span<const float> values, DTy
 
 Extent extent_of(const MatrixView& view, const RunLayout& layout, size_t run) {
   const OriginalFile& file = *view.tensor.file;
-  const size_t width = dtype_bits(view.tensor.info->dtype) / 8;
+  const DType type = view.tensor.info->dtype;
   const size_t first = run * layout.panels_per_run * kPanelRows;
-  const uint64_t offset = view.tensor.info->offset + (view.first_element + first * view.row_step) * width;
+  const uint64_t offset =
+      view.tensor.info->offset + dtype_bytes(type, view.first_element + first * view.row_step);
   if (file.packed != nullptr)
     return {&file.packed->file(),
             file.packed->index().places[file.packed->chunk_at(file.packed_number, offset)].offset};
   const size_t rows = std::min(layout.panels_per_run * kPanelRows, view.rows - first);
-  return {file.open_file, offset, view.is_contiguous() ? rows * view.columns * width : 0};
+  return {file.open_file, offset, view.is_contiguous() ? dtype_bytes(type, rows * view.columns) : 0};
 }
 
 double usual_share(const RunLayout& layout, const Format& format) {
@@ -66,7 +67,7 @@ MatrixOrigin MatrixOrigins::encoded(const MatrixView& view, const RunLayout& lay
     const auto read_rows = [&](size_t first, size_t count) {
       if (!rounds) return reader.read_rows(view, first, count);
       const float* values = reader.read_floats(view, first, count);
-      if (layout.quantized()) return reinterpret_cast<const std::byte*>(values);
+      if (format.type == DType::kF32) return reinterpret_cast<const std::byte*>(values);
       round_to_16_bits(view, {values, count * view.columns}, format.type, narrowed);
       return std::as_bytes(std::span(narrowed)).data();
     };

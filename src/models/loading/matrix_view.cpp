@@ -36,17 +36,14 @@ size_t MatrixReader::scratch_bytes(const MatrixView& view) {
   // A chunk of a packed file: as stored, as planes and decoded.
   const size_t decoding =
       view.tensor.file->packed != nullptr ? 4 * std::min<uint64_t>(kMaxRunBytes, view.tensor.info->bytes) : 0;
-  const size_t whole =
-      view.is_contiguous() ? 0 : view.spanned_elements() * dtype_bits(view.tensor.info->dtype) / 8;
+  const size_t whole = view.is_contiguous() ? 0 : dtype_bytes(view.gathered_type(), view.spanned_elements());
   // A vector that grows holds its old bytes for a moment.
   return decoding + 2 * (whole + 2 * kPanelRows * view.columns * sizeof(float));
 }
 
 const float* MatrixReader::read_floats(const MatrixView& view, size_t first, size_t count) {
-  const DType type = view.tensor.info->dtype;
   floats_.resize(count * view.columns);
-  widen_to_float(type, {read_rows(view, first, count), floats_.size() * dtype_bits(type) / 8},
-                 floats_.data());
+  dequantize(view.gathered_type(), read_rows(view, first, count), floats_.size(), floats_.data());
   if (!all_finite(floats_))
     fail(
         "{}: tensor {} holds NaN or an infinity, which cannot be rounded; check the model's download or "
@@ -56,19 +53,25 @@ const float* MatrixReader::read_floats(const MatrixView& view, size_t first, siz
 }
 
 const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, size_t count) {
-  const size_t width = dtype_bits(view.tensor.info->dtype) / 8;
-  if (!supplied_.empty()) return &supplied_[(first - first_supplied_) * view.columns * width];
+  const DType type = view.tensor.info->dtype;
+  if (!supplied_.empty()) return &supplied_[dtype_bytes(type, (first - first_supplied_) * view.columns)];
+  const auto read = [&](size_t element, size_t elements) {
+    return view.tensor.read(reader_, dtype_bytes(type, element), dtype_bytes(type, elements));
+  };
   if (view.is_contiguous()) {
     whole_ = {};
-    return view.tensor
-        .read(reader_, (view.first_element + first * view.row_step) * width, count * view.columns * width)
-        .data();
+    return read(view.first_element + first * view.row_step, count * view.columns).data();
   }
-  const size_t bytes = view.spanned_elements() * width;
+  const size_t width = dtype_bytes(view.gathered_type(), 1);
   if (const std::pair key(view.tensor.info, view.first_element);
-      key != whole_key_ || whole_.size() != bytes) {
+      key != whole_key_ || whole_.size() != view.spanned_elements() * width) {
     whole_ = {};
-    whole_ = view.tensor.read(reader_, view.first_element * width, bytes);
+    whole_ = read(view.first_element, view.spanned_elements());
+    if (is_block_type(type)) {
+      whole_floats_.resize(view.spanned_elements());
+      dequantize(type, whole_.data(), whole_floats_.size(), whole_floats_.data());
+      whole_ = std::as_bytes(std::span(whole_floats_));
+    }
     whole_key_ = key;
   }
   rows_.resize(count * view.columns * width);

@@ -13,6 +13,10 @@ struct MatrixView {
   bool is_contiguous() const { return column_step == 1 && row_step == columns; }
   /// From its first element to its last.
   size_t spanned_elements() const { return (rows - 1) * row_step + (columns - 1) * column_step + 1; }
+  /// The type that its rows are read in. Blocks cannot be cut across, so those are then widened.
+  DType gathered_type() const {
+    return is_block_type(tensor.info->dtype) && !is_contiguous() ? DType::kF32 : tensor.info->dtype;
+  }
   /// For messages and as a key: the tensor's name, and which part if it is not the whole.
   std::string name() const;
 
@@ -50,6 +54,7 @@ class MatrixReader {
   /// A matrix that is not contiguous is read whole, and kept for its other rows.
   std::span<const std::byte> whole_;
   std::pair<const TensorInfo*, size_t> whole_key_;
+  std::vector<float> whole_floats_;
   std::vector<std::byte> rows_;
   std::vector<float> floats_;
 };

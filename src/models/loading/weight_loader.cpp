@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/float16.h"
 #include "formats/quant/layout.h"
 #include "store/packed/quantized_file.h"
 
@@ -70,10 +69,14 @@ Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
   if (tensors_.quantized())
     return matrices_.emplace_back(LoadedMatrix{view, add_from_quantized(view)}).matrix;
   const DType type = view.tensor.info->dtype;
-  const Format& format = format_for(form_, type, care);
+  if (is_block_type(type) && form_ != WeightForm::kLossless && form_ != WeightForm::kPlain)
+    fail("{} is already quantized, as {}; leave out --weights, or give the original model", path().string(),
+         dtype_name(type));
+  const bool widened = is_block_type(type) && (care == Care::kFloat || !view.is_contiguous());
+  const Format& format = format_for(form_, widened ? DType::kF32 : type, care);
   if (care != Care::kExact) formats_.insert(format_for(form_, type, Care::kUsual).name);
   const RunLayout layout(layout_type(format), view.rows, view.columns);
-  lossy_ = lossy_ || layout.type != type;
+  lossy_ = lossy_ || (layout.type != type && !widened);
   const Matrix made = layout.type == type ? add_lossless(view, format)
                                           : weights_.add(layout, origins_.encoded(view, layout, format));
   return matrices_.emplace_back(LoadedMatrix{view, made}).matrix;
@@ -141,7 +144,7 @@ std::vector<float> WeightLoader::values(const std::string& name, size_t count) {
   const ModelTensor tensor = take(name, {count});
   vectors_.push_back(tensor);
   std::vector<float> widened(count);
-  widen_to_float(tensor.info->dtype, tensor.read(reader_, 0, tensor.info->bytes), widened.data());
+  dequantize(tensor.info->dtype, tensor.read(reader_, 0, tensor.info->bytes).data(), count, widened.data());
   return widened;
 }
 

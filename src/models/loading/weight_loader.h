@@ -27,6 +27,8 @@ enum class Care {
   kUsual,
   kDelicate,  ///< At least 6 bits: no later layer averages out its errors, or every layer inherits them.
   kExact,
+  kFloat,  ///< As usual, but blocks are widened to F32, so that it can share its input with a matrix of
+           ///< floats.
 };
 
 struct LoadedMatrix {

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/kernel_table.h"
 #include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/block_products.h"
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/encoder_products.h"
 #include "backend/cpu/kernels/exact_reader.h"
@@ -43,6 +44,7 @@ template <typename Isa, typename IntegerIsa = Isa>
 constexpr KernelTable kKernelTable = {
     .formats = kFloatKernels<Isa>,
     .integer = kIntegerKernels<IntegerIsa>,
+    .blocks = kBlockKernels<Isa, IntegerIsa>,
     .encoders = kEncoderKernels<Isa, IntegerIsa>,
     .multiply_block = multiply_block<Isa>,
     .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run,

@@ -45,6 +45,14 @@ struct Vectors {
   ZUBDA_INLINE static U32 extend_signs(const std::byte* from) {
     return U32(__builtin_convertvector(load<typename VectorOf<int8_t, kLanes>::Type>(from), I32));
   }
+  /// From kLanes unsigned 16-bit integers.
+  ZUBDA_INLINE static U32 extend_halves(const std::byte* from) {
+    return __builtin_convertvector(load<typename VectorOf<uint16_t, 2 * kLanes>::Type>(from), U32);
+  }
+  ZUBDA_INLINE static U32 gather(const uint32_t* table, U32 indices) {
+    for (size_t lane = 0; lane < kLanes; ++lane) indices[lane] = table[indices[lane]];
+    return indices;
+  }
   ZUBDA_INLINE static void store_low_bytes(std::byte* to, U32 values) {
     store(to, __builtin_convertvector(values, typename VectorOf<uint8_t, kLanes>::Type));
   }

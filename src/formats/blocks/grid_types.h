@@ -1,0 +1,180 @@
+#pragma once
+
+#include "formats/blocks/grids.h"
+#include "formats/blocks/unpacker.h"
+
+// Types that name 4 or 8 columns at once, as a point of a grid, with their signs beside it. A column's level
+// and its sign, in bit 3, then index a table of codes.
+
+namespace zubda::blocks {
+
+/// For each point, the level of column i in the low bits of byte i, and that of column 4 + i in its high
+/// bits.
+template <size_t kPoints>
+struct Grid {
+  constexpr Grid(const uint16_t (&packed)[kPoints], int columns) {
+    for (size_t point = 0; point < kPoints; ++point) {
+      for (int column = 0; column < columns; ++column) {
+        const int bits = 16 / columns;
+        points[point] |= (packed[point] >> column * bits & ((1U << bits) - 1))
+                         << (column % 4 * 8 + column / 4 * 4);
+      }
+    }
+  }
+  uint32_t points[kPoints] = {};
+};
+
+/// Four sets of 7 signs, as bytes whose eighth bit makes their parity even.
+template <typename U32>
+[[gnu::always_inline]] inline U32 with_parity(U32 sevens) {
+  const U32 pairs = (sevens & 0x3FFFU) | (sevens << 2 & 0x3FFF0000U);
+  const U32 signs = (pairs & 0x7F007FU) | (pairs << 1 & 0x7F007F00U);
+  U32 parity = signs ^ signs << 4;
+  parity ^= parity << 2;
+  return signs | ((parity ^ parity << 1) & 0x80808080U);
+}
+
+template <size_t kRow>
+struct TwoBitGrid : Unpacker<kRow> {
+  static constexpr int kZero = 64, kMaxCode = 107;
+  static constexpr Levels kLevels = make_levels({8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43}, kZero);
+  ZUBDA_UNPACK auto scale_of(const auto& in, auto four_bits) {
+    return in.f16(0) * to_float(in, 2 * four_bits + 1) * 0.125F;
+  }
+  /// The signs begin at bit kSign.
+  template <size_t kQuad, size_t kSign>
+  ZUBDA_UNPACK auto codes_of(const auto& in, auto point, auto signs) {
+    return in.look_up(kLevels.codes,
+                      byte_bits(point, kQuad % 2 * 4, 2) | in.template spread_bits<kSign>(signs, 8));
+  }
+};
+
+/// f16 scale, then for each group u8 points[4] and a u32 of 4 x 7 signs and a scale
+struct IQ2_XXS : TwoBitGrid<row_named("IQ2_XXS")> {
+  static constexpr Grid kGrid = {kIq2XxsGrid, 8};
+  ZUBDA_UNPACK auto scale(const auto& in, size_t span) { return scale_of(in, in.word(6 + 8 * span) >> 28); }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    return codes_of<kQuad, 4 * kQuad>(in, in.gather(kGrid.points, bit_field(in, 2 + 8 * group, 8, kQuad / 2)),
+                                      with_parity(in.word(6 + 8 * group)));
+  }
+};
+
+/// f16 scale, u16[32] of a 9-bit point and 7 signs, 4-bit scales[16]
+struct IQ2_XS : TwoBitGrid<row_named("IQ2_XS")> {
+  static constexpr size_t kSpan = 16;
+  static constexpr Grid kGrid = {kIq2XsGrid, 8};
+  ZUBDA_UNPACK auto scale(const auto& in, size_t span) { return scale_of(in, bit_field(in, 66, 4, span)); }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    const auto two = in.word(2 + 8 * group + kQuad / 4 * 4);
+    const auto signs = two >> 9 & 0x7F007FU;
+    auto parity = signs ^ signs << 4;
+    parity ^= parity << 2;
+    return codes_of<kQuad, kQuad / 2 % 2 * 16 + kQuad % 2 * 4>(
+        in, in.gather(kGrid.points, two >> kQuad / 2 % 2 * 16 & 511),
+        signs | ((parity ^ parity << 1) & 0x800080U));
+  }
+};
+
+/// f16 scale, u8 points' low bits[32], u8 signs[32], 2 high bits of each point, 4-bit scales[16]
+struct IQ2_S : TwoBitGrid<row_named("IQ2_S")> {
+  static constexpr size_t kSpan = 16;
+  static constexpr Grid kGrid = {kIq2SGrid, 8};
+  ZUBDA_UNPACK auto scale(const auto& in, size_t span) { return scale_of(in, bit_field(in, 74, 4, span)); }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    const auto index = bit_field(in, 2 + 4 * group, 8, kQuad / 2) |
+                       (bit_field(in, 66, 8, group) << (8 - kQuad / 2 * 2) & 0x300);
+    return codes_of<kQuad, 4 * kQuad>(in, in.gather(kGrid.points, index), in.word(34 + 4 * group));
+  }
+};
+
+/// f16 scale, u8 points[64], then for each group a u32 as in IQ2_XXS
+struct IQ3_XXS : Unpacker<row_named("IQ3_XXS")> {
+  static constexpr int kZero = 64, kMaxCode = 126;
+  static constexpr Grid kGrid = {kIq3XxsGrid, 4};
+  static constexpr Levels kLevels =
+      make_levels({4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}, kZero);
+  ZUBDA_UNPACK auto scale(const auto& in, size_t span) {
+    return in.f16(0) * to_float(in, in.word(66 + 4 * span) >> 27 | 1) * 0.25F;
+  }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    return in.look_up(kLevels.codes,
+                      in.gather(kGrid.points, bit_field(in, 2 + 8 * group, 8, kQuad)) |
+                          in.template spread_bits<4 * kQuad>(with_parity(in.word(66 + 4 * group)), 8));
+  }
+};
+
+/// f16 scale, u8 points' low bits[64], their ninth bits, u8 signs[32], 4-bit scales[8]
+struct IQ3_S : Unpacker<row_named("IQ3_S")> {
+  static constexpr int kZero = 16, kMaxCode = 31;
+  static constexpr Grid kGrid = {kIq3SGrid, 4};
+  static constexpr Levels kLevels =
+      make_levels({1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15}, kZero);
+  ZUBDA_UNPACK auto scale(const auto& in, size_t span) {
+    return in.f16(0) * to_float(in, 2 * bit_field(in, 106, 4, span) + 1);
+  }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    const auto index =
+        bit_field(in, 2 + 8 * group, 8, kQuad) | (bit_field(in, 66, 8, group) << (8 - kQuad) & 0x100);
+    return in.look_up(kLevels.codes, in.gather(kGrid.points, index) |
+                                         in.template spread_bits<4 * kQuad>(in.word(74 + 4 * group), 8));
+  }
+};
+
+constexpr Grid kOneBitGrid = {kIq1Grid, 8};
+
+/// Points of -1, 0 and 1, to which an eighth is added, or with the sign set, subtracted. Codes count eighths.
+template <size_t kRow>
+struct OneBitGrid : Unpacker<kRow> {
+  static constexpr int kZero = 16, kMaxCode = 25;
+  static constexpr Levels kLevels = make_levels({-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7}, kZero);
+  /// `sign` is 0 or 1.
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes_of(const auto& in, auto index, auto sign) {
+    return in.look_up(kLevels.codes, byte_bits(in.gather(kOneBitGrid.points, index), kQuad % 2 * 4, 2) |
+                                         (-sign & 0x08080808U));
+  }
+};
+
+/// f16 scale, u8 points' low bits[32], then for each group a u16 of 4 x 3 high bits, a 3-bit scale and a sign
+struct IQ1_S : OneBitGrid<row_named("IQ1_S")> {
+  ZUBDA_UNPACK auto scale(const auto& in, size_t span) {
+    return in.f16(0) * to_float(in, (bit_field(in, 34, 16, span) >> 11 & 14) + 1) * 0.125F;
+  }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    const auto more = bit_field(in, 34, 16, group);
+    return codes_of<kQuad>(in, bit_field(in, 2 + 4 * group, 8, kQuad / 2) | (more >> kQuad / 2 * 3 & 7) << 8,
+                           more >> 15);
+  }
+};
+
+/// u8 points' low bits[32], a nibble of 3 high bits and a sign for each, then u16[4] of 4 x 3-bit scales and
+/// a quarter of the block's F16 scale
+struct IQ1_M : OneBitGrid<row_named("IQ1_M")> {
+  static constexpr size_t kShortBytes = 0, kSpan = 16;
+  template <typename In>
+  ZUBDA_UNPACK auto scale(const In& in, size_t span) {
+    using U32 = typename In::U32;
+    using F32 = typename In::F32;
+    const U32 f16 = (in.word(48) >> 12 & 0xF) | (in.word(48) >> 24 & 0xF0) | (in.word(52) >> 4 & 0xF00) |
+                    (in.word(52) >> 16 & 0xF000);
+    const U32 beyond = U32((f16 & 0x7C00) == 0x7C00) & 0x7F800000U;
+    const F32 block = F32((f16 & 0x7FFF) << 13 | (f16 & 0x8000) << 16 | beyond) * 0x1p112F;
+    return block *
+           to_float(in,
+                    2 * (bit_field(in, 48, 16, span / 4) >> static_cast<uint32_t>(span % 4 * 3) & 7) + 1) *
+           0.125F;
+  }
+  template <size_t kQuad>
+  ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
+    const auto more = bit_field(in, 32, 16, group) >> kQuad / 2 * 4;
+    return codes_of<kQuad>(in, bit_field(in, 4 * group, 8, kQuad / 2) | (more & 7) << 8, more >> 3 & 1);
+  }
+};
+
+}  // namespace zubda::blocks
