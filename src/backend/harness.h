@@ -25,6 +25,7 @@ class BackendHarness {
     return encode(format, reinterpret_cast<const std::byte*>(values.data()), values.size() / columns,
                   columns);
   }
+  Matrix encode(const Format& format, const std::byte* values, size_t rows, size_t columns);
   /// Each run need last only until the next is asked for.
   virtual Matrix keep(const RunLayout& layout,
                       FunctionRef<std::span<const std::byte>(size_t run)> make_run) = 0;
@@ -36,8 +37,6 @@ class BackendHarness {
   explicit BackendHarness(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
  private:
-  Matrix encode(const Format& format, const std::byte* values, size_t rows, size_t columns);
-
   std::unique_ptr<Backend> backend_;
   std::vector<std::unique_ptr<Memory>> memories_;
 };
