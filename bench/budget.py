@@ -1,4 +1,4 @@
-"""Runs a packed model under memory limits, from a cold page cache, beside llama.cpp under the same limits."""
+"""Runs a model under memory limits, from a cold page cache, beside llama.cpp under the same limits."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ from typing import Any
 
 from common import common_arguments, model_folder, note, ratio, run_for_json, work_folder
 from prompts import PROMPTS
+from to_gguf import converted
 
 # The peer runs inside Python, whose own memory is not held against it.
 INTERPRETER_BYTES = 50_000_000
@@ -51,14 +52,12 @@ def disk_bytes_per_s(file: Path) -> float:
 
 def peer_rate(arguments: argparse.Namespace, ram: int, prompt: str, answer: list[int]) -> float:
     """On the tokens that Zubda read and wrote, so that the same experts are needed."""
-    from to_gguf import converted
-
     work = work_folder(arguments)
-    file = converted(model_folder(arguments.model), "f16", work)
+    file = converted(model_folder(arguments.model), arguments.gguf or "f16", work)
     (work / "prompt.txt").write_text(prompt, encoding="utf-8")
-    ids = run_for_json(
-        arguments.zubda, "tokenize", arguments.packed, "--file", work / "prompt.txt", "--json"
-    )["ids"]
+    ids = run_for_json(arguments.zubda, "tokenize", arguments.ours, "--file", work / "prompt.txt", "--json")[
+        "ids"
+    ]
     answer = answer[: arguments.peer_tokens]
     (work / "tokens.json").write_text(json.dumps(ids + answer))
     words = [f"--prompt-tokens={len(ids)}", f"--new-tokens={len(answer)}", f"--threads={arguments.threads}"]
@@ -72,9 +71,9 @@ def peer_rate(arguments: argparse.Namespace, ram: int, prompt: str, answer: list
 
 
 def measure(arguments: argparse.Namespace, ram: int) -> str:
-    file = arguments.packed / "zubda.safetensors"
+    file = arguments.ours if arguments.gguf else arguments.packed / "zubda.safetensors"
     flags = [
-        arguments.packed,
+        arguments.ours,
         f"--ram={ram}",
         f"--context={arguments.context}",
         f"--threads={arguments.threads}",
@@ -115,7 +114,9 @@ def measure(arguments: argparse.Namespace, ram: int) -> str:
 
 def main() -> None:
     parser = common_arguments(__doc__, rounds=3)
-    parser.add_argument("--packed", type=Path, required=True, help="the model's packed folder")
+    form = parser.add_mutually_exclusive_group(required=True)
+    form.add_argument("--packed", type=Path, help="the model's packed folder")
+    form.add_argument("--gguf", type=str.lower, help="both run one GGUF file of this recipe, such as Q4_K_M")
     parser.add_argument(
         "--cgroup", type=Path, required=True, help="an empty memory cgroup that you may write to"
     )
@@ -129,6 +130,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.bench and arguments.peer_tokens:
         parser.error("--peer-tokens needs the prompts; leave out --bench")
+    arguments.ours = arguments.packed or converted(
+        model_folder(arguments.model), arguments.gguf, work_folder(arguments)
+    )
     print("ram_bytes,decode_tokens_per_s,predicted_tokens_per_s,disk_bytes_per_token,peak_rss_bytes")
     for gigabytes in arguments.ram:
         print(measure(arguments, round(gigabytes * 1e9)), flush=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import run_for_json
-from to_gguf import QUANTIZED
+from to_gguf import FILE_TYPES
 
 Figures = dict[str, float]
 PREFILL = "prefill_tokens_per_s"
@@ -73,7 +73,7 @@ class LlamaBench(Contender):
         for (kind, file), flash in itertools.product(files.items(), (0, 1)):
             words: list[object] = ["-m", file, "-fa", flash]
             self.settings[f"{kind}, flash {flash}, as stored"] = words
-            if kind == QUANTIZED and "-rtr" in usage:
+            if kind not in FILE_TYPES and "-rtr" in usage:
                 self.settings[f"{kind}, flash {flash}, repacked"] = [*words, "-rtr", 1]
 
     def measure(self, setting: str, workload: Workload) -> Figures:

@@ -11,10 +11,10 @@ from engines import LlamaCpp, Workload
 from to_gguf import converted
 
 
-def read_seconds(folder: Path) -> float:
+def read_seconds(files: list[Path]) -> float:
     buffer = bytearray(1 << 17)
     start = time.perf_counter()
-    for path in folder.glob("*.safetensors"):
+    for path in files:
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
@@ -40,29 +40,36 @@ def main() -> None:
     parser.add_argument(
         "--no-peer", action="store_true", help="leave llama.cpp out, so that the runs come back to back"
     )
+    parser.add_argument(
+        "--gguf", type=str.lower, help="both run one GGUF file of this recipe, such as Q4_K_M"
+    )
     arguments = parser.parse_args()
     folder = model_folder(arguments.model)
+    file = converted(folder, arguments.gguf or "f16", work_folder(arguments))
+    weights = [file] if arguments.gguf else list(folder.glob("*.safetensors"))
     run = [
         str(arguments.zubda),
         "run",
-        str(arguments.packed or folder),
+        str(arguments.packed or (file if arguments.gguf else folder)),
         arguments.prompt,
         "--max-tokens=1",
         f"--threads={arguments.threads}",
     ]
     workload = Workload(arguments.threads, run_for_json(*run, "--json")["prompt_tokens"], 0, 0)
-    peer = LlamaCpp({"f16": converted(folder, "f16", work_folder(arguments))})
+    peer = LlamaCpp({file.stem: file})
 
     timers: dict[str, Callable[[], float]] = {
         "Zubda": lambda: first_output_seconds(run),
-        "one read of the weights": lambda: read_seconds(folder),
-        "llama.cpp, mapped F16": lambda: min(
-            peer.measure(f"f16, flash {flash}, mmap 1", workload, "--no-warm-up")["first_token_seconds"]
+        "one read of the weights": lambda: read_seconds(weights),
+        "llama.cpp, mapped": lambda: min(
+            peer.measure(f"{file.stem}, flash {flash}, mmap 1", workload, "--no-warm-up")[
+                "first_token_seconds"
+            ]
             for flash in (0, 1)
         ),
     }
     if arguments.no_peer:
-        del timers["llama.cpp, mapped F16"]
+        del timers["llama.cpp, mapped"]
     # The first round only fills the page cache.
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(arguments.rounds + 1)][1:]
     print(f"{arguments.model}: seconds to the first token of a prompt of {workload.prompt_tokens}")

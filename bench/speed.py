@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import common_arguments, model_folder, note, ratio, work_folder
 from engines import DECODE, PREFILL, Contender, Figures, LlamaBench, LlamaCpp, Workload, Zubda
-from to_gguf import FILE_TYPES, QUANTIZED, converted, quantized
+from to_gguf import FILE_TYPES, QUANTIZED, converted
 
 MEMORY = "peak_rss_bytes"
 
@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("--llama-bench", type=Path, action="append", default=[], help="a further peer")
     parser.add_argument("--packed", type=Path, help="also time this packed form of the model")
     parser.add_argument("--quantized", type=Path, help="time this quantized form instead, against Q4_K_M")
+    parser.add_argument("--gguf", type=str.lower, help="all run one GGUF file of this recipe, such as Q4_K_M")
     parser.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
     parser.add_argument("--peer-settings", default="*", help="try only these, such as 'f16*mmap 0'")
     arguments = parser.parse_args()
@@ -75,13 +76,10 @@ def main() -> None:
 
     folder = model_folder(arguments.model)
     work = work_folder(arguments)
-    if arguments.quantized:
-        files = {QUANTIZED: quantized(converted(folder, "f16", work))}
-    else:
-        files = {kind: converted(folder, kind, work) for kind in FILE_TYPES}
-    contenders: list[Contender] = [
-        Zubda("Zubda", arguments.zubda, arguments.quantized or folder, arguments.weights, arguments.isa)
-    ]
+    kinds = [arguments.gguf] if arguments.gguf else [QUANTIZED] if arguments.quantized else FILE_TYPES
+    files = {kind: converted(folder, kind, work) for kind in kinds}
+    ours = files[arguments.gguf] if arguments.gguf else arguments.quantized or folder
+    contenders: list[Contender] = [Zubda("Zubda", arguments.zubda, ours, arguments.weights, arguments.isa)]
     if arguments.packed:
         contenders.append(Zubda("Zubda, packed folder", arguments.zubda, arguments.packed, arguments.weights))
     if arguments.plain:

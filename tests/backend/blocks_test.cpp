@@ -52,7 +52,8 @@ double worst_error(const std::vector<float>& out, const Blocks& blocks, const st
     double sum = 0;
     double size = 1e-30;
     for (size_t column = 0; column < columns; ++column) {
-      const double product = double{blocks.values[i % rows * columns + column]} * in[i / rows * columns + column];
+      const double product =
+          double{blocks.values[i % rows * columns + column]} * in[i / rows * columns + column];
       sum += product;
       size += std::abs(product);
     }

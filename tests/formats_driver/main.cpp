@@ -1,5 +1,6 @@
 // formats_driver TYPE COLUMNS reads up to 32 rows of blocks from standard input, and makes a panel of them.
-// It writes their floats as decoded from the input, the same from the panel, and the bytes that the panel gives back.
+// It writes their floats as decoded from the input, the same from the panel, and the bytes that the panel
+// gives back.
 
 #include <algorithm>
 #include <iostream>
@@ -19,7 +20,8 @@ int main(int /*count*/, char** arguments) {
   const auto* blocks = reinterpret_cast<const std::byte*>(input.data());
   const PanelShape shape = {input.size() / dtype_bytes(type, columns), columns};
   const auto write = [](const auto& values) {
-    std::cout.write(reinterpret_cast<const char*>(values.data()), std::ssize(std::as_bytes(std::span(values))));
+    std::cout.write(reinterpret_cast<const char*>(values.data()),
+                    std::ssize(std::as_bytes(std::span(values))));
   };
 
   std::vector<float> values(shape.rows * columns);
