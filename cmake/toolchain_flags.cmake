@@ -11,7 +11,7 @@ set(ZUBDA_O3 $<$<NOT:$<CONFIG:Debug>>:-O3>)
 # -ffp-contract=off is part of the same-bits contract: only the fused multiply-adds we write are fused.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-psabi -ffp-contract=off -fno-math-errno)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)  # GCC 12 warns falsely inside std::string.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)  # False, inside std::string and std::function.
 endif()
 
 if(ZUBDA_SANITIZE)

@@ -16,7 +16,7 @@ struct Matrix {
   Matrix(WeightSource* owner, size_t run, const RunLayout& stored)
       : source(owner), first_run(run), layout(stored), rows(stored.rows), columns(stored.columns) {}
 
-  bool takes(InputForm form) const { return layout.input() == form; }
+  bool takes(InputForm form) const { return layout.input == form; }
   size_t panels() const { return divide_up(rows, kPanelRows); }
   /// The source's number for the run that holds a panel.
   size_t run_of(size_t panel) const { return first_run + (first_panel + panel) / layout.panels_per_run; }
@@ -52,7 +52,7 @@ struct Matrix {
 
 /// Whether two matrices take their input in the same form.
 inline bool share_input(const Matrix& first, const Matrix& second) {
-  return first.layout.input() == second.layout.input() &&
+  return first.layout.input == second.layout.input &&
          first.input_scales.memory == second.input_scales.memory &&
          first.input_scales.offset == second.input_scales.offset;
 }
@@ -105,7 +105,7 @@ class PanelLoan {
         panel_(
             panel_in_run(source_.borrow(run_), (matrix.first_panel + panel) % matrix.layout.panels_per_run)) {
     // Runs are checked as they load, but a mapped file may be overwritten at any time.
-    if (input_form(panel_.format) != matrix.layout.input()) refuse();
+    if (input_form(panel_.format) != matrix.layout.input) refuse();
   }
   PanelLoan(const PanelLoan&) = delete;
   PanelLoan& operator=(const PanelLoan&) = delete;

@@ -1,6 +1,5 @@
 #include "api/survey_report.h"
 #include "base/terminal.h"
-#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
 

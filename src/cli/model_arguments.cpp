@@ -1,6 +1,5 @@
 #include "cli/model_arguments.h"
 
-#include "base/units.h"
 #include "models/families/families.h"
 #include "store/weight_files.h"
 

@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
-#include "base/units.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"

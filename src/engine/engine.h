@@ -43,6 +43,7 @@ struct Feed {
 };
 
 using LogitsSink = FunctionRef<void(size_t feed, size_t position, std::span<const float> logits)>;
+constexpr auto ignore_logits = [](size_t, size_t, std::span<const float>) {};
 
 /// [tokens][chosen] experts of a layer.
 using ChoicesSink =

@@ -11,8 +11,14 @@ size_t RunLayout::max_panel_bytes() const {
                      : plain_panel_bytes(type, columns);
 }
 
+RunLayout::RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels)
+    : type(source_type), rows(row_count), columns(column_count), panels_per_run(run_panels) {
+  if (const Format* widest = quantized() ? &format_of(FormatId::kQ8) : plain_format(type))
+    input = input_form(widest->id).value_or(input);
+}
+
 RunLayout::RunLayout(DType source_type, size_t row_count, size_t column_count)
-    : type(source_type), rows(row_count), columns(column_count) {
+    : RunLayout(source_type, row_count, column_count, 1) {
   const size_t most = (kMaxRunBytes - kCacheLineBytes) / (max_panel_bytes() + sizeof(uint32_t));
   // As few runs as fit, then as even as they can be.
   const size_t run_count = divide_up(panels(), std::max<size_t>(most, 1));

@@ -27,13 +27,10 @@ inline DType layout_type(const Format& format) {
 struct RunLayout {
   RunLayout() = default;
   RunLayout(DType source_type, size_t row_count, size_t column_count);
-  RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels)
-      : type(source_type), rows(row_count), columns(column_count), panels_per_run(run_panels) {}
+  RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels);
 
   /// Whether the weights were rounded to integers, and have no source type to go back to.
   bool quantized() const { return type == kQuantizedType; }
-  /// Every one of its panels has a format of this form.
-  InputForm input() const { return quantized() ? InputForm::kRotatedInt8 : InputForm::kFloat; }
   size_t max_panel_bytes() const;
   size_t row_bytes() const { return columns * (dtype_bits(type) / 8); }
   size_t panels() const { return divide_up(rows, kPanelRows); }
@@ -46,6 +43,7 @@ struct RunLayout {
   size_t max_run_bytes(size_t run) const;
 
   DType type = DType::kF32;
+  InputForm input = InputForm::kFloat;  ///< Of the formats of all its panels.
   size_t rows = 0;
   size_t columns = 0;
   size_t panels_per_run = 1;

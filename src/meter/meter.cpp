@@ -13,12 +13,9 @@
 #include "meter/open_regions.h"
 
 namespace zubda {
-namespace {
 
 /// Names that hold a counter would make memory grow without end.
 constexpr size_t kMostPaths = 4096;
-
-}  // namespace
 
 struct Meter::State {
   struct Sum {

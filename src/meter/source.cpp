@@ -5,7 +5,6 @@
 #include <utility>
 
 namespace zubda::meter {
-namespace {
 
 /// A fall is a reset and not a wrap if the wrap would be this large, this sudden and this unlike the past.
 constexpr double kSuspectJoules = 1000;
@@ -14,8 +13,6 @@ constexpr double kSuspectRatio = 100;
 /// Two reads of one counter may straddle an update.
 constexpr double kMirrorJoules = 0.5;
 constexpr double kMirrorShare = 0.05;
-
-}  // namespace
 
 void Supply::add(const Supply& later, double share) {
   joules += share * later.joules;

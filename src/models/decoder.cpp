@@ -37,6 +37,7 @@ void Decoder::place_state(size_t block) {
   std::optional<size_t>& state = states_.emplace_back();
   if (spec.is_own()) {
     state = owners_.size();
+    is_recurrent_ |= spec.kind == StateSpec::Kind::kFixed;
     const size_t page_bytes =
         spec.kind == StateSpec::Kind::kFixed ? spec.fixed_bytes : spec.layout.page_bytes();
     owners_.push_back({block, spec, &state_pool_.pool_for(page_bytes)});

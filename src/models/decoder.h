@@ -29,6 +29,8 @@ class Decoder {
 
   /// A longer sequence takes LongRoPE's long factors at all its positions. SIZE_MAX for other models.
   size_t short_context() const;
+  /// How much of a prompt to read before a checkpoint. Its last token runs again when it is repeated.
+  size_t checkpoint_in(size_t prompt_tokens) const { return is_recurrent_ ? prompt_tokens - 1 : 0; }
   /// Null if the layer has none, or there is no such layer.
   const ExpertsBlock* experts_of(size_t layer) const {
     return layer < experts_.size() ? experts_[layer] : nullptr;
@@ -68,6 +70,7 @@ class Decoder {
   std::vector<const ExpertsBlock*> experts_;   ///< By layer.
   std::vector<Use> uses_;
   size_t uses_without_logits_ = 0;
+  bool is_recurrent_ = false;
 };
 
 }  // namespace zubda

@@ -92,11 +92,11 @@ void ForwardPass::run_block() {
     spans_[entry].pages = decoder_.advance(block_, *entries_[entry].state, spans_[entry].rows);
   const Block::Prepared prepared = block.prepare(state_);
   if (block.state().is_own()) block.update(backend_, prepared.state_input, spans_);
-  if (block_ == decoder_.last_update()) keep_only_outputs(prepared.pending);
+  if (block_ == decoder_.last_update()) keep_only_outputs(block, prepared);
   block.finish(state_, spans_);
 }
 
-void ForwardPass::keep_only_outputs(Rows pending) {
+void ForwardPass::keep_only_outputs(const Block& block, const Block::Prepared& prepared) {
   if (outputs_.size() == state_.rows) return;
   std::vector<uint32_t> kept;
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
@@ -106,7 +106,7 @@ void ForwardPass::keep_only_outputs(Rows pending) {
     for (size_t i = dropped; i < span.rows; ++i) kept.push_back(span.first_row + i);
     span = {first_row, span.rows - dropped, span.first_position + dropped, span.pages};
   }
-  state_.keep_rows(kept, pending);
+  state_.keep_rows(kept, block, prepared);
 }
 
 void ForwardPass::emit_logits() {

@@ -32,7 +32,7 @@ class ForwardPass final : public Pass {
   std::vector<RopePosition> positions() const;
   void embed();
   void run_block();
-  void keep_only_outputs(Rows pending);
+  void keep_only_outputs(const Block& block, const Block::Prepared& prepared);
   void emit_logits();
 
   const Decoder& decoder_;

@@ -35,9 +35,13 @@ void PassState::embed(std::span<const int32_t> tokens, std::span<const RopePosit
   backend.add(scratch.first(rows), residual.first(rows));
 }
 
-void PassState::keep_rows(std::span<const uint32_t> kept, Rows pending) {
+void PassState::keep_rows(std::span<const uint32_t> kept, const Block& block,
+                          const Block::Prepared& prepared) {
   if (std::exchange(rows, kept.size()) == kept.size() || kept.empty()) return;
-  for (const Rows& all : {residual, pending}) backend.gather(all, kept, all.first(rows));
+  const Rows results = block.state().kind == StateSpec::Kind::kFixed ? prepared.state_input : Rows();
+  for (const Rows& all : {residual, prepared.pending, results}) {
+    if (all.width != 0) backend.gather(all, kept, all.first(rows));
+  }
   for (const Rows& all : angles) backend.gather(all, kept, all.first(rows));
 }
 

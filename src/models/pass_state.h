@@ -30,7 +30,7 @@ struct PassState {
   /// Sets the positions, and starts the residual stream.
   void embed(std::span<const int32_t> tokens, std::span<const RopePosition> positions) const;
   /// Only these rows of the residual stream, and of what a block has prepared, go on. They must rise.
-  void keep_rows(std::span<const uint32_t> kept, Rows pending);
+  void keep_rows(std::span<const uint32_t> kept, const Block& block, const Block::Prepared& prepared);
 
   void project(Rows in, std::initializer_list<Projection> projections) const;
   /// Applies a layer's rotary embedding, if the model has one.

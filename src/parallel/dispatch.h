@@ -24,7 +24,7 @@ struct Dispatch {
   };
 
   Dispatch() = default;
-  /// The assignment's tokens are in the deal's order.
+  /// The assignment's tokens are in the partition's order.
   Dispatch(const Assignment& assignment, const TokenPartition& partition, std::span<const uint16_t> owners,
            size_t rank);
 

@@ -162,7 +162,7 @@ void MicroBatch::keep_only_outputs() {
   for (uint32_t row = 0; row < own_.rows; ++row) {
     if (token(own_tokens()[row]).wants_logits) kept.push_back(row);
   }
-  own_.keep_rows(kept, prepared_.pending);
+  own_.keep_rows(kept, block(), prepared_);
   partition_.keep_only([&](size_t number) { return token(number).wants_logits; });
 }
 

@@ -5,13 +5,10 @@
 #include "models/blocks/mlp_groups.h"
 
 namespace zubda::parallel {
-namespace {
 
 /// A turn ends once it has this many assignments, so that messages can move and its results are still in
 /// cache.
 constexpr size_t kTurnAssignments = 256;
-
-}  // namespace
 
 OwnExperts::OwnExperts(const SharedBatch& batch, Arena& arena, size_t max_tokens) : batch_(batch) {
   const DecoderConfig& config = batch.decoder.config();

@@ -213,7 +213,7 @@ void RankGroup::follow(Engine& engine) {
                   .planned_length = words[2],
                   .checks_logits = false};  // Rank 0 judges them.
         }
-        engine.feed(feeds, [](size_t, size_t, std::span<const float>) {});
+        engine.feed(feeds, ignore_logits);
       } else {
         figures(engine);
       }

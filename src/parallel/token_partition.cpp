@@ -5,13 +5,10 @@
 #include "base/bits.h"
 
 namespace zubda::parallel {
-namespace {
 
 /// Rank 0 takes logits in order, so a block is no more than one head step's tokens, or the others would wait.
 constexpr size_t kLongestBlock = 96;
 constexpr size_t kShortestBlock = 16;
-
-}  // namespace
 
 TokenPartition::TokenPartition(size_t tokens, size_t ranks) : tokens_(tokens) {
   for (size_t rank = 0; rank < ranks; ++rank)

@@ -15,7 +15,6 @@
 // the KL divergence.
 
 namespace zubda {
-namespace {
 
 /// Longer spans of error feedback gain little, and cost time and memory by their square.
 constexpr size_t kMostSpan = 4096;
@@ -24,8 +23,6 @@ constexpr size_t kMostLayerSumBytes = size_t{1} << 30;
 constexpr float kExpertFallback = 0.25F;
 /// Pairs of sampled tokens in each position's gradient.
 constexpr size_t kSampledPairs = 8;
-
-}  // namespace
 
 class Calibration final : private Learner {
  public:

@@ -9,7 +9,6 @@
 #include "base/units.h"
 
 namespace zubda::server {
-namespace {
 
 constexpr uint64_t kTextBodyBytes = 1'000'000;
 constexpr uint64_t kPictureBodyBytes = 16'000'000;
@@ -20,8 +19,6 @@ constexpr uint64_t kConnectionBytes = 64'000 + HeapAccount::kFreeBytes;
 constexpr uint64_t kLeastPoolBytes = 16'000'000;
 /// Of the budget that the model leaves over, requests get half, up to this.
 constexpr uint64_t kMostSparePoolBytes = 2'000'000'000;
-
-}  // namespace
 
 Server::Server(ServerOptions options, Meter& meter, const SiteOptions& site)
     : options_(std::move(options)),

@@ -2,8 +2,11 @@
 // caches.
 #include <gtest/gtest.h>
 
+#include "backend/cpu/cpu_backend.h"
 #include "engine/generate/generate.h"
+#include "engine/generate/scheduler.h"
 #include "engine/running_sum.h"
+#include "models/state/fixed_state.h"
 #include "support/fails_with.h"
 #include "tokenizer/sample.h"
 
@@ -60,6 +63,9 @@ TEST_F(Hybrid, StateIsCountedInBytes) {
   for (const TokenId token : text) {
     logits_of(engine, sequence, {&token, 1}, 0);
     if (token % 3 == 0) sequence.checkpoint();
+    if (sequence.length() < text.size()) {
+      EXPECT_TRUE((engine.decoder().state_pool().in_use() + sequence.bytes_to_extend(1)).fits_in(most));
+    }
   }
   EXPECT_EQ(engine.decoder().state_pool().created().by_size, most.by_size);
 }
@@ -90,7 +96,7 @@ TEST_F(Hybrid, AWrongGuessDoesNotCostThePrompt) {
     RunningSum::tokens_seen = 0;
     const Generation result = generate(
         engine, sequence, tokenizer, text, options, [](std::string_view) {}, speculator);
-    EXPECT_EQ(sequence.restorable(text.size()), text.size());
+    EXPECT_EQ(sequence.restorable(text.size() - 1), text.size() - 1);
     return result.tokens;
   };
   const std::vector<TokenId> plain = answer(nullptr);
@@ -98,6 +104,47 @@ TEST_F(Hybrid, AWrongGuessDoesNotCostThePrompt) {
   EXPECT_EQ(answer(&speculator), plain);
   EXPECT_GT(RunningSum::tokens_seen, text.size() + 60);
   EXPECT_LT(RunningSum::tokens_seen, text.size() + 60 * (2 + Pace::kMostGuesses));
+
+  // A recurrent draft reads the prompt once too, however early its guesses fail.
+  LoneEngine draft(model.path(), with_blocks(model, {{mlp_block}, {running_sum}, {mlp_block}}),
+                   {.threads = 1});
+  Speculator drafting(&draft, 4);
+  EXPECT_EQ(answer(&drafting), plain);
+  EXPECT_LT(RunningSum::tokens_seen, 2 * (text.size() + 60 * 2 * (1 + 4)));
+}
+
+TEST_F(Hybrid, ARepeatedPromptIsNotReadAgain) {
+  const Tokenizer tokenizer = load_sample();
+  const GenerationOptions options = {
+      .sampling = {.temperature = 0}, .max_tokens = 5, .end_tokens = {}, .stop_strings = {}};
+  Sequence sequence = engine.new_sequence();
+  HeapPool heap(1 << 30);
+  Scheduler scheduler(engine, tokenizer, 2, heap, nullptr, nullptr);
+  for (const size_t expected : {size_t{0}, text.size() - 1}) {
+    EXPECT_EQ(generate(engine, sequence, tokenizer, text, options, [](std::string_view) {}).cached_tokens,
+              expected);
+    scheduler.add({text, options, [](const RequestOutput&) {}, [] { return false; }});
+    while (!scheduler.is_idle()) scheduler.step();
+    EXPECT_EQ(scheduler.figures().cached_tokens, expected);
+  }
+}
+
+TEST_F(Hybrid, ItsStateMovesAsBytes) {
+  ThreadPool pool(1);
+  const auto backend = make_cpu_backend(cpu::choose_instruction_set("auto"), pool);
+  PagePool pages(*backend, 64);
+  FixedState source(*backend, pages);
+  source.extend(7);
+  const std::vector<std::byte> contents(64, std::byte{42});
+  backend->write(contents, source.buffers()[1]);
+  FixedState copy(*backend, pages);
+  copy.append_exported(source.export_range(0, 7));
+  EXPECT_EQ(copy.restorable(100), 7U);
+  copy.extend(1);
+  std::vector<std::byte> read(64);
+  backend->read(copy.buffers()[0], read);
+  EXPECT_EQ(read, contents);
+  EXPECT_TRUE(fails_with([&] { source.export_range(0, 5); }, {"no checkpoint at position 5"}));
 }
 
 TEST(Blocks, LayersMayHaveCachesOfDifferentSizes) {

@@ -6,7 +6,7 @@
 
 namespace zubda::testing {
 
-/// The simplest recurrent block: an MLP of the sum of all inputs so far. It is all that such a block needs.
+/// The simplest recurrent block: an MLP of its input plus the sum so far. It is all that such a block needs.
 class RunningSum final : public Block {
  public:
   static inline size_t tokens_seen = 0;
@@ -33,9 +33,10 @@ class RunningSum final : public Block {
 
   Prepared prepare(const PassState& pass) const override {
     Room room(pass);
-    const Rows sums = take_buffers(room).first;
-    pass.backend.normalize(pass.residual.first(pass.rows), norm_, sums);
-    return {sums, sums};
+    const auto [sums, inputs, expanded] = take_buffers(room);
+    for (const Rows& rows : {sums, inputs})
+      pass.backend.normalize(pass.residual.first(pass.rows), norm_, rows);
+    return {sums, inputs};
   }
 
   void update(Backend& backend, Rows sums, std::span<const KvSpan> spans) const override {
@@ -51,15 +52,16 @@ class RunningSum final : public Block {
 
   void finish(const PassState& pass, std::span<const KvSpan> /*spans*/) const override {
     Room room(pass);
-    const auto [sums, expanded] = take_buffers(room);
+    const auto [sums, inputs, expanded] = take_buffers(room);
+    pass.backend.add(inputs, sums);
     pass.backend.normalize(sums, norm_, sums);
     pass.project(sums, {mlp_.expansion(Activation::kSilu, expanded)});
     pass.add_to_residual(expanded, mlp_.down, {});
   }
 
  private:
-  std::pair<Rows, Rows> take_buffers(Room& room) const {
-    return {room.take(norm_.width), room.take(mlp_.up.matrix.rows)};
+  std::array<Rows, 3> take_buffers(Room& room) const {
+    return {room.take(norm_.width), room.take(norm_.width), room.take(mlp_.up.matrix.rows)};
   }
 
   Norm norm_;

@@ -167,9 +167,7 @@ TEST_P(OnDevice, AResidentStepIsOneCopyEachWayAndAReplay) {
   const auto device = defer(std::nullopt);
   LoneEngine engine(folder, limits, options);
   Sequence sequence = engine.new_sequence();
-  const auto step = [&](TokenId token) {
-    engine.feed({&sequence, {&token, 1}, 1}, [](size_t, size_t, std::span<const float>) {});
-  };
+  const auto step = [&](TokenId token) { engine.feed({&sequence, {&token, 1}, 1}, ignore_logits); };
   for (const TokenId token : {1, 2}) step(token);
   device->uploads = device->downloads = device->replays = 0;
   for (const TokenId token : {3, 50, 99}) step(token);

@@ -118,7 +118,7 @@ float* ProductInput::multiply(Workers& workers, const float* arranged, std::span
                               size_t thread) const {
   float* block = workers.own_scratch[thread].at_least<float>(kProductFloats);
   float* sums = block + kBlockFloats;
-  switch (matrix_->layout.input()) {
+  switch (matrix_->layout.input) {
     case InputForm::kFloat: multiply_floats(workers, arranged, panels, block, sums); break;
     case InputForm::kRotatedInt8:
       multiply_integers(workers, reinterpret_cast<const InputGroup*>(arranged), panels, block, sums);

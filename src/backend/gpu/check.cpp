@@ -23,64 +23,65 @@ std::vector<float> noise(size_t count, uint32_t seed) {
   return values;
 }
 
-Matrix noisy_matrix(BackendHarness& bench, const Format& format, size_t rows, size_t columns) {
+Matrix noisy_matrix(BackendHarness& harness, const Format& format, size_t rows, size_t columns) {
   const std::vector<float> values = noise(rows * columns, 1);
-  if (format.type == DType::kF32) return bench.matrix(format, values, columns);
+  if (format.type == DType::kF32) return harness.matrix(format, values, columns);
   std::vector<uint16_t> bits(values.size());
   std::ranges::transform(values, bits.begin(), format.type == DType::kF16 ? float_to_f16 : float_to_bf16);
-  return bench.matrix(format, bits, columns);
+  return harness.matrix(format, bits, columns);
 }
 
-std::vector<float> run_rows(BackendHarness& bench) {
-  const Rows rows = bench.upload(noise(3 * kWidth, 2), kWidth);
-  const Rows other = bench.rows(3, kWidth);
-  bench->embed(noisy_matrix(bench, format_of(FormatId::kQ4), 40, kWidth), std::vector{39, 0, 7}, 2, other);
-  bench->add(other, rows);
-  bench->normalize(rows, {bench.upload(noise(kWidth, 3), kWidth).buffer, {}, kWidth, 1e-5F}, rows);
-  bench->rotate(rows, {8}, bench.upload(noise(3 * 8, 4), 8));
-  return bench.download(rows);
+std::vector<float> run_rows(BackendHarness& harness) {
+  const Rows rows = harness.upload(noise(3 * kWidth, 2), kWidth);
+  const Rows other = harness.rows(3, kWidth);
+  harness->embed(noisy_matrix(harness, format_of(FormatId::kQ4), 40, kWidth), std::vector{39, 0, 7}, 2,
+                 other);
+  harness->add(other, rows);
+  harness->normalize(rows, {harness.upload(noise(kWidth, 3), kWidth).buffer, {}, kWidth, 1e-5F}, rows);
+  harness->rotate(rows, {8}, harness.upload(noise(3 * 8, 4), 8));
+  return harness.download(rows);
 }
 
-std::vector<float> run_attention(BackendHarness& bench, KvType type) {
+std::vector<float> run_attention(BackendHarness& harness, KvType type) {
   Attention attention = kAttention;
   attention.layout.type = type;
   std::vector<Buffer> pages;
   while (pages.size() * kPagePositions < kPositions)
-    pages.push_back(bench.buffer(attention.layout.page_bytes()));
+    pages.push_back(harness.buffer(attention.layout.page_bytes()));
   const KvSpan all = {0, kPositions, 0, pages};
-  bench->store_kv(bench.upload(noise(kPositions * 8, 5), 8), bench.upload(noise(kPositions * 8, 6), 8),
-                  attention.layout, {&all, 1});
+  harness->store_kv(harness.upload(noise(kPositions * 8, 5), 8), harness.upload(noise(kPositions * 8, 6), 8),
+                    attention.layout, {&all, 1});
   const KvSpan last = {0, 2, kPositions - 2, pages};
-  const Rows out = bench.rows(2, 16);
-  bench->attend(bench.upload(noise(2 * 16, 7), 16), attention, {&last, 1}, out);
-  return bench.download(out);
+  const Rows out = harness.rows(2, 16);
+  harness->attend(harness.upload(noise(2 * 16, 7), 16), attention, {&last, 1}, out);
+  return harness.download(out);
 }
 
 /// One token, which takes the second of two experts.
-std::vector<float> run_experts(BackendHarness& bench) {
+std::vector<float> run_experts(BackendHarness& harness) {
   const auto linear = [&](size_t rows, size_t columns) {
-    return Linear{noisy_matrix(bench, format_of(FormatId::kExact), rows, columns), {}};
+    return Linear{noisy_matrix(harness, format_of(FormatId::kExact), rows, columns), {}};
   };
   const Mlp expert = {{}, linear(40, kWidth), linear(kWidth, 40)};
   const Mlp experts[] = {expert, expert};
   const Mixture mixture = {experts,
                            Activation::kSilu,
-                           bench.buffer(sizeof(WeightedRow)),
-                           bench.upload(noise(kWidth, 8), kWidth),
-                           bench.rows(1, 40),
-                           bench.rows(1, kWidth),
-                           bench.upload(noise(kWidth, 9), kWidth),
+                           harness.buffer(sizeof(WeightedRow)),
+                           harness.upload(noise(kWidth, 8), kWidth),
+                           harness.rows(1, 40),
+                           harness.rows(1, kWidth),
+                           harness.upload(noise(kWidth, 9), kWidth),
                            1};
-  bench->route(bench.upload(std::vector{0.0F, 1.0F}, 2), {2, 1}, {}, mixture.choices);
-  if (bench->can_mix(experts, 1)) {
-    bench->mix(mixture);
+  harness->route(harness.upload(std::vector{0.0F, 1.0F}, 2), {2, 1}, {}, mixture.choices);
+  if (harness->can_mix(experts, 1)) {
+    harness->mix(mixture);
   } else {
     WeightedRow choice = {};
-    bench->read(mixture.choices, std::as_writable_bytes(std::span(&choice, 1)));
-    bench.project(mixture.in, expert.expansion(mixture.activation, mixture.expanded));
-    bench.project(mixture.expanded, {&expert.down, mixture.out, true, choice.weight});
+    harness->read(mixture.choices, std::as_writable_bytes(std::span(&choice, 1)));
+    harness.project(mixture.in, expert.expansion(mixture.activation, mixture.expanded));
+    harness.project(mixture.expanded, {&expert.down, mixture.out, true, choice.weight});
   }
-  return bench.download(mixture.out);
+  return harness.download(mixture.out);
 }
 
 }  // namespace
@@ -106,16 +107,16 @@ void check_against_cpu(Device& device, bool strict) {
   };
   compare("lookups, norms and rotations", 1e-4F, run_rows);
   for (const KvType type : {KvType::kF16, KvType::kF32, KvType::kQ8})
-    compare("attention", 1e-4F, [&](BackendHarness& bench) { return run_attention(bench, type); });
+    compare("attention", 1e-4F, [&](BackendHarness& harness) { return run_attention(harness, type); });
   compare("experts", 1e-4F, run_experts);
   for (size_t id = 0; id < kFormatCount; ++id) {
     const Format& format = format_of(static_cast<FormatId>(id));
     // Tensor cores keep 11 bits of each factor.
-    compare(fmt::format("products with {} weights", format.name), 3e-3F, [&](BackendHarness& bench) {
-      const Matrix matrix = noisy_matrix(bench, format, 40, kWidth);
+    compare(fmt::format("products with {} weights", format.name), 3e-3F, [&](BackendHarness& harness) {
+      const Matrix matrix = noisy_matrix(harness, format, 40, kWidth);
       std::vector<float> all;
       for (const size_t tokens : kTokens)
-        std::ranges::copy(bench.product(matrix, noise(tokens * kWidth, 10)), std::back_inserter(all));
+        std::ranges::copy(harness.product(matrix, noise(tokens * kWidth, 10)), std::back_inserter(all));
       return all;
     });
   }

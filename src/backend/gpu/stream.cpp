@@ -3,13 +3,10 @@
 #include "base/error.h"
 
 namespace zubda::gpu {
-namespace {
 
 constexpr size_t kTableAlignment = 16;
 /// Up to this size, data rides with the tables, and does not break a step's launches in two.
 constexpr size_t kSmallWriteBytes = 64 << 10;
-
-}  // namespace
 
 Stream::Stream(Device& device, DeviceArena& arena, size_t table_bytes, Timeline* timeline)
     : device_(device), timeline_(timeline), tables_(arena.take(table_bytes, "the kernels' tables")) {

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "encoders/graph/graph_file.h"
 #include "encoders/running/latency.h"
+#include "engine/runtime.h"
 #include "quantize/report.h"
 #include "store/output/output_folder.h"
 #include "store/safetensors.h"
@@ -44,9 +45,9 @@ class Ladder {
       : options_(options),
         model_(open_original(path)),
         output_(options.output.output, OriginalFiles::open_model(path), options.output.force),
-        pool_(options.output.threads),
-        machine_{*cpu::choose_instruction_set("auto").kernels, pool_},
-        split_(options.data ? Split::of(model_, *options.data, pool_) : Split()) {
+        runtime_({.threads = options.output.threads}),
+        machine_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
+        split_(options.data ? Split::of(model_, *options.data, runtime_.pool) : Split()) {
     if (options.training.from_labels && split_.training.labels.empty())
       fail("--teacher labels needs a classifier, and labels in --data; add them, or leave it out");
     result_ = {{"original", "", model_.graph.stored_bytes()},
@@ -95,8 +96,8 @@ class Ladder {
     if (judge_) rung.scores = judge_->score(graph);
     if (const std::optional<double> budget = options_.budget(); budget && rung.scores)
       rung.meets_budget = rung.scores->drop().value <= *budget + 1e-12;
-    Runner ours(graph, machine_.kernels, pool_, 1);
-    Runner original(model_.graph, machine_.kernels, pool_, 1);
+    Runner ours(graph, machine_.kernels, runtime_.pool, 1);
+    Runner original(model_.graph, machine_.kernels, runtime_.pool, 1);
     const auto [seconds, original_seconds] = time_in_turn(
         ours, original, model_.made_up_items(1, std::min(kUsualTimedTokens, model_.most_tokens())));
     rung.latency_ms = 1000 * seconds;
@@ -148,7 +149,7 @@ class Ladder {
   const LadderOptions& options_;
   Model model_;
   OutputFolder output_;
-  ThreadPool pool_;
+  Runtime runtime_;
   Machine machine_;
   Split split_;
   std::optional<Judge> judge_;

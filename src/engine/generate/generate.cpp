@@ -27,6 +27,11 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
 
   RequestState answer(tokenizer, prompt, options, engine.context());
   const auto advance = [&]() -> size_t {
+    if (const size_t stop = engine.decoder().checkpoint_in(prompt.size()); sequence.length() < stop) {
+      engine.feed({&sequence, prompt.first(stop).subspan(sequence.length()), 0, prompt.size()},
+                  ignore_logits);
+      sequence.checkpoint();
+    }
     const std::span<const TokenId> unread = answer.history().subspan(sequence.length());
     if (speculator != nullptr && unread.size() == 1 && !answer.tokens().empty())
       return speculator->step(engine, sequence, answer);
@@ -43,7 +48,6 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
   try {
     for (size_t step = 0; !answer.finish(); ++step) {
       if (step == 1) {
-        sequence.checkpoint();  // The next turn of a chat begins with this prompt.
         phase.stop();
         phase = region_of(options.meter, "decode");
       }

@@ -10,15 +10,12 @@
 #include "zubda/interrupt.h"
 
 namespace zubda {
-namespace {
 
 /// Of prompts in one step, on a CPU with the weights loaded: beside answers under way, and otherwise.
 constexpr size_t kPromptTokensBeside = 64;
 constexpr size_t kPromptTokensAlone = 288;
 /// The prefix cache holds at most this many contexts' worth of tokens.
 constexpr size_t kKeptContexts = 4;
-
-}  // namespace
 
 Scheduler::Scheduler(Engine& engine, const Tokenizer& tokenizer, size_t places, HeapPool& heap,
                      Speculator* speculator, Meter* meter)
@@ -105,6 +102,8 @@ void Scheduler::share_out() {
   for (const auto& job : running_) {
     if (!job->sequence->suits(job->history().size())) job->sequence->truncate(0);
     job->share = job->answer && !job->answer->finish() ? job->unread() : 0;
+    if (const size_t stop = checkpoint_of(*job); job->sequence->length() < stop)
+      job->share = std::min(job->share, stop - job->sequence->length());
     if (job->share > 1) reading.push_back(job.get());
   }
   const MemoryPlan& plan = engine_.plan();
@@ -163,8 +162,7 @@ void Scheduler::feed(std::span<Job* const> jobs) {
     jobs[index]->answer->take(logits, engine_.fault_in(logits, position));
   });
   for (const Job* job : jobs) {
-    if (job->sequence->length() == job->request.prompt.size())
-      job->sequence->checkpoint();  // For the next turn.
+    if (job->sequence->length() == checkpoint_of(*job)) job->sequence->checkpoint();
   }
 }
 
@@ -216,7 +214,7 @@ void Scheduler::probe() {
     if (!cache_.evict()) return;
   }
   try {
-    engine_.feed({&sequence, std::array<TokenId, 1>{}, 1}, [](size_t, size_t, std::span<const float>) {});
+    engine_.feed({&sequence, std::array<TokenId, 1>{}, 1}, ignore_logits);
     if (is_broken_.exchange(false)) note("The model answers again.");
   } catch (const Interrupted&) {
     throw;

@@ -78,6 +78,9 @@ class Scheduler {
     size_t share = 0;  ///< Of this step's tokens.
   };
 
+  size_t checkpoint_of(const Job& job) const {
+    return engine_.decoder().checkpoint_in(job.request.prompt.size());
+  }
   void retire_ended();
   void admit();
   enum class Start { kDone, kAfterOthers, kAfterPages };

@@ -60,7 +60,7 @@ std::vector<TokenId> guess_from_history(std::span<const TokenId> history, size_t
   return guesses;
 }
 
-Speculator::Speculator(Engine* draft) : draft_(draft) {
+Speculator::Speculator(Engine* draft, std::optional<size_t> guesses) : draft_(draft), guesses_(guesses) {
   if (draft != nullptr) drafted_ = draft->new_sequence();
 }
 
@@ -78,6 +78,7 @@ std::vector<TokenId> Speculator::ask_draft(const RequestState& answer, size_t co
       if (!draft_->fault_in(logits, position))
         next = sampler.sample(logits.first(std::min(vocabulary, logits.size())), history);
     });
+    if (history.size() == answer.history().size()) drafted_->checkpoint();  // The rest are guesses.
     if (!next) break;  // A draft that fails only stops guessing.
     history.push_back(*next);
   }
@@ -86,7 +87,7 @@ std::vector<TokenId> Speculator::ask_draft(const RequestState& answer, size_t co
 
 size_t Speculator::step(Engine& engine, Sequence& sequence, RequestState& answer) {
   const std::span<const TokenId> history = answer.history();
-  size_t count = std::min({pace_.choose(), answer.room() - 1, engine.plan().batch - 1});
+  size_t count = std::min({guesses_.value_or(pace_.choose()), answer.room() - 1, engine.plan().batch - 1});
   // A guess must not be what takes the sequence over to LongRoPE's long factors.
   if (const size_t limit = engine.decoder().short_context(); history.size() <= limit)
     count = std::min(count, limit - history.size());
@@ -97,8 +98,7 @@ size_t Speculator::step(Engine& engine, Sequence& sequence, RequestState& answer
     const std::span<const TokenId> known = history.first(history.size() - 1);
     drafted_->truncate(drafted_->common_length(known));
     if (known.size() > drafted_->length() + 1)
-      draft_->feed({&*drafted_, known.subspan(drafted_->length()), 0},
-                   [](size_t, size_t, std::span<const float>) {});
+      draft_->feed({&*drafted_, known.subspan(drafted_->length()), 0}, ignore_logits);
   }
   const Stopwatch clock;
   std::vector<TokenId> fed =

@@ -29,7 +29,8 @@ class Pace {
 class Speculator {
  public:
   /// With no `draft`, or beyond its context, guesses come from where the latest tokens stood before.
-  explicit Speculator(Engine* draft);
+  /// Without a fixed number of `guesses`, timings choose it.
+  explicit Speculator(Engine* draft, std::optional<size_t> guesses = {});
 
   /// `sequence` holds all of the answer's history but its last token, and does so again afterwards. Returns
   /// the rows that the answer took.
@@ -39,6 +40,7 @@ class Speculator {
   std::vector<TokenId> ask_draft(const RequestState& answer, size_t count, size_t vocabulary);
 
   Engine* draft_;
+  std::optional<size_t> guesses_;
   std::optional<Sequence> drafted_;
   Pace pace_;
 };

@@ -4,7 +4,6 @@
 #include "base/units.h"
 
 namespace zubda {
-namespace {
 
 /// A context that was not asked for shrinks no further.
 constexpr size_t kSmallestContext = 512;
@@ -14,8 +13,6 @@ constexpr uint64_t kKernelShare = 256;
 constexpr uint64_t kDriverPlay = 16'000'000;
 /// Sequences that are only wished for leave most of the room to the weights.
 constexpr size_t kWishedSequencesShare = 4;
-
-}  // namespace
 
 std::unique_ptr<Planner> Planner::make(const ModelInstance& model, const EngineOptions& options) {
   std::unique_ptr<Planner> planner = model.device ? on_device(model, options) : on_host(model, options);

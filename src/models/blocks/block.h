@@ -53,7 +53,7 @@ class Block {
  public:
   struct Prepared {
     Rows state_input;  ///< [tokens][StateSpec::input_width]
-    Rows pending;      ///< All that finish() reads beside the residual stream. A pass may drop rows of both.
+    Rows pending;      ///< Whatever else finish() reads, apart from that. A pass may drop rows before it.
   };
 
   explicit Block(size_t in_layer) : layer(in_layer) {}

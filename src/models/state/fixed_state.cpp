@@ -6,6 +6,13 @@
 
 namespace zubda {
 
+StateBytes FixedState::bytes_to_extend(size_t count) const {
+  const bool frees_one = std::ranges::any_of(snapshots_, [&](const Snapshot& old) {
+    return &old != &snapshots_.back() && !old.is_checkpoint && old.page.use_count() == 1;
+  });
+  return pool_.bytes_of(count != 0 && !frees_one ? 1 : 0);
+}
+
 void FixedState::extend(size_t count) {
   const size_t length = restorable(SIZE_MAX);
   std::erase_if(snapshots_, [&](const Snapshot& old) { return old.length != length && !old.is_checkpoint; });

@@ -16,7 +16,7 @@ class FixedState final : public LayerState {
 
   FixedState(Backend& backend, PagePool& pool) : backend_(backend), pool_(pool) {}
 
-  StateBytes bytes_to_extend(size_t count) const override { return pool_.bytes_of(count != 0 ? 1 : 0); }
+  StateBytes bytes_to_extend(size_t count) const override;
   void extend(size_t count) override;
   /// The state before the step, which is empty at the start of a sequence; and where the one after it goes.
   std::span<const Buffer> buffers() const override { return buffers_; }

@@ -9,12 +9,9 @@
 #include "base/units.h"
 
 namespace zubda::hub {
-namespace {
 
 constexpr double kFirstWaitSeconds = 0.25;
 constexpr double kLongestWaitSeconds = 600;  // The hub counts requests in windows of five minutes.
-
-}  // namespace
 
 void Backoff::wait_after(const TransientError& error) {
   const double seconds = error.retry_after_seconds.value_or(std::ldexp(kFirstWaitSeconds, failures_));

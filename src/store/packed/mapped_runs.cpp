@@ -3,12 +3,9 @@
 #include "base/error.h"
 
 namespace zubda {
-namespace {
 
 /// Beyond what a kernel can reach from a run that is overwritten while it reads it.
 constexpr size_t kSlackBytes = size_t{2} << 30;
-
-}  // namespace
 
 MappedRuns::MappedRuns(const PackedFile& packed)
     : path_(packed.file().path()),

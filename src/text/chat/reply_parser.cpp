@@ -3,11 +3,8 @@
 #include <algorithm>
 
 namespace zubda {
-namespace {
 
 constexpr std::string_view kSpace = " \t\r\n";
-
-}  // namespace
 
 void ReplyParser::drop(size_t bytes) {
   if (bytes == 0) return;

@@ -12,7 +12,7 @@ constexpr CodeForm kCodeForm = Isa::kDotTakesUnsigned ? CodeForm::kUnsigned : re
 }
 ? CodeForm::kWide : CodeForm::kSigned;
 
-/// NetProduct, for floats or codes. A tile is 6 rows by 4 vectors, or by 2 with AVX2's 16 registers.
+/// EncoderProduct, for floats or codes. A tile is 6 rows by 4 vectors, or by 2 with AVX2's 16 registers.
 template <typename Isa, bool kCodes>
 struct EncoderTiles {
   using F32 = typename Isa::F32;
