@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_native PRIVATE zubda_api)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
-zubda_join_folders(_native)
+zubda_join_sources(_native)
 target_compile_options(nanobind-static PRIVATE -w)
 
 if(SKBUILD)

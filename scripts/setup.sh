@@ -39,7 +39,10 @@ configure() {
 
 # configure_sanitized PRESET prepares build-PRESET.
 configure_sanitized() {
+  install_packages mold
   [[ $1 == thread-sanitize ]] || install_packages clang libclang-rt-dev
+  [[ -f "$ROOT/build/build.ninja" ]] || configure release build -DZUBDA_TESTS=OFF
+  compile build zubda_kernels
   configure "$1" "build-$1"
 }
 

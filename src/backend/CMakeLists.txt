@@ -3,16 +3,23 @@ target_compile_options(zubda_backend PRIVATE ${ZUBDA_O3})
 
 # Each isa_*.cpp compiles the same kernel templates for one instruction set, and is empty on other CPUs.
 file(GLOB isa_sources cpu/isa_*.cpp)
-set_property(SOURCE ${isa_sources} PROPERTY COMPILE_OPTIONS -fno-strict-aliasing -fno-exceptions)
+get_target_property(sources zubda_backend SOURCES)
+list(REMOVE_ITEM sources ${isa_sources})
+set_target_properties(zubda_backend PROPERTIES SOURCES "${sources}")
+set(ZUBDA_KERNELS "" CACHE FILEPATH "Another build's libzubda_kernels.a. Sanitizing the unrolled kernels takes very long")
+if(ZUBDA_KERNELS)
+  add_library(zubda_kernels STATIC IMPORTED GLOBAL)
+  set_target_properties(zubda_kernels PROPERTIES IMPORTED_LOCATION ${ZUBDA_KERNELS} INTERFACE_LINK_LIBRARIES zubda_formats)
+else()
+  add_library(zubda_kernels STATIC ${isa_sources})
+  target_link_libraries(zubda_kernels PUBLIC zubda_formats)
+  target_compile_options(zubda_kernels PRIVATE ${ZUBDA_O3} -fno-strict-aliasing -fno-exceptions)
+endif()
+target_link_libraries(zubda_backend PUBLIC zubda_kernels)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE cpu/isa_avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c -mtune=haswell)
   set_property(SOURCE cpu/isa_avx512.cpp APPEND PROPERTY COMPILE_OPTIONS
                -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mtune=haswell)
-endif()
-
-option(ZUBDA_SANITIZE_KERNELS "Instrument the unrolled kernels too, which takes a quarter of an hour to compile" OFF)
-if(ZUBDA_SANITIZE AND NOT ZUBDA_SANITIZE_KERNELS)
-  set_property(SOURCE ${isa_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all -O1 -g0)
 endif()
 
 # A runtime's folder is compiled, or else the stub in it.

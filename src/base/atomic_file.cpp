@@ -139,7 +139,7 @@ Path AtomicFile::keep_elsewhere() const {
   }
   // Its folder has gone, or takes no more names.
   std::error_code error;
-  const Path copy = absolute(name_beside(path_.filename(), "new"), error);
+  Path copy = absolute(name_beside(path_.filename(), "new"), error);
   if (std::filesystem::copy_file(link_to(temporary_), copy, error)) return copy;
   if (error != std::errc::file_exists) remove(copy, error);
   return {};

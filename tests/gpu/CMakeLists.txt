@@ -28,5 +28,5 @@ set_source_files_properties(simulator/kernels.cu PROPERTIES LANGUAGE CXX
                             COMPILE_DEFINITIONS ZUBDA_CUDA_SOURCE="${ZUBDA_KERNELS_DIR}/kernels.cu"
                             COMPILE_OPTIONS "-w;-fno-strict-aliasing;-march=native")
 add_test(NAME gpu_simulated_cuda COMMAND test_gpu --gtest_brief=1)
-set_tests_properties(gpu_simulated_cuda PROPERTIES
+set_tests_properties(gpu_simulated_cuda PROPERTIES COST 100  # The longest starts first.
                      ENVIRONMENT "ZUBDA_TEST_DEVICE=cuda;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/tests/simulator")

@@ -131,9 +131,10 @@ std::vector<uint8_t> to_nibbles(const std::vector<int8_t>& codes, const Weights&
   return bytes;
 }
 
-class Reader {
+class GraphReader {
  public:
-  explicit Reader(const Path& path) : file_(std::make_shared<SafetensorsFile>(SafetensorsFile::open(path))) {
+  explicit GraphReader(const Path& path)
+      : file_(std::make_shared<SafetensorsFile>(SafetensorsFile::open(path))) {
     for (const TensorInfo& tensor : file_->tensors()) tensors_[tensor.name] = &tensor;
   }
 
@@ -292,7 +293,7 @@ void write_graph(const Graph& graph, const File& file) {
 }
 
 Graph read_graph(const Path& path) {
-  const Reader reader(path);
+  const GraphReader reader(path);
   try {
     return reader.read();
   } catch (const Interrupted&) {
