@@ -27,18 +27,13 @@ inline DType layout_type(const Format& format) {
 struct RunLayout {
   RunLayout() = default;
   RunLayout(DType source_type, size_t row_count, size_t column_count);
-  RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels)
-      : type(source_type), rows(row_count), columns(column_count), panels_per_run(run_panels) {}
+  RunLayout(DType source_type, size_t row_count, size_t column_count, size_t run_panels);
 
   /// Whether the weights were rounded to integers, and have no source type to go back to.
   bool quantized() const { return type == kQuantizedType; }
-  /// Every one of its panels has a format of this form.
-  InputForm input() const {
-    return quantized() ? InputForm::kRotatedInt8 : is_block_type(type) ? InputForm::kInt8 : InputForm::kFloat;
-  }
   /// Whether its kernels can read a panel of this format.
   bool holds(FormatId format) const {
-    return is_block_type(type) ? format == static_cast<FormatId>(type) : input_form(format) == input();
+    return is_block_type(type) ? format == static_cast<FormatId>(type) : input_form(format) == input;
   }
   size_t max_panel_bytes() const;
   size_t row_bytes() const { return dtype_bytes(type, columns); }
@@ -52,6 +47,7 @@ struct RunLayout {
   size_t max_run_bytes(size_t run) const;
 
   DType type = DType::kF32;
+  InputForm input = InputForm::kFloat;  ///< Of the formats of all its panels.
   size_t rows = 0;
   size_t columns = 0;
   size_t panels_per_run = 1;
