@@ -48,13 +48,19 @@ struct Matrix {
   /// For a quantized matrix: empty, or F32 factors for its inputs, which its weights have been divided by.
   /// Padded to whole groups.
   Buffer input_scales;
+  /// For a matrix of blocks: empty, or for each of the layout's columns a u32, the input that it multiplies.
+  Buffer input_order;
+  /// A factor of all its weights, which NVFP4's blocks leave out.
+  float scale = 1;
 };
 
 /// Whether two matrices take their input in the same form.
 inline bool share_input(const Matrix& first, const Matrix& second) {
   return first.layout.input() == second.layout.input() &&
          first.input_scales.memory == second.input_scales.memory &&
-         first.input_scales.offset == second.input_scales.offset;
+         first.input_scales.offset == second.input_scales.offset &&
+         first.input_order.memory == second.input_order.memory &&
+         first.input_order.offset == second.input_order.offset;
 }
 
 /// One pass over a matrix, which borrows each of its panels once, in order.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/bits.h"
 #include "base/error.h"
 
 namespace zubda {
@@ -49,6 +50,7 @@ const Description& describe(DType type) {
 }  // namespace
 
 std::string_view dtype_name(DType type) {
+  if (type == DType::kScaledFP8) return "FP8";
   return is_block_type(type) ? kBlockTypes[block_type_row(type)].name : describe(type).name;
 }
 
@@ -59,6 +61,7 @@ size_t dtype_block(DType type) {
 }
 
 uint64_t dtype_bytes(DType type, uint64_t elements) {
+  if (type == DType::kScaledFP8) return divide_up(elements, kFP8BlockElements) * kFP8BlockBytes;
   if (!is_block_type(type)) return elements * dtype_bits(type) / 8;
   const BlockType& block = kBlockTypes[block_type_row(type)];
   return elements / block.elements * block.bytes;

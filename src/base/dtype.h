@@ -31,6 +31,8 @@ enum class DType : uint8_t {
   kF64,
   kI64,
   kU64,
+  /// E4M3 with its scales, as formats/fp8.h describes it. No file has it.
+  kScaledFP8 = 63,
   /// Block types follow, at this number plus the one that GGUF gives them. Stored in files: never renumber.
   kFirstBlockType = 64
 };
@@ -46,7 +48,8 @@ struct BlockType {
   size_t bytes;
 };
 
-/// Each has an unpacker in formats/blocks.
+/// Each has an unpacker in formats/blocks. Numbers from 128 on are not GGUF's: they hold the integers of
+/// quantized safetensors.
 constexpr BlockType kBlockTypes[] = {
     {"Q4_0", 2, 32, 18},      {"Q4_1", 3, 32, 20},      {"Q5_0", 6, 32, 22},      {"Q5_1", 7, 32, 24},
     {"Q8_0", 8, 32, 34},      {"Q2_K", 10, 256, 84},    {"Q3_K", 11, 256, 110},   {"Q4_K", 12, 256, 144},
@@ -54,7 +57,14 @@ constexpr BlockType kBlockTypes[] = {
     {"IQ3_XXS", 18, 256, 98}, {"IQ1_S", 19, 256, 50},   {"IQ4_NL", 20, 32, 18},   {"IQ3_S", 21, 256, 110},
     {"IQ2_S", 22, 256, 82},   {"IQ4_XS", 23, 256, 136}, {"IQ1_M", 29, 256, 56},   {"TQ1_0", 34, 256, 54},
     {"TQ2_0", 35, 256, 66},   {"MXFP4", 39, 32, 17},    {"NVFP4", 40, 64, 36},    {"Q1_0", 41, 128, 18},
-    {"Q2_0", 42, 64, 18}};
+    {"Q2_0", 42, 64, 18},
+    // clang-format off
+    {"INT4_G128", 128, 128, 68}, {"INT4_G32", 129, 64, 38}, {"INT8_G128", 130, 128, 132}, {"INT8_G32", 131, 32, 36}};
+// clang-format on
+
+/// Of kScaledFP8, whose rows are padded to whole blocks.
+constexpr size_t kFP8BlockElements = 128;
+constexpr size_t kFP8BlockBytes = sizeof(float) + kFP8BlockElements;
 
 /// Its row in kBlockTypes, or their count if it has none.
 constexpr size_t block_type_row(DType type) {

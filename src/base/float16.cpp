@@ -16,6 +16,11 @@ float f16_to_float(uint16_t bits) {
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(static_cast<float>(bits & 0x3FFU) * 0x1p-24F));
 }
 
+float e4m3_to_float(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return std::bit_cast<float>(0x7FC00000U);
+  return f16_to_float((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 256;
+}
+
 uint16_t float_to_f16(float value) {
   const uint32_t sign = std::bit_cast<uint32_t>(value) >> 16 & 0x8000;
   const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7FFFFFFF;

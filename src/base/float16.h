@@ -10,6 +10,8 @@ namespace zubda {
 
 float bf16_to_float(uint16_t bits);
 float f16_to_float(uint16_t bits);
+/// The 8-bit float that has no infinities.
+float e4m3_to_float(uint8_t bits);
 /// Rounds to nearest, ties to even, as the F16C and NEON instructions do.
 uint16_t float_to_f16(float value);
 

@@ -5,6 +5,7 @@
 #include "base/float16.h"
 #include "formats/blocks/codec.h"
 #include "formats/exact.h"
+#include "formats/fp8.h"
 #include "formats/plain.h"
 #include "formats/quant/codec.h"
 
@@ -20,6 +21,7 @@ static_assert(std::size(kFloatFormats) + kQuantizedFormatCount == kFormatCount);
 const Format& format_of(FormatId id) {
   if (input_form(id) == InputForm::kRotatedInt8) return quant::kFormats[quantized_row(id)];
   if (input_form(id) == InputForm::kInt8) return *plain_format(static_cast<DType>(id));
+  if (id == FormatId::kFP8) return kFP8Format;
   for (const Format* format : kFloatFormats) {
     if (format->id == id) return *format;
   }
@@ -28,6 +30,7 @@ const Format& format_of(FormatId id) {
 
 const Format* plain_format(DType type) {
   if (is_block_type(type)) return &blocks::kFormats[block_type_row(type)];
+  if (type == DType::kScaledFP8) return &kFP8Format;
   for (const Format* format : kFloatFormats) {
     if (format->type == type) return format;
   }

@@ -26,7 +26,8 @@ enum class FormatId : uint8_t {
   kQ4 = 5,
   kQ5 = 6,
   kQ6 = 7,
-  kQ8 = 8
+  kQ8 = 8,
+  kFP8 = static_cast<uint8_t>(DType::kScaledFP8),
 };
 
 /// The form of the activations that a format's kernels multiply.
@@ -46,6 +47,7 @@ constexpr std::optional<InputForm> input_form(FormatId id) {
     case kBF16:
     case kF16:
     case kF32:
+    case kFP8:
     case kExact: return InputForm::kFloat;
     case kQ3:
     case kQ4:
@@ -57,7 +59,7 @@ constexpr std::optional<InputForm> input_form(FormatId id) {
   return std::nullopt;
 }
 
-/// Without those of block types.
+/// Without kFP8 and those of block types, which only the CPU has.
 constexpr size_t kFormatCount = 9;
 static_assert(input_form(static_cast<FormatId>(kFormatCount - 1)) &&
               !input_form(static_cast<FormatId>(kFormatCount)));
@@ -92,6 +94,9 @@ constexpr size_t quantized_row(FormatId id) {
   while (row < kQuantizedFormatCount && kQuantizedFormats[row].id != id) ++row;
   return row;
 }
+
+/// In a list of the columns that a matrix stores, one that is padding.
+constexpr uint32_t kNoColumn = UINT32_MAX;
 
 struct PanelShape {
   size_t rows;  ///< At most kPanelRows. A shorter panel is padded with rows whose results are dropped.

@@ -69,6 +69,7 @@ struct SegmentJob {
 struct KernelTable {
   /// By FormatId; empty for the quantized ones.
   std::array<FormatKernels, kFormatCount> formats;
+  FormatKernels fp8;
   IntegerKernels integer;
   BlockKernels blocks;
   EncoderKernels encoders;

@@ -10,6 +10,15 @@ namespace {
 
 void look_up(const Workers& workers, const Matrix& table, size_t row, float* block, float* out) {
   const PanelLoan loan(table, row / kPanelRows);
+  if (!table.input_order.empty()) {
+    std::vector<float> stored(table.layout.columns);
+    blocks::decode_row(table.layout.type, {loan.panel().data, kPanelRows, row % kPanelRows}, stored);
+    std::fill_n(out, table.columns, 0.0F);
+    for (size_t i = 0; i < stored.size(); ++i) {
+      if (const uint32_t column = input_order_of(table)[i]; column != kNoColumn) out[column] += stored[i];
+    }
+    return;
+  }
   if (table.takes(InputForm::kInt8))
     return blocks::decode_row(table.layout.type, {loan.panel().data, kPanelRows, row % kPanelRows},
                               {out, table.columns});
@@ -32,6 +41,7 @@ void look_up(const Workers& workers, const Matrix& table, size_t row, float* blo
 
 void embed(Workers& workers, const Matrix& table, std::span<const int32_t> ids, float scale, Rows out) {
   const std::vector<size_t> order = prefetch_rows(table, ids);
+  scale *= table.scale;
   workers.pool.run_in_order(ids.size(), [&](size_t task, size_t thread) {
     float* to = row_of(out, order[task]);
     look_up(workers, table, ids[order[task]], workers.own_scratch[thread].at_least<float>(kBlockFloats), to);

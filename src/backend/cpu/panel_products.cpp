@@ -25,6 +25,19 @@ bool ProductInput::is_woven(const KernelTable& kernels) const {
          kernels.formats[0].multiply_woven[tokens_ - 1] != nullptr;
 }
 
+void ProductInput::round_groups(const KernelTable& kernels, size_t token, size_t first, size_t count,
+                                RoundedGroup* out) const {
+  const float* values = row(token);
+  if (matrix_->input_order.empty())
+    return kernels.blocks.round_input(values + first * blocks::kGroupColumns, count, out);
+  const uint32_t* order = input_order_of(*matrix_) + first * blocks::kGroupColumns;
+  for (size_t group = 0; group < count; ++group, order += blocks::kGroupColumns) {
+    float gathered[blocks::kGroupColumns];
+    for (size_t i = 0; i < blocks::kGroupColumns; ++i) gathered[i] = order[i] == kNoColumn ? 0 : values[order[i]];
+    kernels.blocks.round_input(gathered, 1, out + group);
+  }
+}
+
 void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arranged) const {
   if (is_woven(kernels)) {
     const float* values = row(token);
@@ -42,9 +55,9 @@ void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arra
   if (matrix_->takes(InputForm::kInt8)) {
     const size_t groups = width() / blocks::kGroupColumns;
     auto* out = reinterpret_cast<RoundedGroup*>(arranged);
-    if (tokens_ <= kFusedTokens) return kernels.blocks.round_input(row(token), groups, out + token * groups);
+    if (tokens_ <= kFusedTokens) return round_groups(kernels, token, 0, groups, out + token * groups);
     for (size_t first = 0; first < groups; first += kUnpackedGroups) {
-      kernels.blocks.round_input(row(token) + first * blocks::kGroupColumns,
+      round_groups(kernels, token, first,
                                  std::min(kUnpackedGroups, groups - first),
                                  out + first * tokens_ + token * kUnpackedGroups);
     }

@@ -12,7 +12,12 @@ constexpr size_t kMostPanels = 4;
 constexpr size_t kBlockFloats = kBlockColumns * kPanelRows;
 
 inline const FormatKernels& kernels_for(const Workers& workers, const Panel& panel) {
+  if (panel.format == FormatId::kFP8) return workers.kernels.fp8;
   return workers.kernels.formats[static_cast<size_t>(panel.format)];
+}
+
+inline const uint32_t* input_order_of(const Matrix& matrix) {
+  return reinterpret_cast<const uint32_t*>(address(matrix.input_order));
 }
 
 constexpr size_t kProductFloats = kBlockFloats + kMostPanels * kMostTokens * kPanelRows;
@@ -25,7 +30,7 @@ class ProductInput {
 
   size_t first() const { return first_; }
   size_t tokens() const { return tokens_; }
-  size_t width() const { return matrix_->columns; }
+  size_t width() const { return matrix_->layout.columns; }
 
   /// The room that the kernels' own arrangement of the tokens takes; 0 if they read the rows where they are.
   size_t arranged_floats() const;
@@ -40,6 +45,8 @@ class ProductInput {
     return row_of(group_->in, group_->picks.empty() ? first_ + token : group_->picks[first_ + token]);
   }
 
+  /// Of a matrix of blocks: rounds `count` groups of its columns, from group `first` on.
+  void round_groups(const KernelTable& kernels, size_t token, size_t first, size_t count, RoundedGroup* out) const;
   bool is_woven(const KernelTable& kernels) const;
   void multiply_floats(const Workers& workers, const float* arranged, std::span<const Panel> panels,
                        float* block, float* sums) const;

@@ -31,6 +31,9 @@ void PanelTask::run(Workers& workers, const ProductInput& input, const float* ar
 
   const size_t panel_floats = input.tokens() * kPanelRows;
   for (size_t i = 0; i < count_; ++i) {
+    if (const float scale = items_[i].linear->matrix.scale; scale != 1) {
+      for (size_t at = 0; at < panel_floats; ++at) sums[i * panel_floats + at] *= scale;
+    }
     if (items_[i].linear->bias.empty()) continue;
     const float* bias = floats(items_[i].linear->bias) + items_[i].panel * kPanelRows;
     for (size_t at = 0; at < panel_floats; ++at) sums[i * panel_floats + at] += bias[at % kPanelRows];

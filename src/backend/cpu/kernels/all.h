@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/encoder_products.h"
 #include "backend/cpu/kernels/exact_reader.h"
+#include "backend/cpu/kernels/fp8_reader.h"
 #include "backend/cpu/kernels/integer_products.h"
 #include "backend/cpu/kernels/products.h"
 
@@ -43,6 +44,7 @@ constexpr auto kFloatKernels = [] {
 template <typename Isa, typename IntegerIsa = Isa>
 constexpr KernelTable kKernelTable = {
     .formats = kFloatKernels<Isa>,
+    .fp8 = kFormatKernels<Isa, FP8Reader<Isa>>,
     .integer = kIntegerKernels<IntegerIsa>,
     .blocks = kBlockKernels<Isa, IntegerIsa>,
     .encoders = kEncoderKernels<Isa, IntegerIsa>,
