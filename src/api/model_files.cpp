@@ -44,7 +44,7 @@ PackResult pack_with_notes(const std::string& model, bool archive, const WriteOp
   refuse_quantized(source, model);
   const PackResult result = pack(source, archive ? PackedForm::kArchive : PackedForm::kPanels, options);
   if (result.copied_bytes > result.original_bytes / 10 + (64 << 20)) {
-    note("{} of other files were copied as they are; only safetensors files are packed",
+    note("{} of other files were copied as they are; only a model's weights are packed",
          format_bytes(result.copied_bytes));
   }
   return result;

@@ -45,10 +45,13 @@ uint64_t ModelSetup::usual_command_bytes() {
   constexpr uint64_t kMpiBytes = 16'000'000;
   constexpr uint64_t kProgramBytes = 21'000'000;
   constexpr uint64_t kBytesPerTensor = 1024;
-  uint64_t tensors = 0;
-  for (const OriginalFile& file : source().tensors().files()) tensors += file.tensors.size();
+  uint64_t header_bytes = 0;
+  for (const OriginalFile& file : source().tensors().files()) {
+    header_bytes += file.tensors.size() * kBytesPerTensor;
+    if (file.gguf != nullptr) header_bytes += file.record.header_bytes * 3 / 2;  // It holds the vocabulary.
+  }
   return kProgramBytes + (engine.process_group != nullptr ? kMpiBytes : 0) + tokenizer_bytes(source()) +
-         tensors * kBytesPerTensor;
+         header_bytes;
 }
 
 void ModelSetup::settle_memory(uint64_t more_bytes) {

@@ -5,6 +5,7 @@
 #include "api/model_files.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "store/gguf/settings.h"
 
 namespace zubda::api {
 namespace {
@@ -32,6 +33,8 @@ std::string advice(const Survey& survey) {
   if (largest == survey.types.end()) return "There is nothing to gain: the model has no weights.";
   const auto& [type, facts] = *largest;
   const std::string name(dtype_name(type));
+  if (is_block_type(type))
+    return name + " weights are already quantized. `zubda pack` saves nothing, but the model starts sooner.";
   const std::string reason =
       2 * facts.bf16_valued_weights > facts.footprint.weights
           ? "these F32 tensors hold only BF16 values, and would shrink if saved as BF16"
@@ -114,12 +117,36 @@ std::string tensor_table(const Survey& survey) {
   return text + "\n";
 }
 
+/// A list is described, not spelt out: some hold a whole vocabulary.
+Json metadata_value(const gguf::Field& field) {
+  if (field.is_array()) return Json::Object{{"items", field.size()}};
+  if (field.type() == gguf::ValueType::kString) return field.string();
+  if (field.type() == gguf::ValueType::kBool) return field.boolean();
+  const double value = field.number();
+  if (field.type() == gguf::ValueType::kF32) return gguf::shortest_decimal(value);
+  return field.type() != gguf::ValueType::kF64 && std::abs(value) < 0x1p53 ? Json(static_cast<int64_t>(value))
+                                                                           : value;
+}
+
+std::string metadata_table(const gguf::Header& header) {
+  std::string text = "GGUF metadata\n";
+  for (const std::string& key : header.keys()) {
+    const gguf::Field field = header[key];
+    text += fmt::format("  {:<44} {}\n", printable(key),
+                        field.is_array()                           ? counted(field.size(), "item")
+                        : field.type() == gguf::ValueType::kString ? quote(field.string())
+                                                                   : metadata_value(field).dump());
+  }
+  return text + "\n";
+}
+
 Json::Object footprint_json(const Footprint& footprint) {
   return {{"tensors", footprint.tensors},
           {"weights", footprint.weights},
           {"original_bytes", footprint.bytes},
           {"packed_bytes", footprint.packed_bytes},
           {"archive_bytes", footprint.archive_bytes},
+          {"original_bits_per_weight", bits_per_weight(footprint.bytes, footprint.weights)},
           {"packed_bits_per_weight", bits_per_weight(footprint.packed_bytes, footprint.weights)},
           {"archive_bits_per_weight", bits_per_weight(footprint.archive_bytes, footprint.weights)},
           {"entropy_floor_bits_per_weight", bits_per_weight(floor_bytes(footprint), footprint.weights)}};
@@ -134,14 +161,17 @@ void add_exponents(Json::Object& report, const Exponents& exponents) {
 }  // namespace
 
 std::string survey_text(const Survey& survey, const SurveyOptions& options) {
-  std::string text = options.list_tensors ? tensor_table(survey) : "";
+  std::string text = survey.metadata != nullptr ? metadata_table(*survey.metadata) : "";
+  if (options.list_tensors) text += tensor_table(survey);
   text += fmt::format("{}, {}\n", counted(survey.total.tensors, "tensor"),
                       counted(survey.total.weights, "weight"));
   for (const auto& [type, facts] : survey.types) {
     text += fmt::format(
         "  {:<12}{:>16} {:>26} {:>9}{}\n", dtype_name(type), counted(facts.footprint.tensors, "tensor"),
         counted(facts.footprint.weights, "weight"), format_bytes(facts.footprint.bytes),
-        facts.bf16_valued_weights == 0
+        is_block_type(type) ? fmt::format("  {:.2f} bits each",
+                                          bits_per_weight(facts.footprint.bytes, facts.footprint.weights))
+        : facts.bf16_valued_weights == 0
             ? ""
             : fmt::format("  ({} in tensors of only BF16 values)", with_commas(facts.bf16_valued_weights)));
   }
@@ -163,6 +193,12 @@ Json survey_json(const Survey& survey, const SurveyOptions& options) {
     types.emplace_back(dtype_name(type), std::move(entry));
   }
   report.insert(report.end(), {{"types", std::move(types)}, {"advice", advice(survey)}});
+  if (survey.metadata != nullptr) {
+    Json::Object fields;
+    for (const std::string& key : survey.metadata->keys())
+      fields.emplace_back(key, metadata_value((*survey.metadata)[key]));
+    report.emplace_back("metadata", std::move(fields));
+  }
   if (options.card_bytes) {
     report.insert(report.end(),
                   {{"gpu_memory_bytes", *options.card_bytes},

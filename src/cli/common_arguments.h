@@ -10,7 +10,8 @@
 namespace zubda::cli {
 
 inline void declare_model(Arguments& arguments, std::string& model) {
-  arguments.required("MODEL", "", model, "A model folder, or a Hugging Face name: owner/name[@revision]");
+  arguments.required("MODEL", "", model,
+                     "A model folder, a GGUF file, or a Hugging Face name: owner/name[:TAG][@revision]");
 }
 
 inline void declare_json(Arguments& arguments, bool& json) {

@@ -73,7 +73,7 @@ class MeterCommand final : public Command {
         [this](const std::string& text) { parameters_ = meter::parse_parameters("--parameters", text); });
     arguments.text("--precision", "TYPE", "fp32, bf16, int8, int4 or a number of bits",
                    [this](const std::string& text) { bits_ = meter::parse_precision("--precision", text); });
-    arguments.text("--model", "DIR", "Take both from this model's safetensors", model_);
+    arguments.text("--model", "DIR", "Take both from this model's weights", model_);
     arguments.output("-o,--output", output_, {".json", ".csv"},
                      "Write the report as JSON, or if FILE ends in .csv, add a row");
     arguments.flag("--json", json_, "Print one JSON object, after the command's output");

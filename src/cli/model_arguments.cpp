@@ -70,7 +70,7 @@ void ModelArguments::declare_speculation(Arguments& arguments, bool by_default) 
 void ModelArguments::check_output(std::string_view flag, const Path& output) {
   std::vector<Path> kept = inputs;
   const Path& folder = source().home();
-  for (const std::string& name : list_folder(folder)) {
+  for (const std::string& name : is_directory(folder) ? list_folder(folder) : std::vector<std::string>()) {
     if (!name.ends_with(".npy")) kept.push_back(folder / name);
   }
   for (const OriginalFile& file : source().tensors().files()) kept.push_back(file.path);

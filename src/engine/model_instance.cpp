@@ -14,6 +14,16 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options, ThreadPool& 
   return make_cpu_backend(cpu::choose_instruction_set(options.isa), pool);
 }
 
+void refuse_block_types(const WeightLoader& loader) {
+  for (const LoadedMatrix& loaded : loader.matrices()) {
+    if (const DType type = loaded.matrix.layout.type; is_block_type(type))
+      fail(
+          "{}: tensor {} is {}, which --device cannot multiply yet; leave out --device, or give a 16-bit "
+          "model",
+          printable(loader.path().string()), quote(loaded.view.tensor_name), dtype_name(type));
+  }
+}
+
 }  // namespace
 
 size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
@@ -44,7 +54,9 @@ ModelInstance::ModelInstance(Runtime& shared, ModelTensors model_tensors, const 
       loader(tensors, options.weights, *backend, vectors, weights, pool.size()),
       decoder(process_group != nullptr ? process_group->own_part(config) : config, loader, *backend,
               options.kv) {
-  if (device) device_weights->describe(weights.table(), options.weights == WeightForm::kExact12);
+  if (!device) return;
+  refuse_block_types(loader);
+  device_weights->describe(weights.table(), options.weights == WeightForm::kExact12);
 }
 
 // Reads may still be under way for the device's weights, which look at the table.

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "models/families/families.h"
+#include "store/gguf/configs.h"
 
 namespace zubda {
 namespace {
@@ -74,6 +75,8 @@ DecoderConfig DecoderConfig::load(const ModelSource& source) {
       text["is_causal"].refuse("is false, but only causal attention is implemented");
   }
   DecoderConfig model = family.read(config);
+  if (const JsonField layout = config[gguf::kLayoutKey]; layout.present())
+    adopt_gguf_layout(config, layout, model);
   for (const Rope& rope : model.ropes)
     model.max_positions =
         std::max(model.max_positions, std::min<size_t>(rope.stretched_context(), kMaxPositions));

@@ -27,7 +27,6 @@ struct LatentShape {
   size_t qk_rope_head_dim = 0;  ///< The rest, which is the same for all heads.
   size_t value_width = 0;
   float norm_epsilon = 0;
-  bool interleaved = false;
 };
 
 struct LayerConfig {
@@ -65,6 +64,7 @@ struct DecoderConfig {
   bool attention_out_bias = false;
   bool norms_span_heads = false;  ///< Whether QK-norm is over all heads at once.
   std::vector<Rope> ropes;        ///< Empty if positions are learned.
+  bool interleaved_rope = false;  ///< Whether neighbours turn together, and not a head's two halves.
   std::optional<LatentShape> latent;
 
   size_t mlp_width = 0;

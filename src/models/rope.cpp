@@ -95,6 +95,11 @@ Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) 
   }
 }
 
+void Rope::slow_down(const JsonField& factors) {
+  frequencies_ = slowed(frequencies_, factors);
+  if (!long_frequencies_.empty()) long_frequencies_ = slowed(long_frequencies_, factors);
+}
+
 /// Slows the waves that are longer than the original context, keeps the short ones, and blends between.
 void Rope::scale_llama3(const JsonField& parameters) {
   const float factor = positive(parameters["factor"]);

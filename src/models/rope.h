@@ -34,6 +34,9 @@ class Rope {
  public:
   Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions);
 
+  /// Divides each pair's frequency by its own factor.
+  void slow_down(const JsonField& factors);
+
   /// The context that YaRN stretches to, which a config may leave out of max_position_embeddings; else 0.
   size_t stretched_context() const { return stretched_context_; }
   /// The longest sequence with LongRoPE's short factors; else SIZE_MAX.

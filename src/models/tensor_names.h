@@ -8,7 +8,7 @@ namespace zubda {
 
 /// One way of storing a layer's experts. Names are whole, after the layer's prefix.
 struct ExpertNames {
-  /// With "{}" for the expert's number. If `up` is empty the experts are stacked, and `gate` holds both.
+  /// With "{}" for the expert's number, unless the experts are stacked. If `up` is empty, `gate` holds both.
   std::string_view gate;
   std::string_view up;
   std::string_view down;
@@ -28,7 +28,7 @@ struct TensorNames {
   std::string_view query;
   std::string_view key;
   std::string_view value;
-  std::string_view query_key_value;  ///< The three, fused.
+  std::string_view query_key_value;  ///< The three, fused. With `query`, a layer may have either.
   std::string_view query_norm;
   std::string_view key_norm;
   std::string_view attention_out;
@@ -40,9 +40,12 @@ struct TensorNames {
   std::string_view latent_down;
   std::string_view latent_norm;
   std::string_view latent_up;
+  /// Instead of `latent_up`, its two parts, stacked by head: [rank][key] and [value][rank].
+  std::string_view key_up;
+  std::string_view value_up;
 
   std::string_view mlp_norm;
-  std::string_view mlp;  ///< Before the next four.
+  std::string_view mlp;  ///< Before the next four, or around them if it has "{}".
   std::string_view gate;
   std::string_view up;
   std::string_view gate_up;  ///< The two, fused.

@@ -24,6 +24,13 @@ const ModelTensors& unquantized(const ModelTensors& tensors) {
   if (tensors.quantized())
     fail("{} is already quantized, and rounding twice would lose more; give the original model",
          tensors.path().string());
+  for (const OriginalFile& file : tensors.files()) {
+    for (const TensorInfo& tensor : file.tensors) {
+      if (!is_block_type(tensor.dtype)) continue;
+      fail("{} is already quantized, as {}, and rounding twice would lose more; give a 16-bit model",
+           tensors.path().string(), dtype_name(tensor.dtype));
+    }
+  }
   return tensors;
 }
 
@@ -49,7 +56,7 @@ class Ladder {
  public:
   Ladder(const ModelSource& source, const QuantizeOptions& options)
       : options_(options),
-        folder_(source.home()),
+        source_(source),
         tensors_(source.tensors()),
         config_(DecoderConfig::load(source)),
         tokenizer_(Tokenizer::load(source)),
@@ -258,13 +265,13 @@ class Ladder {
   }
 
   void publish() {
-    write_side_files(output_, folder_, report_json(result_, options_));
+    write_side_files(output_, source_, report_json(result_, options_));
     output_.adopt(output_.scratch("best"), std::string(kPackedFileName));
     output_.commit();
   }
 
   const QuantizeOptions& options_;
-  Path folder_;
+  const ModelSource& source_;
   ModelTensors tensors_;
   DecoderConfig config_;
   Tokenizer tokenizer_;

@@ -78,13 +78,23 @@ std::string summarize(const Candidate& candidate) {
                      candidate.quality.divergence.mean(), 100 * candidate.quality.drop());
 }
 
-void write_side_files(OutputFolder& output, const Path& original, const Json& report) {
-  for (const std::string& name : choose_support_files(list_model_folder(original)))
-    output.copy(original / name, name);
-  const File file = output.create(std::string(kQuantizationReportName));
-  const std::string text = report.dump(2) + "\n";
-  file.write_at(0, std::as_bytes(std::span(text)));
-  file.sync();
+void write_side_files(OutputFolder& output, const ModelSource& original, const Json& report) {
+  const auto write = [&](std::string_view name, const std::string& text) {
+    const File file = output.create(std::string(name));
+    file.write_at(0, std::as_bytes(std::span(text)));
+    file.sync();
+  };
+  if (const Path& folder = original.home(); is_directory(folder)) {
+    for (const std::string& name : choose_support_files(list_model_folder(folder)))
+      output.copy(folder / name, name);
+  } else {
+    for (const char* name :
+         {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+          "chat_template.jinja", "additional_chat_templates/tool_use.jinja"}) {
+      if (original.has(name)) write(name, original.read(name));
+    }
+  }
+  write(kQuantizationReportName, report.dump(2) + "\n");
 }
 
 }  // namespace zubda

@@ -26,7 +26,8 @@ bool is_present(const Path& path) {
 }
 
 const Path& existing(const Path& path) {
-  if (!is_present(path)) fail("{} does not exist; give a model folder or a safetensors file", shown(path));
+  if (!is_present(path))
+    fail("{} does not exist; give a model folder, or a safetensors or GGUF file", shown(path));
   return path;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "store/gguf/source.h"
 #include "store/packed/model_tensors.h"
 #include "store/weight_files.h"
 
@@ -54,6 +55,7 @@ std::string ModelSource::name() const { return printable(home_.string()); }
 std::string ModelSource::name_of(const Path& file) const { return printable((home_ / file).string()); }
 
 std::unique_ptr<const ModelSource> open_source(const Path& folder_or_file) {
+  if (auto source = gguf::open_if_gguf(folder_or_file)) return source;
   return std::make_unique<FolderSource>(folder_or_file);
 }
 

@@ -9,7 +9,7 @@ namespace zubda {
 class ModelTensors;
 
 /// A model as its loaders see it: a config, text files and tensors, all under the names that transformers
-/// gives them. Another kind of model file implements the three virtual functions, and is chosen in
+/// gives them. Another kind of model file implements the three pure functions, and is chosen in
 /// open_source(). Nothing is read until it is asked for, so a model can be checked before it has its weights.
 /// One thread at a time.
 class ModelSource {
@@ -21,7 +21,7 @@ class ModelSource {
   /// A file's bytes. An error if it is missing, or has more than `limit`.
   virtual std::string read(const Path& file, size_t limit = kMaxJsonFileBytes) const = 0;
 
-  bool has(const Path& file) const { return size_of(file).has_value(); }
+  virtual bool has(const Path& file) const { return size_of(file).has_value(); }
   /// Absent if the model has no such file.
   JsonField json(const Path& file) const;
   /// config.json, parsed once. An error if there is none, or if the model is an adapter.
@@ -31,7 +31,7 @@ class ModelSource {
 
   /// The folder or the file that was opened.
   const Path& path() const { return path_; }
-  /// What holds the model's files.
+  /// What holds the model's files: a folder, or a file from whose metadata they are made.
   const Path& home() const { return home_; }
   /// That, and one of the files, for messages.
   std::string name() const;
@@ -49,7 +49,8 @@ class ModelSource {
   mutable std::shared_ptr<const ModelTensors> tensors_;
 };
 
-/// A plain or packed model folder, or one set of weights in it. resolve_model() finds that for a hub name.
+/// A plain or packed model folder, one set of weights in it, or a GGUF file. resolve_model() finds that for a
+/// hub name.
 std::unique_ptr<const ModelSource> open_source(const Path& folder_or_file);
 
 }  // namespace zubda

@@ -105,7 +105,7 @@ WeightFiles choose_weight_files(std::span<const std::string> names, std::string_
 }
 
 void fail_without_weights(std::span<const std::string> names, std::string_view place) {
-  if (names.empty()) fail("{} is empty; give a model folder with safetensors weights", place);
+  if (names.empty()) fail("{} is empty; give a model folder with safetensors or GGUF weights", place);
   if (std::ranges::any_of(names, is_adapter)) {
     fail("{} holds only an adapter, not a whole model; merge it into its base model first", place);
   }
@@ -128,14 +128,14 @@ bool is_foreign_weight_name(std::string_view name) {
          std::ranges::any_of(kSuffixes, [&](const char* suffix) { return name.ends_with(suffix); });
 }
 
-void refuse_foreign_format(const File& file) {
+void refuse_foreign_format(const File& file, bool takes_gguf) {
   std::string start(std::min<uint64_t>(file.size(), 64), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(start)));
   if (starts_like_safetensors(start)) return;
 
   const std::string name = printable(file.path().string());
-  if (start.starts_with("GGUF")) {
-    fail("{} is a GGUF file; give the safetensors model that it was made from", name);
+  if (start.starts_with("GGUF") && !takes_gguf) {
+    fail("{} is a GGUF file under another name; give its own path as the model", name);
   }
   if (start.starts_with("PK\x03\x04") || starts_like_pickle(start)) {
     fail("{} is a {}, which can run code and is never loaded; convert it to safetensors", name,

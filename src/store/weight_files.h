@@ -39,7 +39,7 @@ WeightFiles choose_weight_files(std::span<const std::string> names, std::string_
 bool is_foreign_weight_name(std::string_view name);
 /// Throws an Error that says what to do instead if the file's first bytes are those of GGUF, a pickle, a zip
 /// archive, a Git LFS pointer or a web page. Never throws for a valid safetensors file.
-void refuse_foreign_format(const File& file);
+void refuse_foreign_format(const File& file, bool takes_gguf = false);
 
 /// Whether `name` is a relative path with no empty, "." or ".." part and no control character.
 bool stays_inside_folder(std::string_view name);

@@ -84,7 +84,8 @@ class HeadsAttention final : public AttentionBlock {
     const auto linear = [&](std::string_view name, size_t rows) {
       return reader.linear(name, rows, config_.hidden, config_.attention_bias);
     };
-    if (names.query_key_value.empty()) {
+    if (!names.query.empty() &&
+        (names.query_key_value.empty() || !reader.loader.has(reader.weight_of(names.query_key_value)))) {
       query_ = linear(names.query, query_width);
       if (!shares_cache()) key_ = linear(names.key, kv_width);
       if (!shares_cache()) value_ = linear(names.value, kv_width);
@@ -121,8 +122,9 @@ class HeadsAttention final : public AttentionBlock {
     pass.backend.project({&group, 1});
     if (!query_norm_.empty()) pass.backend.normalize(buffers.queries, query_norm_, buffers.queries);
     if (!key_norm_.empty()) pass.backend.normalize(keys, key_norm_, keys);
-    pass.rotate(buffers.queries, layer, {shape_.layout.key_width});
-    if (!shares_cache()) pass.rotate(keys, layer, {shape_.layout.key_width});
+    const Rotation rotation = {shape_.layout.key_width, 0, config_.interleaved_rope};
+    pass.rotate(buffers.queries, layer, rotation);
+    if (!shares_cache()) pass.rotate(keys, layer, rotation);
     return {buffers.keys_and_values, buffers.queries};
   }
 
@@ -158,15 +160,7 @@ class LatentAttention final : public AttentionBlock {
     latent_norm_.epsilon = query_norm_.epsilon = latent.norm_epsilon;
     query_ = reader.linear(names.query, config_.query_heads * qk_head_dim(),
                            latent.query_rank != 0 ? latent.query_rank : config_.hidden, false);
-
-    WeightLoader& loader = reader.loader;
-    const size_t head_rows = latent.qk_nope_head_dim + latent.value_width;
-    const MatrixView up =
-        loader.view(reader.weight_of(names.latent_up), config_.query_heads * head_rows, latent.rank);
-    for (size_t first = 0; first < up.rows; first += head_rows)
-      key_up_.push_back({loader.matrix(up.slice(first, latent.qk_nope_head_dim).transpose()), {}});
-    for (size_t first = latent.qk_nope_head_dim; first < up.rows; first += head_rows)
-      value_up_.push_back({loader.matrix(up.slice(first, latent.value_width)), {}});
+    names.key_up.empty() ? read_whole_expansion(reader) : read_split_expansion(reader);
     read_output(reader, latent.value_width);
   }
 
@@ -219,7 +213,7 @@ class LatentAttention final : public AttentionBlock {
                           rope_part(buffers.queries, keys.width));
     }
     for (const Rows& rows : {buffers.queries, keys})
-      pass.rotate(rows, layer, {keys.width, latent_.rank, latent_.interleaved});
+      pass.rotate(rows, layer, {keys.width, latent_.rank, config_.interleaved_rope});
     return {buffers.keys_and_values, buffers.queries};
   }
 
@@ -238,6 +232,29 @@ class LatentAttention final : public AttentionBlock {
     Rows head_queries;   ///< [tokens][heads x qk_head_dim]
     Rows head_values;    ///< [tokens][heads x value width]
   };
+
+  void read_whole_expansion(LayerReader& reader) {
+    WeightLoader& loader = reader.loader;
+    const size_t head_rows = latent_.qk_nope_head_dim + latent_.value_width;
+    const MatrixView up =
+        loader.view(reader.weight_of(config_.names.latent_up), config_.query_heads * head_rows, latent_.rank);
+    for (size_t first = 0; first < up.rows; first += head_rows)
+      key_up_.push_back({loader.matrix(up.slice(first, latent_.qk_nope_head_dim).transpose()), {}});
+    for (size_t first = latent_.qk_nope_head_dim; first < up.rows; first += head_rows)
+      value_up_.push_back({loader.matrix(up.slice(first, latent_.value_width)), {}});
+  }
+
+  void read_split_expansion(LayerReader& reader) {
+    const auto read = [&](std::string_view name, size_t rows, size_t columns, std::vector<Linear>& heads) {
+      while (heads.size() < config_.query_heads) {
+        const MatrixView view = reader.loader.stacked_view(reader.weight_of(name), config_.query_heads,
+                                                           heads.size(), rows, columns);
+        heads.push_back({reader.loader.matrix(view), {}});
+      }
+    };
+    read(config_.names.key_up, latent_.rank, latent_.qk_nope_head_dim, key_up_);
+    read(config_.names.value_up, latent_.value_width, latent_.rank, value_up_);
+  }
 
   size_t qk_head_dim() const { return latent_.qk_nope_head_dim + latent_.qk_rope_head_dim; }
 

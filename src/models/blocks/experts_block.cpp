@@ -40,23 +40,25 @@ ExpertsBlock::ExpertsBlock(LayerReader& reader)
 Mlp ExpertsBlock::read_expert(LayerReader& reader, const ExpertNames& names, size_t number) const {
   WeightLoader& loader = reader.loader;
   const size_t width = config_.expert_width;
-  const bool stacked = names.up.empty();
+  const bool stacked = names.gate.find("{}") == std::string_view::npos;
+  const bool fused = names.up.empty();
   const auto view = [&](std::string_view name, size_t rows, size_t columns) {
     return stacked ? loader.stacked_view(expert_name(reader, name, 0), config_.routing.experts, number, rows,
                                          columns)
                    : loader.view(expert_name(reader, name, number), rows, columns);
   };
-  const MatrixView first = view(names.gate, stacked ? 2 * width : width, config_.hidden);
-  const MatrixView gate = stacked ? first.slice(0, width) : first;
-  const MatrixView up = stacked ? first.slice(width, width) : view(names.up, width, config_.hidden);
+  const MatrixView first = view(names.gate, fused ? 2 * width : width, config_.hidden);
+  const MatrixView gate = fused ? first.slice(0, width) : first;
+  const MatrixView up = fused ? first.slice(width, width) : view(names.up, width, config_.hidden);
   const MatrixView down = view(names.down, config_.hidden, width);
   if (const std::vector<bool>& absent = config_.layers[layer].absent_experts;
       !absent.empty() && absent[number]) {
     for (const MatrixView* part : {&gate, &up, &down}) loader.pass_over(*part);
     return {};
   }
-  const std::vector<Matrix> inner =
-      stacked ? loader.split(first, {width, width}) : std::vector{loader.matrix(gate), loader.matrix(up)};
+  const Care care = LayerReader::care_for(gate, up);
+  const std::vector<Matrix> inner = fused ? loader.split(first, {width, width})
+                                          : std::vector{loader.matrix(gate, care), loader.matrix(up, care)};
   return reader.checked({{inner[0], {}}, {inner[1], {}}, {loader.matrix(down), {}}});
 }
 

@@ -20,21 +20,35 @@ Norm LayerReader::norm(std::string_view name, size_t width, float scale) {
   return {loader.upload(gain), loader.upload(bias), width, config.norm_epsilon};
 }
 
+MatrixView LayerReader::view(std::string_view name, size_t rows, size_t columns) {
+  const bool transposed = config.names.transposed;
+  const MatrixView stored =
+      loader.view(weight_of(name), transposed ? columns : rows, transposed ? rows : columns);
+  return transposed ? stored.transpose() : stored;
+}
+
 std::vector<Linear> LayerReader::fused(std::string_view name, const std::vector<size_t>& parts,
-                                       size_t columns, bool biased) {
+                                       size_t columns, bool biased, Care care) {
   const size_t rows = std::reduce(parts.begin(), parts.end());
-  const MatrixView view = config.names.transposed ? loader.view(weight_of(name), columns, rows).transpose()
-                                                  : loader.view(weight_of(name), rows, columns);
+  const MatrixView whole = view(name, rows, columns);
   const std::vector<float> bias =
       biased ? loader.values(fmt::format("{}{}.bias", prefix, name), rows) : std::vector<float>();
   std::vector<Linear> linears;
   size_t first = 0;
-  for (const Matrix& matrix : loader.split(view, parts)) {
+  for (const Matrix& matrix :
+       parts.size() == 1 ? std::vector{loader.matrix(whole, care)} : loader.split(whole, parts)) {
     linears.push_back(
         {matrix, biased ? loader.upload(std::span(bias).subspan(first, matrix.rows)) : Buffer()});
     first += matrix.rows;
   }
   return linears;
+}
+
+Care LayerReader::care_for(const MatrixView& gate, const MatrixView& up) {
+  const auto in_blocks = [](const MatrixView& part) {
+    return part.tensor.info != nullptr && is_block_type(part.tensor.info->dtype);
+  };
+  return in_blocks(gate) == in_blocks(up) ? Care::kUsual : Care::kFloat;
 }
 
 Mlp LayerReader::checked(const Mlp& weights) const {
@@ -44,15 +58,24 @@ Mlp LayerReader::checked(const Mlp& weights) const {
 }
 
 Mlp LayerReader::mlp(std::string_view stem, size_t width) {
-  const auto name = [&](std::string_view part) { return fmt::format("{}{}", stem, part); };
+  const auto name = [&](std::string_view part) {
+    return stem.find("{}") != std::string_view::npos ? fmt::format(fmt::runtime(stem), part)
+                                                     : fmt::format("{}{}", stem, part);
+  };
   Mlp weights;
   if (!config.names.gate_up.empty()) {
     const auto parts = fused(name(config.names.gate_up), {width, width}, config.hidden, config.mlp_bias);
     std::tie(weights.gate, weights.up) = std::tie(parts[0], parts[1]);
   } else {
-    if (!config.names.gate.empty())
-      weights.gate = linear(name(config.names.gate), width, config.hidden, config.mlp_bias);
-    weights.up = linear(name(config.names.up), width, config.hidden, config.mlp_bias);
+    const std::string up = name(config.names.up);
+    Care care = Care::kUsual;
+    if (!config.names.gate.empty()) {
+      const std::string gate = name(config.names.gate);
+      const MatrixView gate_view = view(gate, width, config.hidden);
+      care = care_for(gate_view, view(up, width, config.hidden));
+      weights.gate = linear(gate, width, config.hidden, config.mlp_bias, care);
+    }
+    weights.up = linear(up, width, config.hidden, config.mlp_bias, care);
   }
   weights.down = linear(name(config.names.down), config.hidden, width, config.mlp_bias);
   return checked(weights);

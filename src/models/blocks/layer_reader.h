@@ -17,13 +17,15 @@ class LayerReader {
   Norm norm(std::string_view name, size_t width, float scale = 1);
   /// The norm of what a block adds to the residual stream, with the residual scale folded in.
   Norm output_norm(std::string_view name) { return norm(name, config.hidden, config.residual_scale); }
-  Linear linear(std::string_view name, size_t rows, size_t columns, bool biased) {
-    return fused(name, {rows}, columns, biased)[0];
+  Linear linear(std::string_view name, size_t rows, size_t columns, bool biased, Care care = Care::kUsual) {
+    return fused(name, {rows}, columns, biased, care)[0];
   }
-  /// Several projections that are stored as one, each with its number of rows.
+  /// Several projections that are stored as one, each with its number of rows. `care` is for a lone one.
   std::vector<Linear> fused(std::string_view name, const std::vector<size_t>& parts, size_t columns,
-                            bool biased);
+                            bool biased, Care care = Care::kUsual);
   Mlp mlp(std::string_view stem, size_t width);
+  /// What makes a gate and its up projection take their input alike, where only one is stored in blocks.
+  static Care care_for(const MatrixView& gate, const MatrixView& up);
   /// An error unless the gate and the up projection take their input alike.
   Mlp checked(const Mlp& weights) const;
 
@@ -43,6 +45,9 @@ class LayerReader {
   const KvType kv_type;
   WeightLoader& loader;
   std::string prefix;
+
+ private:
+  MatrixView view(std::string_view name, size_t rows, size_t columns);
 };
 
 }  // namespace zubda

@@ -20,7 +20,7 @@ void read_latent_attention(const JsonField& config, DecoderConfig& model) {
   if (latent.qk_rope_head_dim % 2 != 0) config["qk_rope_head_dim"].refuse("must be even");
   latent.value_width = config["v_head_dim"].integer_or(128, 1, kMaxHeadWidth);
   latent.norm_epsilon = 1e-6F;  // Whatever rms_norm_eps says.
-  latent.interleaved = config["rope_interleave"].boolean_or(true);
+  model.interleaved_rope = config["rope_interleave"].boolean_or(true);
   if (model.kv_heads != model.query_heads)
     config["num_key_value_heads"].refuse("must equal num_attention_heads");
   read_attention_bias(config, model);

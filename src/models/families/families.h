@@ -30,4 +30,8 @@ DecoderConfig read_qwen2(const JsonField& config);
 DecoderConfig read_qwen3(const JsonField& config);
 DecoderConfig read_qwen3_moe(const JsonField& config);
 
+/// For a config made from GGUF's metadata: follows what llama.cpp's converter has done to the family's
+/// tensors.
+void adopt_gguf_layout(const JsonField& config, const JsonField& layout, DecoderConfig& model);
+
 }  // namespace zubda

@@ -15,6 +15,7 @@ DecoderConfig read_phi3(const JsonField& config) {
   rope.default_original_context = 4096;
   if (rope.type == "su" || rope.type == "yarn") rope.type = "longrope";  // Its earlier names in this family.
   model.ropes.emplace_back(rope, model.head_dim, model.max_positions);
+  model.names.query = {};
   model.names.query_key_value = "self_attn.qkv_proj";
   model.names.gate_up = "gate_up_proj";
   return model;

@@ -17,6 +17,8 @@ const Names<PackedForm> kFormNames = {{PackedForm::kPanels, "panels"},
                                       {PackedForm::kQuantized, "quantized"}};
 const Names<FileRole> kRoleNames = {
     {FileRole::kTensors, "tensors"}, {FileRole::kEmbedded, "embedded"}, {FileRole::kCopied, "copied"}};
+/// The role of a GGUF file has its own name, which releases that cannot read one refuse.
+constexpr const char* kGgufRole = "gguf";
 constexpr uint64_t kMaxIndexBytes = 1 << 30;
 
 template <typename Row>
@@ -53,7 +55,7 @@ std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, 
 
 Json file_to_json(const FileRecord& file) {
   Json::Object entry = {{"name", file.name},
-                        {"role", kRoleNames.of(file.role)},
+                        {"role", file.is_gguf ? kGgufRole : kRoleNames.of(file.role)},
                         {"bytes", file.bytes},
                         {"sha256", file.sha256}};
   if (file.role == FileRole::kTensors)
@@ -66,14 +68,16 @@ FileRecord file_from_json(const JsonField& entry) {
   file.name = entry["name"].string();
   if (!stays_inside_folder(file.name))
     entry["name"].refuse(fmt::format("is {}, not a path inside a folder", quote(file.name)));
-  const std::optional<FileRole> role = kRoleNames.find(entry["role"].string());
+  file.is_gguf = entry["role"].string() == kGgufRole;
+  const std::optional<FileRole> role =
+      file.is_gguf ? FileRole::kTensors : kRoleNames.find(entry["role"].string());
   if (!role) entry["role"].refuse("is unknown");
   file.role = *role;
   file.bytes = entry["bytes"].integer(0, INT64_MAX);
   file.sha256 = entry["sha256"].string();
   if (file.role == FileRole::kTensors) {
-    file.header_bytes = entry["header_bytes"].integer(kSafetensorsLengthBytes,
-                                                      kSafetensorsLengthBytes + kMaxSafetensorsHeaderBytes);
+    const uint64_t most = file.is_gguf ? file.bytes : kSafetensorsLengthBytes + kMaxSafetensorsHeaderBytes;
+    file.header_bytes = entry["header_bytes"].integer(kSafetensorsLengthBytes, static_cast<int64_t>(most));
     file.in_model = entry["in_model"].boolean();
   }
   return file;

@@ -14,7 +14,7 @@ constexpr int kPackedVersion = 1;
 constexpr uint64_t kPackedHeaderBytes = 4096;
 
 enum class FileRole {
-  kTensors,   ///< A safetensors file, packed.
+  kTensors,   ///< A safetensors or GGUF file, packed.
   kEmbedded,  ///< Kept inside the packed file as it is: a shard index, which would mislead other readers.
   kCopied,    ///< Kept beside the packed file.
 };
@@ -24,10 +24,13 @@ struct FileRecord {
   std::string name;  ///< Relative to the folder.
   FileRole role = FileRole::kCopied;
   uint64_t bytes = 0;
-  uint64_t header_bytes = 0;  ///< For kTensors: the length field and the JSON.
+  uint64_t header_bytes = 0;  ///< For kTensors: all that precedes the data.
   bool in_model = false;      ///< Whether loading the folder would read its tensors.
   std::string sha256;
+  bool is_gguf = false;
 
+  /// Those that the packed file holds.
+  uint64_t held_bytes() const { return role == FileRole::kCopied ? 0 : bytes; }
   /// The bytes before the first tensor, as far as the packed file holds them.
   uint64_t leading_bytes() const {
     return role == FileRole::kTensors ? header_bytes : role == FileRole::kEmbedded ? bytes : 0;

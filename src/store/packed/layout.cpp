@@ -9,7 +9,7 @@ constexpr uint64_t kSmallestMatrixBytes = 16 << 10;
 constexpr uint64_t kFlatColumns = 1024;
 
 bool panel_fits_a_run(DType type, uint64_t columns) {
-  return columns <= kMaxMatrixColumns &&
+  return columns <= kMaxMatrixColumns && columns % dtype_block(type) == 0 &&
          RunLayout(type, 1, columns, 1).max_panel_bytes() + kCacheLineBytes <= kMaxRunBytes;
 }
 
@@ -56,8 +56,9 @@ bool TensorLayout::suits(const TensorInfo& tensor, PackedForm form) const {
          panels_per_run != 0 && panels_per_run <= kMaxRunBytes / runs(tensor.dtype).max_panel_bytes();
 }
 
-void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const TensorInfo> tensors,
-                    std::span<const TensorLayout> layouts, FunctionRef<void(const Chunk&)> visit) {
+void for_each_chunk(uint32_t file, uint64_t leading_bytes, uint64_t file_bytes,
+                    std::span<const TensorInfo> tensors, std::span<const TensorLayout> layouts,
+                    FunctionRef<void(const Chunk&)> visit) {
   uint64_t offset = 0;
   const auto add = [&](uint32_t tensor, uint32_t run, uint64_t bytes) {
     visit({file, tensor, run, static_cast<uint32_t>(bytes), offset});
@@ -70,16 +71,18 @@ void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const Tenso
   for (uint32_t index = 0; index < tensors.size(); ++index) {
     const TensorInfo& tensor = tensors[index];
     const TensorLayout& layout = layouts[index];
+    add_until(Chunk::kNone, tensor.offset);
     for (uint64_t block = 0; block < layout.blocks; ++block) {
       const uint64_t end = offset + tensor.bytes / layout.blocks;
       const uint64_t run_rows = layout.panels_per_run * kPanelRows;
       for (uint64_t row = 0; row < layout.rows; row += run_rows) {
         add(index, row / run_rows,
-            std::min(run_rows, layout.rows - row) * layout.columns * dtype_bits(tensor.dtype) / 8);
+            dtype_bytes(tensor.dtype, std::min(run_rows, layout.rows - row) * layout.columns));
       }
       add_until(index, end);
     }
   }
+  add_until(Chunk::kNone, file_bytes);
 }
 
 }  // namespace zubda

@@ -43,7 +43,7 @@ struct Chunk {
   bool is_run() const { return run != kNone; }
 
   uint32_t file;
-  uint32_t tensor;  ///< Within the file; kNone for its header, or if it is not a safetensors file.
+  uint32_t tensor;  ///< Within the file; kNone for its header and padding, or if it has no tensors.
   uint32_t run;     ///< Within the block, or kNone.
   uint32_t bytes;
   uint64_t offset;  ///< In the original file.
@@ -51,7 +51,8 @@ struct Chunk {
 
 /// Calls `visit` for each chunk of a file, in order. `leading_bytes` is its header, or all of it if it has no
 /// tensors.
-void for_each_chunk(uint32_t file, uint64_t leading_bytes, std::span<const TensorInfo> tensors,
-                    std::span<const TensorLayout> layouts, FunctionRef<void(const Chunk&)> visit);
+void for_each_chunk(uint32_t file, uint64_t leading_bytes, uint64_t file_bytes,
+                    std::span<const TensorInfo> tensors, std::span<const TensorLayout> layouts,
+                    FunctionRef<void(const Chunk&)> visit);
 
 }  // namespace zubda

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "store/checkpoint.h"
+#include "store/gguf/parts.h"
 #include "store/support_files.h"
 #include "store/weight_files.h"
 
@@ -80,6 +81,7 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
   const bool is_folder = fs::is_directory(folder_or_file, ignored);
   const Path path = is_folder ? folder_or_file / kPackedFileName : folder_or_file;
   if (!fs::is_regular_file(path, ignored) || path.string().ends_with(kIndexSuffix)) return false;
+  if (!is_folder && gguf::find_model(path)) return false;
   SafetensorsFile file = SafetensorsFile::open(path);
   if (!PackedIndex::is_packed(file)) return false;
   for (const std::string& name : is_folder ? list_folder(folder_or_file) : std::vector<std::string>()) {
@@ -95,7 +97,7 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
     if (model_only && !record.in_model) continue;
     const bool beside = record.role == FileRole::kCopied;
     files_.push_back({record, packed_->tensors(number), beside ? path.parent_path() / record.name : path,
-                      nullptr, beside ? nullptr : packed_.get(), number});
+                      nullptr, beside ? nullptr : packed_.get(), number, packed_->gguf_header(number)});
   }
   // A config or template that was added later changes how the model runs.
   for (const std::string& name : is_folder && !model_only && !quantized()
@@ -107,6 +109,22 @@ bool OriginalFiles::add_if_packed(const Path& folder_or_file, bool model_only) {
   if (files_.empty())
     fail("{} was not packed from the weights of one model; unpack it, and give the part to run",
          path.string());
+  if (model_only && std::ranges::any_of(files_, [&](const OriginalFile& listed) {
+        return listed.record.is_gguf != files_[0].record.is_gguf;
+      }))
+    fail("{} is damaged: its index contradicts itself; copy or pack it again", path.string());
+  return true;
+}
+
+bool OriginalFiles::add_if_gguf(const Path& folder_or_file) {
+  const std::optional<Path> found = gguf::find_model(folder_or_file);
+  if (!found) return false;
+  for (const auto& part : gguf::open_parts(*found)) {
+    const auto& [file, header] = *part;
+    FileRecord record = {
+        file.path().filename(), FileRole::kTensors, file.size(), header.data_offset, true, "", true};
+    add({std::move(record), header.tensors, file.path(), &file, nullptr, 0, &header}, part);
+  }
   return true;
 }
 
@@ -136,6 +154,14 @@ void OriginalFiles::add_other(const Path& path, std::string name) {
 void OriginalFiles::add_folder(const Path& folder) {
   std::vector<std::string> names;
   list_below(folder, "", 0, names, skipped_);
+  if (add_if_gguf(folder)) {
+    std::set<std::string> parts;
+    for (const OriginalFile& part : files_) parts.insert(part.record.name);
+    for (const std::string& name : names) {
+      if (!parts.contains(name)) add_other(folder / name, name);
+    }
+    return;
+  }
   std::set<Path> model_files;
   try {
     for (const SafetensorsFile& file : open_checkpoint(folder)) model_files.insert(file.file().path());
@@ -160,7 +186,7 @@ void OriginalFiles::add_folder(const Path& folder) {
 
 OriginalFiles OriginalFiles::open_model(const Path& folder_or_file) {
   OriginalFiles model;
-  if (model.add_if_packed(folder_or_file, true)) return model;
+  if (model.add_if_packed(folder_or_file, true) || model.add_if_gguf(folder_or_file)) return model;
   for (SafetensorsFile& file : open_checkpoint(folder_or_file)) {
     const Path& path = file.file().path();
     std::string name = path.has_parent_path() ? path.lexically_relative(model_folder(folder_or_file)) : path;

@@ -16,6 +16,7 @@ struct OriginalFile {
   const File* open_file = nullptr;
   const PackedFile* packed = nullptr;
   size_t packed_number = 0;
+  const gguf::Header* gguf = nullptr;  ///< If it is a GGUF file.
 };
 
 /// For a file beside a packed one that does not match its record: "has gone", "was added" or "has changed".
@@ -41,7 +42,7 @@ class OriginalFiles {
   /// The weights that loading the model reads.
   static OriginalFiles open_model(const Path& folder_or_file);
   /// Every file below a folder, except in hidden and packed folders; or one safetensors file; or an index and
-  /// its shards.
+  /// its shards; or a GGUF model's parts.
   static OriginalFiles open_all(const Path& folder_or_file);
 
   /// A file of any kind whose tensors are known. `owner` keeps what it points to.
@@ -57,6 +58,7 @@ class OriginalFiles {
  private:
   bool add_if_packed(const Path& folder_or_file, bool model_only);
   void add_tensors(SafetensorsFile opened, std::string name, bool in_model);
+  bool add_if_gguf(const Path& folder_or_file);
   void add_other(const Path& path, std::string name);
   void add_folder(const Path& folder);
 

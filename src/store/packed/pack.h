@@ -10,7 +10,7 @@ struct WriteOptions {
   size_t threads = 0;  ///< 0: one for each usable CPU.
 };
 
-/// The sizes of the safetensors files alone.
+/// The sizes of the safetensors or GGUF files alone.
 struct PackResult {
   uint64_t weights = 0;
   uint64_t original_bytes = 0;

@@ -10,6 +10,7 @@ PackedFile::PackedFile(SafetensorsFile file)
     : file_(std::move(file)),
       index_(PackedIndex::read(file_)),
       headers_(index_.files.size()),
+      gguf_headers_(index_.files.size()),
       first_layouts_(1, 0) {
   chunks_.reserve(index_.places.size());
   for (uint32_t number = 0; number < index_.files.size(); ++number) add_file(number);
@@ -20,18 +21,13 @@ PackedFile::PackedFile(SafetensorsFile file)
 void PackedFile::add_file(uint32_t file) {
   const FileRecord& record = index_.files[file];
   std::string header;
-  for_each_chunk(file, record.leading_bytes(), {}, {}, [&](const Chunk& chunk) {
+  for_each_chunk(file, record.leading_bytes(), 0, {}, {}, [&](const Chunk& chunk) {
     add_chunk(chunk);
     if (record.role != FileRole::kTensors) return;
     header.resize(chunk.offset + chunk.bytes);
     read_checked(chunks_.size() - 1, reinterpret_cast<std::byte*>(&header[chunk.offset]));
   });
-  if (record.role == FileRole::kTensors) {
-    const std::string source =
-        fmt::format("{} (the header of {})", this->file().path().string(), quote(record.name));
-    headers_[file] = SafetensorsHeader::parse(std::as_bytes(std::span(header)), record.bytes, source);
-    if (headers_[file].data_offset != record.header_bytes) refuse_index();
-  }
+  if (record.role == FileRole::kTensors) parse_header(file, std::as_bytes(std::span(header)));
 
   const std::span<const TensorInfo> infos = tensors(file);
   first_layouts_.push_back(first_layouts_.back() + infos.size());
@@ -40,9 +36,28 @@ void PackedFile::add_file(uint32_t file) {
   for (size_t tensor = 0; tensor < infos.size(); ++tensor) {
     if (!layouts[tensor].suits(infos[tensor], index_.form)) refuse_index();
   }
-  for_each_chunk(file, record.leading_bytes(), infos, layouts, [&](const Chunk& chunk) {
-    if (chunk.tensor != Chunk::kNone) add_chunk(chunk);
+  for_each_chunk(file, record.leading_bytes(), record.held_bytes(), infos, layouts, [&](const Chunk& chunk) {
+    if (chunk.offset >= record.leading_bytes()) add_chunk(chunk);
   });
+}
+
+void PackedFile::parse_header(uint32_t file, std::span<const std::byte> bytes) {
+  const FileRecord& record = index_.files[file];
+  const std::string source =
+      fmt::format("{} (the header of {})", this->file().path().string(), quote(record.name));
+  if (record.is_gguf) {
+    // The parser reads ahead, into what it takes for data.
+    const auto read = [&](uint64_t offset, std::span<std::byte> out) {
+      const auto rest = bytes.subspan(std::min<uint64_t>(offset, bytes.size()));
+      std::ranges::fill(out, std::byte{0});
+      std::copy_n(rest.begin(), std::min(rest.size(), out.size()), out.begin());
+    };
+    gguf_headers_[file] = std::make_unique<gguf::Header>(read, record.bytes, source);
+    headers_[file] = {gguf_headers_[file]->tensors, {}, gguf_headers_[file]->data_offset};
+  } else {
+    headers_[file] = SafetensorsHeader::parse(bytes, record.bytes, source);
+  }
+  if (headers_[file].data_offset != record.header_bytes) refuse_index();
 }
 
 void PackedFile::add_chunk(const Chunk& chunk) {

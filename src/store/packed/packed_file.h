@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "formats/entropy/chunk_coder.h"
+#include "store/gguf/header.h"
 #include "store/packed/index.h"
 #include "zubda/error.h"
 
@@ -30,6 +31,8 @@ class PackedFile {
   std::span<const Chunk> chunks() const { return chunks_; }
   std::span<const TensorInfo> tensors(size_t file) const { return headers_[file].tensors; }
   const std::map<std::string, std::string>& metadata(size_t file) const { return headers_[file].metadata; }
+  /// Null unless it is a GGUF file.
+  const gguf::Header* gguf_header(size_t file) const { return gguf_headers_[file].get(); }
   const TensorLayout& layout(size_t file, size_t tensor) const {
     return index_.layouts[first_layouts_[file] + tensor];
   }
@@ -50,6 +53,7 @@ class PackedFile {
 
  private:
   void add_file(uint32_t file);
+  void parse_header(uint32_t file, std::span<const std::byte> bytes);
   void add_chunk(const Chunk& chunk);
   RunLayout runs_of(const Chunk& chunk) const;
   void read_checked(size_t chunk, std::byte* out) const;
@@ -58,8 +62,9 @@ class PackedFile {
 
   SafetensorsFile file_;
   PackedIndex index_;
-  std::vector<SafetensorsHeader> headers_;  ///< By file.
-  std::vector<size_t> first_layouts_;       ///< By file.
+  std::vector<SafetensorsHeader> headers_;                         ///< By file.
+  std::vector<std::unique_ptr<const gguf::Header>> gguf_headers_;  ///< By file.
+  std::vector<size_t> first_layouts_;                              ///< By file.
   std::vector<Chunk> chunks_;
 };
 

@@ -14,7 +14,7 @@ Packer::Packer(const OriginalFiles& source, PackedForm form) : source_(source) {
     first_layouts_.push_back(index_.layouts.size());
     for (const TensorInfo& tensor : file.tensors)
       index_.layouts.push_back(TensorLayout::choose(tensor, form));
-    for_each_chunk(index_.files.size(), file.record.leading_bytes(), file.tensors,
+    for_each_chunk(index_.files.size(), file.record.leading_bytes(), file.record.held_bytes(), file.tensors,
                    std::span(index_.layouts).subspan(first_layouts_.back()),
                    [&](const Chunk& chunk) { chunks_.push_back(chunk); });
     index_.files.push_back(file.record);

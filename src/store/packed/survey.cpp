@@ -91,11 +91,11 @@ double Exponents::top_share(size_t count) const {
 std::optional<DType> Survey::main_type() const {
   std::optional<DType> main;
   for (const auto& [type, survey] : types) {
-    if (!survey.exponents.counts.empty() &&
+    if ((is_block_type(type) || !survey.exponents.counts.empty()) &&
         (!main || survey.footprint.weights > types.at(*main).footprint.weights))
       main = type;
   }
-  return main;
+  return main && is_block_type(*main) ? std::nullopt : main;
 }
 
 Survey Survey::take(const OriginalFiles& source, size_t threads) {
@@ -103,6 +103,7 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
   std::vector<size_t> first_tensors;  // By file.
   uint64_t file_bytes = 0;
   for (const OriginalFile& file : source.files()) {
+    if (survey.metadata == nullptr) survey.metadata = file.gguf;
     first_tensors.push_back(survey.tensors.size());
     if (file.record.role == FileRole::kTensors) file_bytes += file.record.bytes;
     for (const TensorInfo& info : file.tensors) {

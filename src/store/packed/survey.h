@@ -46,9 +46,10 @@ struct Survey {
   /// Reads every weight, and runs both encoders without writing anything.
   static Survey take(const OriginalFiles& source, size_t threads);
 
-  /// The floating-point type with the most weights.
+  /// The floating-point type with the most weights, unless a block type has more.
   std::optional<DType> main_type() const;
 
+  const gguf::Header* metadata = nullptr;  ///< Of a GGUF model.
   std::vector<TensorSurvey> tensors;
   std::map<DType, TypeSurvey> types;
   /// Its sizes are those of whole files, with headers, index and padding.

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "store/gguf/header.h"
+#include "store/model_source.h"
+
+namespace zubda::gguf {
+
+/// A GGUF model, as it is or packed; null if `folder_or_file` holds another kind. A projector or an adapter
+/// is an error.
+std::unique_ptr<const ModelSource> open_if_gguf(const Path& folder_or_file);
+
+/// For checking a model before it is downloaded: it has configs and text files, and no tensors. `parts` begin
+/// with the first, and later ones may be left out.
+std::unique_ptr<const ModelSource> source_of_headers(std::vector<Header> parts);
+
+}  // namespace zubda::gguf
