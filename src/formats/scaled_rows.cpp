@@ -180,16 +180,16 @@ const char* RowJoiner::join(const ScaledRow& row, std::byte* blocks) {
   return nullptr;
 }
 
-const char* RowJoiner::widen(const ScaledRow& row, float factor, float* out) {
+const char* RowJoiner::widen(const ScaledRow& row, float factor, size_t first, std::span<float> out) {
   constexpr float kE2M1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
   if (const char* problem = check(row)) return problem;
   const uint8_t* codes = unpack(row);
-  for (size_t column = 0; column < form_.columns; ++column) {
+  for (size_t column = first; column < first + out.size(); ++column) {
     const size_t group = groups_.empty() ? column / form_.group_columns : groups_[column];
     const float value = form_.code == Code::kE4M3   ? e4m3_to_float(codes[column])
                         : form_.code == Code::kE2M1 ? kE2M1[codes[column]]
                                                     : static_cast<float>(codes[column] - row.zero_points[group]);
-    out[column] = value * (scales_[group] * factor);
+    out[column - first] = value * (scales_[group] * factor);
   }
   return nullptr;
 }

@@ -48,8 +48,8 @@ class RowJoiner {
 
   // These return what is wrong with the row, or null.
   const char* join(const ScaledRow& row, std::byte* blocks);
-  /// To the matrix's own columns, each times `factor`.
-  const char* widen(const ScaledRow& row, float factor, float* out);
+  /// The matrix's own columns from `first` on, each times `factor`.
+  const char* widen(const ScaledRow& row, float factor, size_t first, std::span<float> out);
 
  private:
   void arrange_columns(const std::vector<size_t>& sizes);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/float16.h"
 #include "formats/quant/layout.h"
+#include "models/loading/scaled_reader.h"
 
 namespace zubda {
 namespace {
@@ -40,7 +41,92 @@ double usual_share(const RunLayout& layout, const Format& format) {
          static_cast<double>(quant::panel_bytes(8, layout.columns));
 }
 
+/// Makes the runs of a view of a quantized checkpoint: some rows of a matrix, or the transpose of those.
+class ScaledRuns {
+ public:
+  ScaledRuns(const MatrixView& view, const RunLayout& layout, float factor)
+      : tensor_(view.scaled), layout_(layout), first_row_(view.first_element / tensor_->form.columns),
+        transposed_(!view.is_contiguous()), factor_(factor), checksums_(layout.runs()) {}
+
+  /// Codes that lie row after row can be read ahead.
+  Extent extent(size_t run) const {
+    const OriginalFile& file = *tensor_->codes.file;
+    if (file.packed != nullptr)
+      return {&file.packed->file(), file.packed->index().places[file.packed->chunk_at(file.packed_number, tensor_->codes.info->offset)].offset};
+    if (transposed_ || tensor_->packing != ScaledTensor::Packing::kByRow) return {file.open_file, tensor_->codes.info->offset};
+    const auto [first, count] = rows_for(run);
+    return {file.open_file, tensor_->codes.info->offset + first * tensor_->code_bytes(), count * tensor_->code_bytes()};
+  }
+
+  size_t scratch_bytes() const {
+    return ScaledReader::scratch_bytes(*tensor_, rows_for(0).second) + kPanelRows * layout_.row_bytes();
+  }
+
+  std::span<const std::byte> make(const RunRequest& request, OriginalReader& reader) {
+    RowJoiner joiner = tensor_->joiner(reader);
+    const size_t first = request.run * layout_.panels_per_run * kPanelRows;
+    ScaledReader stored(*tensor_, reader, rows_for(request.run).first, rows_for(request.run).second, request.raw);
+    // Whoever reads the extent again checks that, and no more.
+    const uint64_t checksum = stored.checksum();
+    if (checksums_[request.run].value_or(checksum) != checksum)
+      fail("{} was changed while in use; put it back and start again", tensor_->scales.file->path.string());
+    checksums_[request.run] = checksum;
+
+    std::vector<float> panel(kPanelRows * layout_.row_bytes() / sizeof(float));
+    const auto read_rows = [&](size_t from, size_t count) {
+      if (transposed_) {
+        read_columns(joiner, stored, from, count, panel);
+      } else {
+        for (size_t row = 0; row < count; ++row) {
+          const ScaledRow parts = stored.row(from - first + row);
+          check(layout_.type == DType::kF32 ? joiner.widen(parts, factor_, 0, {&panel[row * layout_.columns], layout_.columns})
+                                            : joiner.join(parts, reinterpret_cast<std::byte*>(panel.data()) + row * layout_.row_bytes()));
+        }
+      }
+      return std::as_bytes(std::span(panel)).data();
+    };
+    return {request.room, encode_run(layout_, request.run, *plain_format(layout_.type), read_rows, request.room)};
+  }
+
+ private:
+  /// The first of the stored rows that a run needs, and their count.
+  std::pair<size_t, size_t> rows_for(size_t run) const {
+    if (transposed_) return {first_row_, layout_.columns};
+    const size_t rows = layout_.panels_per_run * kPanelRows;
+    return {first_row_ + run * rows, std::min(rows, layout_.rows - run * rows)};
+  }
+
+  void check(const char* problem) const {
+    if (problem != nullptr) tensor_->refuse_values(problem);
+  }
+
+  void read_columns(RowJoiner& joiner, ScaledReader& stored, size_t first, size_t count, std::vector<float>& panel) const {
+    std::vector<float> values(count);
+    for (size_t row = 0; row < layout_.columns; ++row) {
+      check(joiner.widen(stored.row(row), factor_, first, values));
+      for (size_t i = 0; i < count; ++i) panel[i * layout_.columns + row] = values[i];
+    }
+  }
+
+  std::shared_ptr<const ScaledTensor> tensor_;
+  RunLayout layout_;
+  size_t first_row_;
+  bool transposed_;
+  float factor_;
+  std::vector<std::optional<uint64_t>> checksums_;  ///< Of each run's scales, as first read.
+};
+
 }  // namespace
+
+MatrixOrigin MatrixOrigins::scaled(const MatrixView& view, const RunLayout& layout, float factor) {
+  const auto runs = std::make_shared<ScaledRuns>(view, layout, factor);
+  return {view.name(),
+          false,
+          [=](size_t run) { return runs->extent(run); },
+          [=, this](const RunRequest& request) { return runs->make(request, readers_[request.worker].original()); },
+          1,
+          runs->scratch_bytes() + MatrixReader::scratch_bytes(view.is_contiguous() ? view : view.transpose())};
+}
 
 MatrixOrigin MatrixOrigins::stored(const ModelTensor& tensor, size_t block, std::string name) {
   const PackedFile* packed = tensor.file->packed;

@@ -21,11 +21,19 @@ void gather_rows(const MatrixView& view, const std::byte* from, size_t rows, std
 MatrixView MatrixView::slice(size_t first, size_t count) const {
   return {
       tensor_name, whole && count == rows, tensor, first_element + first * row_step, count, columns, row_step,
-      column_step};
+      column_step, scaled};
 }
 
 MatrixView MatrixView::transpose() const {
-  return {tensor_name, whole, tensor, first_element, columns, rows, column_step, row_step};
+  return {tensor_name, whole, tensor, first_element, columns, rows, column_step, row_step, scaled};
+}
+
+bool MatrixView::shares_input_with(const MatrixView& other) const {
+  const auto form = [](const MatrixView& view) {
+    if (view.scaled) return std::pair(is_block_type(view.scaled->type), view.scaled->order_checksum);
+    return std::pair(view.tensor.info != nullptr && is_block_type(view.tensor.info->dtype), uint64_t{0});
+  };
+  return form(*this) == form(other);
 }
 
 std::string MatrixView::name() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/packed/model_tensors.h"
+#include "models/loading/scaled_tensor.h"
 
 namespace zubda {
 
@@ -17,6 +17,8 @@ struct MatrixView {
   DType gathered_type() const {
     return is_block_type(tensor.info->dtype) && !is_contiguous() ? DType::kF32 : tensor.info->dtype;
   }
+  /// Whether the two, loaded as they are, take their input in one form.
+  bool shares_input_with(const MatrixView& other) const;
   /// For messages and as a key: the tensor's name, and which part if it is not the whole.
   std::string name() const;
 
@@ -29,6 +31,8 @@ struct MatrixView {
   /// Elements from one row to the next, and from one column to the next.
   size_t row_step;
   size_t column_step;
+  /// In a quantized checkpoint. `tensor` then holds the codes, and elements are those of the matrix.
+  std::shared_ptr<const ScaledTensor> scaled = nullptr;
 };
 
 /// Reads matrices row-major, in their stored type. Each thread needs its own.
@@ -46,6 +50,11 @@ class MatrixReader {
   const float* read_floats(const MatrixView& view, size_t first, size_t count);
   /// Valid until the next call.
   const std::byte* read_rows(const MatrixView& view, size_t first, size_t count);
+  /// For other reading, which ends what this has given.
+  OriginalReader& original() {
+    whole_ = {};
+    return reader_;
+  }
 
  private:
   OriginalReader reader_;

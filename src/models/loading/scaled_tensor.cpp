@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/checksum.h"
 #include "base/error.h"
 
 namespace zubda {
@@ -27,6 +28,10 @@ std::vector<uint32_t> read_groups(const ScaledTensor& tensor, OriginalReader& re
     if (groups[column] != column / size) return groups;
   }
   return {};
+}
+
+uint64_t checksum_of_order(const RowJoiner& joiner) {
+  return joiner.order().empty() ? 0 : checksum_of(std::as_bytes(std::span(joiner.order())));
 }
 
 /// Tells a weight's form from the names, types and shapes of its tensors.
@@ -211,10 +216,19 @@ std::shared_ptr<const ScaledTensor> ScaledTensor::find(const ModelTensors& tenso
   if (!codes) return nullptr;
   ScaledTensor found = PartFinder(tensors, config, name, shape, used).find(*codes);
   if (read_groups(found, reader).empty()) found.groups.reset();
+  const RowJoiner joiner(found.form, read_groups(found, reader));
+  found.type = joiner.type();
+  found.stored_columns = joiner.stored_columns();
+  found.order_checksum = checksum_of_order(joiner);
   return std::make_shared<const ScaledTensor>(found);
 }
 
-RowJoiner ScaledTensor::joiner(OriginalReader& reader) const { return {form, read_groups(*this, reader)}; }
+RowJoiner ScaledTensor::joiner(OriginalReader& reader) const {
+  RowJoiner made(form, read_groups(*this, reader));
+  if (made.type() != type || made.stored_columns() != stored_columns || checksum_of_order(made) != order_checksum)
+    fail("{} was changed while in use; put it back and start again", groups.value_or(codes).file->path.string());
+  return made;
+}
 
 float ScaledTensor::factor(OriginalReader& reader, size_t index) const {
   if (!global_scale) return 1;

@@ -31,7 +31,7 @@ struct ScaledTensor {
 
   /// Of one row, with Packing::kByRow.
   size_t code_bytes() const { return codes.info->bytes / count / rows; }
-  /// Reads the activation order, if there is one.
+  /// Reads the activation order, if there is one. Refuses one that has changed since it was found.
   RowJoiner joiner(OriginalReader& reader) const;
   /// NVFP4's scale of one whole matrix of the stack; otherwise 1.
   float factor(OriginalReader& reader, size_t index) const;
@@ -48,6 +48,11 @@ struct ScaledTensor {
   std::optional<ModelTensor> zero_points;
   std::optional<ModelTensor> groups;  ///< g_idx, unless the groups follow each other.
   std::optional<ModelTensor> global_scale;
+
+  // What its joiner makes of it.
+  DType type = DType::kF32;
+  size_t stored_columns = 0;
+  uint64_t order_checksum = 0;  ///< 0 if the columns are stored as they come.
 };
 
 }  // namespace zubda

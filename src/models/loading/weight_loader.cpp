@@ -25,53 +25,89 @@ const Format& format_for(WeightForm form, DType type, Care care) {
 }  // namespace
 
 bool WeightLoader::has(const std::string& name) const {
-  return tensors_.find(name) || (tensors_.quantized() && tensors_.find(name + "@0"));
+  return tensors_.find(name) || (tensors_.quantized() && tensors_.find(name + "@0")) ||
+         ScaledTensor::codes_of(tensors_, name);
+}
+
+std::string_view WeightLoader::config_name() const {
+  const auto is_gguf = [](const OriginalFile& file) { return file.gguf != nullptr; };
+  return std::ranges::any_of(tensors_.files(), is_gguf) ? "its metadata" : "config.json";
+}
+
+std::string_view WeightLoader::mismatch_advice() const {
+  return config_name() == "config.json" ? "check that both are of the same model" : "download or convert the model again";
 }
 
 ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64_t>& shape) {
   const std::optional<ModelTensor> tensor = tensors_.find(name);
+  const bool quantized = tensors_.quantized() && shape.size() == 2 && tensor && tensor->info->dtype == kQuantizedType;
+  if (const auto codes = ScaledTensor::codes_of(tensors_, name); codes && !quantized) {
+    fail("{}: tensor {} is {}{}; use the model's BF16, F16 or F32 weights", codes->file->path.string(), quote(codes->info->name),
+         dtype_name(codes->info->dtype), quantization_ || config_name() != "config.json" ? "" : ", but config.json has no quantization_config");
+  }
   if (!tensor) {
-    fail("{} has no tensor {}, which config.json calls for; check that both are of the same model",
-         tensors_.path().string(), quote(name));
+    fail("{} has no tensor {}, which {} calls for; {}", tensors_.path().string(), quote(name), config_name(), mismatch_advice());
   }
   const std::string file = tensor->file->path.string();
-  const bool quantized = tensors_.quantized() && shape.size() == 2 && tensor->info->dtype == kQuantizedType;
-  if (!quantized && plain_format(tensor->info->dtype) == nullptr) {
-    fail("{}: tensor {} is {}; use the model's BF16, F16 or F32 weights", file, quote(name),
-         dtype_name(tensor->info->dtype));
-  }
   if (tensor->info->shape != shape) {
-    fail("{}: tensor {} has shape {}, but config.json implies {}; check that both are of the same model",
-         file, quote(name), format_shape(tensor->info->shape), format_shape(shape));
+    fail("{}: tensor {} has shape {}, but {} implies {}; {}",
+         file, quote(name), format_shape(tensor->info->shape), config_name(), format_shape(shape), mismatch_advice());
   }
-  if (used_.insert(name).second) weight_count_ += tensor->info->elements();
+  if (used_.insert(tensor->info->name).second) weight_count_ += tensor->info->elements();
   return *tensor;
 }
 
+MatrixView WeightLoader::view_of(const std::string& name, const std::vector<uint64_t>& shape, size_t index) {
+  const size_t rows = shape[shape.size() - 2];
+  const size_t columns = shape.back();
+  MatrixView view = {name, shape.size() == 2, {}, index * rows * columns, rows, columns, columns, 1};
+  if (tensors_.quantized()) return view;
+  const size_t used = used_.size();
+  if (quantization_) view.scaled = ScaledTensor::find(tensors_, *quantization_, name, shape, reader_, used_);
+  if (view.scaled && used_.size() != used) weight_count_ += view.scaled->count * rows * columns;
+  view.tensor = view.scaled ? view.scaled->codes : take(name, shape);
+  return view;
+}
+
 MatrixView WeightLoader::view(const std::string& name, size_t rows, size_t columns) {
-  return {name,    true, tensors_.quantized() ? ModelTensor() : take(name, {rows, columns}), 0, rows, columns,
-          columns, 1};
+  return view_of(name, {rows, columns}, 0);
 }
 
 MatrixView WeightLoader::stacked_view(const std::string& name, size_t count, size_t index, size_t rows,
                                       size_t columns) {
-  return {name,
-          false,
-          tensors_.quantized() ? ModelTensor() : take(name, {count, rows, columns}),
-          index * rows * columns,
-          rows,
-          columns,
-          columns,
-          1};
+  return view_of(name, {count, rows, columns}, index);
+}
+
+void WeightLoader::refuse_rounding(std::string_view stored_as) const {
+  if (form_ != WeightForm::kLossless && form_ != WeightForm::kPlain)
+    fail("{} is already quantized, as {}; leave out --weights, or give the original model", path().string(), stored_as);
+}
+
+Matrix WeightLoader::add_scaled(const MatrixView& view, Care care) {
+  refuse_rounding(quantization_.value().name);
+  const ScaledTensor& tensor = *view.scaled;
+  const bool widened = !view.is_contiguous() || (care == Care::kFloat && is_block_type(tensor.type));
+  const RunLayout layout(widened ? DType::kF32 : tensor.type, view.rows, widened ? view.columns : tensor.stored_columns);
+  if (view.is_contiguous()) formats_.insert(plain_format(layout.type)->name);
+  const float factor = tensor.factor(reader_, view.first_element / tensor.form.columns / tensor.rows);
+  Matrix made = weights_.add(layout, origins_.scaled(view, layout, factor));
+  if (layout.type == DType::kF32) return made;
+  made.columns = view.columns;
+  made.scale = factor;
+  if (tensor.order_checksum != 0) {
+    Buffer& order = input_orders_[tensor.order_checksum];
+    if (order.empty()) order = upload_bytes(std::as_bytes(std::span(tensor.joiner(reader_).order())));
+    made.input_order = order;
+  }
+  return made;
 }
 
 Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
-  if (tensors_.quantized())
-    return matrices_.emplace_back(LoadedMatrix{view, add_from_quantized(view)}).matrix;
+  if (tensors_.quantized() || view.scaled) {
+    return matrices_.emplace_back(LoadedMatrix{view, view.scaled ? add_scaled(view, care) : add_from_quantized(view)}).matrix;
+  }
   const DType type = view.tensor.info->dtype;
-  if (is_block_type(type) && form_ != WeightForm::kLossless && form_ != WeightForm::kPlain)
-    fail("{} is already quantized, as {}; leave out --weights, or give the original model", path().string(),
-         dtype_name(type));
+  if (is_block_type(type)) refuse_rounding(dtype_name(type));
   const bool widened = is_block_type(type) && (care == Care::kFloat || !view.is_contiguous());
   const Format& format = format_for(form_, widened ? DType::kF32 : type, care);
   if (care != Care::kExact) formats_.insert(format_for(form_, type, Care::kUsual).name);
@@ -151,8 +187,12 @@ std::vector<float> WeightLoader::values(const std::string& name, size_t count) {
 Buffer WeightLoader::upload(std::span<const float> values) {
   std::vector<float> padded(round_up(values.size(), kPanelRows));
   std::ranges::copy(values, padded.begin());
-  const Buffer buffer = arena_.take(padded.size() * sizeof(float));
-  backend_.write(std::as_bytes(std::span(padded)), buffer);
+  return upload_bytes(std::as_bytes(std::span(padded)));
+}
+
+Buffer WeightLoader::upload_bytes(std::span<const std::byte> bytes) {
+  const Buffer buffer = arena_.take(bytes.size());
+  backend_.write(bytes, buffer);
   vector_bytes_ += buffer.bytes;
   return buffer;
 }
@@ -161,7 +201,7 @@ bool WeightLoader::skip_if_copy(const std::string& name, const std::string& orig
   const std::optional<ModelTensor> first = tensors_.find(name);
   const std::optional<ModelTensor> second = tensors_.find(original);
   if (tensors_.quantized() || !first || !second || first->info->dtype != second->info->dtype ||
-      first->info->shape != second->info->shape)
+      first->info->shape != second->info->shape || plain_format(first->info->dtype) == nullptr)
     return false;
   constexpr uint64_t kStep = 256 << 10;
   OriginalReader other;
@@ -171,8 +211,24 @@ bool WeightLoader::skip_if_copy(const std::string& name, const std::string& orig
         0)
       return false;
   }
-  used_.insert(name);
+  used_.insert(first->info->name);
   return true;
+}
+
+bool WeightLoader::is_leftover(const ModelTensor& tensor) const {
+  // These say how to round activations, keys and values, which are kept more finely here.
+  constexpr std::string_view kRoundings[] = {"input_scale", "input_zero_point", "input_global_scale", "activation_scale", "output_scale", "output_zero_point", "k_scale", "v_scale", "kv_scale", "q_scale", "prob_scale", "k_zero_point", "v_zero_point", "q_zero_point"};
+  if (!quantization_) return false;
+  const std::string& name = tensor.info->name;
+  const auto ends_the_name = [&](std::string_view end) {
+    return name.ends_with(fmt::format(".{}", end)) || name.ends_with(fmt::format("_proj_{}", end));
+  };
+  if (std::ranges::any_of(kRoundings, ends_the_name)) return true;
+  // AutoGPTQ gives every layer a bias, which is zero where the model has none.
+  if (!name.ends_with(".bias") || !used_.contains(name.substr(0, name.rfind('.')) + ".qweight") || tensor.info->bytes > kMaxRunBytes)
+    return false;
+  OriginalReader reader;
+  return std::ranges::all_of(tensor.read(reader, 0, tensor.info->bytes), [](std::byte part) { return part == std::byte{0}; });
 }
 
 void WeightLoader::refuse_unused(std::span<const std::string> ignored) const {
@@ -182,12 +238,11 @@ void WeightLoader::refuse_unused(std::span<const std::string> ignored) const {
         return tensor.name.find(part) != std::string::npos;
       };
       if (used_.contains(tensor.name) || passed_scales_.contains(tensor.name) ||
-          std::ranges::any_of(ignored, is_in_name))
+          std::ranges::any_of(ignored, is_in_name) || is_leftover({&file, &tensor}))
         continue;
       fail(
-          "{}: tensor {} has no place in the model that config.json describes; check that both are of the "
-          "same model",
-          file.path.string(), quote(tensor.name));
+          "{}: tensor {} has no place in the model that {} describes; {}",
+          file.path.string(), quote(tensor.name), config_name(), mismatch_advice());
     }
   }
 }

@@ -51,6 +51,8 @@ class WeightLoader {
 
   /// Makes every matrix that is split from a fused tensor a matrix of its own.
   void keep_parts_apart() { parts_apart_ = true; }
+  /// Lets matrices be quantized as a checkpoint's config says.
+  void expect(std::optional<QuantizationConfig> quantization) { quantization_ = std::move(quantization); }
   MatrixOrigins& origins() { return origins_; }
 
   bool has(const std::string& name) const;
@@ -75,6 +77,7 @@ class WeightLoader {
   const std::vector<LoadedMatrix>& matrices() const { return matrices_; }
   const std::vector<ModelTensor>& vectors() const { return vectors_; }
   const Path& path() const { return tensors_.path(); }
+  const std::optional<QuantizationConfig>& quantization() const { return quantization_; }
   bool lossy() const { return lossy_; }
 
   uint64_t weight_count() const { return weight_count_; }
@@ -84,6 +87,16 @@ class WeightLoader {
 
  private:
   ModelTensor take(const std::string& name, const std::vector<uint64_t>& shape);
+  /// `shape` is [rows, columns], after the count of a stack.
+  MatrixView view_of(const std::string& name, const std::vector<uint64_t>& shape, size_t index);
+  /// What messages call the source of the model's config.
+  std::string_view config_name() const;
+  std::string_view mismatch_advice() const;
+  /// Whether a tensor is one that quantizers leave behind, and that changes no result.
+  bool is_leftover(const ModelTensor& tensor) const;
+  void refuse_rounding(std::string_view stored_as) const;
+  Buffer upload_bytes(std::span<const std::byte> bytes);
+  Matrix add_scaled(const MatrixView& view, Care care);
   Matrix add_lossless(const MatrixView& view, const Format& format);
   Matrix add_from_quantized(const MatrixView& view);
 
@@ -94,10 +107,12 @@ class WeightLoader {
   HostWeights& weights_;
   OriginalReader reader_;
   MatrixOrigins origins_;
-  std::unordered_set<std::string> used_;
+  std::optional<QuantizationConfig> quantization_;
+  std::unordered_set<std::string_view> used_;
   std::unordered_set<std::string> passed_scales_;
   std::set<std::string_view> formats_;
   std::map<std::string, Buffer> input_scales_;
+  std::map<uint64_t, Buffer> input_orders_;  ///< By checksum.
   std::vector<LoadedMatrix> matrices_;
   std::vector<ModelTensor> vectors_;
 
