@@ -16,7 +16,7 @@ std::unique_ptr<Backend> make_backend(const EngineOptions& options, ThreadPool& 
 
 void refuse_block_types(const WeightLoader& loader) {
   for (const LoadedMatrix& loaded : loader.matrices()) {
-    if (const DType type = loaded.matrix.layout.type; is_block_type(type))
+    if (const DType type = loaded.matrix.layout.type; is_block_type(type) || type == DType::kScaledFP8)
       fail(
           "{}: tensor {} is {}, which --device cannot multiply yet; leave out --device, or give a 16-bit "
           "model",

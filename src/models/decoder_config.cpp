@@ -66,15 +66,13 @@ void check_declared_type(const JsonField& config) {
 DecoderConfig DecoderConfig::load(const ModelSource& source) {
   const JsonField& config = source.config();
   const Family& family = family_of(config);
-  if (const JsonField quantization = config["quantization_config"]; quantization.present()) {
-    quantization.refuse("is not supported; use the model's original BF16, F16 or F32 weights");
-  }
   check_declared_type(config);
   for (const JsonField& text : {config, config["text_config"]}) {
     if (!text["is_causal"].boolean_or(true))
       text["is_causal"].refuse("is false, but only causal attention is implemented");
   }
   DecoderConfig model = family.read(config);
+  model.quantization = QuantizationConfig::load(source);
   if (const JsonField layout = config[gguf::kLayoutKey]; layout.present())
     adopt_gguf_layout(config, layout, model);
   for (const Rope& rope : model.ropes)

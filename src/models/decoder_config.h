@@ -7,6 +7,7 @@
 #include "backend/activation.h"
 #include "models/blocks/assignment.h"
 #include "models/blocks/kinds.h"
+#include "models/loading/quantization_config.h"
 #include "models/rope.h"
 #include "models/tensor_names.h"
 #include "store/model_source.h"
@@ -79,6 +80,7 @@ struct DecoderConfig {
   float logit_scale = 1;
 
   TensorNames names;
+  std::optional<QuantizationConfig> quantization;
 };
 
 }  // namespace zubda

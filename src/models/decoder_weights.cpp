@@ -14,6 +14,7 @@ std::vector<MatrixGroup> DecoderWeights::matrices_of(size_t layer) const {
 }
 
 DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader, KvType kv_type) {
+  loader.expect(config.quantization);
   LayerReader outside(config, 0, kv_type, loader, "");
   const TensorNames& names = config.names;
   const auto weight = [](std::string_view prefix, std::string_view name) {

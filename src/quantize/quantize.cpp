@@ -34,6 +34,14 @@ const ModelTensors& unquantized(const ModelTensors& tensors) {
   return tensors;
 }
 
+DecoderConfig unquantized_config(const ModelSource& source) {
+  DecoderConfig config = DecoderConfig::load(source);
+  if (config.quantization)
+    fail("{} is already quantized, as {}, and rounding twice would lose more; give a 16-bit model",
+         source.name(), config.quantization->name);
+  return config;
+}
+
 size_t sequence_length(const DecoderConfig& config) {
   if (config.max_positions < kMinEvaluationContext)
     fail("a context of {} leaves nothing to check quality on; see config.json",
@@ -58,7 +66,7 @@ class Ladder {
       : options_(options),
         source_(source),
         tensors_(source.tensors()),
-        config_(DecoderConfig::load(source)),
+        config_(unquantized_config(source)),
         tokenizer_(Tokenizer::load(source)),
         length_(sequence_length(config_)),
         output_(options.output.output, unquantized(tensors_).source(), options.output.force),

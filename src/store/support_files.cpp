@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::array kSupportFiles = {"config.json",
                                       "generation_config.json",
+                                      "hf_quant_config.json",
                                       "preprocessor_config.json",
                                       "tokenizer.json",
                                       "tokenizer_config.json",

@@ -24,7 +24,7 @@ NET_COMMANDS = [
     "serve {model} --port 0",
     "quantize {model} -o {out} --method dynamic",
 ]
-QUANTIZED = {"quantization_config": {"quant_method": "awq"}}
+QUANTIZED = {"quantization_config": {"quant_method": "bitsandbytes"}}
 
 
 @pytest.fixture

@@ -123,6 +123,7 @@ std::vector<Advice> advise(const ModelInstance& model, const MemoryPlan& plan, s
   };
   if (now.dense_read_bytes + now.expert_read_bytes + now.dense_copy_bytes + now.expert_copy_bytes == 0)
     return advice;
+  if (model.loader.quantization()) return advice;  // It can be neither shrunk by packing nor quantized.
   if (!model.loader.lossy()) consider(Advice::Kind::kPack, bytes, Forecast(model, plan, position, true));
 
   const auto smallest =

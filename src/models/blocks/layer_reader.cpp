@@ -45,10 +45,7 @@ std::vector<Linear> LayerReader::fused(std::string_view name, const std::vector<
 }
 
 Care LayerReader::care_for(const MatrixView& gate, const MatrixView& up) {
-  const auto in_blocks = [](const MatrixView& part) {
-    return part.tensor.info != nullptr && is_block_type(part.tensor.info->dtype);
-  };
-  return in_blocks(gate) == in_blocks(up) ? Care::kUsual : Care::kFloat;
+  return gate.shares_input_with(up) ? Care::kUsual : Care::kFloat;
 }
 
 Mlp LayerReader::checked(const Mlp& weights) const {
