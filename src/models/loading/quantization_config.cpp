@@ -113,7 +113,9 @@ void read_weight_scheme(QuantizationConfig& config, const JsonField& weights) {
   const bool is_float = one_of(weights["type"], {"int", "float"}) == "float";
   const int64_t bits = weights["num_bits"].present() ? four_or_eight(weights["num_bits"]) : 8;
   one_of(weights["strategy"], {"tensor", "channel", "group", "block", "tensor_group"});
-  if (!weights["symmetric"].boolean_or(true)) {
+  if (weights["symmetric"].boolean_or(true)) {
+    config.zero_points_optional = config.zero_points_optional || !is_float;
+  } else {
     if (is_float) refuse_scheme(weights["symmetric"], "floats have no zero points");
     config.symmetric = false;
   }

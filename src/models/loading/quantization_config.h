@@ -29,6 +29,8 @@ struct QuantizationConfig {
   int zero_point_offset = 0;
   /// Whether stored zero points are all the middle code.
   bool symmetric = true;
+  /// Whether some weights may lack them.
+  bool zero_points_optional = false;
 };
 
 }  // namespace zubda

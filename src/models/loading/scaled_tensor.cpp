@@ -181,7 +181,8 @@ class PartFinder {
   }
 
   void find_row_zero_points() {
-    found_.zero_points = take(name_ + "_zero_point");
+    const std::string name = name_ + "_zero_point";
+    found_.zero_points = config_.zero_points_optional ? take(name) : require({name});
     if (!found_.zero_points) return;
     const TensorInfo& info = *found_.zero_points->info;
     if (info.dtype == DType::kI8 && info.shape == found_.scales.info->shape) return;
