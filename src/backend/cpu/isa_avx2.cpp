@@ -82,8 +82,12 @@ struct Avx2 : Vectors<8> {
   ZUBDA_INLINE static U32 extend_halves(const std::byte* from) {
     return U32(_mm256_cvtepu16_epi32(load<__m128i>(from)));
   }
-  ZUBDA_INLINE static U32 gather(const uint32_t* table, U32 indices) {
-    return U32(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(indices), 4));
+  ZUBDA_INLINE static void finish(F32& value) { asm volatile("" : "+x"(value)); }
+  template <size_t kEntries>
+  ZUBDA_INLINE static U32 gather_pairs(const uint16_t* table, U32 indices) {
+    const auto* words = reinterpret_cast<const int*>(table);
+    const auto low = U32(_mm256_i32gather_epi32(words, __m256i(indices & 0xFFFF), 2));
+    return (low & 0xFFFF) | U32(_mm256_i32gather_epi32(words, __m256i(indices >> 16), 2)) << 16;
   }
   /// Byte kByte of each lane, four times.
   template <uint32_t kByte>

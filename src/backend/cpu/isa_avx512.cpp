@@ -71,8 +71,19 @@ struct Avx512 : Vectors<16> {
   ZUBDA_INLINE static U32 extend_halves(const std::byte* from) {
     return U32(_mm512_maskz_cvtepu16_epi32(kAllLanes, load<__m256i>(from)));
   }
-  ZUBDA_INLINE static U32 gather(const uint32_t* table, U32 indices) {
-    return U32(_mm512_mask_i32gather_epi32(__m512i{}, kAllLanes, __m512i(indices), table, 4));
+  ZUBDA_INLINE static void finish(F32& value) { asm volatile("" : "+v"(value)); }
+  /// A tree of permutations of 64 entries each, which is several times as fast as the gather instruction.
+  template <size_t kEntries>
+  ZUBDA_INLINE static U32 gather_pairs(const uint16_t* table, U32 indices) {
+    if constexpr (kEntries == 64) {
+      return U32(
+          _mm512_permutex2var_epi16(load<__m512i>(table), __m512i(indices), load<__m512i>(table + 32)));
+    } else {
+      constexpr size_t kHalf = kEntries / 2;
+      return U32(_mm512_mask_blend_epi16(_mm512_test_epi16_mask(__m512i(indices), _mm512_set1_epi16(kHalf)),
+                                         __m512i(gather_pairs<kHalf>(table, indices)),
+                                         __m512i(gather_pairs<kHalf>(table + kHalf, indices))));
+    }
   }
   template <uint32_t kByte>
   ZUBDA_INLINE static Bytes repeat_byte(U32 words) {

@@ -99,7 +99,9 @@ struct OneRow {
   U32 u16(size_t at) const { return U32{field<uint16_t>(at)}; }
   U32 byte(size_t at) const { return U32{field<uint8_t>(at)}; }
   F32 f16(size_t at) const { return F32{f16_to_float(field<uint16_t>(at))}; }
-  static U32 gather(const uint32_t* table, U32 index) { return U32{table[index[0]]}; }
+  static U32 gather_pairs(const auto& grid, U32 indices) {
+    return U32{grid.points[indices[0] & 0xFFFF]} | U32{grid.points[indices[0] >> 16]} << 16;
+  }
   static U32 look_up(const uint8_t* table, U32 indices) {
     const auto index = Bytes(indices);
     return U32(Bytes{table[index[0]], table[index[1]], table[index[2]], table[index[3]]});

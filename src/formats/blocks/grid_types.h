@@ -8,21 +8,38 @@
 
 namespace zubda::blocks {
 
-/// For each point, the level of column i in the low bits of byte i, and that of column 4 + i in its high
-/// bits.
+/// A point holds the levels of 8 columns in 2 bits each, or of 4 in 4 bits. Even columns are in its low byte.
 template <size_t kPoints>
 struct Grid {
   constexpr Grid(const uint16_t (&packed)[kPoints], int columns) {
+    const int bits = 16 / columns;
     for (size_t point = 0; point < kPoints; ++point) {
-      for (int column = 0; column < columns; ++column) {
-        const int bits = 16 / columns;
+      for (int column = 0; column < columns; ++column)
         points[point] |= (packed[point] >> column * bits & ((1U << bits) - 1))
-                         << (column % 4 * 8 + column / 4 * 4);
-      }
+                         << (column % 2 * 8 + column / 2 * bits);
     }
   }
-  uint32_t points[kPoints] = {};
+  alignas(kCacheLineBytes) uint16_t points[kPoints + 1] = {};
 };
+
+/// The levels of a quad, in bytes, from the bits of a pair of points that begin at kFrom.
+template <size_t kBits, size_t kFrom, typename U32>
+[[gnu::always_inline]] inline U32 levels_at(U32 points) {
+  const U32 bits = points >> kFrom & ((1U << 2 * kBits) - 1) * 0x101;
+  return (bits | bits << (16 - kBits)) & ((1U << kBits) - 1) * 0x01010101U;
+}
+
+/// The same for point kPoint of four, whose indices have their low bits in the bytes of `low`. high(point)
+/// gives the other bits. kFirst is the quad's first column in the point.
+template <size_t kBits, size_t kPoint, size_t kFirst>
+[[gnu::always_inline]] inline auto levels_of(const auto& in, const auto& grid, auto low, const auto& high) {
+  constexpr uint32_t kFirstOfPair = kPoint % 2;
+  const auto indices =
+      (low >> 8 * kFirstOfPair & 0xFF00FFU) | high(kFirstOfPair) << 8 | high(kFirstOfPair + 2) << 24;
+  return levels_at<kBits, kPoint / 2 * 16 + kFirst / 2 * kBits>(in.gather_pairs(grid, indices));
+}
+
+constexpr auto kNoHighBits = [](uint32_t /*point*/) ZUBDA_UNPACK_LAMBDA { return 0U; };
 
 /// Four sets of 7 signs, as bytes whose eighth bit makes their parity even.
 template <typename U32>
@@ -42,10 +59,9 @@ struct TwoBitGrid : Unpacker<kRow> {
     return in.f16(0) * to_float(in, 2 * four_bits + 1) * 0.125F;
   }
   /// The signs begin at bit kSign.
-  template <size_t kQuad, size_t kSign>
-  ZUBDA_UNPACK auto codes_of(const auto& in, auto point, auto signs) {
-    return in.look_up(kLevels.codes,
-                      byte_bits(point, kQuad % 2 * 4, 2) | in.template spread_bits<kSign>(signs, 8));
+  template <size_t kSign>
+  ZUBDA_UNPACK auto codes_of(const auto& in, auto levels, auto signs) {
+    return in.look_up(kLevels.codes, levels | in.template spread_bits<kSign>(signs, 8));
   }
 };
 
@@ -55,8 +71,9 @@ struct IQ2_XXS : TwoBitGrid<row_named("IQ2_XXS")> {
   ZUBDA_UNPACK auto scale(const auto& in, size_t span) { return scale_of(in, in.word(6 + 8 * span) >> 28); }
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
-    return codes_of<kQuad, 4 * kQuad>(in, in.gather(kGrid.points, bit_field(in, 2 + 8 * group, 8, kQuad / 2)),
-                                      with_parity(in.word(6 + 8 * group)));
+    const auto levels =
+        levels_of<2, kQuad / 2, kQuad % 2 * 4>(in, kGrid, in.word(2 + 8 * group), kNoHighBits);
+    return codes_of<4 * kQuad>(in, levels, with_parity(in.word(6 + 8 * group)));
   }
 };
 
@@ -71,9 +88,9 @@ struct IQ2_XS : TwoBitGrid<row_named("IQ2_XS")> {
     const auto signs = two >> 9 & 0x7F007FU;
     auto parity = signs ^ signs << 4;
     parity ^= parity << 2;
-    return codes_of<kQuad, kQuad / 2 % 2 * 16 + kQuad % 2 * 4>(
-        in, in.gather(kGrid.points, two >> kQuad / 2 % 2 * 16 & 511),
-        signs | ((parity ^ parity << 1) & 0x800080U));
+    constexpr size_t kFrom = kQuad / 2 % 2 * 16 + kQuad % 2 * 4;
+    return codes_of<kFrom>(in, levels_at<2, kFrom>(in.gather_pairs(kGrid, two & 0x1FF01FFU)),
+                           signs | ((parity ^ parity << 1) & 0x800080U));
   }
 };
 
@@ -84,9 +101,10 @@ struct IQ2_S : TwoBitGrid<row_named("IQ2_S")> {
   ZUBDA_UNPACK auto scale(const auto& in, size_t span) { return scale_of(in, bit_field(in, 74, 4, span)); }
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
-    const auto index = bit_field(in, 2 + 4 * group, 8, kQuad / 2) |
-                       (bit_field(in, 66, 8, group) << (8 - kQuad / 2 * 2) & 0x300);
-    return codes_of<kQuad, 4 * kQuad>(in, in.gather(kGrid.points, index), in.word(34 + 4 * group));
+    const auto high = [&](uint32_t point)
+                          ZUBDA_UNPACK_LAMBDA { return bit_field(in, 66, 8, group) >> 2 * point & 3; };
+    const auto levels = levels_of<2, kQuad / 2, kQuad % 2 * 4>(in, kGrid, in.word(2 + 4 * group), high);
+    return codes_of<4 * kQuad>(in, levels, in.word(34 + 4 * group));
   }
 };
 
@@ -101,9 +119,10 @@ struct IQ3_XXS : Unpacker<row_named("IQ3_XXS")> {
   }
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
-    return in.look_up(kLevels.codes,
-                      in.gather(kGrid.points, bit_field(in, 2 + 8 * group, 8, kQuad)) |
-                          in.template spread_bits<4 * kQuad>(with_parity(in.word(66 + 4 * group)), 8));
+    return in.look_up(
+        kLevels.codes,
+        levels_of<4, kQuad % 4, 0>(in, kGrid, in.word(2 + 8 * group + kQuad / 4 * 4), kNoHighBits) |
+            in.template spread_bits<4 * kQuad>(with_parity(in.word(66 + 4 * group)), 8));
   }
 };
 
@@ -118,10 +137,12 @@ struct IQ3_S : Unpacker<row_named("IQ3_S")> {
   }
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
-    const auto index =
-        bit_field(in, 2 + 8 * group, 8, kQuad) | (bit_field(in, 66, 8, group) << (8 - kQuad) & 0x100);
-    return in.look_up(kLevels.codes, in.gather(kGrid.points, index) |
-                                         in.template spread_bits<4 * kQuad>(in.word(74 + 4 * group), 8));
+    const auto high = [&](uint32_t point) ZUBDA_UNPACK_LAMBDA {
+      return bit_field(in, 66, 4, 2 * group + kQuad / 4) >> point & 1;
+    };
+    return in.look_up(kLevels.codes,
+                      levels_of<4, kQuad % 4, 0>(in, kGrid, in.word(2 + 8 * group + kQuad / 4 * 4), high) |
+                          in.template spread_bits<4 * kQuad>(in.word(74 + 4 * group), 8));
   }
 };
 
@@ -134,8 +155,8 @@ struct OneBitGrid : Unpacker<kRow> {
   static constexpr Levels kLevels = make_levels({-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7}, kZero);
   /// `sign` is 0 or 1.
   template <size_t kQuad>
-  ZUBDA_UNPACK auto codes_of(const auto& in, auto index, auto sign) {
-    return in.look_up(kLevels.codes, byte_bits(in.gather(kOneBitGrid.points, index), kQuad % 2 * 4, 2) |
+  ZUBDA_UNPACK auto codes_of(const auto& in, auto low, const auto& high, auto sign) {
+    return in.look_up(kLevels.codes, levels_of<2, kQuad / 2, kQuad % 2 * 4>(in, kOneBitGrid, low, high) |
                                          (-sign & 0x08080808U));
   }
 };
@@ -148,8 +169,8 @@ struct IQ1_S : OneBitGrid<row_named("IQ1_S")> {
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
     const auto more = bit_field(in, 34, 16, group);
-    return codes_of<kQuad>(in, bit_field(in, 2 + 4 * group, 8, kQuad / 2) | (more >> kQuad / 2 * 3 & 7) << 8,
-                           more >> 15);
+    const auto high = [&](uint32_t point) ZUBDA_UNPACK_LAMBDA { return more >> 3 * point & 7; };
+    return codes_of<kQuad>(in, in.word(2 + 4 * group), high, more >> 15);
   }
 };
 
@@ -172,8 +193,9 @@ struct IQ1_M : OneBitGrid<row_named("IQ1_M")> {
   }
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
-    const auto more = bit_field(in, 32, 16, group) >> kQuad / 2 * 4;
-    return codes_of<kQuad>(in, bit_field(in, 4 * group, 8, kQuad / 2) | (more & 7) << 8, more >> 3 & 1);
+    const auto more = bit_field(in, 32, 16, group);
+    const auto high = [&](uint32_t point) ZUBDA_UNPACK_LAMBDA { return more >> 4 * point & 7; };
+    return codes_of<kQuad>(in, in.word(4 * group), high, more >> (kQuad / 2 * 4 + 3) & 1);
   }
 };
 

@@ -18,11 +18,12 @@
 //
 //   word(at), u16(at), byte(at), f16(at)
 //   look_up(table, indices)          table[index] for each byte, from 16 entries
-//   gather(table, index)             table[index] for each lane
+//   gather_pairs(grid, indices)      a Grid's points, for both 16-bit halves of each lane
 //   spread_bits<kBit>(bits, value)   `value` in byte i if bit kBit + i is set; kBit is a multiple of 4
 //   kSignFlip                        what codes of 8 bits are XORed with, as signed bytes: 0x80 or 0
 
 #define ZUBDA_UNPACK [[gnu::always_inline]] static inline
+#define ZUBDA_UNPACK_LAMBDA __attribute__((always_inline))
 
 namespace zubda::blocks {
 

@@ -37,8 +37,8 @@ struct BlockLanes {
     return U32(Isa::look_up(table, Bytes(indices)));
   }
   template <size_t kPoints>
-  ZUBDA_INLINE static U32 gather(const uint32_t (&table)[kPoints], U32 index) {
-    return Isa::gather(table, index);
+  ZUBDA_INLINE static U32 gather_pairs(const blocks::Grid<kPoints>& grid, U32 indices) {
+    return Isa::template gather_pairs<kPoints>(grid.points, indices);
   }
   template <size_t kBit>
   ZUBDA_INLINE static U32 spread_bits(U32 bits, uint8_t value) {
@@ -177,8 +177,11 @@ void multiply_blocks(const std::byte* panel, size_t groups, const RoundedGroup* 
                     ZUBDA_INLINE_LAMBDA { return Type::template codes<quad>(lanes[part], group); },
                 [&](size_t part) ZUBDA_INLINE_LAMBDA { return Type::scale(lanes[part], span); },
                 [&](size_t part) ZUBDA_INLINE_LAMBDA { return minimum_of<Type>(lanes[part], span); },
-                [&](size_t /*token*/, size_t part, F32 term, F32 scale)
-                    ZUBDA_INLINE_LAMBDA { totals[part] = Isa::fma(term, scale, totals[part]); });
+                [&](size_t /*token*/, size_t part, F32 term, F32 scale) ZUBDA_INLINE_LAMBDA {
+                  totals[part] = Isa::fma(term, scale, totals[part]);
+                  // Or the compiler would gather all of a block's prefetches into one burst.
+                  if constexpr (requires { Isa::finish(totals[part]); }) Isa::finish(totals[part]);
+                });
           });
         }
       }
@@ -189,7 +192,7 @@ void multiply_blocks(const std::byte* panel, size_t groups, const RoundedGroup* 
 }
 
 template <typename Isa, typename Type>
-void unpack_blocks(const std::byte* block, size_t groups, UnpackedGroup* __restrict out) {
+[[gnu::noinline]] void unpack_blocks(const std::byte* block, size_t groups, UnpackedGroup* __restrict out) {
   constexpr size_t kGroups = Type::kColumns / blocks::kGroupColumns;
   constexpr size_t kSpans = blocks::kGroupColumns / Type::kSpan;
 #pragma GCC unroll 1
@@ -267,8 +270,9 @@ ZUBDA_INLINE void multiply_unpacked_tile(const UnpackedGroup* unpacked, size_t g
 }
 
 template <typename Isa, ProductShape kShape>
-void multiply_unpacked(const UnpackedGroup* unpacked, size_t groups, int zero_shift, const RoundedGroup* in,
-                       size_t tokens, float* sums, const std::byte* upcoming, size_t upcoming_bytes) {
+[[gnu::noinline]] void multiply_unpacked(const UnpackedGroup* unpacked, size_t groups, int zero_shift,
+                                         const RoundedGroup* in, size_t tokens, float* sums,
+                                         const std::byte* upcoming, size_t upcoming_bytes) {
   constexpr size_t kRows = kTileParts * Isa::kLanes;
   const size_t tiles = divide_up(tokens, Isa::kBlockTileRows) * (kPanelRows / kRows);
   const size_t lines = divide_up(upcoming_bytes, kCacheLineBytes * groups * tiles);
@@ -279,6 +283,29 @@ void multiply_unpacked(const UnpackedGroup* unpacked, size_t groups, int zero_sh
                                           tokens - token, row, sums + token * kPanelRows + row, upcoming,
                                           lines);
     }
+  }
+}
+
+/// As multiply_blocks, in far less code, for instruction sets whose speed does not matter.
+template <typename Isa, typename Type>
+void multiply_by_unpacking(const std::byte* panel, size_t groups, const RoundedGroup* in, float* out) {
+  UnpackedGroup unpacked[kUnpackedGroups];
+  std::memset(out, 0, kPanelRows * sizeof(float));
+  for (size_t first = 0; first < groups; first += kUnpackedGroups) {
+    const size_t count = smaller(kUnpackedGroups, groups - first);
+    unpack_blocks<Isa, Type>(
+        panel + first * blocks::kGroupColumns / Type::kColumns * kPanelRows * Type::kBytes, count, unpacked);
+    multiply_unpacked<Isa, kShapeOf<Isa, Type>>(unpacked, count, kZeroShift<Type>, in + first, 1, out, panel,
+                                                0);
+  }
+}
+
+template <typename Isa, typename Type>
+consteval auto one_token_kernel() {
+  if constexpr (Isa::kBlockTileRows == 1) {
+    return multiply_by_unpacking<Isa, Type>;
+  } else {
+    return multiply_blocks<Isa, Type>;
   }
 }
 
@@ -321,7 +348,7 @@ template <typename Isa, typename IntegerIsa>
 constexpr BlockKernels kBlockKernels = {
     blocks::for_each_type([]<typename Type>() {
       using Unpacking = std::conditional_t<(Type::kMaxCode > 127), IntegerIsa, Isa>;
-      return BlockTypeKernels{multiply_blocks<IntegerIsa, Type>, unpack_blocks<Unpacking, Type>,
+      return BlockTypeKernels{one_token_kernel<IntegerIsa, Type>(), unpack_blocks<Unpacking, Type>,
                               multiply_unpacked<IntegerIsa, kShapeOf<IntegerIsa, Type>>, kZeroShift<Type>};
     }),
     round_groups<Isa>};

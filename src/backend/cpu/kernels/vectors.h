@@ -49,9 +49,12 @@ struct Vectors {
   ZUBDA_INLINE static U32 extend_halves(const std::byte* from) {
     return __builtin_convertvector(load<typename VectorOf<uint16_t, 2 * kLanes>::Type>(from), U32);
   }
-  ZUBDA_INLINE static U32 gather(const uint32_t* table, U32 indices) {
-    for (size_t lane = 0; lane < kLanes; ++lane) indices[lane] = table[indices[lane]];
-    return indices;
+  /// table[index] for each half of a lane. The table has one entry more than kEntries.
+  template <size_t kEntries>
+  ZUBDA_INLINE static U32 gather_pairs(const uint16_t* table, U32 indices) {
+    auto halves = U16(indices);
+    for (size_t i = 0; i < 2 * kLanes; ++i) halves[i] = table[halves[i]];
+    return U32(halves);
   }
   ZUBDA_INLINE static void store_low_bytes(std::byte* to, U32 values) {
     store(to, __builtin_convertvector(values, typename VectorOf<uint8_t, kLanes>::Type));
