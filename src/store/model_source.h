@@ -7,6 +7,9 @@
 namespace zubda {
 
 class ModelTensors;
+namespace gguf {
+class Header;
+}
 
 /// A model as its loaders see it: a config, text files and tensors, all under the names that transformers
 /// gives them. Another kind of model file implements the three virtual functions, and is chosen in
@@ -20,6 +23,9 @@ class ModelSource {
   virtual std::optional<uint64_t> size_of(const Path& file) const = 0;
   /// A file's bytes. An error if it is missing, or has more than `limit`.
   virtual std::string read(const Path& file, size_t limit = kMaxJsonFileBytes) const = 0;
+
+  /// The metadata, if the model is a GGUF file. The tokenizer loads faster from it than from its text.
+  virtual const gguf::Header* gguf_header() const { return nullptr; }
 
   bool has(const Path& file) const { return size_of(file).has_value(); }
   /// Absent if the model has no such file.

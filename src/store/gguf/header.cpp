@@ -231,14 +231,19 @@ std::string_view Field::string() const {
 }
 
 std::vector<std::string_view> Field::strings() const {
-  expect(is_array_ && type_ == ValueType::kString, "a list of texts");
-  std::vector<std::string_view> items(count_);
-  const char* at = bytes_.data();
-  for (std::string_view& item : items) {
-    item = {at + sizeof(uint64_t), load<uint64_t>(at)};
-    at = item.data() + item.size();
-  }
+  std::vector<std::string_view> items;
+  items.reserve(count_);
+  for_each_string([&](std::string_view item) { items.push_back(item); });
   return items;
+}
+
+void Field::for_each_string(FunctionRef<void(std::string_view)> visit) const {
+  expect(is_array_ && type_ == ValueType::kString, "a list of texts");
+  for (std::string_view rest = bytes_; !rest.empty();) {
+    const std::string_view item = rest.substr(sizeof(uint64_t), load<uint64_t>(rest.data()));
+    rest.remove_prefix(sizeof(uint64_t) + item.size());
+    visit(item);
+  }
 }
 
 std::vector<double> Field::numbers() const {

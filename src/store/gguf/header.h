@@ -54,6 +54,7 @@ class Field {
   double number() const;
   std::string_view string() const;
   std::vector<std::string_view> strings() const;
+  void for_each_string(FunctionRef<void(std::string_view)> visit) const;
   /// From an array of numbers or booleans.
   std::vector<double> numbers() const;
 
@@ -86,6 +87,8 @@ class Header {
   /// Sorted.
   std::vector<std::string> keys() const;
   const std::string& source() const { return source_; }
+  /// The memory that the fields take.
+  size_t held_bytes() const { return bytes_.size(); }
 
   /// In file order, with the outermost size first and offsets from the start of the file. They do not
   /// overlap.

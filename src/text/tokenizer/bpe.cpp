@@ -28,9 +28,9 @@ const JsonField& supported(const JsonField& model) {
 
 }  // namespace
 
-Bpe::Bpe(const JsonField& model)
-    : vocabulary_(supported(model)["vocab"]),
-      merges_(model["merges"], vocabulary_),
+Bpe::Bpe(const JsonField& model, const gguf::TokenizerFields* lists)
+    : vocabulary_(lists != nullptr ? Vocabulary(*lists) : Vocabulary(supported(model)["vocab"])),
+      merges_(lists != nullptr ? MergeTable(*lists, vocabulary_) : MergeTable(model, vocabulary_)),
       fuse_unknown_(model["fuse_unk"].boolean_or(false)),
       ignore_merges_(model["ignore_merges"].boolean_or(false)) {
   if (model["unk_token"].present()) unknown_token_ = model["unk_token"].string();

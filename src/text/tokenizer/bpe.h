@@ -16,7 +16,10 @@ namespace zubda::tokenization {
 /// The "model" of tokenizer.json: turns one word into tokens.
 class Bpe {
  public:
-  explicit Bpe(const JsonField& model);
+  /// With `lists`, the tokens and merges come from there.
+  Bpe(const JsonField& model, const gguf::TokenizerFields* lists);
+  Bpe(const Bpe&) = delete;
+  Bpe& operator=(const Bpe&) = delete;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   Merger make_merger() const { return Merger(merges_); }

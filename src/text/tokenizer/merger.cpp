@@ -43,7 +43,7 @@ void Merger::merge(Rank rank, uint32_t position) {
   if (left.rank != rank) return;
   Symbol& right = symbols_[left.next];
   right.rank = kNoMerge;
-  left.id = table_.result(rank);
+  left.id = table_.result(rank, left.id, right.id);
   left.next = right.next;
   if (left.next != kNowhere) symbols_[left.next].previous = position;
   if (left.previous != kNowhere) propose(left.previous);

@@ -44,9 +44,9 @@ Json read_tokenizer_file(const ModelSource& source) {
 
 using Model = std::variant<Bpe, WordPiece>;
 
-Model read_model(const JsonField& field) {
+Model read_model(const JsonField& field, const gguf::TokenizerFields* lists) {
   if (WordPiece::describes(field)) return Model(std::in_place_type<WordPiece>, field);
-  return Model(std::in_place_type<Bpe>, field);
+  return Model(std::in_place_type<Bpe>, field, lists);
 }
 
 /// See Passage::literal.
@@ -64,8 +64,8 @@ std::string literal_mask(size_t text_bytes, std::span<const ByteRange> ranges) {
 }  // namespace
 
 struct Tokenizer::Parts {
-  explicit Parts(const JsonField& root)
-      : model(read_model(root["model"])),
+  explicit Parts(const JsonField& root, const gguf::TokenizerFields* lists = nullptr)
+      : model(read_model(root["model"], lists)),
         normalizer(root["normalizer"]),
         added(root["added_tokens"], vocabulary(), normalizer),
         raw_tokens(added.by_id, /*normalized=*/false),
@@ -102,10 +102,24 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer Tokenizer::load(const ModelSource& source) {
+  if (const gguf::Header* header = source.gguf_header()) return load(*header);
   const bool listed = !source.has("tokenizer.json") && source.has("vocab.txt");
   const Json root = listed ? describe_vocab_file(source) : read_tokenizer_file(source);
   const std::string name = source.name_of(listed ? "vocab.txt" : "tokenizer.json");
   return Tokenizer(std::make_shared<Parts>(JsonField(root, name)));
+}
+
+Tokenizer Tokenizer::load(const gguf::Header& header) {
+  gguf::TokenizerFields fields(header);
+  const Json steps = std::move(fields.steps);
+  return Tokenizer(std::make_shared<Parts>(JsonField(steps, header.source()), &fields));
+}
+
+uint64_t Tokenizer::usual_bytes(const ModelSource& source) {
+  const gguf::Header* header = source.gguf_header();
+  if (header == nullptr) return 4 * source.size_of("tokenizer.json").value_or(0);
+  return header->held_bytes() + 64 * (*header)[gguf::kTokensKey].size() +
+         52 * (*header)["tokenizer.ggml.merges"].size();
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, std::span<const ByteRange> literal) const {

@@ -17,11 +17,14 @@ namespace zubda {
 
 using TokenId = int32_t;
 
-/// A BPE or WordPiece tokenizer. Its const methods are thread-safe.
+/// A BPE, SentencePiece or WordPiece tokenizer. Its const methods are thread-safe.
 class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.txt. A step that is not implemented is an error that names it.
   static Tokenizer load(const ModelSource& source);
+  static Tokenizer load(const gguf::Header& header);
+  /// About how much memory it takes, by a formula that needs no loading.
+  static uint64_t usual_bytes(const ModelSource& source);
 
   /// The tokens of UTF-8 `text`, with no special tokens added. A special token that overlaps one of the
   /// `literal` ranges stays ordinary text.

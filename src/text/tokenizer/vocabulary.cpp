@@ -32,6 +32,28 @@ Vocabulary::Vocabulary(const JsonField& field) {
   }
 }
 
+Vocabulary::Vocabulary(const gguf::TokenizerFields& fields)
+    : slots_(std::bit_ceil(2 * fields.tokens.size()), kNoEntry) {
+  static_assert(gguf::kMaxArrayLength <= kMaxTokenId + 1);
+  size_t bytes = 0;
+  for (const std::string_view text : fields.tokens) bytes += text.size();
+  texts_.reserve(bytes);
+  entries_.reserve(fields.tokens.size());
+  entry_of_id_.reserve(fields.tokens.size());
+  for (size_t id = 0; id < fields.tokens.size(); ++id) {
+    const std::string_view text = fields.tokens[id];
+    if (text.empty()) continue;
+    uint32_t& slot = slots_[slot_of(text)];
+    if (slot != kNoEntry) fields.refuse_repeated(text);
+    slot = entries_.size();
+    entries_.push_back(
+        {static_cast<uint32_t>(texts_.size()), static_cast<uint32_t>(text.size()), static_cast<TokenId>(id)});
+    texts_ += text;
+    entry_of_id_.resize(id, kNoEntry);
+    entry_of_id_.push_back(slot);
+  }
+}
+
 std::optional<TokenId> Vocabulary::find(std::string_view token) const {
   const uint32_t entry = slots_[slot_of(token)];
   if (entry == kNoEntry) return std::nullopt;

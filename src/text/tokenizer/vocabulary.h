@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json_field.h"
+#include "store/gguf/tokenizer_fields.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace zubda::tokenization {
@@ -15,6 +16,7 @@ namespace zubda::tokenization {
 class Vocabulary {
  public:
   explicit Vocabulary(const JsonField& field);
+  explicit Vocabulary(const gguf::TokenizerFields& fields);
 
   std::optional<TokenId> find(std::string_view token) const;
   std::optional<std::string_view> token(TokenId id) const;
