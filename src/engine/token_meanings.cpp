@@ -14,7 +14,8 @@ namespace {
 constexpr size_t kTokensPerAddedToken = 100;
 
 std::optional<uint64_t> checksum_of_tokenizer(const ModelSource& source) {
-  if (!source.has("tokenizer.json")) return std::nullopt;
+  // Making that file from GGUF's metadata would cost more than comparing the tokens.
+  if (source.gguf_header() != nullptr || !source.has("tokenizer.json")) return std::nullopt;
   const std::string text = source.read("tokenizer.json");
   return checksum_of(std::as_bytes(std::span(text)));
 }

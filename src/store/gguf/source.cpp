@@ -36,20 +36,14 @@ class GgufSource final : public ModelSource {
     refuse_accessory(*parts_[0]);
   }
 
+  const Header* gguf_header() const override { return parts_[0]; }
+
   bool has(const Path& file) const override {
     return file == "config.json" || file == "generation_config.json" || has_text_file(*parts_[0], file);
   }
 
   std::optional<uint64_t> size_of(const Path& file) const override {
-    if (!has(file)) return std::nullopt;
-    try {
-      if (!sizes_.contains(file)) read(file, SIZE_MAX);
-    } catch (const Interrupted&) {
-      throw;
-    } catch (const Error&) {
-      sizes_[file] = 0;  // The fault is for whoever reads it.
-    }
-    return sizes_[file];
+    return has(file) ? std::optional(read(file, SIZE_MAX).size()) : std::nullopt;
   }
 
   std::string read(const Path& file, size_t limit) const override {
@@ -61,7 +55,6 @@ class GgufSource final : public ModelSource {
     if (!text) fail("{} has no metadata to make {} from; convert the model again", name(), file.string());
     if (text->size() > limit)
       fail("{} is beyond the limit of {}; convert the model again", name_of(file), format_bytes(limit));
-    sizes_[file] = text->size();
     return std::move(*text);
   }
 
@@ -84,7 +77,6 @@ class GgufSource final : public ModelSource {
   std::optional<ModelTensors> opened_;
   std::vector<Header> headers_;
   std::vector<const Header*> parts_;
-  mutable std::map<Path, uint64_t> sizes_;
 };
 
 /// A damaged file is reported when its tensors are asked for.
