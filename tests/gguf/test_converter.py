@@ -1,0 +1,82 @@
+"""Files from llama.cpp's own converter run as the folders that they were made from."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import gguf_models
+import numpy as np
+import pytest
+import tiny_models as tiny
+from llama_source import llama_source
+
+pytestmark = pytest.mark.live
+OPTIONS = {"qwen2": ["--fuse-qkv"], "llama-biased": ["--fuse-qkv"], "deepseek-v3": ["--fuse-gate-up-exps"]}
+OPTIONS |= {"phi3-long": ["--split-max-tensors", "5", "--no-tensor-first-split"]}
+
+
+def convert(runs):
+    """Each is a folder, a file and further flags."""
+    lists = [[str(folder), "--outfile", str(file), "--outtype", "bf16", *flags] for folder, file, *flags in runs]
+    command = [sys.executable, Path(__file__).with_name("convert.py"), llama_source()]
+    done = subprocess.run(command, input=json.dumps(lists), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def write_multimodal(folder):
+    gguf_models.write_folder(folder, "gemma3")
+    tokenizer = (folder / "tokenizer.json").read_text()
+    text = tiny.CONFIGS["gemma3-multimodal"]["text_config"]
+    changes = {"layer_types": ["sliding_attention"] * 2, "query_pre_attn_scalar": text["head_dim"]}
+    tiny.write_model(folder, "gemma3-multimodal", text_config=text | changes)
+    (folder / "tokenizer.json").write_text(tokenizer)
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    root = tmp_path_factory.mktemp("converted")
+    runs = []
+    for case in [*gguf_models.CHANGES, "gemma3-multimodal"]:
+        folder = root / case
+        if case in gguf_models.CHANGES:
+            gguf_models.make_model(folder, case).write(root / f"{case}-ours.gguf")
+        else:
+            write_multimodal(folder)
+        # The converter asks Phi-3 for the class.
+        settings = json.loads((folder / "tokenizer_config.json").read_text())
+        settings |= {"tokenizer_class": "GPT2Tokenizer", "unk_token": None}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+        runs.append((folder, root / f"{case}.gguf"))
+        if case in OPTIONS:
+            (root / f"{case}-other").mkdir()
+            runs.append((folder, root / f"{case}-other" / "a.gguf", *OPTIONS[case]))
+    convert(runs)
+    return root
+
+
+@pytest.mark.parametrize("case", [*gguf_models.CHANGES, "gemma3-multimodal"])
+def test_every_family(assert_same_model, converted, case):
+    assert_same_model(converted / case, converted / f"{case}.gguf")
+
+
+@pytest.mark.parametrize("case", OPTIONS)
+def test_fused_and_split_files(assert_same_model, converted, case):
+    assert_same_model(converted / case, converted / f"{case}-other")
+
+
+@pytest.mark.parametrize("case", gguf_models.CHANGES)
+def test_the_quick_tests_write_the_converters_tensors(converted, case):
+    ours, theirs = (
+        {t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(converted / name).tensors}
+        for name in (f"{case}-ours.gguf", f"{case}.gguf")
+    )
+    assert ours.keys() == theirs.keys()
+    assert all(np.allclose(ours[name], theirs[name], rtol=1e-5, atol=0) for name in ours)
+
+
+def test_a_published_model(assert_same_model, hub_folder, tmp_path):
+    folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    convert([(folder, tmp_path / "a.gguf")])
+    assert_same_model(folder, tmp_path / "a.gguf")
