@@ -89,7 +89,7 @@ struct FloatRows {
 /// Calls from several threads take turns. It cannot be used after a fork.
 class Model {
  public:
-  /// `name` is a folder, or a Hugging Face name, which is downloaded if need be.
+  /// `name` is a folder, a GGUF file, or a Hugging Face name, which is downloaded if need be.
   explicit Model(const std::string& name, const LoadOptions& options = {});
   Model(Model&& other) noexcept;
   Model& operator=(Model&& other) noexcept;

@@ -262,7 +262,7 @@ def load(
     speculate: bool = False,
     draft: Place | None = None,
 ) -> Model:
-    """Loads a folder or a Hugging Face name. Each option is the command's flag of that name.
+    """Loads a folder, a GGUF file or a Hugging Face name. Each option is the command's flag of that name.
 
     `ram` is for the whole process, so it includes Python and whatever that holds already.
     """

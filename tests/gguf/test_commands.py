@@ -133,8 +133,8 @@ def test_inspect_agrees_with_the_package(zubda, files):
 
 def test_a_folder_and_a_file_are_references_and_drafts_for_each_other(zubda, files, scoring):
     report = zubda.json(*scoring(files / "llama-bf16.gguf"), "--reference", files / "llama")
-    assert report["kl_divergence"] < 1e-6
-    assert zubda.json(*scoring(files / "llama"), "--reference", files / "llama.gguf")["kl_divergence"] > 0.01
+    assert report["kld"] < 1e-6
+    assert zubda.json(*scoring(files / "llama"), "--reference", files / "llama.gguf")["kld"] > 0.01
     command = ["run", files / "llama", "Sheep", "--max-tokens", 8]
     assert zubda.json(*command, "--draft", files / "llama-bf16.gguf")["tokens"] == zubda.json(*command)["tokens"]
 
@@ -151,7 +151,7 @@ def test_the_server_and_the_planner_take_a_file(zubda, files):
 def test_quantize_takes_16_bits_and_refuses_blocks(zubda, files, scoring, tmp_path):
     flags = ["--method", "dynamic", "--max-size", "800K", "--cache", tmp_path / "cache"]
     zubda.json("quantize", files / "llama-bf16.gguf", "-o", tmp_path / "small", *flags)
-    assert 0 < zubda.json(*scoring(tmp_path / "small"), "--reference", files / "llama")["kl_divergence"] < 0.02
+    assert 0 < zubda.json(*scoring(tmp_path / "small"), "--reference", files / "llama")["kld"] < 0.02
     assert zubda.json("run", tmp_path / "small", "Sheep", "--max-tokens", 1)["prompt_tokens"] > 10
     refusal = zubda.fails("quantize", files / "llama.gguf", "-o", tmp_path / "smaller", *flags)
     assert "already quantized, as Q4_K" in refusal
@@ -161,4 +161,4 @@ def test_a_device_takes_16_bits_and_refuses_blocks_by_name(zubda, files, scoring
     refusal = zubda.fails(*scoring(files / "llama.gguf"), "--device", "opencl")
     assert "Q4_K" in refusal and "--device" in refusal
     flags = ["--device", "opencl", "--reference", files / "llama"]
-    assert zubda.json(*scoring(files / "llama-bf16.gguf"), *flags)["kl_divergence"] < 1e-4
+    assert zubda.json(*scoring(files / "llama-bf16.gguf"), *flags)["kld"] < 1e-4
