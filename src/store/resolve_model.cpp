@@ -17,7 +17,8 @@ Path resolve_model(std::string_view model, ModelParts parts, const EarlyCheck& c
   if (status.type() != std::filesystem::file_type::not_found) {
     fail("cannot open {}: {}", quote(model), error.message());
   }
-  fail("{} does not exist; give a model folder, or a hub name of the form owner/name", quote(model));
+  fail("{} does not exist; give a model folder, a GGUF file, or a hub name of the form owner/name",
+       quote(model));
 }
 
 }  // namespace zubda

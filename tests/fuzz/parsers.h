@@ -10,6 +10,7 @@ namespace zubda::fuzz {
 
 void read_safetensors(std::string_view bytes);
 void read_packed(std::string_view bytes);
+void read_gguf(std::string_view bytes);
 void read_config(std::string_view bytes);
 void read_trace(std::string_view bytes);
 void read_tokenizer(std::string_view bytes);
@@ -25,7 +26,7 @@ inline bool run_parser(const std::string& name, std::string_view bytes) {
       {"configs", read_config},          {"traces", read_trace},
       {"tokenizers", read_tokenizer},    {"templates", read_template},
       {"schemas", read_schema},          {"tables", read_table},
-      {"requests", read_request}};
+      {"requests", read_request},        {"gguf", read_gguf}};
   try {
     parsers.at(name)(bytes);
     return true;

@@ -10,6 +10,7 @@ import pytest
 PARSERS = [
     "safetensors",
     "packed",
+    "gguf",
     "configs",
     "tokenizers",
     "templates",

@@ -1,8 +1,12 @@
+#include <cstring>
+
 #include "base/utf8.h"
 #include "encoders/running/data.h"
 #include "fuzz/parsers.h"
 #include "server/dialect.h"
 #include "server/prompter.h"
+#include "store/gguf/text_files.h"
+#include "store/weight_files.h"
 
 namespace zubda::fuzz {
 namespace {
@@ -11,18 +15,43 @@ void require(bool holds, const std::string& finding) {
   if (!holds) throw std::logic_error(finding);
 }
 
-}  // namespace
-
-void read_tokenizer(std::string_view bytes) {
-  scratch().write("tokenizer.json", take_part(bytes));
-  const Tokenizer tokenizer = Tokenizer::load(*open_source(scratch().path()));
-  const std::vector<TokenId> ids = tokenizer.add_special_tokens(tokenizer.encode(bytes));
+std::vector<TokenId> encode_and_decode(const Tokenizer& tokenizer, std::string_view text) {
+  std::vector<TokenId> ids = tokenizer.add_special_tokens(tokenizer.encode(text));
   StreamDecoder decoder(tokenizer);
   std::string streamed;
   for (const TokenId id : ids) streamed += decoder.push(id);
   streamed += decoder.finish();
   require(find_invalid_utf8(streamed + tokenizer.decode(ids)) == std::string::npos,
           "a decoded text is not UTF-8");
+  return ids;
+}
+
+}  // namespace
+
+void read_tokenizer(std::string_view bytes) {
+  scratch().write("tokenizer.json", take_part(bytes));
+  encode_and_decode(Tokenizer::load(*open_source(scratch().path())), bytes);
+}
+
+void read_gguf(std::string_view bytes) {
+  constexpr std::string_view kText = "The ferry's 62 sheep <s> caf\u00e9\n   \u7f8a<|end|> ";
+  const auto read = [&](uint64_t offset, std::span<std::byte> out) {
+    require(offset + out.size() <= bytes.size(), "a read lies outside the file");
+    std::memcpy(out.data(), &bytes[offset], out.size());
+  };
+  const gguf::Header header(read, bytes.size(), "the input");
+  for (const TensorInfo& tensor : header.tensors)
+    require(tensor.offset + tensor.bytes <= bytes.size(), "a tensor lies outside the file");
+  if (gguf::has_text_file(header, "tokenizer.json")) {
+    const std::vector<TokenId> ids = encode_and_decode(Tokenizer::load(header), kText);
+    scratch().write("tokenizer.json", gguf::text_file(header, "tokenizer.json").value());
+    require(ids == encode_and_decode(Tokenizer::load(*open_source(scratch().path())), kText),
+            "the header and its tokenizer.json give different tokens");
+  }
+  for (const std::string& name : gguf::text_file_names(header)) {
+    require(stays_inside_folder(name), "a text file lies outside the model's folder");
+    gguf::text_file(header, name);
+  }
 }
 
 void read_template(std::string_view bytes) {

@@ -175,7 +175,7 @@ def test_cache_location(client, env, cache):
 def test_local_paths_come_first(client, hub):
     (client.home / MODEL).mkdir(parents=True)
     assert str(client.resolve()) == MODEL
-    for name in ["", "tiny", "./acme/none", "a/b/c", "acme/model.safetensors", "../x"]:
+    for name in ["", "tiny", "./acme/none", "a/b/c", "acme/model.safetensors", "acme/model.gguf", "../x"]:
         assert "does not exist" in client.error(name)
     assert hub.requests == []
 
@@ -183,7 +183,6 @@ def test_local_paths_come_first(client, hub):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"q4.gguf": b"GGUF"}, "only GGUF"),
         ({"pytorch_model.bin": b"PK"}, "only pickled"),
         ({"adapter_model.safetensors": b"x"}, "only an adapter"),
         ({"a.safetensors": b"a", "b.safetensors": b"b"}, "no index"),

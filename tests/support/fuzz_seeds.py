@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf_headers
 import tiny_encoders
 import tiny_models
 from schemas import random_schema
@@ -178,6 +179,19 @@ def tokenizers(models):
     return [joined(file, TEXT) for file in files]
 
 
+def gguf_files(path):
+    templates = {"tokenizer.chat_template": "{{ bos_token }}", "tokenizer.chat_template.tool_use": "tools"}
+    tensors = {"a": ("F32", (3,)), "b": ("Q8_0", (2, 32)), "c": ("Q4_K", (1, 1, 256))}
+    return [
+        gguf_headers.write(path, fields, tensors).read_bytes()
+        for fields in (
+            {"general.alignment": 64, "numbers": [1.5, 2.0], "flag": True},
+            gguf_headers.SMALL_BPE | templates,
+            gguf_headers.SMALL_SENTENCEPIECE,
+        )
+    ]
+
+
 def write_all(program, folder):
     def zubda(*words):
         subprocess.run([program, *map(str, words)], check=True, capture_output=True)
@@ -225,6 +239,7 @@ def write_all(program, folder):
     inputs = {
         "safetensors": plain,
         "packed": packed,
+        "gguf": gguf_files(models / "seed.gguf"),
         "configs": [
             joined(config, sampling, sizing)
             for config in [*tiny_models.CONFIGS.values(), *tiny_encoders.CONFIGS.values()]

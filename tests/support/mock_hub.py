@@ -61,9 +61,10 @@ class Exchange(BaseHTTPRequestHandler):
     def reply_range(self, content, headers=None, cut_at=None):
         if not self.headers["Range"]:
             return self.reply(200, content, headers, cut_at)
-        first = int(self.headers["Range"].removeprefix("bytes=").split("-")[0])
-        span = {"Content-Range": f"bytes {first}-{len(content) - 1}/{len(content)}"}
-        self.reply(206, content[first:], {**span, **(headers or {})}, cut_at)
+        start, stop = self.headers["Range"].removeprefix("bytes=").split("-")
+        first, last = int(start), min(int(stop or len(content)), len(content) - 1)
+        span = {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
+        self.reply(206, content[first : last + 1], {**span, **(headers or {})}, cut_at)
 
 
 class Server(ThreadingHTTPServer):

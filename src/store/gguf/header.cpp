@@ -5,6 +5,7 @@
 
 #include "base/bits.h"
 #include "base/error.h"
+#include "base/utf8.h"
 
 namespace zubda::gguf {
 namespace {
@@ -24,6 +25,17 @@ std::optional<DType> tensor_type(uint32_t number) {
     if (block.number == static_cast<int64_t>(number) && number < 64) return block.type();
   }
   return std::nullopt;
+}
+
+/// Of a type that tensor_type() lacks.
+std::string describe_type(uint32_t number) {
+  constexpr std::pair<uint32_t, const char*> kRemovedTypes[] = {
+      {4, "Q4_2"},      {5, "Q4_3"},        {31, "Q4_0_4_4"},   {32, "Q4_0_4_8"},
+      {33, "Q4_0_8_8"}, {36, "IQ4_NL_4_4"}, {37, "IQ4_NL_4_8"}, {38, "IQ4_NL_8_8"}};
+  for (const auto& [listed, name] : kRemovedTypes) {
+    if (listed == number) return fmt::format("the type {}, which was removed from GGUF", name);
+  }
+  return fmt::format("GGUF type {}, which Zubda does not know", number);
 }
 
 }  // namespace
@@ -48,11 +60,12 @@ class Header::Parser {
     for (uint64_t i = 0; i < tensors; ++i) header_.tensors.push_back(read_tensor());
     place_tensors();
     header_.bytes_.resize(fields_end);
+    header_.bytes_.shrink_to_fit();
   }
 
  private:
   [[noreturn]] void refuse(std::string_view problem) const {
-    fail("{} is damaged or incomplete: {}; download it again", header_.source_, problem);
+    fail("{} is damaged or incomplete: {}; get another copy", header_.source_, problem);
   }
 
   /// Valid until the next call.
@@ -82,7 +95,12 @@ class Header::Parser {
     return found;
   }
 
-  std::string name() { return std::string(take(count("bytes in a name", 0xFFFF))); }
+  std::string name() {
+    std::string text(take(count("bytes in a name", 0xFFFF)));
+    if (text.empty() || find_invalid_utf8(text) != std::string::npos)
+      refuse(fmt::format("{} is no name for a field or a tensor", quote(text)));
+    return text;
+  }
 
   ValueType value_type(const std::string& key) {
     const auto type = next<uint32_t>();
@@ -95,7 +113,10 @@ class Header::Parser {
     Place place = {value_type(key), false, 1, 0, 0};
     if (place.type == ValueType::kArray) {
       place = {value_type(key), true, count("items in an array", kMaxArrayLength), 0, 0};
-      if (place.type == ValueType::kArray) refuse(fmt::format("{} nests arrays", quote(key)));
+      if (place.type == ValueType::kArray) {
+        fail("{}: {} is a list of lists, which is not supported; convert the model again with llama.cpp",
+             header_.source_, quote(key));
+      }
     }
     place.offset = at_;
     take(place.count * kValueBytes[static_cast<size_t>(place.type)]);
@@ -110,19 +131,18 @@ class Header::Parser {
     const auto dimensions = next<uint32_t>();
     if (dimensions > 4) refuse(fmt::format("tensor {} has {} dimensions", quote(tensor.name), dimensions));
     uint64_t elements = 1;
+    uint64_t bound = 1;  // An empty dimension must not hide the others' overflow.
     for (uint32_t i = 0; i < dimensions; ++i) {
       tensor.shape.insert(tensor.shape.begin(), next<uint64_t>());
-      if (__builtin_mul_overflow(elements, tensor.shape[0], &elements) ||
-          (elements | tensor.shape[0]) >> 56 != 0)
+      if (__builtin_mul_overflow(bound, std::max<uint64_t>(tensor.shape[0], 1), &bound) || bound >> 56 != 0)
         refuse(fmt::format("the size of tensor {} overflows", quote(tensor.name)));
+      elements *= tensor.shape[0];
     }
     const auto number = next<uint32_t>();
     const std::optional<DType> type = tensor_type(number);
     if (!type) {
-      fail(
-          "{}: tensor {} has GGUF type {}, which Zubda does not know; use a file with llama.cpp's usual "
-          "types, such as Q4_K_M",
-          header_.source_, quote(tensor.name), number);
+      fail("{}: tensor {} has {}; use a file with llama.cpp's usual types, such as Q4_K_M", header_.source_,
+           quote(tensor.name), describe_type(number));
     }
     tensor.dtype = *type;
     if ((dimensions == 0 ? 1 : tensor.shape.back()) % dtype_block(*type) != 0)
@@ -134,9 +154,10 @@ class Header::Parser {
   }
 
   void place_tensors() {
-    const Field alignment = header_["general.alignment"];
-    const uint64_t start = round_up(at_, alignment.present() ? alignment.integer(1, 1 << 30) : 32);
-    header_.data_offset = std::min(start, file_bytes_);
+    const Field field = header_["general.alignment"];
+    const uint64_t alignment = field.present() ? field.integer(8, 1 << 30) : 32;
+    if (alignment % 8 != 0) field.refuse("must be a multiple of 8");
+    header_.data_offset = std::min<uint64_t>(round_up(at_, alignment), file_bytes_);
     const uint64_t data_bytes = file_bytes_ - header_.data_offset;
     std::ranges::stable_sort(header_.tensors, {},
                              [](const TensorInfo& tensor) { return std::pair(tensor.offset, tensor.bytes); });
@@ -148,6 +169,8 @@ class Header::Parser {
       if (tensor.offset < end) refuse(fmt::format("tensor {} overlaps another", quote(tensor.name)));
       if (tensor.offset > data_bytes || tensor.bytes > data_bytes - tensor.offset)
         refuse(fmt::format("tensor {} lies beyond the file's {} bytes", quote(tensor.name), file_bytes_));
+      if (tensor.offset % alignment != 0)
+        refuse(fmt::format("tensor {} is not aligned to {} bytes", quote(tensor.name), alignment));
       end = tensor.offset + tensor.bytes;
       tensor.offset += header_.data_offset;
     }

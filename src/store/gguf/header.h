@@ -8,17 +8,17 @@
 //
 //   "GGUF", u32 version, u64 tensors, u64 fields
 //   field    string key, u32 type, value
-//   tensor   string name, u32 dimensions, u64 sizes with the innermost first, u32 type, u64 offset in the
-//   data padding to general.alignment, then the data
+//   tensor   string name, u32 dimensions, u64 sizes (innermost first), u32 type, u64 offset in the data
+//   padding to general.alignment, then the data
 //
 // A string is a u64 length and its bytes. An array is a u32 type, a u64 count and its values.
 
 namespace zubda::gguf {
 
 // Limits, far above any published file's.
-constexpr uint64_t kMaxHeaderBytes = 256 << 20;
+constexpr uint64_t kMaxHeaderBytes = 128 << 20;
 constexpr uint64_t kMaxFields = 1 << 16;
-constexpr uint64_t kMaxTensors = 1 << 20;
+constexpr uint64_t kMaxTensors = 1 << 16;
 constexpr uint64_t kMaxArrayLength = 1 << 22;
 
 enum class ValueType : uint32_t {

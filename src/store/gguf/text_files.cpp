@@ -6,6 +6,7 @@
 #include "base/utf8.h"
 #include "store/gguf/tokenizer_fields.h"
 #include "store/support_files.h"
+#include "store/weight_files.h"
 
 namespace zubda::gguf {
 namespace {
@@ -18,7 +19,7 @@ std::map<std::string, std::string> template_keys(const Header& header) {
     if (key == "tokenizer.chat_template") keys["chat_template.jinja"] = key;
     if (!key.starts_with(kNamed)) continue;
     const std::string file = "additional_chat_templates/" + key.substr(kNamed.size()) + ".jinja";
-    if (is_additional_template(file) && file.find('\0') == std::string::npos) keys[file] = key;
+    if (is_additional_template(file) && stays_inside_folder(file)) keys[file] = key;
   }
   return keys;
 }

@@ -101,7 +101,7 @@ Json make_template(const Header& header, const Tokens& tokens, bool adds_bos) {
     const std::optional<size_t> id = special_token_id(header, role);
     if (!id) {
       header["tokenizer.ggml." + role + "_token_id"].refuse(
-          "is missing, but that token is to be added; convert the model again with a current llama.cpp");
+          "names no token, but that token is to be added; convert the model again with a current llama.cpp");
     }
     single.emplace_back(Object{{"SpecialToken", Object{{"id", role}, {"type_id", 0}}}});
     special_tokens.emplace_back(

@@ -26,11 +26,6 @@ void make_folder(const Path& folder) {
   check(error, folder);
 }
 
-void write_whole(const Path& path, std::string_view text) {
-  make_folder(path.parent_path());
-  write_file(path, text, IfExists::kReplace);
-}
-
 /// For filesystems without links, such as exFAT.
 void copy_whole(const Path& from, const Path& to) {
   const File source = File::open(from);
@@ -40,6 +35,11 @@ void copy_whole(const Path& from, const Path& to) {
 }
 
 }  // namespace
+
+void write_whole(const Path& path, std::string_view text) {
+  make_folder(path.parent_path());
+  write_file(path, text, IfExists::kReplace);
+}
 
 std::optional<uint64_t> size_if_present(const Path& path) {
   std::error_code error;

@@ -14,6 +14,7 @@ namespace zubda::hub {
 ///                       refs/REVISION           the commit last seen for a branch or tag
 ///                       trees/COMMIT.json       the listing
 ///                       .no_exist/COMMIT/FILE   marks a file that the commit lacks
+///                       tokenizers/COMMIT/FILE/ Zubda's own: text files from a GGUF file's header
 ///   .locks/models--OWNER--NAME/HASH.lock        held with flock while a blob is written
 /// Callers pass only checked hashes and names.
 class ModelCache {
@@ -21,6 +22,9 @@ class ModelCache {
   ModelCache(const Path& cache, std::string repository);
 
   Path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+  Path tokenizer_folder(const std::string& commit, const std::string& file) const {
+    return folder_ / "tokenizers" / commit / file;
+  }
   Path blob_path(const Blob& blob) const { return folder_ / "blobs" / blob.hash; }
   Path partial_path(const Blob& blob) const { return blob_path(blob).concat(".incomplete"); }
   bool has_blob(const Blob& blob) const;
@@ -44,6 +48,9 @@ class ModelCache {
   Path folder_;
   Path locks_;
 };
+
+/// Makes its folder too.
+void write_whole(const Path& path, std::string_view text);
 
 /// The size of a regular file, through links.
 std::optional<uint64_t> size_if_present(const Path& path);

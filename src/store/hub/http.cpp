@@ -243,8 +243,9 @@ HttpResponse HttpClient::exchange(const HttpRequest& request, const Url& url, bo
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "zubda");
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.receive ? 0L : 1L);
-  if (request.first_byte != 0) {
-    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (request.first_byte != 0 || request.last_byte) {
+    const std::string last = request.last_byte ? std::to_string(*request.last_byte) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-{}", request.first_byte, last).c_str());
   }
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBufferBytes);

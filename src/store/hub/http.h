@@ -45,6 +45,7 @@ struct HttpRequest {
   std::function<void(const HttpResponse&, std::string_view)> receive;
   /// Whether a redirect already holds the answer, and is not to be followed.
   std::function<bool(const HttpResponse&)> is_enough;
+  std::optional<uint64_t> last_byte = {};
 };
 
 /// One reusable connection. It follows redirects itself, so that the token reaches only the trusted origin.

@@ -64,6 +64,13 @@ std::string Listing::to_json() const {
   return Json(Json::Object{{"format_version", kFormatVersion}, {"files", std::move(files)}}).dump(1);
 }
 
+std::vector<std::string> Listing::names() const {
+  std::vector<std::string> all;
+  all.reserve(files_.size());
+  for (const auto& [name, entry] : files_) all.push_back(name);
+  return all;
+}
+
 std::vector<std::string> Listing::top_level_names() const {
   std::vector<std::string> names;
   for (const auto& [name, entry] : files_) {
@@ -71,6 +78,12 @@ std::vector<std::string> Listing::top_level_names() const {
     if (name == kPoolingConfig) names.emplace_back(kPoolingFolder);
   }
   return names;
+}
+
+std::optional<uint64_t> Listing::size_of(const std::string& name) const {
+  const auto found = files_.find(name);
+  if (found == files_.end() || found->second.bytes < 0) return std::nullopt;
+  return found->second.bytes;
 }
 
 std::optional<Blob> Listing::blob(const std::string& name) const {

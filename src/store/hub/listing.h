@@ -30,9 +30,12 @@ class Listing {
   bool is_exact() const { return exact_; }
   std::string to_json() const;
 
+  /// In subfolders too.
+  std::vector<std::string> names() const;
   /// As list_model_folder() would give them.
   std::vector<std::string> top_level_names() const;
   bool contains(const std::string& name) const { return files_.contains(name); }
+  std::optional<uint64_t> size_of(const std::string& name) const;
   /// Nothing if the hub left out the size or the hash, as it does for a gated model.
   std::optional<Blob> blob(const std::string& name) const;
 

@@ -29,17 +29,27 @@ bool is_hex(std::string_view text) {
 }  // namespace
 
 std::optional<ModelName> ModelName::parse(std::string_view text) {
-  const size_t at = text.find('@');
-  const std::string_view repository = text.substr(0, at);
+  const std::string_view repository = text.substr(0, text.find_first_of(":@"));
   const size_t slash = repository.find('/');
   if (slash == std::string_view::npos || !is_name_part(repository.substr(0, slash)) ||
-      !is_name_part(repository.substr(slash + 1)) || repository.ends_with(".safetensors")) {
+      !is_name_part(repository.substr(slash + 1)) || repository.ends_with(".safetensors") ||
+      (text == repository && text.ends_with(".gguf"))) {
     return std::nullopt;
   }
+  // Git allows no colon in a revision, so the tag may come before it or after.
+  const size_t at = text.find('@');
+  const size_t colon = text.find(':');
+  const auto part_after = [&](size_t mark, size_t other) {
+    return text.substr(mark + 1, other > mark ? other - mark - 1 : std::string_view::npos);
+  };
   ModelName name;
   name.repository = repository;
+  if (colon != std::string_view::npos) {
+    name.tag = part_after(colon, at);
+    if (name.tag.empty()) fail("{} has no tag after its colon; give one, such as :Q4_K_M", quote(text));
+  }
   if (at == std::string_view::npos) return name;
-  name.revision = text.substr(at + 1);
+  name.revision = part_after(at, colon);
   name.revision_given = true;
   if (!stays_inside_folder(name.revision)) {
     fail("{} is not a revision; give a branch, a tag or a commit after the @", quote(name.revision));

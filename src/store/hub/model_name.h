@@ -6,13 +6,14 @@
 
 namespace zubda::hub {
 
-/// `owner/name[@revision]`. Every part is safe to use in a path.
+/// `owner/name[:tag][@revision]`. The repository and the revision are safe to use in a path.
 struct ModelName {
   std::string repository;  ///< "owner/name"
+  std::string tag;         ///< Chooses among GGUF files. Empty if there is none.
   std::string revision = "main";
   bool revision_given = false;
 
-  /// Nothing if `text` is not of that form. A malformed revision is an error.
+  /// Nothing if `text` is not of that form. A malformed revision or tag is an error.
   static std::optional<ModelName> parse(std::string_view text);
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/words.h"
 #include "store/weight_files.h"
 
 namespace zubda::hub {
@@ -51,8 +52,6 @@ bool has_inline_template(const Path& snapshot) {
 /// Files fetched one by one, as transformers fetches them, come with no listing.
 SnapshotState examine_unlisted(const ModelCache& cache, const std::string& commit, ModelParts parts) {
   const Path snapshot = cache.snapshot(commit);
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(snapshot, ignored)) return {"this model", {}};
   const std::vector<std::string> names = list_model_folder(snapshot);
   const auto present = [&](const std::string& file) { return size_if_present(snapshot / file).has_value(); };
 
@@ -79,19 +78,76 @@ SnapshotState examine_unlisted(const ModelCache& cache, const std::string& commi
   return state;
 }
 
+/// Those that the disk holds, in subfolders too.
+GgufChoices cached_gguf_choices(const Path& snapshot) {
+  std::vector<std::string> files;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(snapshot, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (size_if_present(entry->path())) files.push_back(entry->path().lexically_relative(snapshot));
+  }
+  std::ranges::sort(files);
+  return {files, [&](const std::string& file) { return size_if_present(snapshot / file); }};
+}
+
+SnapshotState examine_gguf(const ModelCache& cache, const std::string& commit,
+                           const std::optional<Listing>& listing, const GgufChoices& choices,
+                           std::string_view tag, ModelParts parts) {
+  const Path snapshot = cache.snapshot(commit);
+  const auto cached = [&](const std::string& file) {
+    return !listing || is_cached(snapshot, file, *listing);
+  };
+  const GgufModel* model = choices.find(tag);
+  if (model != nullptr && std::ranges::all_of(model->files, cached)) {
+    // Files fetched one by one may not include the one that the whole repository would give.
+    const bool sure = listing || (!tag.empty() && lower_case(model->tag()) == lower_case(tag));
+    return {{}, sure ? "" : "a file that fits better", snapshot / model->files[0]};
+  }
+  if (model != nullptr && parts == ModelParts::kTokenizer) {
+    const Path folder = cache.tokenizer_folder(commit, model->files[0]);
+    if (size_if_present(folder / "tokenizer.json")) return {{}, {}, folder};
+  }
+  const std::string others = cached_gguf_choices(snapshot).list();
+  return {(tag.empty() ? "its default GGUF file" : "a GGUF file with the tag " + quote(tag)) +
+              (others.empty() ? "" : ", though it has " + others),
+          {}};
+}
+
 }  // namespace
 
-SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, ModelParts parts) {
+SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, std::string_view tag,
+                               ModelParts parts) {
+  const Path snapshot = cache.snapshot(commit);
   const std::optional<Listing> listing = cache.read_listing(commit);
-  return listing ? examine_listed(cache.snapshot(commit), *listing, parts)
-                 : examine_unlisted(cache, commit, parts);
+  std::error_code ignored;
+  if (!listing && !is_directory(snapshot, ignored)) return {"this model", {}};
+  const GgufChoices choices = listing ? list_gguf_choices(*listing) : cached_gguf_choices(snapshot);
+  if (wants_gguf(choices, listing ? listing->top_level_names() : list_folder(snapshot), tag, parts))
+    return examine_gguf(cache, commit, listing, choices, tag, parts);
+  SnapshotState state =
+      listing ? examine_listed(snapshot, *listing, parts) : examine_unlisted(cache, commit, parts);
+  state.path = snapshot;
+  return state;
+}
+
+GgufChoices list_gguf_choices(const Listing& listing) {
+  return {listing.names(), [&](const std::string& file) { return listing.size_of(file); }};
+}
+
+bool wants_gguf(const GgufChoices& choices, std::span<const std::string> names, std::string_view tag,
+                ModelParts parts) {
+  return !tag.empty() || (!choices.empty() && std::ranges::none_of(names, [&](const std::string& name) {
+    return (name.ends_with(".safetensors") && !name.starts_with("adapter_model")) ||
+           (parts == ModelParts::kTokenizer && name == "tokenizer.json");
+  }));
 }
 
 bool is_cached(const Path& snapshot, const std::string& file, const Listing& listing) {
   const std::optional<uint64_t> size = size_if_present(snapshot / file);
   const std::optional<Blob> listed = listing.blob(file);
   if (!size || !listed) return size.has_value();
-  return *size == listed->bytes || (*size != 0 && !file.ends_with(".safetensors"));
+  const bool is_weights = file.ends_with(".safetensors") || lower_case(file).ends_with(".gguf");
+  return *size == listed->bytes || (*size != 0 && !is_weights);
 }
 
 }  // namespace zubda::hub

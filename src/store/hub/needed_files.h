@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "store/hub/cache.h"
+#include "store/hub/gguf_choices.h"
 #include "store/resolve_model.h"
 #include "store/support_files.h"
 
@@ -20,13 +21,20 @@ inline constexpr std::array kDecisiveFiles = {"config.json", "generation_config.
 struct SnapshotState {
   std::string missing;    ///< Something that is needed and is not cached.
   std::string uncertain;  ///< A file that is not cached, and that the model may not need.
+  Path path = {};         ///< What to open, if it is usable.
 
   bool is_usable() const { return missing.empty(); }
   bool is_complete() const { return missing.empty() && uncertain.empty(); }
 };
 
 /// Looks only at the disk.
-SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, ModelParts parts);
+SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commit, std::string_view tag,
+                               ModelParts parts);
+
+GgufChoices list_gguf_choices(const Listing& listing);
+/// Whether one of the `choices` is meant: by a tag, or because the top-level `names` offer nothing else.
+bool wants_gguf(const GgufChoices& choices, std::span<const std::string> names, std::string_view tag,
+                ModelParts parts);
 
 /// Whether the snapshot holds the file. Weights must have their listed size; a config may have been edited.
 bool is_cached(const Path& snapshot, const std::string& file, const Listing& listing);

@@ -1,5 +1,8 @@
 #include "store/hub/repository.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "base/error.h"
 #include "base/json_field.h"
 #include "base/units.h"
@@ -136,6 +139,38 @@ bool Repository::fetch(const std::string& commit, const std::string& file, uint6
   if (response.status == 416 && first_byte != 0) return false;
   if (!response.ok()) refuse(response, commit, file);
   return true;
+}
+
+void Repository::read(const std::string& commit, const std::string& file, uint64_t offset,
+                      std::span<std::byte> out) {
+  struct Filled : std::exception {};
+  const uint64_t end = offset + out.size();
+  std::optional<uint64_t> at;
+  const auto receive = [&](const HttpResponse& response, std::string_view bytes) {
+    if (!at && response.status != 200 &&
+        !response.header("content-range").starts_with(fmt::format("bytes {}-", offset)))
+      throw TransientError(fmt::format("the server sends the wrong part of {}", quote(file)));
+    // A server that ignores the range is heard only as far as is needed.
+    const uint64_t first = at.value_or(response.status == 200 ? 0 : offset);
+    at = first + bytes.size();
+    if (const uint64_t from = std::max(first, offset), to = std::min(*at, end); from < to)
+      std::memcpy(&out[from - offset], &bytes[from - first], to - from);
+    if (*at > end) throw Filled();
+  };
+  for (Backoff backoff(attempts_);; at.reset()) {
+    try {
+      const HttpResponse response = http_.send(
+          {file_address(commit, file), settings_.download_timeout_seconds, offset, receive, {}, end - 1});
+      if (!response.ok()) refuse(response, commit, file);
+      if (at == end) break;
+      throw TransientError(fmt::format("{} arrives short of its listed size", quote(file)));
+    } catch (const Filled&) {
+      break;
+    } catch (const TransientError& error) {
+      backoff.wait_after(error);
+    }
+  }
+  attempts_ = kMostAttempts;
 }
 
 void Repository::refuse(const HttpResponse& response, const std::string& revision,

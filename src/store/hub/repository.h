@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "store/hub/http.h"
@@ -26,6 +27,8 @@ class Repository {
   /// the range.
   bool fetch(const std::string& commit, const std::string& file, uint64_t first_byte,
              decltype(HttpRequest::receive) receive);
+  /// Fills `out` from `offset` in a file, and retries.
+  void read(const std::string& commit, const std::string& file, uint64_t offset, std::span<std::byte> out);
 
  private:
   Url address(const std::string& path) const;

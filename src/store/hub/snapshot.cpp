@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/units.h"
+#include "store/gguf/text_files.h"
 #include "store/hub/download.h"
 #include "store/hub/needed_files.h"
 #include "store/hub/retry.h"
@@ -19,11 +20,12 @@ constexpr uint64_t kAnnouncedBytes = 10'000'000;
 /// Adds what one commit's snapshot lacks.
 class SnapshotFiller {
  public:
-  SnapshotFiller(Repository& repository, const ModelCache& cache, const std::string& model,
+  SnapshotFiller(Repository& repository, const ModelCache& cache, const ModelName& name,
                  const std::string& commit)
-      : repository_(repository), cache_(cache), model_(model), commit_(commit) {}
+      : repository_(repository), cache_(cache), name_(name), model_(name.repository), commit_(commit) {}
 
-  void fill(ModelParts parts, const EarlyCheck& check) {
+  /// Gives what to open.
+  Path fill(ModelParts parts, const EarlyCheck& check) {
     if (std::optional<Listing> stored = cache_.read_listing(commit_)) {
       listing_ = *std::move(stored);
     } else {
@@ -32,29 +34,74 @@ class SnapshotFiller {
     }
 
     const std::vector<std::string> names = listing_.top_level_names();
+    if (const GgufChoices choices = list_gguf_choices(listing_);
+        wants_gguf(choices, names, name_.tag, parts)) {
+      if (const GgufModel* model = choices.find(name_.tag)) return fill_gguf(model->files, parts, check);
+      const bool may_be_old = !name_.revision_given && cache_.read_ref(name_.revision);
+      choices.refuse(name_.tag, model_, may_be_old ? ", or add @main to look for newer files" : "");
+    }
     std::vector<std::string> files = choose_support_files(names);
     if (parts == ModelParts::kAll) {
       const std::vector<std::string> weights = weight_files(names);
       if (check) {
         add(files);
-        check_early(check);
+        check_early([&] { check(*open_source(cache_.snapshot(commit_))); });
       }
       files.insert(files.end(), weights.begin(), weights.end());
     }
     if (files.empty())
       fail("{} has no config or tokenizer files at its top level; give another model", model_);
     add(files);
+    return cache_.snapshot(commit_);
   }
 
  private:
+  Path fill_gguf(const std::vector<std::string>& files, ModelParts parts, const EarlyCheck& check) {
+    Path first = cache_.snapshot(commit_) / files[0];
+    if (!std::ranges::all_of(files,
+                             [&](const std::string& file) { return cache_.has_blob(blob_of(file)); })) {
+      if (parts == ModelParts::kTokenizer) return extract_text_files(files[0]);
+      std::vector<gguf::Header> headers;
+      headers.reserve(files.size());
+      for (const std::string& file : files) headers.push_back(read_header(file));
+      if (check) check_early([&] { check(*open_source(first, std::move(headers))); });
+    }
+    add(files);
+    return first;
+  }
+
+  gguf::Header read_header(const std::string& file) {
+    const auto read = [&](uint64_t offset, std::span<std::byte> out) {
+      repository_.read(commit_, file, offset, out);
+    };
+    return {read, blob_of(file).bytes, printable(model_ + "/" + file)};
+  }
+
+  Path extract_text_files(const std::string& file) {
+    Path folder = cache_.tokenizer_folder(commit_, file);
+    const gguf::Header header = read_header(file);
+    if (!gguf::has_text_file(header, "tokenizer.json"))
+      fail("{} holds no tokenizer; give another model", header.source());
+    // tokenizer.json is the first of them, and its presence says that the folder is whole.
+    std::vector<std::string> names = gguf::text_file_names(header);
+    std::ranges::reverse(names);
+    for (const std::string& name : names)
+      write_whole(folder / name, gguf::text_file(header, name).value_or(""));
+    return folder;
+  }
+
+  Blob blob_of(const std::string& file) {
+    if (const std::optional<Blob> listed = listing_.blob(file)) return *listed;
+    if (!described_.contains(file)) described_[file] = repository_.describe(commit_, file);
+    return described_[file];
+  }
+
   void add(const std::vector<std::string>& files) {
     download(files);
     for (const auto& [file, blob] : fetched_) cache_.link(commit_, file, blob);
   }
 
-  void check_early(const EarlyCheck& check) const try {
-    check(*open_source(cache_.snapshot(commit_)));
-  } catch (const Interrupted&) {
+  void check_early(FunctionRef<void()> check) const try { check(); } catch (const Interrupted&) {
     throw;
   } catch (const Error& error) {
     fail("{} cannot be run, so its weights were not downloaded: {}", model_, error.what());
@@ -86,8 +133,7 @@ class SnapshotFiller {
     uint64_t bytes = 0;
     for (const std::string& file : files) {
       if (is_cached(cache_.snapshot(commit_), file, listing_)) continue;
-      const std::optional<Blob> listed = listing_.blob(file);
-      const Blob blob = listed ? *listed : repository_.describe(commit_, file);
+      const Blob blob = blob_of(file);
       fetched_[file] = blob;
       if (cache_.has_blob(blob)) continue;
       wanted.emplace_back(file, blob);
@@ -111,10 +157,12 @@ class SnapshotFiller {
 
   Repository& repository_;
   const ModelCache& cache_;
+  const ModelName& name_;
   const std::string& model_;
   const std::string& commit_;
   Listing listing_;
-  std::map<std::string, Blob> fetched_;  ///< In the blobs, and still to be linked.
+  std::map<std::string, Blob> described_;  ///< Where the listing says too little.
+  std::map<std::string, Blob> fetched_;    ///< In the blobs, and still to be linked.
 };
 
 void note_stand_in(std::string_view reason, const ModelName& name, const std::string& commit,
@@ -132,10 +180,10 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
   const bool refresh = name.revision_given && !pinned && !settings.offline;
   const std::string known = pinned ? name.revision : cache.read_ref(name.revision).value_or("");
   const auto examine = [&] {
-    return known.empty() ? SnapshotState{"this model", {}} : examine_snapshot(cache, known, parts);
+    return known.empty() ? SnapshotState{"this model", {}} : examine_snapshot(cache, known, name.tag, parts);
   };
   SnapshotState state = examine();
-  if (state.is_complete() && !refresh) return cache.snapshot(known);
+  if (state.is_complete() && !refresh) return state.path;
 
   if (settings.offline) {
     if (!state.is_usable()) {
@@ -143,7 +191,7 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
            name.repository, name.revision, printable(settings.cache.string()), state.missing);
     }
     note_stand_in("HF_HUB_OFFLINE is set", name, known, state);
-    return cache.snapshot(known);
+    return state.path;
   }
 
   try {
@@ -152,10 +200,10 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
     // A partly cached commit is finished, not replaced, so that its tokenizer and weights belong together.
     const std::string commit = known.empty() || refresh ? repository.resolve_revision() : known;
     if (commit != known || !state.is_complete()) {
-      SnapshotFiller(repository, cache, name.repository, commit).fill(parts, check);
+      state.path = SnapshotFiller(repository, cache, name, commit).fill(parts, check);
     }
     cache.write_ref(name.revision, commit);  // Last, so that a failed refresh leaves the old copy in use.
-    return cache.snapshot(commit);
+    return state.path;
   } catch (const Unreachable& error) {
     state = examine();  // A listing may have arrived, and turned a doubt into a missing file.
     if (!state.is_usable()) {
@@ -163,7 +211,7 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
            error.what());
     }
     note_stand_in(error.what(), name, known, state);
-    return cache.snapshot(known);
+    return state.path;
   }
 }
 

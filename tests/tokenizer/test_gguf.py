@@ -1,0 +1,210 @@
+"""Tokenizers from GGUF metadata, against llama.cpp's expected ids and against their source folders."""
+
+import json
+import subprocess
+import sys
+
+import gguf
+import gguf_headers
+import pytest
+from gguf_headers import SMALL_BPE, SMALL_SENTENCEPIECE, tokenizer_fields
+from llama_source import llama_source
+from tokenizer_kit import random_texts
+
+VOCABULARIES = "command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt phi-3"
+VOCABULARIES += " qwen2 qwen35 refact starcoder"
+SOURCES = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "smollm",
+    "ibm-granite/granite-3.1-1b-a400m-instruct": "refact",
+    "openai-community/gpt2": "gpt-2",
+}
+
+
+@pytest.fixture
+def ask(zubda):
+    def ask(model, requests):
+        driver = zubda.path.parent / "tests" / "tokenizer_driver"
+        done = subprocess.run([driver, model], input=json.dumps(requests).encode(), capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["answers"]
+
+    return ask
+
+
+@pytest.fixture
+def encode(ask):
+    return lambda model, texts: [answer["ids"] for answer in ask(model, [{"text": text} for text in texts])]
+
+
+@pytest.fixture
+def text_files(zubda, tmp_path):
+    def write(model):
+        driver = zubda.path.parent / "tests" / "store_driver"
+        subprocess.run([driver, "text", model, tmp_path / "text"], check=True)
+        return tmp_path / "text"
+
+    return write
+
+
+@pytest.fixture
+def write(tmp_path):
+    return lambda fields: gguf_headers.write(tmp_path / "model.gguf", fields)
+
+
+def vocabulary(name):
+    return llama_source() / "models" / f"ggml-vocab-{name}.gguf"
+
+
+@pytest.mark.parametrize("name", VOCABULARIES.split())
+def test_ids_are_those_that_llama_cpp_expects(ask, name):
+    path = vocabulary(name)
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
+    assert len(texts) > 40
+    answers = ask(path, [{"text": text} for text in texts] + [{"ids": ids} for ids in expected])
+    assert [answer["ids"] for answer in answers[: len(texts)]] == expected
+    assert [answer["text"] for answer in answers[len(texts) :]] == texts
+
+
+@pytest.mark.parametrize("name", ["llama-spm", "deepseek-llm"])
+def test_tokenizer_json_gives_the_same_ids(encode, text_files, name):
+    texts = random_texts(3, 500, ["<s>", "</s>", " " * 21])
+    assert encode(text_files(vocabulary(name)), texts) == encode(vocabulary(name), texts)
+
+
+def test_phi_3_tokens_swallow_the_space_after_them(encode):
+    assert encode(vocabulary("phi-3"), ["<|user|>\nHi<|end|>\n<|assistant|>\n"]) == [[32010, 6324, 32007, 32001]]
+
+
+def compare_with_source(pair, path):
+    pair.command[1] = path
+    texts = random_texts(4, 500, pair.added)
+    pair.check_encoding(texts)
+    pair.check_encoding(texts, literal=True)
+    pair.check_decoding(pair.random_ids(5, 100))
+    [answer] = pair.ask([{"ids": pair.reference_ids("Hi")}])
+    assert answer["with_special_tokens"] == pair.reference.encode("Hi").ids
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_published_tokenizer_keeps_its_ids(open_pair, hub_folder, write, text_files, name):
+    folder = hub_folder(name, weights=False)
+    pair = open_pair(folder)
+    added, special = pair.reference.get_added_tokens_decoder(), gguf.SpecialVocab(folder, load_merges=True)
+    ids = range(pair.reference.get_vocab_size())
+    fields = tokenizer_fields(
+        model="gpt2",
+        pre=SOURCES[name],
+        tokens=[pair.reference.id_to_token(i) for i in ids],
+        token_type=[1 if i not in added else 3 if added[i].special else 4 for i in ids],
+        merges=special.merges,
+    )
+    path = write(fields)
+    compare_with_source(pair, path)
+    open_pair(text_files(path)).check_encoding(random_texts(6, 100, pair.added))
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("name", [*SOURCES, "HuggingFaceTB/SmolLM3-3B"])
+def test_the_converters_file_keeps_ids_and_template(open_pair, hub_folder, text_files, tmp_path, name):
+    from transformers import AutoTokenizer
+
+    folder, path = hub_folder(name, weights=False), tmp_path / "vocabulary.gguf"
+    converter = llama_source() / "convert_hf_to_gguf.py"
+    subprocess.run([sys.executable, converter, folder, "--vocab-only", "--outfile", path], check=True)
+    compare_with_source(open_pair(folder), path)
+    reference, template = AutoTokenizer.from_pretrained(folder), text_files(path) / "chat_template.jinja"
+    assert (template.read_text() if template.exists() else None) == reference.chat_template
+
+
+@pytest.mark.parametrize(
+    ("changes", "text", "ids"),
+    [
+        ({}, "he", [6, 5]),
+        ({"scores": [0.0] * 4 + [-1.0] * 9}, "he", [4, 8]),  # Of equal scores, the leftmost.
+        ({}, "he</s> he\n\u00e9\u00e9", [6, 5, 2, 6, 6, 5, 3, 0]),
+        ({"add_space_prefix": False}, "he</s>he", [5, 2, 5]),
+        ({"metaspace.prepend_scheme": "first"}, "he</s>he", [6, 5, 2, 5]),
+        ({"metaspace.prepend_scheme": "always"}, " he</s>he", [6, 5, 2, 6, 5]),
+    ],
+)
+def test_sentencepiece_settings(encode, write, text_files, changes, text, ids):
+    path = write(SMALL_SENTENCEPIECE | tokenizer_fields(**changes))
+    assert encode(path, [text]) == encode(text_files(path), [text]) == [ids]
+
+
+def test_lost_scores_give_way_to_the_order_of_the_tokens(driver_fields, encode, write):
+    fields = driver_fields(vocabulary("llama-spm"))
+    kept = {key: fields[key] for key in ("tokenizer.ggml.model", "tokenizer.ggml.tokens")}
+    types = [int(kind) for kind in fields["tokenizer.ggml.token_type"]]
+    path = write(kept | tokenizer_fields(token_type=types, scores=[-1000.0] * len(types)))
+    texts = random_texts(7, 300, ["international", " tokenization", " " * 7])
+    assert encode(path, texts) == encode(vocabulary("llama-spm"), texts)
+
+
+@pytest.fixture
+def driver_fields(zubda):
+    command = [zubda.path.parent / "tests" / "store_driver", "header"]
+    return lambda path: json.loads(subprocess.check_output([*command, path]))["fields"]
+
+
+def test_merges_never_make_a_control_token(ask, write):
+    [answer] = ask(write(SMALL_SENTENCEPIECE), [{"text": "<s>", "literal": [[0, 3]]}])
+    assert answer["ids"] == [6, 9, 12]
+
+
+@pytest.mark.parametrize(
+    ("fields", "ids"),
+    [
+        (SMALL_BPE, [5]),
+        (SMALL_BPE | tokenizer_fields(pre="llama-bpe"), [0, 5]),
+        (SMALL_BPE | tokenizer_fields(pre="llama-bpe", add_bos_token=False, add_eos_token=True), [5, 1]),
+        (SMALL_SENTENCEPIECE, [1, 5]),
+    ],
+)
+def test_tokens_around_a_text(ask, write, fields, ids):
+    assert ask(write(fields), [{"ids": [5]}])[0]["with_special_tokens"] == ids
+
+
+def test_padding_and_control_tokens_are_not_printed(ask, write):
+    older_types = tokenizer_fields(token_type=[1, 4, 1, 1, 1, 1, 1, 4, 4])
+    for fields in (SMALL_BPE, SMALL_BPE | older_types):
+        assert ask(write(fields), [{"ids": [0, 7, 6, 8, 1]}])[0]["text"] == "<think> he"
+
+
+def test_named_templates_become_files(write, text_files):
+    templates = {f"tokenizer.chat_template{name}": name + "!" for name in ("", ".tool_use", "./../x")}
+    folder = text_files(write(SMALL_BPE | templates))
+    assert {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.jinja")} == {
+        "chat_template.jinja": "!",
+        "additional_chat_templates/tool_use.jinja": ".tool_use!",
+    }
+    assert json.loads((folder / "tokenizer_config.json").read_text()) == {
+        "bos_token": "<s>",
+        "eos_token": "<|end|>",
+    }
+
+
+@pytest.mark.parametrize(
+    ("base", "changes", "words"),
+    [
+        (SMALL_BPE, {"pre": None}, "pre is missing"),
+        (SMALL_BPE, {"pre": "default"}, "pre is 'default'"),
+        (SMALL_BPE, {"pre": "gpt"}, "pre is 'gpt'"),
+        (SMALL_BPE, {"model": "t5"}, "model is 't5'"),
+        (SMALL_BPE, {"tokens": None}, "tokens is missing"),
+        (SMALL_BPE, {"tokens": ["a", "a"]}, "tokens has 'a' twice"),
+        (SMALL_BPE, {"tokens": [b"\xff"]}, "tokens has a token that is not valid UTF-8"),
+        (SMALL_BPE, {"merges": None}, "merges is missing"),
+        (SMALL_BPE, {"merges": ["he"]}, "merges holds 'he'"),
+        (SMALL_BPE, {"token_type": [1]}, "token_type has 1 items for 9 tokens"),
+        (SMALL_BPE, {"token_type": [9] * 9}, "token_type has the unknown type 9"),
+        (SMALL_BPE, {"add_bos_token": True, "bos_token_id": 9}, "bos_token_id"),
+        (SMALL_BPE, {"normalizer.lowercase": True}, "normalizer.lowercase is not supported"),
+        (SMALL_SENTENCEPIECE, {"scores": None}, "scores is missing"),
+        (SMALL_SENTENCEPIECE, {"scores": [float("nan")] * 13}, "scores has no number"),
+    ],
+)
+def test_bad_metadata_is_named(zubda, write, base, changes, words):
+    path = write(base | tokenizer_fields(**changes))
+    assert f"{path}: tokenizer.ggml.{words}" in zubda.fails("tokenize", path, "he")
