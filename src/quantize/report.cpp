@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "store/gguf/text_files.h"
 #include "store/support_files.h"
 #include "zubda/version.h"
 
@@ -78,13 +79,20 @@ std::string summarize(const Candidate& candidate) {
                      candidate.quality.divergence.mean(), 100 * candidate.quality.drop());
 }
 
-void write_side_files(OutputFolder& output, const Path& original, const Json& report) {
-  for (const std::string& name : choose_support_files(list_model_folder(original)))
-    output.copy(original / name, name);
-  const File file = output.create(std::string(kQuantizationReportName));
-  const std::string text = report.dump(2) + "\n";
-  file.write_at(0, std::as_bytes(std::span(text)));
-  file.sync();
+void write_side_files(OutputFolder& output, const ModelSource& original, const Json& report) {
+  const auto write = [&](std::string_view name, const std::string& text) {
+    const File file = output.create(std::string(name));
+    file.write_at(0, std::as_bytes(std::span(text)));
+    file.sync();
+  };
+  if (const gguf::Header* header = original.gguf_header()) {
+    for (const char* name : {"config.json", "generation_config.json"}) write(name, original.read(name));
+    for (const std::string& name : gguf::text_file_names(*header)) write(name, original.read(name));
+  } else {
+    for (const std::string& name : choose_support_files(list_model_folder(original.home())))
+      output.copy(original.home() / name, name);
+  }
+  write(kQuantizationReportName, report.dump(2) + "\n");
 }
 
 }  // namespace zubda
