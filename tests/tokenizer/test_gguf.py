@@ -9,6 +9,7 @@ import gguf_headers
 import pytest
 from gguf_headers import SMALL_BPE, SMALL_SENTENCEPIECE, tokenizer_fields
 from llama_source import llama_source
+from tokenizer_families import FAMILIES
 from tokenizer_kit import random_texts
 
 VOCABULARIES = "command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt phi-3"
@@ -86,22 +87,37 @@ def compare_with_source(pair, path):
     assert answer["with_special_tokens"] == pair.reference.encode("Hi").ids
 
 
+def bpe_fields(pair, merges, **values):
+    """As llama.cpp's converter, which needs torch, would give them."""
+    added, ids = pair.reference.get_added_tokens_decoder(), range(pair.reference.get_vocab_size())
+    tokens = [pair.reference.id_to_token(i) for i in ids]
+    types = [1 if i not in added else 3 if added[i].special else 4 for i in ids]
+    return tokenizer_fields(model="gpt2", tokens=tokens, token_type=types, merges=merges, **values)
+
+
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_published_tokenizer_keeps_its_ids(open_pair, hub_folder, write, text_files, name):
     folder = hub_folder(name, weights=False)
     pair = open_pair(folder)
-    added, special = pair.reference.get_added_tokens_decoder(), gguf.SpecialVocab(folder, load_merges=True)
-    ids = range(pair.reference.get_vocab_size())
-    fields = tokenizer_fields(
-        model="gpt2",
-        pre=SOURCES[name],
-        tokens=[pair.reference.id_to_token(i) for i in ids],
-        token_type=[1 if i not in added else 3 if added[i].special else 4 for i in ids],
-        merges=special.merges,
-    )
-    path = write(fields)
+    path = write(bpe_fields(pair, gguf.SpecialVocab(folder, load_merges=True).merges, pre=SOURCES[name]))
     compare_with_source(pair, path)
     open_pair(text_files(path)).check_encoding(random_texts(6, 100, pair.added))
+
+
+@pytest.mark.parametrize(
+    ("family", "values"),
+    [
+        ("llama3", {"pre": "llama-bpe"}),
+        ("tekken", {"pre": "tekken", "add_eos_token": True}),
+        ("qwen", {"pre": "qwen2"}),
+        ("olmoe", {"pre": "olmo"}),
+        ("deepseek3", {"pre": "deepseek-v3"}),
+    ],
+)
+def test_a_name_stands_for_its_familys_steps(make_pair, write, family, values):
+    description = FAMILIES[family]()
+    pair, merges = make_pair(description), [" ".join(merge) for merge in description["model"]["merges"]]
+    compare_with_source(pair, write(bpe_fields(pair, merges, bos_token_id=1, eos_token_id=2, **values)))
 
 
 @pytest.mark.live
@@ -207,4 +223,4 @@ def test_named_templates_become_files(write, text_files):
 )
 def test_bad_metadata_is_named(zubda, write, base, changes, words):
     path = write(base | tokenizer_fields(**changes))
-    assert f"{path}: tokenizer.ggml.{words}" in zubda.fails("tokenize", path, "he")
+    assert f"{path}: tokenizer.ggml.{words}" in zubda.fails("tokenize", path, "--file", "-", stdin="he")

@@ -126,7 +126,7 @@ SnapshotState examine_snapshot(const ModelCache& cache, const std::string& commi
     return examine_gguf(cache, commit, listing, choices, tag, parts);
   SnapshotState state =
       listing ? examine_listed(snapshot, *listing, parts) : examine_unlisted(cache, commit, parts);
-  state.path = snapshot;
+  state.path = parts == ModelParts::kAll ? snapshot : without_gguf(snapshot);
   return state;
 }
 
@@ -140,6 +140,13 @@ bool wants_gguf(const GgufChoices& choices, std::span<const std::string> names, 
     return (name.ends_with(".safetensors") && !name.starts_with("adapter_model")) ||
            (parts == ModelParts::kTokenizer && name == "tokenizer.json");
   }));
+}
+
+Path without_gguf(const Path& snapshot) {
+  std::error_code ignored;
+  const auto is_gguf = [](const std::string& name) { return name.ends_with(".gguf"); };
+  const bool mixed = is_directory(snapshot, ignored) && std::ranges::any_of(list_folder(snapshot), is_gguf);
+  return mixed ? snapshot / "config.json" : snapshot;
 }
 
 bool is_cached(const Path& snapshot, const std::string& file, const Listing& listing) {

@@ -36,6 +36,10 @@ GgufChoices list_gguf_choices(const Listing& listing);
 bool wants_gguf(const GgufChoices& choices, std::span<const std::string> names, std::string_view tag,
                 ModelParts parts);
 
+/// What to open for a snapshot's own text files. A folder with GGUF files and no other weights would open as
+/// those.
+Path without_gguf(const Path& snapshot);
+
 /// Whether the snapshot holds the file. Weights must have their listed size; a config may have been edited.
 bool is_cached(const Path& snapshot, const std::string& file, const Listing& listing);
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/units.h"
+#include "store/gguf/source.h"
 #include "store/gguf/text_files.h"
 #include "store/hub/download.h"
 #include "store/hub/needed_files.h"
@@ -45,29 +46,28 @@ class SnapshotFiller {
       const std::vector<std::string> weights = weight_files(names);
       if (check) {
         add(files);
-        check_early([&] { check(*open_source(cache_.snapshot(commit_))); });
+        check_early([&] { check(*open_source(without_gguf(cache_.snapshot(commit_)))); });
       }
       files.insert(files.end(), weights.begin(), weights.end());
     }
     if (files.empty())
       fail("{} has no config or tokenizer files at its top level; give another model", model_);
     add(files);
-    return cache_.snapshot(commit_);
+    return parts == ModelParts::kAll ? cache_.snapshot(commit_) : without_gguf(cache_.snapshot(commit_));
   }
 
  private:
   Path fill_gguf(const std::vector<std::string>& files, ModelParts parts, const EarlyCheck& check) {
-    Path first = cache_.snapshot(commit_) / files[0];
     if (!std::ranges::all_of(files,
                              [&](const std::string& file) { return cache_.has_blob(blob_of(file)); })) {
       if (parts == ModelParts::kTokenizer) return extract_text_files(files[0]);
       std::vector<gguf::Header> headers;
       headers.reserve(files.size());
       for (const std::string& file : files) headers.push_back(read_header(file));
-      if (check) check_early([&] { check(*open_source(first, std::move(headers))); });
+      if (check) check_early([&] { check(*gguf::source_of_headers(std::move(headers))); });
     }
     add(files);
-    return first;
+    return cache_.snapshot(commit_) / files[0];
   }
 
   gguf::Header read_header(const std::string& file) {
