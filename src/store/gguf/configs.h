@@ -14,8 +14,7 @@ constexpr std::string_view kLayoutKey = "gguf_layout";
 /// The values of a short tensor.
 using ReadVector = FunctionRef<std::vector<float>(const TensorInfo& tensor)>;
 
-/// config.json. `parts` begin with the first, and later ones may be left out before a download. A field that
-/// would change the result is either translated or refused.
+/// config.json, from all of a model's parts. A field that would change the result is translated or refused.
 Json model_config(std::span<const Header* const> parts, ReadVector read_vector);
 
 /// generation_config.json.

@@ -2,7 +2,6 @@
 #include <unordered_map>
 
 #include "store/gguf/configs.h"
-#include "store/gguf/parts.h"
 #include "store/gguf/settings.h"
 
 // Where a key is absent, its default is llama.cpp's.
@@ -20,8 +19,7 @@ class ConfigMaker {
   ConfigMaker(std::span<const Header* const> parts, std::string_view architecture, ReadVector read_vector)
       : header_(*parts[0]),
         settings_(header_, architecture),
-        read_vector_(read_vector),
-        has_all_parts_(parts.size() == count_parts(header_)) {
+        read_vector_(read_vector) {
     for (const Header* part : parts) {
       for (const TensorInfo& tensor : part->tensors) tensors_.emplace(tensor.name, &tensor);
     }
@@ -122,7 +120,7 @@ class ConfigMaker {
     // Only V3's router has a bias, so that tells it from V2's where the gating is not stated.
     const double gating = settings_.number_or("expert_gating_func", kUnstatedGating);
     const int64_t dense_layers = settings_.size_or("leading_dense_block_count", 0, 0);
-    const bool biased = !has_all_parts_ || has(fmt::format("blk.{}.exp_probs_b.bias", dense_layers));
+    const bool biased = has(fmt::format("blk.{}.exp_probs_b.bias", dense_layers));
     if (gating != kSigmoidGating && (gating != kUnstatedGating || !biased))
       settings_["expert_gating_func"].refuse(
           "is not sigmoid, as in DeepSeek-V3; DeepSeek-V2's routing is not implemented");
@@ -155,7 +153,7 @@ class ConfigMaker {
   }
 
   void refuse_other_models() {
-    if (has_all_parts_ && tensors_.empty())
+    if (tensors_.empty())
       fail("{} holds a vocabulary and no weights; give the model's own file", header_.source());
     if (settings_.number_or("pooling_type", 0) > 0 || settings_.number_or("attention.causal", 1) == 0)
       fail("{} is an embedding model or a reranker, which Zubda does not run from GGUF; give a chat model",
@@ -170,11 +168,9 @@ class ConfigMaker {
 
   void read_sizes() {
     const auto embedding = tensors_.find("token_embd.weight");
-    if (embedding != tensors_.end() && embedding->second->shape.size() == 2) {
-      set("vocab_size", embedding->second->shape[0]);
-    } else if (has_all_parts_) {
+    if (embedding == tensors_.end() || embedding->second->shape.size() != 2)
       fail("{} has no matrix 'token_embd.weight'; give a whole model's file", header_.source());
-    }
+    set("vocab_size", embedding->second->shape[0]);
     set("hidden_size", hidden_ = settings_.size("embedding_length"));
     set("intermediate_size", settings_.size("feed_forward_length"));
     set("num_hidden_layers", layers_ = settings_.size("block_count"));
@@ -235,14 +231,12 @@ class ConfigMaker {
     if (type == "longrope" || has("rope_factors_long.weight")) {
       settings_.require("rope.scaling.factor", {0, 1});
       const double amplitude = settings_.number_or("rope.scaling.attn_factor", 1);
-      if (!has_all_parts_) return;
       return set("rope_scaling", Json::Object{{"rope_type", "longrope"},
                                               {"long_factor", factors("rope_factors_long.weight")},
                                               {"short_factor", factors("rope_factors_short.weight")},
                                               {"attention_factor", amplitude}});
     }
-    if (has_all_parts_) settings_.require("rope.scaling.attn_factor", {1});
-    settings_["rope.scaling.attn_factor"];  // Its factors may be in a later part.
+    settings_.require("rope.scaling.attn_factor", {1});
     if (type == "yarn") return set("rope_scaling", read_yarn(factor));
     if (type != "linear" && type != "none") refuse_setting(named, quote(type));
     if (type == "linear" && factor != 1)
@@ -295,7 +289,6 @@ class ConfigMaker {
   const Header& header_;
   Settings settings_;
   ReadVector read_vector_;
-  bool has_all_parts_;
   std::unordered_map<std::string_view, const TensorInfo*> tensors_;
 
   Json::Object config_;

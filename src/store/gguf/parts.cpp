@@ -25,6 +25,11 @@ std::string without_part_number(std::string name) {
   return name;
 }
 
+size_t count_parts(const Header& header) {
+  const Field count = header["split.count"];  // 0 in a file that was merged again.
+  return count.present() ? std::max<size_t>(count.integer(0, kMostParts), 1) : 1;
+}
+
 Header read_header_of(const File& file) {
   refuse_foreign_format(file, /*takes_gguf=*/true);
   return {[&](uint64_t offset, std::span<std::byte> out) { file.read_at(offset, out); }, file.size(),
@@ -83,11 +88,6 @@ std::optional<Path> find_model(const Path& folder_or_file) {
          printable(path.string()), quote(names[0]), quote(name));
   }
   return path / names[0];
-}
-
-size_t count_parts(const Header& header) {
-  const Field count = header["split.count"];  // 0 in a file that was merged again.
-  return count.present() ? std::max<size_t>(count.integer(0, kMostParts), 1) : 1;
 }
 
 std::vector<std::shared_ptr<const Part>> open_parts(const Path& any_part) {

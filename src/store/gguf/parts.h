@@ -19,9 +19,6 @@ struct Part {
 /// folder has safetensors weights. A folder with several GGUF models is an error.
 std::optional<Path> find_model(const Path& folder_or_file);
 
-/// How many parts the model of this header has.
-size_t count_parts(const Header& header);
-
 /// All of a model's parts, in order, from any one of them.
 std::vector<std::shared_ptr<const Part>> open_parts(const Path& any_part);
 

@@ -9,8 +9,7 @@ namespace zubda::gguf {
 /// is an error.
 std::unique_ptr<const ModelSource> open_if_gguf(const Path& folder_or_file);
 
-/// For checking a model before it is downloaded: it has configs and text files, and no tensors. `parts` begin
-/// with the first, and later ones may be left out.
+/// For checking a model before it is downloaded: it has configs and text files, and no tensors.
 std::unique_ptr<const ModelSource> source_of_headers(std::vector<Header> parts);
 
 }  // namespace zubda::gguf
