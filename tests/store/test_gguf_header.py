@@ -9,7 +9,12 @@ import gguf_headers
 import pytest
 from gguf import GGUFValueType as Value
 
-TENSORS = {"a": ("F32", (3,)), "b": ("Q8_0", (2, 32)), "c": ("Q4_K", (2, 3, 256)), "d": ("BF16", (1, 2, 3, 5))}
+TENSORS = {
+    "a": ("F32", (3,)),
+    "b": ("Q8_0", (2, 32)),
+    "c": ("Q4_K", (2, 3, 256)),
+    "d": ("BF16", (1, 2, 3, 5)),
+}
 NUMBERS = {
     Value.UINT8: 255,
     Value.INT8: -128,

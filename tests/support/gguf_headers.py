@@ -38,7 +38,9 @@ def write(path, fields, tensors=None, **options):
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, (type_name, shape) in (tensors or {}).items():
         kind = gguf.GGMLQuantizationType[type_name]
-        writer.add_tensor(name, np.zeros(gguf.quant_shape_to_byte_shape(shape, kind), np.uint8), raw_dtype=kind)
+        writer.add_tensor(
+            name, np.zeros(gguf.quant_shape_to_byte_shape(shape, kind), np.uint8), raw_dtype=kind
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

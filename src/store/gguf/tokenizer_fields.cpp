@@ -171,7 +171,10 @@ PreTokenizer choose_pre_tokenizer(const Header& header) {
                     quote(model.string())));
   }
   const Field name = header["tokenizer.ggml.pre"];
-  if (const std::optional<PreTokenizer> named = find_pre_tokenizer(name.string())) return *named;
+  // The converter's test text does not tell Granite 3 from Refact, which also sets each digit apart.
+  const bool is_granite =
+      name.string() == "refact" && header["general.architecture"].string().starts_with("granite");
+  if (const auto named = find_pre_tokenizer(is_granite ? "gpt-2" : name.string())) return *named;
   name.refuse(fmt::format("is {}, a pre-tokenizer that Zubda does not know; use the model's safetensors",
                           quote(name.string())));
 }

@@ -15,9 +15,9 @@ from tokenizer_kit import random_texts
 VOCABULARIES = "command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt phi-3"
 VOCABULARIES += " qwen2 qwen35 refact starcoder"
 SOURCES = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "smollm",
-    "ibm-granite/granite-3.1-1b-a400m-instruct": "refact",
-    "openai-community/gpt2": "gpt-2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ("llama", "smollm"),
+    "ibm-granite/granite-3.1-1b-a400m-instruct": ("granitemoe", "refact"),
+    "openai-community/gpt2": ("gpt2", "gpt-2"),
 }
 
 
@@ -59,22 +59,26 @@ def vocabulary(name):
 @pytest.mark.parametrize("name", VOCABULARIES.split())
 def test_ids_are_those_that_llama_cpp_expects(ask, name):
     path = vocabulary(name)
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
+    mark = "\n__ggml_vocab_test__\n"
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(mark).split(mark)
+    expected = [
+        list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()
+    ]
     assert len(texts) > 40
     answers = ask(path, [{"text": text} for text in texts] + [{"ids": ids} for ids in expected])
     assert [answer["ids"] for answer in answers[: len(texts)]] == expected
     assert [answer["text"] for answer in answers[len(texts) :]] == texts
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "deepseek-llm"])
-def test_tokenizer_json_gives_the_same_ids(encode, text_files, name):
+def test_tokenizer_json_keeps_sentencepieces_ids(encode, text_files):
     texts = random_texts(3, 500, ["<s>", "</s>", " " * 21])
-    assert encode(text_files(vocabulary(name)), texts) == encode(vocabulary(name), texts)
+    assert encode(text_files(vocabulary("llama-spm")), texts) == encode(vocabulary("llama-spm"), texts)
 
 
 def test_phi_3_tokens_swallow_the_space_after_them(encode):
-    assert encode(vocabulary("phi-3"), ["<|user|>\nHi<|end|>\n<|assistant|>\n"]) == [[32010, 6324, 32007, 32001]]
+    assert encode(vocabulary("phi-3"), ["<|user|>\nHi<|end|>\n<|assistant|>\n"]) == [
+        [32010, 6324, 32007, 32001]
+    ]
 
 
 def compare_with_source(pair, path):
@@ -96,12 +100,12 @@ def bpe_fields(pair, merges, **values):
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_a_published_tokenizer_keeps_its_ids(open_pair, hub_folder, write, text_files, name):
+def test_a_published_tokenizer_keeps_its_ids(open_pair, hub_folder, write, name):
     folder = hub_folder(name, weights=False)
     pair = open_pair(folder)
-    path = write(bpe_fields(pair, gguf.SpecialVocab(folder, load_merges=True).merges, pre=SOURCES[name]))
-    compare_with_source(pair, path)
-    open_pair(text_files(path)).check_encoding(random_texts(6, 100, pair.added))
+    architecture, pre = SOURCES[name]
+    fields = bpe_fields(pair, gguf.SpecialVocab(folder, load_merges=True).merges, pre=pre)
+    compare_with_source(pair, write(fields | {"general.architecture": architecture}))
 
 
 @pytest.mark.parametrize(
@@ -114,10 +118,12 @@ def test_a_published_tokenizer_keeps_its_ids(open_pair, hub_folder, write, text_
         ("deepseek3", {"pre": "deepseek-v3"}),
     ],
 )
-def test_a_name_stands_for_its_familys_steps(make_pair, write, family, values):
+def test_a_name_stands_for_its_familys_steps(make_pair, open_pair, write, text_files, family, values):
     description = FAMILIES[family]()
     pair, merges = make_pair(description), [" ".join(merge) for merge in description["model"]["merges"]]
-    compare_with_source(pair, write(bpe_fields(pair, merges, bos_token_id=1, eos_token_id=2, **values)))
+    path = write(bpe_fields(pair, merges, bos_token_id=1, eos_token_id=2, **values))
+    compare_with_source(pair, path)
+    compare_with_source(open_pair(text_files(path)), path)
 
 
 @pytest.mark.live
