@@ -15,10 +15,6 @@ namespace {
 constexpr size_t kDraftContext = 2048;
 constexpr size_t kDraftBatch = 96;
 
-uint64_t tokenizer_bytes(const ModelSource& source) {
-  return 4 * source.size_of("tokenizer.json").value_or(0);
-}
-
 }  // namespace
 
 Runtime& ModelSetup::runtime() {
@@ -45,19 +41,16 @@ uint64_t ModelSetup::usual_command_bytes() {
   constexpr uint64_t kMpiBytes = 16'000'000;
   constexpr uint64_t kProgramBytes = 21'000'000;
   constexpr uint64_t kBytesPerTensor = 1024;
-  uint64_t header_bytes = 0;
-  for (const OriginalFile& file : source().tensors().files()) {
-    header_bytes += file.tensors.size() * kBytesPerTensor;
-    if (file.gguf != nullptr) header_bytes += file.record.header_bytes * 3 / 2;  // It holds the vocabulary.
-  }
-  return kProgramBytes + (engine.process_group != nullptr ? kMpiBytes : 0) + tokenizer_bytes(source()) +
-         header_bytes;
+  uint64_t tensors = 0;
+  for (const OriginalFile& file : source().tensors().files()) tensors += file.tensors.size();
+  return kProgramBytes + (engine.process_group != nullptr ? kMpiBytes : 0) +
+         Tokenizer::usual_bytes(source()) + tensors * kBytesPerTensor;
 }
 
 void ModelSetup::settle_memory(uint64_t more_bytes) {
   // Code that has yet to run, and a sampler's tables.
   uint64_t to_come = 3'000'000 + 24 * config().vocabulary;
-  if (!needs_tokenizer) to_come += tokenizer_bytes(source());
+  if (!needs_tokenizer) to_come += Tokenizer::usual_bytes(source());
   engine.spare_bytes = runtime().count_process(to_come + more_bytes, usual_command_bytes() + more_bytes);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "store/gguf/text_files.h"
 #include "store/support_files.h"
 #include "zubda/version.h"
 
@@ -84,15 +85,12 @@ void write_side_files(OutputFolder& output, const ModelSource& original, const J
     file.write_at(0, std::as_bytes(std::span(text)));
     file.sync();
   };
-  if (const Path& folder = original.home(); is_directory(folder)) {
-    for (const std::string& name : choose_support_files(list_model_folder(folder)))
-      output.copy(folder / name, name);
+  if (const gguf::Header* header = original.gguf_header()) {
+    for (const char* name : {"config.json", "generation_config.json"}) write(name, original.read(name));
+    for (const std::string& name : gguf::text_file_names(*header)) write(name, original.read(name));
   } else {
-    for (const char* name :
-         {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-          "chat_template.jinja", "additional_chat_templates/tool_use.jinja"}) {
-      if (original.has(name)) write(name, original.read(name));
-    }
+    for (const std::string& name : choose_support_files(list_model_folder(original.home())))
+      output.copy(original.home() / name, name);
   }
   write(kQuantizationReportName, report.dump(2) + "\n");
 }
