@@ -14,8 +14,10 @@ void turn_bytes(SixteenBytes (&square)[16]) {
   for (size_t round = 0; round < 4; ++round) {
     SixteenBytes mixed[16];
     for (size_t i = 0; i < 8; ++i) {
-      mixed[2 * i] = __builtin_shufflevector(square[i], square[8 + i], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-      mixed[2 * i + 1] = __builtin_shufflevector(square[i], square[8 + i], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+      mixed[2 * i] = __builtin_shufflevector(square[i], square[8 + i], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5,
+                                             21, 6, 22, 7, 23);
+      mixed[2 * i + 1] = __builtin_shufflevector(square[i], square[8 + i], 8, 24, 9, 25, 10, 26, 11, 27, 12,
+                                                 28, 13, 29, 14, 30, 15, 31);
     }
     std::memcpy(square, mixed, sizeof mixed);
   }
@@ -25,7 +27,8 @@ size_t encode_fp8(const std::byte* values, PanelShape shape, std::byte* panel) {
   const size_t row_bytes = dtype_bytes(DType::kScaledFP8, shape.columns);
   for (size_t block = 0; block < row_bytes; block += kFP8BlockBytes) {
     for (size_t row = 0; row < kPanelRows; ++row)
-      store(panel + block * kPanelRows + row * sizeof(float), row < shape.rows ? load<float>(values + row * row_bytes + block) : 0.0F);
+      store(panel + block * kPanelRows + row * sizeof(float),
+            row < shape.rows ? load<float>(values + row * row_bytes + block) : 0.0F);
     for (size_t at = block + sizeof(float); at < block + kFP8BlockBytes; at += 16) {
       for (size_t slot = 0; slot < kPanelRows; slot += 16) {
         SixteenBytes square[16];

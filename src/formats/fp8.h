@@ -8,7 +8,8 @@
 ///   panel   for each 128 columns: f32 scales[32], u8 codes[128][32], whose rows are paired as in BF16
 namespace zubda {
 
-/// A kernel reads a code as the F16 with the same bits of exponent and mantissa, which is this much too small.
+/// A kernel reads a code as the F16 with the same bits of exponent and mantissa, which is this much too
+/// small.
 constexpr float kFP8Shortfall = 256;
 
 extern const Format kFP8Format;

@@ -23,7 +23,8 @@ struct Holder {
 
 /// The block types that can hold a form exactly.
 std::vector<Holder> holders_of(const ScaledForm& form) {
-  if (form.code == Code::kE2M1) return {form.scale_type == DType::kF8E8M0 ? Holder{kMxFp4, 32} : Holder{kNvFp4, 16}};
+  if (form.code == Code::kE2M1)
+    return {form.scale_type == DType::kF8E8M0 ? Holder{kMxFp4, 32} : Holder{kNvFp4, 16}};
   const bool fits_a_byte = form.code == Code::kUint4 || form.symmetric;
   if (form.scale_type != DType::kF32 && (form.code == Code::kUint4 || !fits_a_byte))
     return {{kInt4G128, 128}, {kInt4G32, 32}};
@@ -84,7 +85,8 @@ const char* RowJoiner::check(const ScaledRow& row) {
     std::transform(bytes, bytes + groups, scales_.begin(), e4m3_to_float);
     if (std::ranges::any_of(scales_, [](float scale) { return scale < 0; })) return "a negative scale";
   } else if (form_.scale_type == DType::kF8E8M0) {
-    std::transform(bytes, bytes + groups, scales_.begin(), [](uint32_t bits) { return std::bit_cast<float>(std::max(bits << 23, 1U << 22)); });
+    std::transform(bytes, bytes + groups, scales_.begin(),
+                   [](uint32_t bits) { return std::bit_cast<float>(std::max(bits << 23, 1U << 22)); });
   } else {
     widen_to_float(form_.scale_type, {row.scales, dtype_bytes(form_.scale_type, groups)}, scales_.data());
   }
@@ -94,7 +96,8 @@ const char* RowJoiner::check(const ScaledRow& row) {
   if (form_.code == Code::kE4M3) {
     uint8_t highest = 0;
     const auto* codes = reinterpret_cast<const uint8_t*>(row.codes);
-    for (size_t i = 0, end = form_.columns; i < end; ++i) highest = std::max<uint8_t>(highest, codes[i] & 0x7F);
+    for (size_t i = 0, end = form_.columns; i < end; ++i)
+      highest = std::max<uint8_t>(highest, codes[i] & 0x7F);
     if (highest == 0x7F) return "a weight that is NaN";
   } else if (code_bits(form_.code) == 8 && form_.symmetric) {
     if (std::count(row.zero_points, row.zero_points + groups, 128) != static_cast<ptrdiff_t>(groups))
@@ -128,7 +131,8 @@ void RowJoiner::write_int4(const uint8_t* codes, const uint8_t* zero_points, std
       const uint32_t zero_point = zero_points[group] >> shift & 15;
       if (type_ == kInt4G128) {
         store(out, scale | zero_point);
-        for (size_t i = 0; i < 4; ++i) write_nibbles<32>(codes + 128 * span + 32 * i, out + 4 + 16 * i, shift);
+        for (size_t i = 0; i < 4; ++i)
+          write_nibbles<32>(codes + 128 * span + 32 * i, out + 4 + 16 * i, shift);
         out += blocks::INT4_G128::kBytes;
       } else {
         store<uint16_t>(out + span % 2 * 2, scale >> 16);
@@ -155,7 +159,8 @@ const char* RowJoiner::join(const ScaledRow& row, std::byte* blocks) {
   }
   if (!order_.empty()) {
     ordered_.resize(span_groups_.size() * span_);
-    std::transform(order_.data(), order_.data() + ordered_.size(), ordered_.data(), [=](uint32_t column) { return column == kNoColumn ? 0 : codes[column]; });
+    std::transform(order_.data(), order_.data() + ordered_.size(), ordered_.data(),
+                   [=](uint32_t column) { return column == kNoColumn ? 0 : codes[column]; });
     codes = ordered_.data();
   }
   if (type_ == kInt4G128 || type_ == kInt4G32) {
@@ -174,7 +179,9 @@ const char* RowJoiner::join(const ScaledRow& row, std::byte* blocks) {
       blocks += span % 4 == 3 ? blocks::NVFP4::kBytes : 0;
     } else {
       store(blocks, scales_[group]);
-      blocks = std::transform(codes, codes + span_, blocks + sizeof(float), [zero = row.zero_points[group]](uint8_t code) { return static_cast<std::byte>(code - zero); });
+      blocks = std::transform(
+          codes, codes + span_, blocks + sizeof(float),
+          [zero = row.zero_points[group]](uint8_t code) { return static_cast<std::byte>(code - zero); });
     }
   }
   return nullptr;
@@ -186,9 +193,10 @@ const char* RowJoiner::widen(const ScaledRow& row, float factor, size_t first, s
   const uint8_t* codes = unpack(row);
   for (size_t column = first; column < first + out.size(); ++column) {
     const size_t group = groups_.empty() ? column / form_.group_columns : groups_[column];
-    const float value = form_.code == Code::kE4M3   ? e4m3_to_float(codes[column])
-                        : form_.code == Code::kE2M1 ? kE2M1[codes[column]]
-                                                    : static_cast<float>(codes[column] - row.zero_points[group]);
+    const float value = form_.code == Code::kE4M3 ? e4m3_to_float(codes[column])
+                        : form_.code == Code::kE2M1
+                            ? kE2M1[codes[column]]
+                            : static_cast<float>(codes[column] - row.zero_points[group]);
     out[column - first] = value * (scales_[group] * factor);
   }
   return nullptr;

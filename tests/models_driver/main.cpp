@@ -1,5 +1,5 @@
-// models_driver MODEL writes the matrices of a quantized checkpoint as the kernels decode them from their panels.
-// Each is a line "tensor type first_element rows columns row_step column_step", and then its floats.
+// models_driver MODEL writes the matrices of a quantized checkpoint as the kernels decode them from their
+// panels. Each is a line "tensor type first_element rows columns row_step column_step", and then its floats.
 
 #include <iostream>
 #include <numeric>

@@ -33,7 +33,8 @@ void ProductInput::round_groups(const KernelTable& kernels, size_t token, size_t
   const uint32_t* order = input_order_of(*matrix_) + first * blocks::kGroupColumns;
   for (size_t group = 0; group < count; ++group, order += blocks::kGroupColumns) {
     float gathered[blocks::kGroupColumns];
-    for (size_t i = 0; i < blocks::kGroupColumns; ++i) gathered[i] = order[i] == kNoColumn ? 0 : values[order[i]];
+    for (size_t i = 0; i < blocks::kGroupColumns; ++i)
+      gathered[i] = order[i] == kNoColumn ? 0 : values[order[i]];
     kernels.blocks.round_input(gathered, 1, out + group);
   }
 }
@@ -57,9 +58,8 @@ void ProductInput::arrange(const KernelTable& kernels, size_t token, float* arra
     auto* out = reinterpret_cast<RoundedGroup*>(arranged);
     if (tokens_ <= kFusedTokens) return round_groups(kernels, token, 0, groups, out + token * groups);
     for (size_t first = 0; first < groups; first += kUnpackedGroups) {
-      round_groups(kernels, token, first,
-                                 std::min(kUnpackedGroups, groups - first),
-                                 out + first * tokens_ + token * kUnpackedGroups);
+      round_groups(kernels, token, first, std::min(kUnpackedGroups, groups - first),
+                   out + first * tokens_ + token * kUnpackedGroups);
     }
     return;
   }

@@ -46,7 +46,8 @@ class ProductInput {
   }
 
   /// Of a matrix of blocks: rounds `count` groups of its columns, from group `first` on.
-  void round_groups(const KernelTable& kernels, size_t token, size_t first, size_t count, RoundedGroup* out) const;
+  void round_groups(const KernelTable& kernels, size_t token, size_t first, size_t count,
+                    RoundedGroup* out) const;
   bool is_woven(const KernelTable& kernels) const;
   void multiply_floats(const Workers& workers, const float* arranged, std::span<const Panel> panels,
                        float* block, float* sums) const;

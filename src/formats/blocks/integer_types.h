@@ -2,8 +2,8 @@
 
 #include "formats/blocks/unpacker.h"
 
-// Types for the integers of GPTQ, AWQ and compressed-tensors, whose scales are BF16 as often as F16. The top 19
-// bits of an F32 hold either exactly. formats/scaled_rows.h makes these blocks.
+// Types for the integers of GPTQ, AWQ and compressed-tensors, whose scales are BF16 as often as F16. The top
+// 19 bits of an F32 hold either exactly. formats/scaled_rows.h makes these blocks.
 
 namespace zubda::blocks {
 

@@ -45,17 +45,26 @@ double usual_share(const RunLayout& layout, const Format& format) {
 class ScaledRuns {
  public:
   ScaledRuns(const MatrixView& view, const RunLayout& layout, float factor)
-      : tensor_(view.scaled), layout_(layout), first_row_(view.first_element / tensor_->form.columns),
-        transposed_(!view.is_contiguous()), factor_(factor), checksums_(layout.runs()) {}
+      : tensor_(view.scaled),
+        layout_(layout),
+        first_row_(view.first_element / tensor_->form.columns),
+        transposed_(!view.is_contiguous()),
+        factor_(factor),
+        checksums_(layout.runs()) {}
 
   /// Codes that lie row after row can be read ahead.
   Extent extent(size_t run) const {
     const OriginalFile& file = *tensor_->codes.file;
     if (file.packed != nullptr)
-      return {&file.packed->file(), file.packed->index().places[file.packed->chunk_at(file.packed_number, tensor_->codes.info->offset)].offset};
-    if (transposed_ || tensor_->packing != ScaledTensor::Packing::kByRow) return {file.open_file, tensor_->codes.info->offset};
+      return {&file.packed->file(),
+              file.packed->index()
+                  .places[file.packed->chunk_at(file.packed_number, tensor_->codes.info->offset)]
+                  .offset};
+    if (transposed_ || tensor_->packing != ScaledTensor::Packing::kByRow)
+      return {file.open_file, tensor_->codes.info->offset};
     const auto [first, count] = rows_for(run);
-    return {file.open_file, tensor_->codes.info->offset + first * tensor_->code_bytes(), count * tensor_->code_bytes()};
+    return {file.open_file, tensor_->codes.info->offset + first * tensor_->code_bytes(),
+            count * tensor_->code_bytes()};
   }
 
   size_t scratch_bytes() const {
@@ -65,7 +74,8 @@ class ScaledRuns {
   std::span<const std::byte> make(const RunRequest& request, OriginalReader& reader) {
     RowJoiner joiner = tensor_->joiner(reader);
     const size_t first = request.run * layout_.panels_per_run * kPanelRows;
-    ScaledReader stored(*tensor_, reader, rows_for(request.run).first, rows_for(request.run).second, request.raw);
+    ScaledReader stored(*tensor_, reader, rows_for(request.run).first, rows_for(request.run).second,
+                        request.raw);
     // Whoever reads the extent again checks that, and no more.
     const uint64_t checksum = stored.checksum();
     if (checksums_[request.run].value_or(checksum) != checksum)
@@ -79,13 +89,16 @@ class ScaledRuns {
       } else {
         for (size_t row = 0; row < count; ++row) {
           const ScaledRow parts = stored.row(from - first + row);
-          check(layout_.type == DType::kF32 ? joiner.widen(parts, factor_, 0, {&panel[row * layout_.columns], layout_.columns})
-                                            : joiner.join(parts, reinterpret_cast<std::byte*>(panel.data()) + row * layout_.row_bytes()));
+          check(layout_.type == DType::kF32
+                    ? joiner.widen(parts, factor_, 0, {&panel[row * layout_.columns], layout_.columns})
+                    : joiner.join(parts,
+                                  reinterpret_cast<std::byte*>(panel.data()) + row * layout_.row_bytes()));
         }
       }
       return std::as_bytes(std::span(panel)).data();
     };
-    return {request.room, encode_run(layout_, request.run, *plain_format(layout_.type), read_rows, request.room)};
+    return {request.room,
+            encode_run(layout_, request.run, *plain_format(layout_.type), read_rows, request.room)};
   }
 
  private:
@@ -100,7 +113,8 @@ class ScaledRuns {
     if (problem != nullptr) tensor_->refuse_values(problem);
   }
 
-  void read_columns(RowJoiner& joiner, ScaledReader& stored, size_t first, size_t count, std::vector<float>& panel) const {
+  void read_columns(RowJoiner& joiner, ScaledReader& stored, size_t first, size_t count,
+                    std::vector<float>& panel) const {
     std::vector<float> values(count);
     for (size_t row = 0; row < layout_.columns; ++row) {
       check(joiner.widen(stored.row(row), factor_, first, values));
@@ -120,12 +134,15 @@ class ScaledRuns {
 
 MatrixOrigin MatrixOrigins::scaled(const MatrixView& view, const RunLayout& layout, float factor) {
   const auto runs = std::make_shared<ScaledRuns>(view, layout, factor);
-  return {view.name(),
-          false,
-          [=](size_t run) { return runs->extent(run); },
-          [=, this](const RunRequest& request) { return runs->make(request, readers_[request.worker].original()); },
-          1,
-          runs->scratch_bytes() + MatrixReader::scratch_bytes(view.is_contiguous() ? view : view.transpose())};
+  return {
+      view.name(),
+      false,
+      [=](size_t run) { return runs->extent(run); },
+      [=, this](const RunRequest& request) {
+        return runs->make(request, readers_[request.worker].original());
+      },
+      1,
+      runs->scratch_bytes() + MatrixReader::scratch_bytes(view.is_contiguous() ? view : view.transpose())};
 }
 
 MatrixOrigin MatrixOrigins::stored(const ModelTensor& tensor, size_t block, std::string name) {

@@ -20,7 +20,8 @@ class MatrixOrigins {
   MatrixOrigin stored(const ModelTensor& tensor, size_t block, std::string name);
   /// Encoded from the view's rows, rounding them if the layout is not of their type.
   MatrixOrigin encoded(const MatrixView& view, const RunLayout& layout, const Format& format);
-  /// From a view of a quantized checkpoint. The layout has its joiner's type, or F32. Only F32 has `factor` in it.
+  /// From a view of a quantized checkpoint. The layout has its joiner's type, or F32. Only F32 has `factor`
+  /// in it.
   MatrixOrigin scaled(const MatrixView& view, const RunLayout& layout, float factor);
 
  private:

@@ -19,9 +19,11 @@ void gather_rows(const MatrixView& view, const std::byte* from, size_t rows, std
 }  // namespace
 
 MatrixView MatrixView::slice(size_t first, size_t count) const {
-  return {
-      tensor_name, whole && count == rows, tensor, first_element + first * row_step, count, columns, row_step,
-      column_step, scaled};
+  return {tensor_name, whole && count == rows,
+          tensor,      first_element + first * row_step,
+          count,       columns,
+          row_step,    column_step,
+          scaled};
 }
 
 MatrixView MatrixView::transpose() const {

@@ -15,7 +15,9 @@ using Choices = std::initializer_list<std::string_view>;
 constexpr std::string_view kOtherWay = "use another quantization of the model, or its original weights";
 
 [[noreturn]] void refuse_scheme(const JsonField& field, std::string_view supported) {
-  field.refuse(fmt::format("is {}, which is not supported ({}); {}", quote(field.is<std::string>() ? field.string() : field.json().dump()), supported, kOtherWay));
+  field.refuse(fmt::format("is {}, which is not supported ({}); {}",
+                           quote(field.is<std::string>() ? field.string() : field.json().dump()), supported,
+                           kOtherWay));
 }
 
 /// In lower case. If absent, it is the first choice.
@@ -23,7 +25,8 @@ std::string one_of(const JsonField& field, Choices choices) {
   std::string word = lower_case(field.string_or(*choices.begin()));
   if (std::ranges::count(choices, word) != 0) return word;
   std::string listed;
-  for (const std::string_view choice : choices) listed += fmt::format("{}{}", listed.empty() ? "" : ", ", choice);
+  for (const std::string_view choice : choices)
+    listed += fmt::format("{}{}", listed.empty() ? "" : ", ", choice);
   refuse_scheme(field, "only " + listed);
 }
 
@@ -41,11 +44,13 @@ int64_t four_or_eight(const JsonField& bits) {
 void add_tile(QuantizationConfig& config, const JsonField& field, QuantizationConfig::Tile tile) {
   constexpr size_t kMostTiles = 16;
   if (std::ranges::count(config.tiles, tile) == 0) config.tiles.push_back(tile);
-  if (config.tiles.size() > kMostTiles) refuse_scheme(field, fmt::format("at most {} sizes in a model", kMostTiles));
+  if (config.tiles.size() > kMostTiles)
+    refuse_scheme(field, fmt::format("at most {} sizes in a model", kMostTiles));
 }
 
 /// -1 stands for a whole row.
-void add_group_size(QuantizationConfig& config, const JsonField& field, int64_t multiple, int64_t fallback = -1) {
+void add_group_size(QuantizationConfig& config, const JsonField& field, int64_t multiple,
+                    int64_t fallback = -1) {
   const int64_t size = field.integer_or(fallback, -1, kMaxMatrixColumns);
   if (size == -1) return;
   if (size == 0 || size % multiple != 0) refuse_scheme(field, fmt::format("only multiples of {}", multiple));
@@ -70,7 +75,8 @@ QuantizationConfig read_fp8(const JsonField& scheme) {
 
 QuantizationConfig read_gptq(const JsonField& scheme) {
   QuantizationConfig config = {Method::kGptq};
-  const std::string version = one_of(scheme["checkpoint_format"].or_else(scheme["format"]), {"gptq", "gptq_v2"});
+  const std::string version =
+      one_of(scheme["checkpoint_format"].or_else(scheme["format"]), {"gptq", "gptq_v2"});
   config.zero_point_offset = version == "gptq" ? 1 : 0;
   one_of(scheme["pack_dtype"], {"int32", "torch.int32"});
   require_unset(scheme, {"is_marlin_format", "adapter", "rotation"});
@@ -93,7 +99,8 @@ QuantizationConfig read_gptq(const JsonField& scheme) {
 QuantizationConfig read_awq(const JsonField& scheme) {
   QuantizationConfig config = {Method::kAwq};
   for (const std::string_view key : {"version", "format", "checkpoint_format"}) one_of(scheme[key], {"gemm"});
-  if (lower_case(scheme["backend"].string_or("")) == "llm-awq") refuse_scheme(scheme["backend"], "only AutoAWQ's layout");
+  if (lower_case(scheme["backend"].string_or("")) == "llm-awq")
+    refuse_scheme(scheme["backend"], "only AutoAWQ's layout");
   if (scheme["bits"].integer_or(4, 1, 64) != 4) refuse_scheme(scheme["bits"], "only 4 bits");
   add_group_size(config, scheme["group_size"], 32, 128);
   config.symmetric = false;
@@ -131,7 +138,8 @@ void read_weight_scheme(QuantizationConfig& config, const JsonField& weights) {
 QuantizationConfig read_compressed_tensors(const JsonField& scheme) {
   QuantizationConfig config = {Method::kCompressedTensors};
   const auto check_format = [](const JsonField& format) {
-    one_of(format, {"pack-quantized", "float-quantized", "int-quantized", "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision"});
+    one_of(format, {"pack-quantized", "float-quantized", "int-quantized", "naive-quantized",
+                    "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision"});
   };
   require_unset(scheme, {"transform_config"});
   // Pruned weights that are stored with their zeros need nothing.
@@ -153,7 +161,8 @@ QuantizationConfig read_modelopt(const JsonField& scheme) {
   const auto check_algorithm = [](const JsonField& settings) {
     settings["quant_algo"].string();
     require_unset(settings, {"pre_quant_scale"});
-    return one_of(settings["quant_algo"], {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "nvfp4", "w4a16_nvfp4", "mixed_precision"});
+    return one_of(settings["quant_algo"], {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "nvfp4",
+                                           "w4a16_nvfp4", "mixed_precision"});
   };
   if (check_algorithm(scheme) == "mixed_precision") {
     const JsonField layers = scheme["quantized_layers"];
@@ -167,7 +176,9 @@ QuantizationConfig read_modelopt(const JsonField& scheme) {
 
 std::optional<QuantizationConfig> QuantizationConfig::load(const ModelSource& source) {
   const JsonField& model = source.config();
-  JsonField scheme = model["quantization_config"].or_else(model["text_config"]["quantization_config"]).or_else(model["compression_config"]);
+  JsonField scheme = model["quantization_config"]
+                         .or_else(model["text_config"]["quantization_config"])
+                         .or_else(model["compression_config"]);
   std::string name = "modelopt";
   if (!scheme.present()) {
     // ModelOpt began with a file of its own.

@@ -15,8 +15,12 @@ constexpr size_t kSkippedBytes = 4096;
 
 ScaledReader::ScaledReader(const ScaledTensor& tensor, OriginalReader& reader, size_t first, size_t count,
                            std::span<const std::byte> codes)
-    : tensor_(tensor), reader_(reader), first_(first), count_(count),
-      scale_bytes_(dtype_bytes(tensor.form.scale_type, tensor.form.groups())), codes_(codes) {
+    : tensor_(tensor),
+      reader_(reader),
+      first_(first),
+      count_(count),
+      scale_bytes_(dtype_bytes(tensor.form.scale_type, tensor.form.groups())),
+      codes_(codes) {
   const size_t rows = scale_row(first + count - 1) + 1 - scale_row(first);
   scales_.resize(rows * scale_bytes_);
   zero_points_.assign(rows * tensor.form.groups(), 1 << (code_bits(tensor.form.code) - 1));
@@ -26,17 +30,21 @@ ScaledReader::ScaledReader(const ScaledTensor& tensor, OriginalReader& reader, s
 size_t ScaledReader::scratch_bytes(const ScaledTensor& tensor, size_t count) {
   const ScaledForm& form = tensor.form;
   const size_t rows = count + 16;
-  const size_t strip = tensor.packing == Packing::kByRow ? 0 : rows * (form.columns + 8) * code_bits(form.code) / 8 + 2 * kStripReadBytes;
+  const size_t strip = tensor.packing == Packing::kByRow
+                           ? 0
+                           : rows * (form.columns + 8) * code_bits(form.code) / 8 + 2 * kStripReadBytes;
   // A scale as read, as kept and in the reader's growth, and a zero point; the joiner's lists.
   return strip + 16 * rows * form.groups() + 64 * form.columns;
 }
 
 size_t ScaledReader::scale_row(size_t row) const {
-  return row / tensor_.rows * divide_up(tensor_.rows, tensor_.tile_rows) + row % tensor_.rows / tensor_.tile_rows;
+  return row / tensor_.rows * divide_up(tensor_.rows, tensor_.tile_rows) +
+         row % tensor_.rows / tensor_.tile_rows;
 }
 
 void ScaledReader::read_by_row() {
-  std::ranges::copy(tensor_.scales.read(reader_, scale_row(first_) * scale_bytes_, scales_.size()), scales_.begin());
+  std::ranges::copy(tensor_.scales.read(reader_, scale_row(first_) * scale_bytes_, scales_.size()),
+                    scales_.begin());
   if (!tensor_.zero_points) return;
   const ModelTensor& stored = *tensor_.zero_points;
   const size_t groups = tensor_.form.groups();
@@ -51,10 +59,13 @@ void ScaledReader::read_by_row() {
   const size_t per_word = 32 / bits;
   const size_t first = first_ % tensor_.rows;
   const size_t line = first_ / tensor_.rows * divide_up(tensor_.rows, per_word) + first / per_word;
-  const auto words = stored.read(reader_, 4 * line * groups, 4 * divide_up(first % per_word + count_, per_word) * groups);
+  const auto words =
+      stored.read(reader_, 4 * line * groups, 4 * divide_up(first % per_word + count_, per_word) * groups);
   for (size_t row = 0, place = first % per_word; row < count_; ++row, ++place) {
     for (size_t group = 0; group < groups; ++group)
-      zero_points_[row * groups + group] = load<uint32_t>(&words[4 * (place / per_word * groups + group)]) >> place % per_word * bits & ((1 << bits) - 1);
+      zero_points_[row * groups + group] =
+          load<uint32_t>(&words[4 * (place / per_word * groups + group)]) >> place % per_word * bits &
+          ((1 << bits) - 1);
   }
 }
 
@@ -64,7 +75,8 @@ void ScaledReader::read_strip(const ModelTensor& tensor, size_t lines, size_t fr
   for (size_t line = 0; line < lines; line += together) {
     const size_t count = std::min(together, lines - line);
     const auto read = tensor.read(reader_, line * step + from, (count - 1) * step + bytes);
-    for (size_t i = 0; i < count; ++i) std::memcpy(static_cast<std::byte*>(out) + (line + i) * bytes, &read[i * step], bytes);
+    for (size_t i = 0; i < count; ++i)
+      std::memcpy(static_cast<std::byte*>(out) + (line + i) * bytes, &read[i * step], bytes);
   }
 }
 
@@ -86,8 +98,10 @@ void ScaledReader::read_by_column() {
     const size_t shift = (awq ? awq_nibble(place) : place % per_word) * bits;
     const uint32_t* word = &words_[place / per_word];
     for (size_t group = 0; group < groups; ++group) {
-      std::memcpy(&scales_[row * scale_bytes_ + group * width], &scales[(group * count_ + row) * width], width);
-      zero_points_[row * groups + group] = ((word[group * words] >> shift) + tensor_.zero_point_offset) & ((1 << bits) - 1);
+      std::memcpy(&scales_[row * scale_bytes_ + group * width], &scales[(group * count_ + row) * width],
+                  width);
+      zero_points_[row * groups + group] =
+          ((word[group * words] >> shift) + tensor_.zero_point_offset) & ((1 << bits) - 1);
     }
   }
 
@@ -97,7 +111,8 @@ void ScaledReader::read_by_column() {
   strip_.resize(lines * strip_rows_);
   if (awq) {
     read_strip(tensor_.codes, form.columns, 4 * first_word, 4 * words, strip_.data());
-    for (size_t line = 0; line < lines; ++line) awq_to_gptq({&strip_[line * strip_rows_], strip_rows_}, words_);
+    for (size_t line = 0; line < lines; ++line)
+      awq_to_gptq({&strip_[line * strip_rows_], strip_rows_}, words_);
   } else {
     read_strip(tensor_.codes, lines, 4 * first_, 4 * count_, strip_.data());
   }
@@ -116,7 +131,8 @@ ScaledRow ScaledReader::row(size_t index) {
   const size_t bytes = tensor_.code_bytes();
   if (index < codes_first_ || (index - codes_first_) * bytes >= codes_.size()) {
     codes_first_ = index;
-    codes_ = tensor_.codes.read(reader_, (first_ + index) * bytes, std::min(kPanelRows, count_ - index) * bytes);
+    codes_ =
+        tensor_.codes.read(reader_, (first_ + index) * bytes, std::min(kPanelRows, count_ - index) * bytes);
   }
   found.codes = &codes_[(index - codes_first_) * bytes];
   return found;

@@ -30,12 +30,12 @@ class ScaledReader {
   OriginalReader& reader_;
   size_t first_;
   size_t count_;
-  size_t scale_bytes_;                 ///< Of a row.
-  std::vector<std::byte> scales_;      ///< [rows of scales][groups]
-  std::vector<uint8_t> zero_points_;   ///< The same.
-  std::span<const std::byte> codes_;   ///< By row: those of the rows from codes_first_ on.
+  size_t scale_bytes_;                ///< Of a row.
+  std::vector<std::byte> scales_;     ///< [rows of scales][groups]
+  std::vector<uint8_t> zero_points_;  ///< The same.
+  std::span<const std::byte> codes_;  ///< By row: those of the rows from codes_first_ on.
   size_t codes_first_ = 0;
-  std::vector<uint32_t> strip_;        ///< By column: [words of a row][strip_rows_], from row strip_first_ on.
+  std::vector<uint32_t> strip_;  ///< By column: [words of a row][strip_rows_], from row strip_first_ on.
   size_t strip_first_ = 0;
   size_t strip_rows_ = 0;
   std::vector<uint32_t> words_;

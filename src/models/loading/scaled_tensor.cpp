@@ -23,7 +23,8 @@ std::vector<uint32_t> read_groups(const ScaledTensor& tensor, OriginalReader& re
   std::memcpy(groups.data(), tensor.groups->read(reader, 0, 4 * form.columns).data(), 4 * form.columns);
   // compressed-tensors writes -1 where it has no order.
   if (std::ranges::all_of(groups, [](uint32_t group) { return group == UINT32_MAX; })) return {};
-  if (std::ranges::max(groups) >= form.groups()) tensor.refuse_values("a g_idx that names a group without a scale");
+  if (std::ranges::max(groups) >= form.groups())
+    tensor.refuse_values("a g_idx that names a group without a scale");
   for (uint32_t column = 0, size = form.group_columns; column < groups.size(); ++column) {
     if (groups[column] != column / size) return groups;
   }
@@ -37,8 +38,14 @@ uint64_t checksum_of_order(const RowJoiner& joiner) {
 /// Tells a weight's form from the names, types and shapes of its tensors.
 class PartFinder {
  public:
-  PartFinder(const ModelTensors& tensors, const QuantizationConfig& config, const std::string& name, const Shape& shape, std::unordered_set<std::string_view>& used)
-      : tensors_(tensors), config_(config), name_(name), module_(module_of(name)), stack_(shape.begin(), shape.end() - 2), used_(used) {
+  PartFinder(const ModelTensors& tensors, const QuantizationConfig& config, const std::string& name,
+             const Shape& shape, std::unordered_set<std::string_view>& used)
+      : tensors_(tensors),
+        config_(config),
+        name_(name),
+        module_(module_of(name)),
+        stack_(shape.begin(), shape.end() - 2),
+        used_(used) {
     found_.count = stack_.empty() ? 1 : stack_[0];
     found_.rows = shape[stack_.size()];
     found_.form.columns = shape.back();
@@ -64,12 +71,16 @@ class PartFinder {
     for (const std::string& name : names) {
       if (const std::optional<ModelTensor> tensor = take(name)) return *tensor;
     }
-    fail("{} has no tensor {}, which the {} codes of {} need; download the model again", tensors_.path().string(), quote(*names.begin()), dtype_name(found_.codes.info->dtype), quote(name_));
+    fail("{} has no tensor {}, which the {} codes of {} need; download the model again",
+         tensors_.path().string(), quote(*names.begin()), dtype_name(found_.codes.info->dtype), quote(name_));
   }
 
   [[noreturn]] void refuse(const ModelTensor& tensor) const {
-    fail("{}: tensor {} is {} {}, which does not fit a matrix of [{}, {}] under the {} quantization in config.json; check that both are of the same model",
-         tensor.file->path.string(), quote(tensor.info->name), dtype_name(tensor.info->dtype), format_shape(tensor.info->shape), found_.rows, found_.form.columns, config_.name);
+    fail(
+        "{}: tensor {} is {} {}, which does not fit a matrix of [{}, {}] under the {} quantization in "
+        "config.json; check that both are of the same model",
+        tensor.file->path.string(), quote(tensor.info->name), dtype_name(tensor.info->dtype),
+        format_shape(tensor.info->shape), found_.rows, found_.form.columns, config_.name);
   }
 
   void expect_type(const ModelTensor& tensor, std::initializer_list<DType> types) const {
@@ -92,7 +103,9 @@ class PartFinder {
   void choose_tile(std::vector<QuantizationConfig::Tile> tiles, const auto& fits) {
     const size_t columns = found_.form.columns;
     for (auto& tile : tiles) tile = {std::min(tile.rows, found_.rows), std::min(tile.columns, columns)};
-    std::erase_if(tiles, [&](auto tile) { return !fits(divide_up(found_.rows, tile.rows), divide_up(columns, tile.columns)); });
+    std::erase_if(tiles, [&](auto tile) {
+      return !fits(divide_up(found_.rows, tile.rows), divide_up(columns, tile.columns));
+    });
     if (tiles.empty() || std::ranges::count(tiles, tiles[0]) != std::ssize(tiles)) refuse(found_.scales);
     found_.tile_rows = tiles[0].rows;
     found_.form.group_columns = tiles[0].columns;
@@ -110,7 +123,9 @@ class PartFinder {
     if (!stack_.empty() || (config_.method != kGptq && config_.method != kAwq)) refuse(found_.codes);
     const bool awq = config_.method == kAwq;
     found_.packing = awq ? ScaledTensor::Packing::kAwq : ScaledTensor::Packing::kGptq;
-    const auto packed = [&] { return awq ? Shape{form.columns, words(found_.rows)} : Shape{words(form.columns), found_.rows}; };
+    const auto packed = [&] {
+      return awq ? Shape{form.columns, words(found_.rows)} : Shape{words(form.columns), found_.rows};
+    };
     form.code = Code::kUint4;
     if (!awq && !has_shape(found_.codes, packed())) form.code = Code::kUint8;
     expect(found_.codes, {DType::kI32}, packed());
@@ -118,7 +133,9 @@ class PartFinder {
     found_.scales = require({module_ + "scales"});
     expect_type(found_.scales, {DType::kF16, DType::kBF16, DType::kF32});
     form.scale_type = found_.scales.info->dtype;
-    choose_tile(usual_tiles(), [&](size_t rows, size_t groups) { return rows == found_.rows && has_shape(found_.scales, {groups, rows}); });
+    choose_tile(usual_tiles(), [&](size_t rows, size_t groups) {
+      return rows == found_.rows && has_shape(found_.scales, {groups, rows});
+    });
     found_.zero_points = require({module_ + "qzeros"});
     expect(*found_.zero_points, {DType::kI32}, {form.groups(), words(found_.rows)});
     found_.zero_point_offset = config_.zero_point_offset;
@@ -135,7 +152,8 @@ class PartFinder {
       case DType::kU8:
         form.code = Code::kE2M1;
         shape[1] = divide_up(form.columns, 2);
-        if (codes.info->name.ends_with("_blocks") && form.columns % 32 == 0) shape = {found_.rows, form.columns / 32, 16};
+        if (codes.info->name.ends_with("_blocks") && form.columns % 32 == 0)
+          shape = {found_.rows, form.columns / 32, 16};
         break;
       case DType::kI32:
         form.code = Code::kUint4;
@@ -143,9 +161,12 @@ class PartFinder {
         shape[1] = words(form.columns);
         break;
       default:
-        fail("{}: tensor {} is {}, which is not supported; use a model in F8_E4M3, or its original weights", codes.file->path.string(), quote(codes.info->name), dtype_name(codes.info->dtype));
+        fail("{}: tensor {} is {}, which is not supported; use a model in F8_E4M3, or its original weights",
+             codes.file->path.string(), quote(codes.info->name), dtype_name(codes.info->dtype));
     }
-    if (!has_shape(codes, shape) || (is_integer() && config_.method != QuantizationConfig::Method::kCompressedTensors)) refuse(codes);
+    if (!has_shape(codes, shape) ||
+        (is_integer() && config_.method != QuantizationConfig::Method::kCompressedTensors))
+      refuse(codes);
   }
 
   bool is_integer() const { return found_.form.code != Code::kE4M3 && found_.form.code != Code::kE2M1; }
@@ -165,7 +186,8 @@ class PartFinder {
     }
     choose_tile(tiles, [&](size_t rows, size_t groups) {
       return has_shape(found_.scales, {rows, groups}) || has_shape(found_.scales, {rows, 1, groups, 1}) ||
-             (groups == 1 && has_shape(found_.scales, {rows})) || (rows * groups == 1 && has_shape(found_.scales, {}));
+             (groups == 1 && has_shape(found_.scales, {rows})) ||
+             (rows * groups == 1 && has_shape(found_.scales, {}));
     });
 
     if (form.scale_type == DType::kF8E4M3) {
@@ -210,8 +232,10 @@ std::optional<ModelTensor> ScaledTensor::codes_of(const ModelTensors& tensors, c
   return std::nullopt;
 }
 
-std::shared_ptr<const ScaledTensor> ScaledTensor::find(const ModelTensors& tensors, const QuantizationConfig& config,
-                                                       const std::string& name, const Shape& shape, OriginalReader& reader,
+std::shared_ptr<const ScaledTensor> ScaledTensor::find(const ModelTensors& tensors,
+                                                       const QuantizationConfig& config,
+                                                       const std::string& name, const Shape& shape,
+                                                       OriginalReader& reader,
                                                        std::unordered_set<std::string_view>& used) {
   const std::optional<ModelTensor> codes = codes_of(tensors, name);
   if (!codes) return nullptr;
@@ -226,8 +250,10 @@ std::shared_ptr<const ScaledTensor> ScaledTensor::find(const ModelTensors& tenso
 
 RowJoiner ScaledTensor::joiner(OriginalReader& reader) const {
   RowJoiner made(form, read_groups(*this, reader));
-  if (made.type() != type || made.stored_columns() != stored_columns || checksum_of_order(made) != order_checksum)
-    fail("{} was changed while in use; put it back and start again", groups.value_or(codes).file->path.string());
+  if (made.type() != type || made.stored_columns() != stored_columns ||
+      checksum_of_order(made) != order_checksum)
+    fail("{} was changed while in use; put it back and start again",
+         groups.value_or(codes).file->path.string());
   return made;
 }
 
@@ -240,7 +266,8 @@ float ScaledTensor::factor(OriginalReader& reader, size_t index) const {
 }
 
 void ScaledTensor::refuse_values(std::string_view problem) const {
-  fail("{}: tensor {} has {}; check the model's download or its quantization", codes.file->path.string(), quote(codes.info->name), problem);
+  fail("{}: tensor {} has {}; check the model's download or its quantization", codes.file->path.string(),
+       quote(codes.info->name), problem);
 }
 
 }  // namespace zubda

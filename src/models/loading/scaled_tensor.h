@@ -23,11 +23,12 @@ struct ScaledTensor {
 
   /// The tensor that holds the codes of the weight `name`, if that is quantized.
   static std::optional<ModelTensor> codes_of(const ModelTensors& tensors, const std::string& name);
-  /// Null unless the weight is quantized. `shape` is [rows, columns], after the count of a stack. The names of
-  /// its tensors go into `used`.
-  static std::shared_ptr<const ScaledTensor> find(const ModelTensors& tensors, const QuantizationConfig& config,
-                                                  const std::string& name, const std::vector<uint64_t>& shape,
-                                                  OriginalReader& reader, std::unordered_set<std::string_view>& used);
+  /// Null unless the weight is quantized. `shape` is [rows, columns], after the count of a stack. The names
+  /// of its tensors go into `used`.
+  static std::shared_ptr<const ScaledTensor> find(const ModelTensors& tensors,
+                                                  const QuantizationConfig& config, const std::string& name,
+                                                  const std::vector<uint64_t>& shape, OriginalReader& reader,
+                                                  std::unordered_set<std::string_view>& used);
 
   /// Of one row, with Packing::kByRow.
   size_t code_bytes() const { return codes.info->bytes / count / rows; }

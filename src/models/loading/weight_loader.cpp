@@ -35,23 +35,28 @@ std::string_view WeightLoader::config_name() const {
 }
 
 std::string_view WeightLoader::mismatch_advice() const {
-  return config_name() == "config.json" ? "check that both are of the same model" : "download or convert the model again";
+  return config_name() == "config.json" ? "check that both are of the same model"
+                                        : "download or convert the model again";
 }
 
 ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64_t>& shape) {
   const std::optional<ModelTensor> tensor = tensors_.find(name);
-  const bool quantized = tensors_.quantized() && shape.size() == 2 && tensor && tensor->info->dtype == kQuantizedType;
+  const bool quantized =
+      tensors_.quantized() && shape.size() == 2 && tensor && tensor->info->dtype == kQuantizedType;
   if (const auto codes = ScaledTensor::codes_of(tensors_, name); codes && !quantized) {
-    fail("{}: tensor {} is {}{}; use the model's BF16, F16 or F32 weights", codes->file->path.string(), quote(codes->info->name),
-         dtype_name(codes->info->dtype), quantization_ || config_name() != "config.json" ? "" : ", but config.json has no quantization_config");
+    fail("{}: tensor {} is {}{}; use the model's BF16, F16 or F32 weights", codes->file->path.string(),
+         quote(codes->info->name), dtype_name(codes->info->dtype),
+         quantization_ || config_name() != "config.json" ? ""
+                                                         : ", but config.json has no quantization_config");
   }
   if (!tensor) {
-    fail("{} has no tensor {}, which {} calls for; {}", tensors_.path().string(), quote(name), config_name(), mismatch_advice());
+    fail("{} has no tensor {}, which {} calls for; {}", tensors_.path().string(), quote(name), config_name(),
+         mismatch_advice());
   }
   const std::string file = tensor->file->path.string();
   if (tensor->info->shape != shape) {
-    fail("{}: tensor {} has shape {}, but {} implies {}; {}",
-         file, quote(name), format_shape(tensor->info->shape), config_name(), format_shape(shape), mismatch_advice());
+    fail("{}: tensor {} has shape {}, but {} implies {}; {}", file, quote(name),
+         format_shape(tensor->info->shape), config_name(), format_shape(shape), mismatch_advice());
   }
   if (used_.insert(tensor->info->name).second) weight_count_ += tensor->info->elements();
   return *tensor;
@@ -80,14 +85,16 @@ MatrixView WeightLoader::stacked_view(const std::string& name, size_t count, siz
 
 void WeightLoader::refuse_rounding(std::string_view stored_as) const {
   if (form_ != WeightForm::kLossless && form_ != WeightForm::kPlain)
-    fail("{} is already quantized, as {}; leave out --weights, or give the original model", path().string(), stored_as);
+    fail("{} is already quantized, as {}; leave out --weights, or give the original model", path().string(),
+         stored_as);
 }
 
 Matrix WeightLoader::add_scaled(const MatrixView& view, Care care) {
   refuse_rounding(quantization_.value().name);
   const ScaledTensor& tensor = *view.scaled;
   const bool widened = !view.is_contiguous() || (care == Care::kFloat && is_block_type(tensor.type));
-  const RunLayout layout(widened ? DType::kF32 : tensor.type, view.rows, widened ? view.columns : tensor.stored_columns);
+  const RunLayout layout(widened ? DType::kF32 : tensor.type, view.rows,
+                         widened ? view.columns : tensor.stored_columns);
   if (view.is_contiguous()) formats_.insert(plain_format(layout.type)->name);
   const float factor = tensor.factor(reader_, view.first_element / tensor.form.columns / tensor.rows);
   Matrix made = weights_.add(layout, origins_.scaled(view, layout, factor));
@@ -104,7 +111,9 @@ Matrix WeightLoader::add_scaled(const MatrixView& view, Care care) {
 
 Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
   if (tensors_.quantized() || view.scaled) {
-    return matrices_.emplace_back(LoadedMatrix{view, view.scaled ? add_scaled(view, care) : add_from_quantized(view)}).matrix;
+    return matrices_
+        .emplace_back(LoadedMatrix{view, view.scaled ? add_scaled(view, care) : add_from_quantized(view)})
+        .matrix;
   }
   const DType type = view.tensor.info->dtype;
   if (is_block_type(type)) refuse_rounding(dtype_name(type));
@@ -217,7 +226,11 @@ bool WeightLoader::skip_if_copy(const std::string& name, const std::string& orig
 
 bool WeightLoader::is_leftover(const ModelTensor& tensor) const {
   // These say how to round activations, keys and values, which are kept more finely here.
-  constexpr std::string_view kRoundings[] = {"input_scale", "input_zero_point", "input_global_scale", "activation_scale", "output_scale", "output_zero_point", "k_scale", "v_scale", "kv_scale", "q_scale", "prob_scale", "k_zero_point", "v_zero_point", "q_zero_point"};
+  constexpr std::string_view kRoundings[] = {"input_scale",      "input_zero_point", "input_global_scale",
+                                             "activation_scale", "output_scale",     "output_zero_point",
+                                             "k_scale",          "v_scale",          "kv_scale",
+                                             "q_scale",          "prob_scale",       "k_zero_point",
+                                             "v_zero_point",     "q_zero_point"};
   if (!quantization_) return false;
   const std::string& name = tensor.info->name;
   const auto ends_the_name = [&](std::string_view end) {
@@ -225,10 +238,12 @@ bool WeightLoader::is_leftover(const ModelTensor& tensor) const {
   };
   if (std::ranges::any_of(kRoundings, ends_the_name)) return true;
   // AutoGPTQ gives every layer a bias, which is zero where the model has none.
-  if (!name.ends_with(".bias") || !used_.contains(name.substr(0, name.rfind('.')) + ".qweight") || tensor.info->bytes > kMaxRunBytes)
+  if (!name.ends_with(".bias") || !used_.contains(name.substr(0, name.rfind('.')) + ".qweight") ||
+      tensor.info->bytes > kMaxRunBytes)
     return false;
   OriginalReader reader;
-  return std::ranges::all_of(tensor.read(reader, 0, tensor.info->bytes), [](std::byte part) { return part == std::byte{0}; });
+  return std::ranges::all_of(tensor.read(reader, 0, tensor.info->bytes),
+                             [](std::byte part) { return part == std::byte{0}; });
 }
 
 void WeightLoader::refuse_unused(std::span<const std::string> ignored) const {
@@ -240,9 +255,8 @@ void WeightLoader::refuse_unused(std::span<const std::string> ignored) const {
       if (used_.contains(tensor.name) || passed_scales_.contains(tensor.name) ||
           std::ranges::any_of(ignored, is_in_name) || is_leftover({&file, &tensor}))
         continue;
-      fail(
-          "{}: tensor {} has no place in the model that {} describes; {}",
-          file.path.string(), quote(tensor.name), config_name(), mismatch_advice());
+      fail("{}: tensor {} has no place in the model that {} describes; {}", file.path.string(),
+           quote(tensor.name), config_name(), mismatch_advice());
     }
   }
 }

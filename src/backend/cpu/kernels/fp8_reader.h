@@ -30,7 +30,8 @@ struct FP8Reader {
         prefetch_weights<sizeof scales>(block);
         next += sizeof scales;
       }
-      const size_t end = smaller(columns, index + static_cast<size_t>(block + kBlockBytes - next) / kPanelRows);
+      const size_t end =
+          smaller(columns, index + static_cast<size_t>(block + kBlockBytes - next) / kPanelRows);
       for (; index < end; ++index, next += kPanelRows) {
         prefetch_weights<kPanelRows>(next);
         uint16_t halves[kPanelRows];
