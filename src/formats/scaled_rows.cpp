@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "base/float16.h"
 #include "formats/blocks/integer_types.h"
