@@ -79,20 +79,29 @@ std::string summarize(const Candidate& candidate) {
                      candidate.quality.divergence.mean(), 100 * candidate.quality.drop());
 }
 
+namespace {
+
+void write_side_file(OutputFolder& output, std::string_view name, const std::string& text) {
+  const File file = output.create(std::string(name));
+  file.write_at(0, std::as_bytes(std::span(text)));
+  file.sync();
+}
+
+}  // namespace
+
+void write_side_files(OutputFolder& output, const Path& original, const Json& report) {
+  for (const std::string& name : choose_support_files(list_model_folder(original)))
+    output.copy(original / name, name);
+  write_side_file(output, kQuantizationReportName, report.dump(2) + "\n");
+}
+
 void write_side_files(OutputFolder& output, const ModelSource& original, const Json& report) {
-  const auto write = [&](std::string_view name, const std::string& text) {
-    const File file = output.create(std::string(name));
-    file.write_at(0, std::as_bytes(std::span(text)));
-    file.sync();
-  };
-  if (const gguf::Header* header = original.gguf_header()) {
-    for (const char* name : {"config.json", "generation_config.json"}) write(name, original.read(name));
-    for (const std::string& name : gguf::text_file_names(*header)) write(name, original.read(name));
-  } else {
-    for (const std::string& name : choose_support_files(list_model_folder(original.home())))
-      output.copy(original.home() / name, name);
-  }
-  write(kQuantizationReportName, report.dump(2) + "\n");
+  const gguf::Header* header = original.gguf_header();
+  if (header == nullptr) return write_side_files(output, original.home(), report);
+  std::vector<std::string> names = gguf::text_file_names(*header);
+  names.insert(names.end(), {"config.json", "generation_config.json"});
+  for (const std::string& name : names) write_side_file(output, name, original.read(name));
+  write_side_file(output, kQuantizationReportName, report.dump(2) + "\n");
 }
 
 }  // namespace zubda
