@@ -66,7 +66,7 @@ struct Avx2 : Vectors<8> {
   }
 
   static constexpr size_t kBlockTileRows = 4;
-  static constexpr bool kManyRegisters = false;
+  static constexpr bool kManyRegisters = false, kFusesBlocks = true;
   ZUBDA_INLINE static Bytes multiply_pairs(Bytes w, Bytes a) {
     return Bytes(_mm256_maddubs_epi16(__m256i(w), __m256i(a)));
   }

@@ -55,7 +55,7 @@ struct Avx512 : Vectors<16> {
   }
 
   static constexpr size_t kBlockTileRows = 4;
-  static constexpr bool kManyRegisters = true;
+  static constexpr bool kManyRegisters = true, kFusesBlocks = false;
   ZUBDA_INLINE static Bytes multiply_pairs(Bytes w, Bytes a) {
     return Bytes(_mm512_maddubs_epi16(__m512i(w), __m512i(a)));
   }
@@ -99,6 +99,7 @@ struct Avx512 : Vectors<16> {
 struct Avx512Vnni : Avx512 {
   static constexpr size_t kIntegerTileRows = 8;
   static constexpr size_t kBlockTileRows = 6;
+  static constexpr bool kFusesBlocks = true;
   static constexpr bool kDotTakesUnsigned = true;
   ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
     I32 pinned = sum;

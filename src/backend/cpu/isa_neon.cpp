@@ -21,7 +21,7 @@ struct Neon : Vectors<4> {
 
   static constexpr size_t kIntegerTileRows = 2;
   static constexpr size_t kBlockTileRows = 6;
-  static constexpr bool kManyRegisters = true;
+  static constexpr bool kManyRegisters = true, kFusesBlocks = false;
   static constexpr bool kDotTakesUnsigned = false;
   ZUBDA_INLINE static Bytes look_up(const uint8_t* table, Bytes indices) {
     return Bytes(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));
@@ -34,6 +34,7 @@ struct Neon : Vectors<4> {
 };
 
 struct NeonDot : Neon {
+  static constexpr bool kFusesBlocks = true;
   ZUBDA_INLINE static void dot(I32& sum, Bytes w, Bytes a) {
     I32 pinned = sum;
     asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(pinned) : "w"(w), "w"(a));

@@ -52,7 +52,12 @@ template <typename U32>
 }
 
 template <size_t kRow>
-struct TwoBitGrid : Unpacker<kRow> {
+struct GridUnpacker : Unpacker<kRow> {
+  static constexpr bool kFused = false;
+};
+
+template <size_t kRow>
+struct TwoBitGrid : GridUnpacker<kRow> {
   static constexpr int kZero = 64, kMaxCode = 107;
   static constexpr Levels kLevels = make_levels({8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43}, kZero);
   ZUBDA_UNPACK auto scale_of(const auto& in, auto four_bits) {
@@ -109,7 +114,7 @@ struct IQ2_S : TwoBitGrid<row_named("IQ2_S")> {
 };
 
 /// f16 scale, u8 points[64], then for each group a u32 as in IQ2_XXS
-struct IQ3_XXS : Unpacker<row_named("IQ3_XXS")> {
+struct IQ3_XXS : GridUnpacker<row_named("IQ3_XXS")> {
   static constexpr int kZero = 64, kMaxCode = 126;
   static constexpr Grid kGrid = {kIq3XxsGrid, 4};
   static constexpr Levels kLevels =
@@ -127,7 +132,7 @@ struct IQ3_XXS : Unpacker<row_named("IQ3_XXS")> {
 };
 
 /// f16 scale, u8 points' low bits[64], their ninth bits, u8 signs[32], 4-bit scales[8]
-struct IQ3_S : Unpacker<row_named("IQ3_S")> {
+struct IQ3_S : GridUnpacker<row_named("IQ3_S")> {
   static constexpr int kZero = 16, kMaxCode = 31;
   static constexpr Grid kGrid = {kIq3SGrid, 4};
   static constexpr Levels kLevels =
@@ -150,7 +155,7 @@ constexpr Grid kOneBitGrid = {kIq1Grid, 8};
 
 /// Points of -1, 0 and 1, to which an eighth is added, or with the sign set, subtracted. Codes count eighths.
 template <size_t kRow>
-struct OneBitGrid : Unpacker<kRow> {
+struct OneBitGrid : GridUnpacker<kRow> {
   static constexpr int kZero = 16, kMaxCode = 25;
   static constexpr Levels kLevels = make_levels({-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7}, kZero);
   /// `sign` is 0 or 1.

@@ -79,6 +79,7 @@ struct Q2_0 : Unpacker<row_named("Q2_0")> {
 /// 256 whose ternary digits belong to columns as far apart as its array is long.
 struct TQ1_0 : Unpacker<row_named("TQ1_0")> {
   static constexpr size_t kShortAt = 52;
+  static constexpr bool kFused = false;
   static constexpr int kZero = 1, kMaxCode = 2;
   ZUBDA_UNPACK auto scale(const auto& in, size_t /*span*/) { return in.f16(kShortAt); }
   template <size_t kQuad>

@@ -48,6 +48,8 @@ struct Unpacker {
   static constexpr size_t kSpan = 32;
   /// Groups that a kernel takes in one round, so that their shifts are constants.
   static constexpr size_t kUnroll = 1;
+  /// Whether one token gets a kernel of its own. It gains little where unpacking is most of the work.
+  static constexpr bool kFused = true;
   // Each type also has kZero, which is 0 or a power of two, and kMaxCode.
 
   ZUBDA_UNPACK auto scale(const auto& in, size_t /*span*/) { return in.f16(0); }

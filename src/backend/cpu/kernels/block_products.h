@@ -8,6 +8,7 @@
 //
 //   kBlockTileRows       tokens in a register tile, which is two vectors of rows wide
 //   kManyRegisters       whether the tile's float sums fit in registers beside its integer sums
+//   kFusesBlocks         whether it is common enough to be worth a kernel for one token of each type
 //
 // Without a dot product, it may add these, so that small products are summed in 16 bits first:
 //
@@ -286,26 +287,19 @@ template <typename Isa, ProductShape kShape>
   }
 }
 
-/// As multiply_blocks, in far less code, for instruction sets whose speed does not matter.
-template <typename Isa, typename Type>
+/// As multiply_blocks, but slower and far quicker to compile.
+template <typename Isa, typename Unpacking, typename Type>
 void multiply_by_unpacking(const std::byte* panel, size_t groups, const RoundedGroup* in, float* out) {
-  UnpackedGroup unpacked[kUnpackedGroups];
+  constexpr size_t kStepGroups = 8;
+  constexpr size_t kStepBytes =
+      kStepGroups * blocks::kGroupColumns / Type::kColumns * kPanelRows * Type::kBytes;
+  alignas(kCacheLineBytes) UnpackedGroup unpacked[kStepGroups];
   std::memset(out, 0, kPanelRows * sizeof(float));
-  for (size_t first = 0; first < groups; first += kUnpackedGroups) {
-    const size_t count = smaller(kUnpackedGroups, groups - first);
-    unpack_blocks<Isa, Type>(
-        panel + first * blocks::kGroupColumns / Type::kColumns * kPanelRows * Type::kBytes, count, unpacked);
-    multiply_unpacked<Isa, kShapeOf<Isa, Type>>(unpacked, count, kZeroShift<Type>, in + first, 1, out, panel,
-                                                0);
-  }
-}
-
-template <typename Isa, typename Type>
-consteval auto one_token_kernel() {
-  if constexpr (Isa::kBlockTileRows == 1) {
-    return multiply_by_unpacking<Isa, Type>;
-  } else {
-    return multiply_blocks<Isa, Type>;
+  for (size_t first = 0; first < groups; first += kStepGroups, panel += kStepBytes) {
+    const size_t count = smaller(kStepGroups, groups - first);
+    unpack_blocks<Unpacking, Type>(panel, count, unpacked);
+    multiply_unpacked<Isa, kShapeOf<Isa, Type>>(unpacked, count, kZeroShift<Type>, in + first, 1, out,
+                                                panel + 2 * kStepBytes, kStepBytes);
   }
 }
 
@@ -348,8 +342,15 @@ template <typename Isa, typename IntegerIsa>
 constexpr BlockKernels kBlockKernels = {
     blocks::for_each_type([]<typename Type>() {
       using Unpacking = std::conditional_t<(Type::kMaxCode > 127), IntegerIsa, Isa>;
-      return BlockTypeKernels{one_token_kernel<IntegerIsa, Type>(), unpack_blocks<Unpacking, Type>,
-                              multiply_unpacked<IntegerIsa, kShapeOf<IntegerIsa, Type>>, kZeroShift<Type>};
+      BlockTypeKernels kernels = {nullptr, unpack_blocks<Unpacking, Type>,
+                                  multiply_unpacked<IntegerIsa, kShapeOf<IntegerIsa, Type>>,
+                                  kZeroShift<Type>};
+      if constexpr (IntegerIsa::kFusesBlocks && Type::kFused) {
+        kernels.multiply = multiply_blocks<IntegerIsa, Type>;
+      } else {
+        kernels.multiply = multiply_by_unpacking<IntegerIsa, Unpacking, Type>;
+      }
+      return kernels;
     }),
     round_groups<Isa>};
 

@@ -46,7 +46,7 @@ struct PortableVectors : Vectors<kLaneCount> {
 
   static constexpr size_t kIntegerTileRows = 1;
   static constexpr size_t kBlockTileRows = 1;
-  static constexpr bool kManyRegisters = false;
+  static constexpr bool kManyRegisters = false, kFusesBlocks = false;
   static constexpr bool kDotTakesUnsigned = false;
   using Bytes = typename Vectors<kLaneCount>::Bytes;
   using I32 = typename Vectors<kLaneCount>::I32;
