@@ -30,8 +30,8 @@ DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader
   if (config.tied_head && !loader.has(embedding_name) && loader.has(head_name)) embedding_name = head_name;
   const bool tied = config.tied_head && (embedding_name == head_name || !loader.has(head_name) ||
                                          loader.skip_if_copy(head_name, embedding_name));
-  embedding = loader.matrix(loader.view(embedding_name, config.vocabulary, config.hidden),
-                            tied ? Care::kDelicate : Care::kUsual);
+  embedding = outside.matrix(loader.view(embedding_name, config.vocabulary, config.hidden),
+                             tied ? Care::kDelicate : Care::kUsual);
   if (!names.positions.empty())
     positions = loader.matrix(loader.view(weight(body, names.positions), config.max_positions, config.hidden),
                               Care::kDelicate);
@@ -44,7 +44,7 @@ DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader
   final_norm = outside.norm(names.final_norm, config.hidden);
   head.matrix =
       tied ? embedding
-           : loader.matrix(loader.view(head_name, config.vocabulary, config.hidden), Care::kDelicate);
+           : outside.matrix(loader.view(head_name, config.vocabulary, config.hidden), Care::kDelicate);
   loader.refuse_unused(names.ignored);
 }
 

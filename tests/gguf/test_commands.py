@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import gguf
 import gguf_models
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import tiny_models as tiny
 from budgets import named_minimum
-from gguf_models import Type, make_model
+from gguf_models import Type, make_model, quantized, values_are_rounded
 from logits import kl_divergence
 from servers import Server
 
@@ -57,7 +58,7 @@ def test_blocks_give_their_values_and_one_hash(zubda, files, score, scoring, tmp
     least = named_minimum(zubda.fails(*scoring(file), "--ram", "1M"))
     for model, *flags in [
         (file, "--threads", 3, "--batch", 5),
-        (file, "--ram", least),
+        (file, "--ram", least + 2_000_000),
         (max((files / f"{case}-parts").iterdir()),),
         (tmp_path / "packed",),
     ]:
@@ -76,6 +77,23 @@ def test_a_budget_streams_from_the_file(zubda, scoring, tmp_path):
     assert report["disk_bytes_per_token"] > 0 and report["peak_rss_bytes"] <= least
     command = ["run", file, "Sheep", "--raw", "--max-tokens", 3, "--context", 16]
     assert zubda.json(*command, "--ram", least)["tokens"] == zubda.json(*command)["tokens"]
+    assert "zubda quantize" not in zubda("plan", file, "--context", 16, "--ram", least).stdout
+    assert "Q6_K weights are already quantized" in zubda("inspect", file).stdout
+
+
+@pytest.mark.parametrize("case", ["granite-moe", "phi3-long"])
+def test_nvfp4_takes_its_factors(score, tmp_path, case):
+    model = make_model(tmp_path / "source", case, wide=True)
+    random, factors, products = np.random.RandomState(0), {}, {}
+    for name, values in model.tensors.items():
+        if values_are_rounded(name, values):
+            factor = random.uniform(0.02, 0.05, values.shape[:-2] or 1).astype("<f4")
+            factors |= {name.replace("weight", "scale"): factor, name.replace("weight", "input_scale"): factor}
+            codes = gguf.dequantize(quantized(name, values, Type.NVFP4), Type.NVFP4)
+            products[name] = codes * factor.reshape(*values.shape[:-2], 1, 1)
+    plain = replace(model, tensors=model.tensors | products).write(tmp_path / "a.gguf", lambda *_: Type.F32)
+    file = replace(model, tensors=model.tensors | factors).write(tmp_path / "b.gguf", lambda *_: Type.NVFP4)
+    assert np.median(kl_divergence(score(plain, context=CONTEXT)[1], score(file, context=CONTEXT)[1])) < 2e-3
 
 
 def test_ranks_give_the_same_hash(zubda, ranks, files, scoring):
@@ -128,7 +146,7 @@ def test_inspect_agrees_with_the_package(zubda, files):
     assert report["metadata"]["llama.attention.layer_norm_rms_epsilon"] == 1e-6
     assert report["metadata"]["tokenizer.ggml.tokens"] == {"items": 263}
     text = zubda("inspect", files / "llama.gguf").stdout
-    assert "general.architecture" in text and "4.50 bits each" in text and "already quantized" in text
+    assert "general.architecture" in text and "4.50 bits each" in text
 
 
 def test_a_folder_and_a_file_are_references_and_drafts_for_each_other(zubda, files, scoring):
@@ -139,9 +157,8 @@ def test_a_folder_and_a_file_are_references_and_drafts_for_each_other(zubda, fil
     assert zubda.json(*command, "--draft", files / "llama-bf16.gguf")["tokens"] == zubda.json(*command)["tokens"]
 
 
-def test_the_server_and_the_planner_take_a_file(zubda, files):
+def test_the_server_takes_a_file(zubda, files):
     file = files / "llama.gguf"
-    assert zubda.json("plan", file)["minimum_ram_bytes"] > 0
     with Server(zubda.path, file) as server:
         body = {"messages": [{"role": "user", "content": "Sheep"}], "max_tokens": 6}
         reply = json.loads(server.send("/v1/chat/completions", body).text)

@@ -30,7 +30,7 @@ CHANGES = {
     "granite": {"hidden_act": "silu"},
     "gpt2": {"n_ctx": 320},
     "granite-moe": {"num_experts_per_tok": 2},
-    "qwen3-moe": {},
+    "qwen3-moe": {"num_hidden_layers": 2, "mlp_only_layers": []},
     "mixtral": {"sliding_window": None, "num_experts_per_tok": 2, "rms_norm_eps": 1e-5, "rope_theta": 1e6},
     "olmoe": {"rms_norm_eps": 1e-5},
     "deepseek-v3": DEEPSEEK
@@ -86,8 +86,9 @@ def write_folder(folder, case, wide=False):
     changes, sizes = WIDER[case] if wide else ({}, {})
     changes = CHANGES[case] | changes
     shapes = {name: [sizes.get(n, n) for n in shape] for name, shape in tiny.stored_shapes(case).items()}
-    for layer in range(changes.get("num_hidden_layers", 0)):
-        shapes |= {name.replace(".0.", f".{layer}."): shape for name, shape in shapes.items() if ".0." in name}
+    if layers := changes.get("num_hidden_layers"):  # All like the first.
+        first = {name: shape for name, shape in shapes.items() if not re.search(r"layers\.[1-9]", name)}
+        shapes = {n.replace("layers.0", f"layers.{i}"): first[n] for i in range(layers) for n in first}
     values = {name: truncated(tiny.random_values(name, shape)) for name, shape in shapes.items()}
     tiny.write_model(folder, case, {name: as_tensor(array) for name, array in values.items()}, **changes)
 
@@ -161,8 +162,16 @@ def converted_tensors(architecture, config, values):
         yield name, array.T if architecture == "gpt2" and name.startswith("blk") else array
 
 
+def values_are_rounded(name, values):
+    return np.ndim(values) > 1 and "gate_inp" not in name
+
+
 def quantized(name, values, kind):
-    """The package cannot round to the K types, so those get random codes."""
+    """The package cannot round to NVFP4 or the K types, so those get random codes."""
+    if kind == Type.NVFP4:
+        blocks = np.random.RandomState(zlib.crc32(name.encode())).randint(0, 256, (values.size // 64, 36), np.uint8)
+        blocks[:, :4] = blocks[:, :4] % 16 + 48
+        return blocks.reshape(*values.shape[:-1], -1)
     if kind not in (Type.Q4_K, Type.Q6_K):
         return gguf.quantize(values, kind)
     shape = (values.size // 256, gguf.GGML_QUANT_SIZES[kind][1])
@@ -196,7 +205,7 @@ class Model:
                 writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
         for name, array in self.tensors.items():
             values = np.ascontiguousarray(array, "<f4")
-            kind = type_of(name, values) if values.ndim > 1 and "gate_inp" not in name else Type.F32
+            kind = type_of(name, values) if values_are_rounded(name, values) else Type.F32
             data = quantized(name, values, kind)
             if widen:
                 kind, data = Type.F32, gguf.dequantize(data, kind)

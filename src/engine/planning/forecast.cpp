@@ -142,7 +142,9 @@ std::vector<Advice> advise(const ModelInstance& model, const MemoryPlan& plan, s
   };
   quantized.dense_read_bytes = beyond(plan.device ? room + now.tiers[1].capacity_bytes : room);
   quantized.dense_copy_bytes = plan.device ? beyond(room) : 0;
-  if (!model.tensors.quantized()) consider(Advice::Kind::kQuantize, size, quantized);
+  const auto in_blocks = [](const LoadedMatrix& loaded) { return is_block_type(loaded.matrix.layout.type); };
+  if (!model.tensors.quantized() && std::ranges::none_of(model.loader.matrices(), in_blocks))
+    consider(Advice::Kind::kQuantize, size, quantized);
   return advice;
 }
 

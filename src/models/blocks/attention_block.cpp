@@ -234,14 +234,13 @@ class LatentAttention final : public AttentionBlock {
   };
 
   void read_whole_expansion(LayerReader& reader) {
-    WeightLoader& loader = reader.loader;
     const size_t head_rows = latent_.qk_nope_head_dim + latent_.value_width;
-    const MatrixView up =
-        loader.view(reader.weight_of(config_.names.latent_up), config_.query_heads * head_rows, latent_.rank);
+    const MatrixView up = reader.loader.view(reader.weight_of(config_.names.latent_up),
+                                             config_.query_heads * head_rows, latent_.rank);
     for (size_t first = 0; first < up.rows; first += head_rows)
-      key_up_.push_back({loader.matrix(up.slice(first, latent_.qk_nope_head_dim).transpose()), {}});
+      key_up_.push_back({reader.matrix(up.slice(first, latent_.qk_nope_head_dim).transpose()), {}});
     for (size_t first = latent_.qk_nope_head_dim; first < up.rows; first += head_rows)
-      value_up_.push_back({loader.matrix(up.slice(first, latent_.value_width)), {}});
+      value_up_.push_back({reader.matrix(up.slice(first, latent_.value_width)), {}});
   }
 
   void read_split_expansion(LayerReader& reader) {
@@ -249,7 +248,7 @@ class LatentAttention final : public AttentionBlock {
       while (heads.size() < config_.query_heads) {
         const MatrixView view = reader.loader.stacked_view(reader.weight_of(name), config_.query_heads,
                                                            heads.size(), rows, columns);
-        heads.push_back({reader.loader.matrix(view), {}});
+        heads.push_back({reader.matrix(view), {}});
       }
     };
     read(config_.names.key_up, latent_.rank, latent_.qk_nope_head_dim, key_up_);

@@ -53,13 +53,16 @@ Mlp ExpertsBlock::read_expert(LayerReader& reader, const ExpertNames& names, siz
   const MatrixView down = view(names.down, config_.hidden, width);
   if (const std::vector<bool>& absent = config_.layers[layer].absent_experts;
       !absent.empty() && absent[number]) {
-    for (const MatrixView* part : {&gate, &up, &down}) loader.pass_over(*part);
+    for (const MatrixView* part : {&gate, &up, &down}) {
+      loader.pass_over(*part);
+      reader.factor_of(*part);  // So that it counts as used.
+    }
     return {};
   }
   const Care care = LayerReader::care_for(gate, up);
-  const std::vector<Matrix> inner = fused ? loader.split(first, {width, width})
-                                          : std::vector{loader.matrix(gate, care), loader.matrix(up, care)};
-  return reader.checked({{inner[0], {}}, {inner[1], {}}, {loader.matrix(down), {}}});
+  const std::vector<Matrix> inner = fused ? reader.split(first, {width, width})
+                                          : std::vector{reader.matrix(gate, care), reader.matrix(up, care)};
+  return reader.checked({{inner[0], {}}, {inner[1], {}}, {reader.matrix(down), {}}});
 }
 
 std::vector<MatrixGroup> ExpertsBlock::matrices() const {

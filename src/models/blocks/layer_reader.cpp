@@ -27,6 +27,27 @@ MatrixView LayerReader::view(std::string_view name, size_t rows, size_t columns)
   return transposed ? stored.transpose() : stored;
 }
 
+float LayerReader::factor_of(const MatrixView& view) {
+  const TensorInfo* info = view.tensor.info;
+  if (info == nullptr || !is_block_type(info->dtype)) return 1;
+  const std::string name = info->name.substr(0, info->name.rfind('.')) + ".scale";
+  if (!loader.has(name)) return 1;
+  const size_t count = info->shape.size() == 3 ? info->shape[0] : 1;
+  return loader.values(name, count)[view.first_element / (info->elements() / count)];
+}
+
+Matrix LayerReader::matrix(const MatrixView& view, Care care) {
+  Matrix made = loader.matrix(view, care);
+  made.scale *= factor_of(view);
+  return made;
+}
+
+std::vector<Matrix> LayerReader::split(const MatrixView& view, const std::vector<size_t>& parts) {
+  std::vector<Matrix> made = loader.split(view, parts);
+  for (Matrix& part : made) part.scale *= factor_of(view);
+  return made;
+}
+
 std::vector<Linear> LayerReader::fused(std::string_view name, const std::vector<size_t>& parts,
                                        size_t columns, bool biased, Care care) {
   const size_t rows = std::reduce(parts.begin(), parts.end());
@@ -35,11 +56,9 @@ std::vector<Linear> LayerReader::fused(std::string_view name, const std::vector<
       biased ? loader.values(fmt::format("{}{}.bias", prefix, name), rows) : std::vector<float>();
   std::vector<Linear> linears;
   size_t first = 0;
-  for (const Matrix& matrix :
-       parts.size() == 1 ? std::vector{loader.matrix(whole, care)} : loader.split(whole, parts)) {
-    linears.push_back(
-        {matrix, biased ? loader.upload(std::span(bias).subspan(first, matrix.rows)) : Buffer()});
-    first += matrix.rows;
+  for (const Matrix& part : parts.size() == 1 ? std::vector{matrix(whole, care)} : split(whole, parts)) {
+    linears.push_back({part, biased ? loader.upload(std::span(bias).subspan(first, part.rows)) : Buffer()});
+    first += part.rows;
   }
   return linears;
 }

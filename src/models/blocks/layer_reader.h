@@ -23,6 +23,11 @@ class LayerReader {
   /// Several projections that are stored as one, each with its number of rows. `care` is for a lone one.
   std::vector<Linear> fused(std::string_view name, const std::vector<size_t>& parts, size_t columns,
                             bool biased, Care care = Care::kUsual);
+  /// GGUF keeps a factor of all of an NVFP4 matrix's weights in NAME.scale. Else 1.
+  float factor_of(const MatrixView& view);
+  /// With that factor.
+  Matrix matrix(const MatrixView& view, Care care = Care::kUsual);
+  std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
   Mlp mlp(std::string_view stem, size_t width);
   /// What makes a gate and its up projection take their input alike, where only one is stored in blocks.
   static Care care_for(const MatrixView& gate, const MatrixView& up);

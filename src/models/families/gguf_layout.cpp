@@ -46,7 +46,8 @@ void respell_for_gguf(TensorNames& names) {
                    {"ffn_gate_up_exps.weight", "", "ffn_down_exps.weight"},
                    {"ffn_gate.{}.weight", "ffn_up.{}.weight", "ffn_down.{}.weight"}};
   names.transposed = false;
-  names.ignored = {"rope_freqs.", "rope_factors_"};  // They have become part of the config.
+  // The first two have become part of the config. The rest say how a GPU may round activations.
+  names.ignored = {"rope_freqs.", "rope_factors_", ".input_scale", ".k_scale", ".v_scale"};
 }
 
 void adopt_gguf_latent(const JsonField& config, bool is_split, DecoderConfig& model) {

@@ -17,9 +17,7 @@ constexpr double kSigmoidGating = 2;
 class ConfigMaker {
  public:
   ConfigMaker(std::span<const Header* const> parts, std::string_view architecture, ReadVector read_vector)
-      : header_(*parts[0]),
-        settings_(header_, architecture),
-        read_vector_(read_vector) {
+      : header_(*parts[0]), settings_(header_, architecture), read_vector_(read_vector) {
     for (const Header* part : parts) {
       for (const TensorInfo& tensor : part->tensors) tensors_.emplace(tensor.name, &tensor);
     }
@@ -70,11 +68,6 @@ class ConfigMaker {
     read_usual_body();
     read_required_experts(/*normalized=*/true);
     set("moe_intermediate_size", settings_.size("expert_feed_forward_length"));
-    Json::Array dense;
-    for (int64_t layer = 0; layer < layers_ && std::cmp_less(layer, tensors_.size()); ++layer) {
-      if (has(fmt::format("blk.{}.ffn_up.weight", layer))) dense.emplace_back(layer);
-    }
-    set("mlp_only_layers", std::move(dense));
   }
 
   void olmoe() {
@@ -159,11 +152,6 @@ class ConfigMaker {
       fail("{} is an embedding model or a reranker, which Zubda does not run from GGUF; give a chat model",
            header_.source());
     Settings(header_, "prism").refuse_unread({});  // Weights that were rotated before they were rounded.
-    for (const auto& [name, tensor] : tensors_) {
-      if (!name.ends_with(".scale")) continue;
-      fail("{} scales whole tensors, as in {}, which is not implemented; give its safetensors model",
-           header_.source(), quote(name));
-    }
   }
 
   void read_sizes() {
