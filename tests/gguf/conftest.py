@@ -15,8 +15,8 @@ def score(zubda, tmp_path):
 def assert_same_model(zubda, score):
     """The same logits, and the same prompt and answer in a chat."""
 
-    def check(folder, file):
-        expected, logits = (score(model, "--kv", "f32")[1] for model in (folder, file))
+    def check(folder, file, context=tiny.CONTEXT):
+        expected, logits = (score(model, "--kv", "f32", context=context)[1] for model in (folder, file))
         assert kl_divergence(expected, logits).max() < 1e-6
         chats = [
             zubda.json("run", model, "A buzzing fly", "--max-tokens", 4, "--kv", "f32")

@@ -1,12 +1,12 @@
-"""Runs llama.cpp's converter many times in one process: convert.py ITS_FOLDER, with a JSON list of runs as input."""
+"""Runs the converter in the llama.cpp folder that is named, for each list of arguments in the JSON input."""
 
 import json
 import sys
 
 sys.path[:0] = [sys.argv[1], sys.argv[1] + "/gguf-py"]
 
-import convert_hf_to_gguf
-from conversion.base import TextModel
+import convert_hf_to_gguf  # noqa: E402
+from conversion.base import TextModel  # noqa: E402
 
 # It knows a pre-tokenizer by a published vocabulary's ids. The tiny models have GPT-2's, with other ids.
 recognise = TextModel.get_vocab_base_pre

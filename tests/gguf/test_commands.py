@@ -88,7 +88,10 @@ def test_nvfp4_takes_its_factors(score, tmp_path, case):
     for name, values in model.tensors.items():
         if values_are_rounded(name, values):
             factor = random.uniform(0.02, 0.05, values.shape[:-2] or 1).astype("<f4")
-            factors |= {name.replace("weight", "scale"): factor, name.replace("weight", "input_scale"): factor}
+            factors |= {
+                name.replace("weight", "scale"): factor,
+                name.replace("weight", "input_scale"): factor,
+            }
             codes = gguf.dequantize(quantized(name, values, Type.NVFP4), Type.NVFP4)
             products[name] = codes * factor.reshape(*values.shape[:-2], 1, 1)
     plain = replace(model, tensors=model.tensors | products).write(tmp_path / "a.gguf", lambda *_: Type.F32)
@@ -123,7 +126,10 @@ def test_packing_gives_back_the_very_files(zubda, files, tmp_path, flags):
     with max(source.iterdir()).open("ab") as last:
         last.write(b"a tail")
     for number, (model, parts) in enumerate(
-        [(min(source.iterdir()), list(source.iterdir())), (tmp_path / "padded.gguf", [tmp_path / "padded.gguf"])]
+        [
+            (min(source.iterdir()), list(source.iterdir())),
+            (tmp_path / "padded.gguf", [tmp_path / "padded.gguf"]),
+        ]
     ):
         packed, restored = tmp_path / f"packed-{number}", tmp_path / f"restored-{number}"
         zubda.json("pack", model, "-o", packed, *flags)
@@ -154,7 +160,9 @@ def test_a_folder_and_a_file_are_references_and_drafts_for_each_other(zubda, fil
     assert report["kld"] < 1e-6
     assert zubda.json(*scoring(files / "llama"), "--reference", files / "llama.gguf")["kld"] > 0.01
     command = ["run", files / "llama", "Sheep", "--max-tokens", 8]
-    assert zubda.json(*command, "--draft", files / "llama-bf16.gguf")["tokens"] == zubda.json(*command)["tokens"]
+    assert (
+        zubda.json(*command, "--draft", files / "llama-bf16.gguf")["tokens"] == zubda.json(*command)["tokens"]
+    )
 
 
 def test_the_server_takes_a_file(zubda, files):
@@ -162,7 +170,10 @@ def test_the_server_takes_a_file(zubda, files):
     with Server(zubda.path, file) as server:
         body = {"messages": [{"role": "user", "content": "Sheep"}], "max_tokens": 6}
         reply = json.loads(server.send("/v1/chat/completions", body).text)
-    assert reply["choices"][0]["message"]["content"] == zubda.json("run", file, "Sheep", "--max-tokens", 6)["text"]
+    assert (
+        reply["choices"][0]["message"]["content"]
+        == zubda.json("run", file, "Sheep", "--max-tokens", 6)["text"]
+    )
 
 
 def test_quantize_takes_16_bits_and_refuses_blocks(zubda, files, scoring, tmp_path):

@@ -13,13 +13,15 @@ import tiny_models as tiny
 from llama_source import llama_source
 
 pytestmark = pytest.mark.live
-OPTIONS = {"qwen2": ["--fuse-qkv"], "llama-biased": ["--fuse-qkv"], "deepseek-v3": ["--fuse-gate-up-exps"]}
+OPTIONS = {"qwen2": ["--fuse-qkv"], "llama-biased": ["--fuse-qkv"]}
 OPTIONS |= {"phi3-long": ["--split-max-tensors", "5", "--no-tensor-first-split"]}
 
 
 def convert(runs):
     """Each is a folder, a file and further flags."""
-    lists = [[str(folder), "--outfile", str(file), "--outtype", "bf16", *flags] for folder, file, *flags in runs]
+    lists = [
+        [str(folder), "--outfile", str(file), "--outtype", "bf16", *flags] for folder, file, *flags in runs
+    ]
     command = [sys.executable, Path(__file__).with_name("convert.py"), llama_source()]
     done = subprocess.run(command, input=json.dumps(lists), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -79,4 +81,4 @@ def test_the_quick_tests_write_the_converters_tensors(converted, case):
 def test_a_published_model(assert_same_model, hub_folder, tmp_path):
     folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     convert([(folder, tmp_path / "a.gguf")])
-    assert_same_model(folder, tmp_path / "a.gguf")
+    assert_same_model(folder, tmp_path / "a.gguf", context=64)

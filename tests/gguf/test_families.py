@@ -22,7 +22,9 @@ def fuse(model, parts, whole, axis):
 
 def unstack(model):
     for name in [name for name in model.tensors if "_exps" in name]:
-        model.tensors |= {name.replace("_exps", f".{i}"): one for i, one in enumerate(model.tensors.pop(name))}
+        model.tensors |= {
+            name.replace("_exps", f".{i}"): one for i, one in enumerate(model.tensors.pop(name))
+        }
 
 
 def add_predictor(model):

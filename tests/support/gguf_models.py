@@ -1,4 +1,4 @@
-"""The tiny models as GGUF files. tests/gguf/test_converter.py checks this writer against llama.cpp's converter."""
+"""The tiny models as GGUF files. tests/gguf/test_converter.py checks this writer against the real one."""
 
 import json
 import math
@@ -169,7 +169,9 @@ def values_are_rounded(name, values):
 def quantized(name, values, kind):
     """The package cannot round to NVFP4 or the K types, so those get random codes."""
     if kind == Type.NVFP4:
-        blocks = np.random.RandomState(zlib.crc32(name.encode())).randint(0, 256, (values.size // 64, 36), np.uint8)
+        blocks = np.random.RandomState(zlib.crc32(name.encode())).randint(
+            0, 256, (values.size // 64, 36), np.uint8
+        )
         blocks[:, :4] = blocks[:, :4] % 16 + 48
         return blocks.reshape(*values.shape[:-1], -1)
     if kind not in (Type.Q4_K, Type.Q6_K):
@@ -222,7 +224,10 @@ def split_latent(model, config):
     for name in [name for name in model.tensors if "attn_kv_b" in name]:
         both = model.tensors.pop(name).reshape(heads, -1, rank)
         keys, values = np.split(both, [config["qk_nope_head_dim"]], axis=1)
-        model.tensors |= {name.replace("kv_b", "k_b"): keys.swapaxes(1, 2), name.replace("kv_b", "v_b"): values}
+        model.tensors |= {
+            name.replace("kv_b", "k_b"): keys.swapaxes(1, 2),
+            name.replace("kv_b", "v_b"): values,
+        }
     turned = config["qk_rope_head_dim"]
     widths = {"key_length": rank + turned, "value_length": rank, "head_count_kv": 1}
     widths["key_length_mla"] = config["qk_nope_head_dim"] + turned
