@@ -16,7 +16,7 @@ endfunction()
 # GoogleTest program test_NAME from tests/NAME, and NAME_driver, which pytest runs, from tests/NAME_driver.
 function(zubda_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|isa_[a-z0-9]+)\\.cpp$")
   add_library(zubda_${name} STATIC ${sources})
   target_include_directories(zubda_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(zubda_${name} PUBLIC ${ARGN})

@@ -3,9 +3,6 @@ target_compile_options(zubda_backend PRIVATE ${ZUBDA_O3})
 
 # Each isa_*.cpp compiles the same kernel templates for one instruction set, and is empty on other CPUs.
 file(GLOB isa_sources cpu/isa_*.cpp)
-get_target_property(sources zubda_backend SOURCES)
-list(REMOVE_ITEM sources ${isa_sources})
-set_target_properties(zubda_backend PROPERTIES SOURCES "${sources}")
 set(ZUBDA_KERNELS "" CACHE FILEPATH "Another build's libzubda_kernels.a. Sanitizing the unrolled kernels takes very long")
 if(ZUBDA_KERNELS)
   add_library(zubda_kernels STATIC IMPORTED GLOBAL)

@@ -9,7 +9,7 @@
 namespace zubda::cli {
 namespace {
 
-std::string describe(const Problem& problem) {
+std::string describe_problem(const Problem& problem) {
   const std::string tensor = problem.tensor ? fmt::format("tensor '{}' of ", printable(*problem.tensor)) : "";
   return fmt::format("{}{} {}", tensor, quote(problem.file), problem.what);
 }
@@ -52,10 +52,10 @@ class VerifyCommand final : public Command {
                                counted(tensors, "tensor"), counted(source.files().size(), "file"),
                                original ? " and the original" : ""));
     } else {
-      for (const Problem& problem : problems) write_output(describe(problem) + "\n");
+      for (const Problem& problem : problems) write_output(describe_problem(problem) + "\n");
     }
     if (problems.empty()) return;
-    fail("{}: {}{}; copy or pack it again", packed_, describe(problems[0]),
+    fail("{}: {}{}; copy or pack it again", packed_, describe_problem(problems[0]),
          problems.size() == 1 ? "" : ", and " + counted(problems.size() - 1, "more problem"));
   }
 

@@ -42,7 +42,7 @@ std::vector<size_t> match_labels(const encoders::Config& model, const encoders::
   return order;
 }
 
-std::string describe(const encoders::Scores& scores, encoders::Judged judged) {
+std::string describe_scores(const encoders::Scores& scores, encoders::Judged judged) {
   std::string text;
   if (const auto accuracy = scores.accuracy()) text += fmt::format("accuracy     {}\n", accuracy->text());
   if (const auto agreement = scores.agreement()) {
@@ -101,7 +101,7 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
     session->describe(report);
     print_json(metering.with_report(std::move(report)));
   } else {
-    write_output(fmt::format("{}logits hash  {}\n", describe(scores, model.judged()), hash.hex()));
+    write_output(fmt::format("{}logits hash  {}\n", describe_scores(scores, model.judged()), hash.hex()));
     note("{:.2f} ms an item | {}", latency, session->describe());
   }
   failures.fail_if_any(examples.size());
