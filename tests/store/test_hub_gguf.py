@@ -96,13 +96,14 @@ def test_safetensors_come_first_unless_there_is_a_tag(client, hub, model, make):
 
 def test_cached_gguf_files_do_not_stand_in_for_the_folder(zubda, client, hub, model, make):
     tokenizer = b'{"model": {"vocab": {"h": 41}, "merges": []}}'
-    hub.publish(model | {"x-Q4_0.gguf": make(), "x-Q8_0.gguf": make(), "tokenizer.json": tokenizer})
+    own = {"tokenizer.json": tokenizer, "config.json": b'{"model_type": "novel"}'}
+    hub.publish(model | own | {"x-Q4_0.gguf": make(), "x-Q8_0.gguf": make()})
     for tag in ("Q4_0", "Q8_0"):
         client.resolve(f"{MODEL}:{tag}")
     env = client.variables({"HF_HUB_CACHE": client.folder.parent})
     for _ in ("downloaded", "cached"):
         assert "41" in zubda("tokenize", MODEL, "--file", "-", stdin="h", env=env).stdout
-    assert "config.json" in zubda.fails("run", MODEL, "h", env=env)
+    assert "'novel'" in zubda.fails("run", MODEL, "h", env=env)
 
 
 def test_a_missing_part_is_noticed_first(client, hub, make):
