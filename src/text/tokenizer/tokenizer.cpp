@@ -119,7 +119,7 @@ uint64_t Tokenizer::usual_bytes(const ModelSource& source) {
   const gguf::Header* header = source.gguf_header();
   if (header == nullptr) return 4 * source.size_of("tokenizer.json").value_or(0);
   return header->held_bytes() + 64 * (*header)[gguf::kTokensKey].size() +
-         52 * (*header)["tokenizer.ggml.merges"].size();
+         52 * (*header)["tokenizer.ggml.merges"].size() + 32 * (*header)["tokenizer.ggml.scores"].size();
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, std::span<const ByteRange> literal) const {
