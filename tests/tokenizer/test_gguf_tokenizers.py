@@ -1,6 +1,7 @@
 """Tokenizers from GGUF metadata, against llama.cpp's expected ids and against their source folders."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -131,7 +132,8 @@ def test_a_name_stands_for_its_familys_steps(make_pair, open_pair, write, text_f
 def test_the_converters_file_keeps_ids_and_template(open_pair, hub_folder, text_files, tmp_path, name):
     from transformers import AutoTokenizer
 
-    folder, path = hub_folder(name, weights=False), tmp_path / "vocabulary.gguf"
+    folder, path = tmp_path / "source", tmp_path / "vocabulary.gguf"
+    shutil.copytree(hub_folder(name, weights=False), folder, ignore=shutil.ignore_patterns("*.safetensors*"))
     converter = llama_source() / "convert_hf_to_gguf.py"
     subprocess.run([sys.executable, converter, folder, "--vocab-only", "--outfile", path], check=True)
     compare_with_source(open_pair(folder), path)
