@@ -123,6 +123,7 @@ std::vector<Advice> advise(const ModelInstance& model, const MemoryPlan& plan, s
   };
   if (now.dense_read_bytes + now.expert_read_bytes + now.dense_copy_bytes + now.expert_copy_bytes == 0)
     return advice;
+  if (model.loader.quantization()) return advice;  // It can be neither shrunk by packing nor quantized.
   if (!model.loader.lossy()) consider(Advice::Kind::kPack, bytes, Forecast(model, plan, position, true));
 
   const auto smallest =
@@ -141,7 +142,9 @@ std::vector<Advice> advise(const ModelInstance& model, const MemoryPlan& plan, s
   };
   quantized.dense_read_bytes = beyond(plan.device ? room + now.tiers[1].capacity_bytes : room);
   quantized.dense_copy_bytes = plan.device ? beyond(room) : 0;
-  if (!model.tensors.quantized()) consider(Advice::Kind::kQuantize, size, quantized);
+  const auto in_blocks = [](const LoadedMatrix& loaded) { return is_block_type(loaded.matrix.layout.type); };
+  if (!model.tensors.quantized() && std::ranges::none_of(model.loader.matrices(), in_blocks))
+    consider(Advice::Kind::kQuantize, size, quantized);
   return advice;
 }
 
