@@ -54,10 +54,10 @@ class Header::Parser {
     if (version != 2 && version != 3)
       fail("{} is in GGUF version {}, but Zubda reads versions 2 and 3; get a current file", header_.source_,
            version);
-    const uint64_t tensors = count("tensors", kMaxTensors);
+    const uint64_t tensor_count = count("tensors", kMaxTensors);
     for (uint64_t fields = count("metadata fields", kMaxFields); fields != 0; --fields) read_field();
     const size_t fields_end = at_;
-    for (uint64_t i = 0; i < tensors; ++i) header_.tensors.push_back(read_tensor());
+    for (uint64_t i = 0; i < tensor_count; ++i) header_.tensors.push_back(read_tensor());
     place_tensors();
     header_.bytes_.resize(fields_end);
     header_.bytes_.shrink_to_fit();
