@@ -27,6 +27,17 @@ def mixed_types():
     )
 
 
+def within_least_memory(zubda, *command):
+    """The report, and the budget. An early refusal names less than a build with large code needs."""
+    ram = 1_000_000
+    for _ in range(4):
+        done = zubda(*command, "--ram", ram, "--json")
+        if done.returncode == 0:
+            return json.loads(done.stdout), ram
+        ram = named_minimum(done.stderr)
+    raise AssertionError(done.stderr)
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     root = tmp_path_factory.mktemp("gguf")
@@ -55,10 +66,11 @@ def test_blocks_give_their_values_and_one_hash(zubda, files, score, scoring, tmp
     assert np.median(kl_divergence(score(files / f"{case}-f32.gguf", context=CONTEXT)[1], logits)) < 2e-3
 
     zubda.json("pack", file, "-o", tmp_path / "packed")
-    least = named_minimum(zubda.fails(*scoring(file), "--ram", "1M"))
+    streamed = within_least_memory(zubda, *scoring(file))[0]
+    assert streamed["logits_hash"] == report["logits_hash"]
+    assert case != "granite-moe" or streamed["disk_bytes_per_token"] > 0  # The others may fit all the same.
     for model, *flags in [
         (file, "--threads", 3, "--batch", 5),
-        (file, "--ram", least + 2_000_000),
         (max((files / f"{case}-parts").iterdir()),),
         (tmp_path / "packed",),
     ]:
@@ -66,18 +78,17 @@ def test_blocks_give_their_values_and_one_hash(zubda, files, score, scoring, tmp
 
 
 @pytest.mark.budget
-def test_a_budget_streams_from_the_file(zubda, scoring, tmp_path):
+def test_a_budget_streams_from_the_file(zubda, tmp_path):
     model = make_model(tmp_path / "source", "llama", wide=True).set({"block_count": 40})
     for name, layer in itertools.product([name for name in model.tensors if "blk.0" in name], range(2, 40)):
         model.tensors[name.replace("blk.0", f"blk.{layer}")] = model.tensors[name]
     file = model.write(tmp_path / "deep.gguf", lambda name, values: Type.Q6_K)
-    command = ["bench", file, "--prompt-tokens", 4, "--new-tokens", 2, "--repeats", 1, "--context", 16]
-    least = named_minimum(zubda.fails(*command, "--ram", "1M"))
-    report = zubda.json(*command, "--ram", least)
-    assert report["disk_bytes_per_token"] > 0 and report["peak_rss_bytes"] <= least
     command = ["run", file, "Sheep", "--raw", "--max-tokens", 3, "--context", 16]
-    assert zubda.json(*command, "--ram", least)["tokens"] == zubda.json(*command)["tokens"]
-    assert "zubda quantize" not in zubda("plan", file, "--context", 16, "--ram", least).stdout
+    report, least = within_least_memory(zubda, *command)
+    assert report["disk_bytes_per_token"] > 0 and report["peak_rss_bytes"] <= least
+    assert report["tokens"] == zubda.json(*command)["tokens"]
+    plan = zubda("plan", file, "--context", 16, "--ram", least + 2_000_000).stdout
+    assert "Weights only on disk" in plan and "zubda quantize" not in plan
     assert "Q6_K weights are already quantized" in zubda("inspect", file).stdout
 
 
@@ -87,7 +98,7 @@ def test_nvfp4_takes_its_factors(score, tmp_path, case):
     random, factors, products = np.random.RandomState(0), {}, {}
     for name, values in model.tensors.items():
         if values_are_rounded(name, values):
-            factor = random.uniform(0.02, 0.05, values.shape[:-2] or 1).astype("<f4")
+            factor = random.uniform(0.01, 0.03, values.shape[:-2] or 1).astype("<f4")
             factors |= {
                 name.replace("weight", "scale"): factor,
                 name.replace("weight", "input_scale"): factor,

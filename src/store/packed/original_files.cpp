@@ -154,7 +154,7 @@ void OriginalFiles::add_other(const Path& path, std::string name) {
 void OriginalFiles::add_folder(const Path& folder) {
   std::vector<std::string> names;
   list_below(folder, "", 0, names, skipped_);
-  if (add_if_gguf(folder)) {
+  if (std::ranges::none_of(names, is_tensor_file) && add_if_gguf(folder)) {
     std::set<std::string> parts;
     for (const OriginalFile& part : files_) parts.insert(part.record.name);
     for (const std::string& name : names) {
