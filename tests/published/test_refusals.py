@@ -36,7 +36,11 @@ CONFIGS = [
     ("ct-int4", groups(num_bits=6), "num_bits is '6'"),
     ("ct-nvfp4", groups(num_bits=4, type="float", group_size=64), "group_size is '64'"),
     ("modelopt-fp8", {"quant_algo": "W4A16_AWQ"}, "quant_algo is 'W4A16_AWQ'"),
-    ("modelopt-fp8", {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "MXFP8"}}}, "MXFP8"),
+    (
+        "modelopt-fp8",
+        {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "MXFP8"}}},
+        "MXFP8",
+    ),
 ]
 
 
@@ -80,7 +84,9 @@ def test_the_older_config_file_of_modelopt(zubda, written, publish, tmp_path):
     settings = {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}
     (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
     publish(folder)
-    assert zubda.json("run", f"{MODEL}@main", *command)["tokens"] == zubda.json("run", newer, *command)["tokens"]
+    assert (
+        zubda.json("run", f"{MODEL}@main", *command)["tokens"] == zubda.json("run", newer, *command)["tokens"]
+    )
 
 
 def starting_with(data):

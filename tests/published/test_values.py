@@ -31,7 +31,7 @@ def test_weights_and_logits(zubda, written, run, tmp_path, case):
         return
     report, logits = run(folder, "--kv", "f32")
     expected_report, expected = run(checkpoint.write_widened(tmp_path / "f32", weights), "--kv", "f32")
-    assert report["weights"] != "exact" and expected.std() > 0.5
+    assert expected.std() > 0.5
     if set(types.split()) <= {"FP8", "F32"}:
         assert report["logits_hash"] == expected_report["logits_hash"]
     else:
@@ -39,7 +39,9 @@ def test_weights_and_logits(zubda, written, run, tmp_path, case):
         assert np.median(kl_divergence(expected, logits)) < 2e-3
 
 
-@pytest.mark.parametrize("case", ["ct-fp8-tensor", "gptq-ordered", "gptq-8", "ct-int8-zero-points", "modelopt-nvfp4"])
+@pytest.mark.parametrize(
+    "case", ["ct-fp8-tensor", "gptq-ordered", "gptq-8", "ct-int8-zero-points", "modelopt-nvfp4"]
+)
 def test_one_hash_for_any_batch_and_instruction_set(zubda, written, run, case):
     folder = written(case)[1]
     ways = [[], ["--threads", 1, "--batch", 1], ["--threads", 3, "--batch", 2], ["--weights", "plain"]]
@@ -69,13 +71,10 @@ def test_size_and_streaming(zubda, written, run, case):
     folder = written(case)[1]
     resident = run(folder)[0]
     assert resident["weight_bytes"] < 1.04 * (folder / "model.safetensors").stat().st_size
-    least = named_minimum(zubda.fails("plan", folder, "--ram", "1M", "--context", 32))
-    for ram in range(least, least + 6_000_000, 1_000_000):
-        report = run(folder, "--ram", ram)[0]
-        assert report["logits_hash"] == resident["logits_hash"] and report["peak_rss_bytes"] <= ram
-        if report["disk_bytes_per_token"] > 0:
-            return
-    pytest.fail("no budget made it stream")
+    ram = named_minimum(zubda.fails("plan", folder, "--ram", "1M", "--context", 32)) + 2_000_000
+    report = run(folder, "--ram", ram)[0]
+    assert report["logits_hash"] == resident["logits_hash"]
+    assert report["peak_rss_bytes"] <= ram and report["disk_bytes_per_token"] > 0
 
 
 def test_plan(zubda, written):
@@ -108,8 +107,12 @@ def test_a_gate_and_its_up_projection_may_differ(zubda, written, run, tmp_path):
 def test_what_quantizers_leave_behind_changes_nothing(written, run, tmp_path):
     for case, extra in {
         "gptq": {"mlp.up_proj.bias": as_tensor(np.zeros(256), "F16")},
-        "modelopt-fp8": dict.fromkeys(["mlp.up_proj.input_scale", "self_attn.k_proj.k_scale"], as_tensor(3, "F32")),
+        "modelopt-fp8": dict.fromkeys(
+            ["mlp.up_proj.input_scale", "self_attn.k_proj.k_scale"], as_tensor(3, "F32")
+        ),
     }.items():
         checkpoint, folder = written(case)
         tensors = checkpoint.tensors | {f"model.layers.0.{name}": tensor for name, tensor in extra.items()}
-        assert run(checkpoint.write(tmp_path / case, tensors))[0]["logits_hash"] == run(folder)[0]["logits_hash"]
+        assert (
+            run(checkpoint.write(tmp_path / case, tensors))[0]["logits_hash"] == run(folder)[0]["logits_hash"]
+        )

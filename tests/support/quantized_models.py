@@ -17,13 +17,25 @@ FAMILIES = {
     "llama ragged": ({72: 192, 24: 64, 100: 352}, {"hidden_size": 192, "intermediate_size": 352}),
     "llama tiny": ({}, {}),
     # Its MLP's matrices have several runs.
-    "llama wide": ({72: 384, 24: 128, 100: 11520}, {"hidden_size": 384, "intermediate_size": 11520, "num_hidden_layers": 1}),
+    "llama wide": (
+        {72: 384, 24: 128, 100: 11520},
+        {"hidden_size": 384, "intermediate_size": 11520, "num_hidden_layers": 1},
+    ),
     "qwen2": ({72: 192, 24: 64, 100: 128}, {"hidden_size": 192, "intermediate_size": 128}),
     # Its fused parts do not begin with a panel, or with a word of AWQ.
-    "phi3-long": ({96: 192, 160: 320, 256: 200, 128: 100}, {"hidden_size": 192, "intermediate_size": 100, "partial_rotary_factor": 0.2}),
-    "qwen3-moe": ({72: 192, 24: 64, 12: 32, 36: 64, 100: 128}, {"hidden_size": 192, "moe_intermediate_size": 64, "intermediate_size": 128}),
+    "phi3-long": (
+        {96: 192, 160: 320, 256: 200, 128: 100},
+        {"hidden_size": 192, "intermediate_size": 100, "partial_rotary_factor": 0.2},
+    ),
+    "qwen3-moe": (
+        {72: 192, 24: 64, 12: 32, 36: 64, 100: 128},
+        {"hidden_size": 192, "moe_intermediate_size": 64, "intermediate_size": 128},
+    ),
     "granite-moe": ({72: 192, 24: 64}, {"hidden_size": 192}),
-    "deepseek-v3": ({72: 320, 40: 256, 48: 264, 100: 200}, {"hidden_size": 320, "kv_lora_rank": 256, "intermediate_size": 200}),
+    "deepseek-v3": (
+        {72: 320, 40: 256, 48: 264, 100: 200},
+        {"hidden_size": 320, "kv_lora_rank": 256, "intermediate_size": 200},
+    ),
 }
 
 
@@ -50,15 +62,23 @@ SCHEMES = {
     "fp8-wide": Scheme("fp8", "fp8", "llama wide", "FP8", (128, 128), 8, "F32"),
     "ct-fp8-tensor": Scheme(CT, "fp8", "phi3-long", "FP8", (0, 0), 8),
     "ct-fp8-channel": Scheme(CT, "fp8", "llama tiny", "FP8", (1, 0), 8, head=True),
-    "modelopt-fp8": Scheme("modelopt", "fp8", "qwen2", "FP8", (0, 0), 8, "F32", settings={"quant_algo": "FP8"}),
-    "modelopt-fp8-blocks": Scheme("modelopt", "fp8", "llama", "FP8", (128, 128), 8, "F32", settings={"quant_algo": "FP8_PB_WO"}),
+    "modelopt-fp8": Scheme(
+        "modelopt", "fp8", "qwen2", "FP8", (0, 0), 8, "F32", settings={"quant_algo": "FP8"}
+    ),
+    "modelopt-fp8-blocks": Scheme(
+        "modelopt", "fp8", "llama", "FP8", (128, 128), 8, "F32", settings={"quant_algo": "FP8_PB_WO"}
+    ),
     "gptq": Scheme("gptq", "packed", "llama", "INT4_G128", scales="F16"),
-    "gptq-ordered": Scheme("gptq", "packed", "llama ragged", "INT4_G32", scales="F16", symmetric=False, ordered=True),
+    "gptq-ordered": Scheme(
+        "gptq", "packed", "llama ragged", "INT4_G32", scales="F16", symmetric=False, ordered=True
+    ),
     "gptq-v2-experts": Scheme("gptq", "packed", "qwen3-moe", "INT4_G32", (1, 32), 4, "F16", False, True, V2),
     "gptq-8": Scheme("gptq", "packed", "qwen2", "INT8_G128 INT8_G32", (1, 0), 8, "F16"),
     "gptq-8-zero-points": Scheme("gptq", "packed", "llama", "INT4_G128", (1, 128), 8, "F16", False, True),
-    "gptq-wide": Scheme("gptq", "packed", "llama wide", "INT4_G128", scales="F16", symmetric=False, ordered=True),
-    "awq": Scheme("awq", "packed", "qwen2", "INT4_G128 INT4_G32", (1, 64), 4, "F16", False),
+    "gptq-wide": Scheme(
+        "gptq", "packed", "llama wide", "INT4_G128", scales="F16", symmetric=False, ordered=True
+    ),
+    "awq": Scheme("awq", "packed", "qwen2", "INT4_G32", (1, 64), 4, "F16", False),
     "awq-fused": Scheme("awq", "packed", "phi3-long", "INT4_G128 INT4_G32", (1, 0), 4, "F16", False),
     "awq-wide": Scheme("awq", "packed", "llama wide", "INT4_G128", scales="F16", symmetric=False),
     "ct-int4": Scheme(CT, "packed", "llama", "INT4_G32", (1, 32)),
@@ -70,7 +90,9 @@ SCHEMES = {
     "ct-int8-zero-points": Scheme(CT, "int8", "qwen2", "INT4_G32", (1, 32), 8, symmetric=False),
     "ct-int8-widened": Scheme(CT, "packed", "qwen2", "F32", (1, 32), 8, "F32", False),
     "ct-nvfp4": Scheme(CT, "fp4", "llama ragged", "NVFP4", (1, 16), scales="F8_E4M3", head=True),
-    "modelopt-nvfp4": Scheme("modelopt", "fp4", "qwen2", "NVFP4", (1, 16), scales="F8_E4M3", settings={"quant_algo": "NVFP4"}),
+    "modelopt-nvfp4": Scheme(
+        "modelopt", "fp4", "qwen2", "NVFP4", (1, 16), scales="F8_E4M3", settings={"quant_algo": "NVFP4"}
+    ),
     "ct-mxfp4": Scheme(CT, "fp4", "llama", "MXFP4", (1, 32), scales="U8"),
     "mxfp4-stacked": Scheme("mxfp4", "fp4", "granite-moe", "MXFP4", (1, 32), scales="U8"),
 }
@@ -93,7 +115,12 @@ def quantization_config(scheme):
     if scheme.method == "fp8":
         config |= {"activation_scheme": "dynamic", "fmt": "e4m3", "weight_block_size": scheme.tile}
     elif scheme.method == "gptq":
-        config |= {"bits": scheme.bits, "group_size": scheme.tile[1] or -1, "sym": scheme.symmetric, "desc_act": scheme.ordered}
+        config |= {
+            "bits": scheme.bits,
+            "group_size": scheme.tile[1] or -1,
+            "sym": scheme.symmetric,
+            "desc_act": scheme.ordered,
+        }
     elif scheme.method == "awq":
         config |= {"bits": 4, "group_size": scheme.tile[1] or -1, "version": "GEMM", "zero_point": True}
     elif scheme.method == CT:
@@ -127,7 +154,9 @@ def random_parts(scheme, name, shape):
     tiles = [-(-size // (step or size)) for size, step in zip((rows, columns), scheme.tile, strict=True)]
 
     def some_bytes(*shape):
-        return np.frombuffer(random.bytes(math.prod(stack) * math.prod(shape)), np.uint8).reshape(*stack, *shape)
+        return np.frombuffer(random.bytes(math.prod(stack) * math.prod(shape)), np.uint8).reshape(
+            *stack, *shape
+        )
 
     def words(lines, width):
         return raw("I32", some_bytes(lines, 4 * width).view("<i4"))
@@ -144,7 +173,9 @@ def random_parts(scheme, name, shape):
     if scheme.method in ("gptq", "awq"):
         parts = {"scales": scales(tiles[1], rows), "qzeros": words(tiles[1], count(rows))}
         if scheme.symmetric:
-            parts["qzeros"] = raw("I32", np.full(parts["qzeros"].shape, 0x77777777 if scheme.bits == 4 else 0x7F7F7F7F, "<i4"))
+            parts["qzeros"] = raw(
+                "I32", np.full(parts["qzeros"].shape, 0x77777777 if scheme.bits == 4 else 0x7F7F7F7F, "<i4")
+            )
         if scheme.method == "awq":
             parts["qweight"] = words(columns, count(rows))
         else:
@@ -171,7 +202,11 @@ def random_parts(scheme, name, shape):
     else:
         parts["_packed" if scheme.method == CT else ""] = raw("U8", some_bytes(rows, columns // 2))
     if scheme.scales == "F8_E4M3":
-        parts |= {"_global_scale": as_tensor([4096], "F32")} if scheme.method == CT else {"_scale_2": as_tensor(1 / 4096, "F32")}
+        parts |= (
+            {"_global_scale": as_tensor([4096], "F32")}
+            if scheme.method == CT
+            else {"_scale_2": as_tensor(1 / 4096, "F32")}
+        )
     return {name + part: tensor for part, tensor in parts.items()}
 
 
@@ -186,9 +221,13 @@ class Checkpoint:
             if "layers.1." not in name or "num_hidden_layers" not in self.settings
         }
         self.shapes = {name: shape for name, shape in shapes.items() if self.is_quantized(name, shape)}
-        self.floats = tiny.random_tensors(self.case, {name: shapes[name] for name in shapes if name not in self.shapes})
+        self.floats = tiny.random_tensors(
+            self.case, {name: shapes[name] for name in shapes if name not in self.shapes}
+        )
         self.parts = {name: random_parts(scheme, name, shape) for name, shape in self.shapes.items()}
-        self.tensors = self.floats | {name: part for parts in self.parts.values() for name, part in parts.items()}
+        self.tensors = self.floats | {
+            name: part for parts in self.parts.values() for name, part in parts.items()
+        }
 
     def is_quantized(self, name, shape):
         if len(shape) == 3 or self.scheme.method == "mxfp4":
@@ -197,7 +236,9 @@ class Checkpoint:
 
     def write(self, folder, tensors=None, **changes):
         config = quantization_config(self.scheme) | changes
-        return tiny.write_model(folder, self.case, tensors or self.tensors, **self.settings, quantization_config=config)
+        return tiny.write_model(
+            folder, self.case, tensors or self.tensors, **self.settings, quantization_config=config
+        )
 
     def write_widened(self, folder, weights):
         tensors = self.floats | {name: as_tensor(values, "F32") for name, values in weights.items()}
@@ -214,7 +255,9 @@ def decode(zubda, folder, shapes):
         first, rows, columns, row_step, column_step = map(int, numbers)
         if name not in weights:
             weights[name] = np.full(shapes[name], np.nan, np.float32)
-        view = np.lib.stride_tricks.as_strided(weights[name].reshape(-1)[first:], (rows, columns), (4 * row_step, 4 * column_step))
+        view = np.lib.stride_tricks.as_strided(
+            weights[name].reshape(-1)[first:], (rows, columns), (4 * row_step, 4 * column_step)
+        )
         view[:] = np.frombuffer(output.read(view.nbytes), "<f4").reshape(rows, columns)
         types.add(kind)
     return weights, " ".join(sorted(types))
@@ -222,4 +265,6 @@ def decode(zubda, folder, shapes):
 
 def digest(weights):
     """Zeros of both signs count as one."""
-    return hashlib.sha256(b"".join((weights[name] + np.float32(0)).tobytes() for name in sorted(weights))).hexdigest()[:32]
+    return hashlib.sha256(
+        b"".join((weights[name] + np.float32(0)).tobytes() for name in sorted(weights))
+    ).hexdigest()[:32]

@@ -134,15 +134,14 @@ class ScaledRuns {
 
 MatrixOrigin MatrixOrigins::scaled(const MatrixView& view, const RunLayout& layout, float factor) {
   const auto runs = std::make_shared<ScaledRuns>(view, layout, factor);
-  return {
-      view.name(),
-      false,
-      [=](size_t run) { return runs->extent(run); },
-      [=, this](const RunRequest& request) {
-        return runs->make(request, readers_[request.worker].original());
-      },
-      1,
-      runs->scratch_bytes() + MatrixReader::scratch_bytes(view.is_contiguous() ? view : view.transpose())};
+  return {view.name(),
+          false,
+          [=](size_t run) { return runs->extent(run); },
+          [=, this](const RunRequest& request) {
+            return runs->make(request, readers_[request.worker].original());
+          },
+          1,
+          runs->scratch_bytes()};
 }
 
 MatrixOrigin MatrixOrigins::stored(const ModelTensor& tensor, size_t block, std::string name) {

@@ -30,11 +30,13 @@ ScaledReader::ScaledReader(const ScaledTensor& tensor, OriginalReader& reader, s
 size_t ScaledReader::scratch_bytes(const ScaledTensor& tensor, size_t count) {
   const ScaledForm& form = tensor.form;
   const size_t rows = count + 16;
-  const size_t strip = tensor.packing == Packing::kByRow
-                           ? 0
+  const size_t codes = tensor.packing == Packing::kByRow
+                           ? 2 * kPanelRows * tensor.code_bytes()
                            : rows * (form.columns + 8) * code_bits(form.code) / 8 + 2 * kStripReadBytes;
+  // A chunk of a packed file: as stored, as planes and decoded.
+  const size_t decoding = tensor.codes.file->packed != nullptr ? 4 * kMaxRunBytes : 0;
   // A scale as read, as kept and in the reader's growth, and a zero point; the joiner's lists.
-  return strip + 16 * rows * form.groups() + 64 * form.columns;
+  return codes + decoding + 16 * rows * form.groups() + 64 * form.columns;
 }
 
 size_t ScaledReader::scale_row(size_t row) const {
