@@ -28,7 +28,7 @@ constexpr size_t kUnpackedGroups = 16;
 /// Every output is one chain over the spans, in order: fma(term, the input's scale, so far). The term is the
 /// exact integer sum times the weights' scale, to which fma adds any minimum times the sum of the inputs.
 struct BlockTypeKernels {
-  /// out[32] = panel x in[groups]
+  /// out[32] = panel x in[groups]. Null where one token is left to the next two as well.
   void (*multiply)(const std::byte* panel, size_t groups, const RoundedGroup* in, float* out);
   /// `blocks` points into a panel.
   void (*unpack)(const std::byte* blocks, size_t groups, UnpackedGroup* out);

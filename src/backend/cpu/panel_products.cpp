@@ -7,6 +7,37 @@ namespace zubda::cpu {
 static_assert(kBlockGroups * sizeof(DecodedGroup) <= kBlockFloats * sizeof(float));
 static_assert(kUnpackedGroups * sizeof(UnpackedGroup) <= kBlockFloats * sizeof(float));
 
+namespace {
+
+size_t type_row(const Panel& panel) { return block_type_row(static_cast<DType>(panel.format)); }
+
+/// sums[panels][tokens][32] = panels x in[steps][tokens][kUnpackedGroups]
+void unpack_and_multiply(const Workers& workers, std::span<const Panel> panels, size_t groups,
+                         const RoundedGroup* in, size_t tokens, UnpackedGroup* unpacked, float* sums) {
+  const BlockTypeKernels* kernels[kMostPanels];
+  size_t step_bytes[kMostPanels];
+  for (size_t i = 0; i < panels.size(); ++i) {
+    const size_t row = type_row(panels[i]);
+    kernels[i] = &workers.kernels.blocks.types[row];
+    step_bytes[i] = kPanelRows * kUnpackedGroups * blocks::kGroupColumns / kBlockTypes[row].elements *
+                    kBlockTypes[row].bytes;
+  }
+  std::fill_n(sums, panels.size() * tokens * kPanelRows, 0.0F);
+  for (size_t first = 0, step = 0; first < groups; first += kUnpackedGroups, ++step) {
+    const size_t count = std::min(kUnpackedGroups, groups - first);
+    for (size_t i = 0; i < panels.size(); ++i) {
+      const size_t next = i + 1 < panels.size() ? i + 1 : first + count < groups ? 0 : i;
+      kernels[i]->unpack(panels[i].data + step * step_bytes[i], count, unpacked);
+      kernels[i]->multiply_unpacked(unpacked, count, kernels[i]->zero_shift, in + first * tokens, tokens,
+                                    sums + i * tokens * kPanelRows,
+                                    panels[next].data + (next > i ? step : step + 1) * step_bytes[next],
+                                    step_bytes[next]);
+    }
+  }
+}
+
+}  // namespace
+
 // [blocks][tokens][the block's columns or groups], so that a block's inputs are one stream. For the fused
 // kernels, quantized inputs are [tokens][groups].
 size_t ProductInput::arranged_floats() const {
@@ -144,30 +175,18 @@ void ProductInput::multiply_integers(const Workers& workers, const InputGroup* i
 
 void ProductInput::multiply_blocks(const Workers& workers, const RoundedGroup* in,
                                    std::span<const Panel> panels, float* block, float* sums) const {
-  const size_t panel_floats = tokens_ * kPanelRows;
   const size_t groups = width() / blocks::kGroupColumns;
-  const BlockTypeKernels* kernels[kMostPanels];
-  size_t step_bytes[kMostPanels];
-  for (size_t i = 0; i < panels.size(); ++i) {
-    const size_t row = block_type_row(static_cast<DType>(panels[i].format));
-    kernels[i] = &workers.kernels.blocks.types[row];
-    step_bytes[i] = kPanelRows * kUnpackedGroups * blocks::kGroupColumns / kBlockTypes[row].elements *
-                    kBlockTypes[row].bytes;
-    for (size_t token = 0; tokens_ <= kFusedTokens && token < tokens_; ++token)
-      kernels[i]->multiply(panels[i].data, groups, in + token * groups,
-                           sums + i * panel_floats + token * kPanelRows);
-  }
-  if (tokens_ <= kFusedTokens) return;
   auto* unpacked = reinterpret_cast<UnpackedGroup*>(block);
-  std::fill_n(sums, panels.size() * panel_floats, 0.0F);
-  for (size_t first = 0, step = 0; first < groups; first += kUnpackedGroups, ++step) {
-    const size_t count = std::min(kUnpackedGroups, groups - first);
-    for (size_t i = 0; i < panels.size(); ++i) {
-      const size_t next = i + 1 < panels.size() ? i + 1 : first + count < groups ? 0 : i;
-      kernels[i]->unpack(panels[i].data + step * step_bytes[i], count, unpacked);
-      kernels[i]->multiply_unpacked(
-          unpacked, count, kernels[i]->zero_shift, in + first * tokens_, tokens_, sums + i * panel_floats,
-          panels[next].data + (next > i ? step : step + 1) * step_bytes[next], step_bytes[next]);
+  if (tokens_ > kFusedTokens)
+    return unpack_and_multiply(workers, panels, groups, in, tokens_, unpacked, sums);
+  for (const Panel& panel : panels) {
+    const auto multiply = workers.kernels.blocks.types[type_row(panel)].multiply;
+    for (size_t token = 0; token < tokens_; ++token, sums += kPanelRows) {
+      if (multiply != nullptr) {
+        multiply(panel.data, groups, in + token * groups, sums);
+      } else {
+        unpack_and_multiply(workers, {&panel, 1}, groups, in + token * groups, 1, unpacked, sums);
+      }
     }
   }
 }

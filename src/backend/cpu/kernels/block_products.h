@@ -193,7 +193,7 @@ void multiply_blocks(const std::byte* panel, size_t groups, const RoundedGroup* 
 }
 
 template <typename Isa, typename Type>
-[[gnu::noinline]] void unpack_blocks(const std::byte* block, size_t groups, UnpackedGroup* __restrict out) {
+void unpack_blocks(const std::byte* block, size_t groups, UnpackedGroup* __restrict out) {
   constexpr size_t kGroups = Type::kColumns / blocks::kGroupColumns;
   constexpr size_t kSpans = blocks::kGroupColumns / Type::kSpan;
 #pragma GCC unroll 1
@@ -271,9 +271,8 @@ ZUBDA_INLINE void multiply_unpacked_tile(const UnpackedGroup* unpacked, size_t g
 }
 
 template <typename Isa, ProductShape kShape>
-[[gnu::noinline]] void multiply_unpacked(const UnpackedGroup* unpacked, size_t groups, int zero_shift,
-                                         const RoundedGroup* in, size_t tokens, float* sums,
-                                         const std::byte* upcoming, size_t upcoming_bytes) {
+void multiply_unpacked(const UnpackedGroup* unpacked, size_t groups, int zero_shift, const RoundedGroup* in,
+                       size_t tokens, float* sums, const std::byte* upcoming, size_t upcoming_bytes) {
   constexpr size_t kRows = kTileParts * Isa::kLanes;
   const size_t tiles = divide_up(tokens, Isa::kBlockTileRows) * (kPanelRows / kRows);
   const size_t lines = divide_up(upcoming_bytes, kCacheLineBytes * groups * tiles);
@@ -284,22 +283,6 @@ template <typename Isa, ProductShape kShape>
                                           tokens - token, row, sums + token * kPanelRows + row, upcoming,
                                           lines);
     }
-  }
-}
-
-/// As multiply_blocks, but slower and far quicker to compile.
-template <typename Isa, typename Unpacking, typename Type>
-void multiply_by_unpacking(const std::byte* panel, size_t groups, const RoundedGroup* in, float* out) {
-  constexpr size_t kStepGroups = 8;
-  constexpr size_t kStepBytes =
-      kStepGroups * blocks::kGroupColumns / Type::kColumns * kPanelRows * Type::kBytes;
-  alignas(kCacheLineBytes) UnpackedGroup unpacked[kStepGroups];
-  std::memset(out, 0, kPanelRows * sizeof(float));
-  for (size_t first = 0; first < groups; first += kStepGroups, panel += kStepBytes) {
-    const size_t count = smaller(kStepGroups, groups - first);
-    unpack_blocks<Unpacking, Type>(panel, count, unpacked);
-    multiply_unpacked<Isa, kShapeOf<Isa, Type>>(unpacked, count, kZeroShift<Type>, in + first, 1, out,
-                                                panel + 2 * kStepBytes, kStepBytes);
   }
 }
 
@@ -345,11 +328,8 @@ constexpr BlockKernels kBlockKernels = {
       BlockTypeKernels kernels = {nullptr, unpack_blocks<Unpacking, Type>,
                                   multiply_unpacked<IntegerIsa, kShapeOf<IntegerIsa, Type>>,
                                   kZeroShift<Type>};
-      if constexpr (IntegerIsa::kFusesBlocks && Type::kFused) {
+      if constexpr (IntegerIsa::kFusesBlocks && Type::kFused)
         kernels.multiply = multiply_blocks<IntegerIsa, Type>;
-      } else {
-        kernels.multiply = multiply_by_unpacking<IntegerIsa, Unpacking, Type>;
-      }
       return kernels;
     }),
     round_groups<Isa>};
