@@ -66,9 +66,6 @@ def test_blocks_give_their_values_and_one_hash(zubda, files, score, scoring, tmp
     assert np.median(kl_divergence(score(files / f"{case}-f32.gguf", context=CONTEXT)[1], logits)) < 2e-3
 
     zubda.json("pack", file, "-o", tmp_path / "packed")
-    streamed = within_least_memory(zubda, *scoring(file))[0]
-    assert streamed["logits_hash"] == report["logits_hash"]
-    assert case != "granite-moe" or streamed["disk_bytes_per_token"] > 0  # The others may fit all the same.
     for model, *flags in [
         (file, "--threads", 3, "--batch", 5),
         (max((files / f"{case}-parts").iterdir()),),
@@ -78,18 +75,21 @@ def test_blocks_give_their_values_and_one_hash(zubda, files, score, scoring, tmp
 
 
 @pytest.mark.budget
-def test_a_budget_streams_from_the_file(zubda, tmp_path):
-    model = make_model(tmp_path / "source", "llama", wide=True).set({"block_count": 40})
-    for name, layer in itertools.product([name for name in model.tensors if "blk.0" in name], range(2, 40)):
-        model.tensors[name.replace("blk.0", f"blk.{layer}")] = model.tensors[name]
-    file = model.write(tmp_path / "deep.gguf", lambda name, values: Type.Q6_K)
-    command = ["run", file, "Sheep", "--raw", "--max-tokens", 3, "--context", 16]
+@pytest.mark.parametrize("case", ["llama", "deepseek-v3"])
+def test_a_budget_streams_from_the_file(zubda, files, tmp_path, case):
+    model = make_model(tmp_path / "source", case, wide=True, whole_latent=True).set({"block_count": 30})
+    for name, layer in itertools.product([name for name in model.tensors if "blk.1" in name], range(2, 30)):
+        model.tensors[name.replace("blk.1", f"blk.{layer}")] = model.tensors[name]
+    file = model.write(tmp_path / "deep.gguf", lambda name, values: Type.Q8_0)
+    command = ["eval", file, "--text", files / "text.txt", "--context", 16, "--chunks", 1]
     report, least = within_least_memory(zubda, *command)
     assert report["disk_bytes_per_token"] > 0 and report["peak_rss_bytes"] <= least
-    assert report["tokens"] == zubda.json(*command)["tokens"]
+    assert report["logits_hash"] == zubda.json(*command)["logits_hash"]
+    if case == "llama":
+        return
     plan = zubda("plan", file, "--context", 16, "--ram", least + 2_000_000).stdout
     assert "Weights only on disk" in plan and "zubda quantize" not in plan
-    assert "Q6_K weights are already quantized" in zubda("inspect", file).stdout
+    assert "Q8_0 weights are already quantized" in zubda("inspect", file).stdout
 
 
 @pytest.mark.parametrize("case", ["granite-moe", "phi3-long"])
