@@ -141,7 +141,18 @@ def test_scales_that_change_while_they_are_streamed(zubda, written, tmp_path):
     checkpoint = written("fp8-wide")[0]
     file = checkpoint.write(tmp_path) / "model.safetensors"
     least = named_minimum(zubda.fails("plan", tmp_path, "--ram", "1M", "--context", 128))
-    flags = ["--ram", least, "--context", 128, "--prompt-tokens", 0, "--new-tokens", 100, "--repeats", 10000]
+    flags = [
+        "--ram",
+        least + 2_000_000,
+        "--context",
+        128,
+        "--prompt-tokens",
+        0,
+        "--new-tokens",
+        100,
+        "--repeats",
+        10000,
+    ]
     command = [zubda.path, "bench", tmp_path, *map(str, flags)]
     content = file.read_bytes()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:

@@ -19,7 +19,7 @@ FAMILIES = {
     # Its MLP's matrices have several runs.
     "llama wide": (
         {72: 384, 24: 128, 100: 11520},
-        {"hidden_size": 384, "intermediate_size": 11520, "num_hidden_layers": 1},
+        {"hidden_size": 384, "intermediate_size": 11520},
     ),
     "qwen2": ({72: 192, 24: 64, 100: 128}, {"hidden_size": 192, "intermediate_size": 128}),
     # Its fused parts do not begin with a panel, or with a word of AWQ.
@@ -70,7 +70,7 @@ SCHEMES = {
     ),
     "gptq": Scheme("gptq", "packed", "llama", "INT4_G128", scales="F16"),
     "gptq-ordered": Scheme(
-        "gptq", "packed", "llama ragged", "INT4_G32", scales="F16", symmetric=False, ordered=True
+        "gptq", "packed", "llama ragged", "INT4_G128 INT4_G32", scales="F16", symmetric=False, ordered=True
     ),
     "gptq-v2-experts": Scheme("gptq", "packed", "qwen3-moe", "INT4_G32", (1, 32), 4, "F16", False, True, V2),
     "gptq-8": Scheme("gptq", "packed", "qwen2", "INT8_G128 INT8_G32", (1, 0), 8, "F16"),
@@ -218,7 +218,6 @@ class Checkpoint:
         shapes = {
             name: [wider.get(size, size) for size in shape]
             for name, shape in tiny.stored_shapes(self.case).items()
-            if "layers.1." not in name or "num_hidden_layers" not in self.settings
         }
         self.shapes = {name: shape for name, shape in shapes.items() if self.is_quantized(name, shape)}
         self.floats = tiny.random_tensors(

@@ -7,7 +7,9 @@ from unittest import mock
 
 import torch
 from compressed_tensors.compressors import BaseCompressor, ModelCompressor
+from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
 from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
+from compressed_tensors.quantization.lifecycle import forward
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from gptqmodel.quantization.awq.utils.packing_utils import dequantize_gemm
 from gptqmodel.utils.model_dequant import convert_gptq_file
@@ -22,6 +24,15 @@ def by_compressed_tensors(parts, config, shape):
     scheme = QuantizationConfig.model_validate(config).config_groups["group_0"]
     if parts["weight_scale"].dtype == torch.bfloat16:
         parts["weight_scale"] = parts["weight_scale"].float()
+    if "weight_global_scale" in parts:
+        # Its compressor would round the weights to BF16.
+        codes = unpack_fp4_from_uint8(parts["weight_packed"], *shape, torch.float32)
+        return forward.dequantize(
+            codes,
+            parts["weight_scale"].float(),
+            args=scheme.weights,
+            global_scale=parts["weight_global_scale"],
+        )
     compressor = BaseCompressor.get_value_from_registry(config["format"])
     groups = parts.pop("weight_g_idx", None)
     if groups is None:
