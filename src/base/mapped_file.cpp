@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <mutex>
 
@@ -94,8 +96,11 @@ MappedFile::Version MappedFile::version() const {
   fstat(descriptor_, &status);
   rusage usage = {};
   getrusage(RUSAGE_SELF, &usage);
-  return {{status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec, mappings[slot_].failed_reads},
-          usage.ru_majflt};
+  using std::chrono::nanoseconds, std::chrono::seconds;
+  const nanoseconds changed = seconds(status.st_ctim.tv_sec) + nanoseconds(status.st_ctim.tv_nsec);
+  const auto age =
+      std::clamp<nanoseconds>(std::chrono::system_clock::now().time_since_epoch() - changed, {}, seconds(1));
+  return {{status.st_size, changed.count(), age.count(), mappings[slot_].failed_reads}, usage.ru_majflt};
 }
 
 }  // namespace zubda

@@ -19,7 +19,7 @@ class MappedFile {
   std::span<const std::byte> fetch(uint64_t offset, size_t bytes) const;
 
   /// Differs between two calls if the file was written or cut, or if any of it may have been read from disk
-  /// again.
+  /// again. A write marks the file before it copies, so all calls in the second after one differ too.
   struct Version {
     bool operator==(const Version&) const = default;
     std::array<int64_t, 4> file;

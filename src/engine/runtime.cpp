@@ -1,7 +1,6 @@
 #include "engine/runtime.h"
 
 #include "backend/gpu/device.h"
-#include "base/error.h"
 #include "base/progress.h"
 #include "base/resources.h"
 #include "base/units.h"

@@ -1,6 +1,5 @@
 #include "memory/memory_budget.h"
 
-#include "base/error.h"
 #include "base/progress.h"
 #include "base/resources.h"
 #include "base/units.h"
