@@ -1,4 +1,4 @@
-"""llama.cpp's source, for its converter, vocabularies and templates. None of it is kept in this repository."""
+"""llama.cpp's source, for its converter, vocabularies and templates. None of it is kept here."""
 
 import fcntl
 import subprocess
