@@ -136,7 +136,7 @@ def raw(dtype, values):
 
 
 def random_scales(scheme, random, shape, columns):
-    """They bring the weights to the size of tiny_models' own. NVFP4 leaves a factor of 4096 to its global scale."""
+    """They give the weights the usual size. NVFP4 leaves a factor of 4096 to its global scale."""
     spread = {"fp8": 100, "fp4": 3}.get(scheme.codes, 2**scheme.bits / (3.4 if scheme.symmetric else 2.4))
     values = random.uniform(0.5, 1.5, shape) * 1.2 / spread / math.sqrt(columns)
     if scheme.scales == "U8":

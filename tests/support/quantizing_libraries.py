@@ -37,7 +37,7 @@ def by_compressed_tensors(parts, config, shape):
     groups = parts.pop("weight_g_idx", None)
     if groups is None:
         return compressor.decompress(parts, scheme)["weight"]
-    # The library no longer reads an activation order. So it decodes all columns under each group's scale in turn.
+    # The library no longer reads an activation order, so it decodes with one group's scales at a time.
     weight = torch.empty(shape)
     for group in groups.unique():
         one = {
