@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from budgets import named_minimum
+from gguf_models import make_model
 from mock_hub import MODEL, MockHub
 from tensor_files import as_tensor
 
@@ -167,3 +168,14 @@ def test_scales_that_change_while_they_are_streamed(zubda, written, tmp_path):
             assert b"changed while in use" in process.communicate(timeout=60)[1]
         finally:
             process.kill()
+
+
+def test_a_gguf_file_is_not_blamed_on_a_config_file(zubda, tmp_path):
+    for key, value, cause in [
+        ("block_count", 3, "which its metadata calls for"),
+        ("block_count", 1, "that its metadata describes"),
+        ("feed_forward_length", 7, "but its metadata implies"),
+    ]:
+        file = make_model(tmp_path / "source", "llama").set({key: value}).write(tmp_path / "model.gguf")
+        error = zubda.fails("run", file, "a")
+        assert cause in error and "config.json" not in error
