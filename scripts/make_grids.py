@@ -16,8 +16,9 @@ print("""#pragma once
 
 #include <cstdint>
 
-// The grids of GGUF's IQ types, which Iwan Kawrakow designed for ggml. scripts/make_grids.py reads them from the
-// gguf package (MIT licence, the ggml authors). A point holds the ranks of its 8 or 4 values, the first in the lowest bits.
+// The grids of GGUF's IQ types, which Iwan Kawrakow designed for ggml. scripts/make_grids.py reads them
+// from the gguf package (MIT licence, the ggml authors). A point holds the ranks of its 8 or 4 values, the
+// first in the lowest bits.
 
 namespace zubda::blocks {
 """)
