@@ -21,6 +21,10 @@ foreach(folder base meter formats store text/tokenizer text/grammar text/chat im
                encoders api compare server cli)
   add_subdirectory(src/${folder})
 endforeach()
+# Little time is spent in these layers, so they are optimised less and compile sooner.
+foreach(layer meter api compare server cli)
+  target_compile_options(zubda_${layer} PRIVATE ${ZUBDA_O1})
+endforeach()
 
 include(cmake/install.cmake)
 if(ZUBDA_PYTHON)

@@ -256,6 +256,7 @@ class AttentionRun {
 
 ScratchBytes attention_scratch(const Workload& workload, size_t threads) {
   const KvLayout& layout = workload.attention.layout;
+  if (layout.heads == 0) return {};
   const size_t units = std::min(kFewUnits * threads, workload.tokens * layout.heads);
   const size_t queries =
       std::min(kShortUnitQueries, workload.tokens * workload.attention.query_heads / layout.heads);
