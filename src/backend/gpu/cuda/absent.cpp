@@ -4,7 +4,7 @@
 namespace zubda::gpu {
 namespace {
 
-[[noreturn]] void refuse() {
+[[noreturn]] void refuse_cuda() {
   fail(
       "this build has no CUDA; put the nvcc of CUDA 12.2 or later on the PATH, delete build/ and build "
       "again");
@@ -12,7 +12,7 @@ namespace {
 
 }  // namespace
 
-std::vector<DeviceFacts> list_cuda() { refuse(); }
-std::unique_ptr<Device> open_cuda(size_t /*index*/) { refuse(); }
+std::vector<DeviceFacts> list_cuda() { refuse_cuda(); }
+std::unique_ptr<Device> open_cuda(size_t /*index*/) { refuse_cuda(); }
 
 }  // namespace zubda::gpu

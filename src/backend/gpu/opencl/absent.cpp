@@ -4,11 +4,13 @@
 namespace zubda::gpu {
 namespace {
 
-[[noreturn]] void refuse() { fail("this build has no OpenCL; install opencl-c-headers, and build again"); }
+[[noreturn]] void refuse_opencl() {
+  fail("this build has no OpenCL; install opencl-c-headers, and build again");
+}
 
 }  // namespace
 
-std::vector<DeviceFacts> list_opencl() { refuse(); }
-std::unique_ptr<Device> open_opencl(size_t /*index*/, bool /*many_allocations*/) { refuse(); }
+std::vector<DeviceFacts> list_opencl() { refuse_opencl(); }
+std::unique_ptr<Device> open_opencl(size_t /*index*/, bool /*many_allocations*/) { refuse_opencl(); }
 
 }  // namespace zubda::gpu
