@@ -4,13 +4,11 @@
 namespace zubda::gpu {
 namespace {
 
-[[noreturn]] void refuse_opencl() {
-  fail("this build has no OpenCL; install opencl-c-headers, and build again");
-}
+[[noreturn]] void refuse() { fail("this build has no OpenCL; install opencl-c-headers, and build again"); }
 
 }  // namespace
 
-std::vector<DeviceFacts> list_opencl() { refuse_opencl(); }
-std::unique_ptr<Device> open_opencl(size_t /*index*/, bool /*many_allocations*/) { refuse_opencl(); }
+std::vector<DeviceFacts> list_opencl() { refuse(); }
+std::unique_ptr<Device> open_opencl(size_t /*index*/, bool /*many_allocations*/) { refuse(); }
 
 }  // namespace zubda::gpu
