@@ -15,8 +15,8 @@ int main(int argc, char** argv) try {
   std::vector<std::byte> original(file.file().size());
   file.file().read_at(0, original);
   std::vector<Chunk> chunks;
-  for_each_chunk(0, file.data_offset(), file.tensors(), std::vector<TensorLayout>(file.tensors().size()),
-                 [&](const Chunk& chunk) {
+  for_each_chunk(0, file.data_offset(), original.size(), file.tensors(),
+                 std::vector<TensorLayout>(file.tensors().size()), [&](const Chunk& chunk) {
                    if (chunk.tensor != Chunk::kNone) chunks.push_back(chunk);
                  });
 

@@ -39,7 +39,7 @@ const DecoderConfig& ModelSetup::config() {
 /// not a measurement, so that `plan` and the other commands agree to the byte.
 uint64_t ModelSetup::usual_command_bytes() {
   constexpr uint64_t kMpiBytes = 16'000'000;
-  constexpr uint64_t kProgramBytes = 21'000'000;
+  constexpr uint64_t kProgramBytes = 23'000'000;
   constexpr uint64_t kBytesPerTensor = 1024;
   uint64_t tensors = 0;
   for (const OriginalFile& file : source().tensors().files()) tensors += file.tensors.size();
