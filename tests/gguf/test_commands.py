@@ -28,14 +28,9 @@ def mixed_types():
 
 
 def within_least_memory(zubda, *command):
-    """The report, and the budget. An early refusal names less than a build with large code needs."""
-    ram = 1_000_000
-    for _ in range(4):
-        done = zubda(*command, "--ram", ram, "--json")
-        if done.returncode == 0:
-            return json.loads(done.stdout), ram
-        ram = named_minimum(done.stderr)
-    raise AssertionError(done.stderr)
+    """The report, and the budget."""
+    ram = named_minimum(zubda.fails(*command, "--ram", "1M"))
+    return zubda.json(*command, "--ram", ram), ram
 
 
 @pytest.fixture(scope="module")
