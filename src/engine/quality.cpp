@@ -15,13 +15,14 @@ double Mean::error() const {
 
 TokenComparison compare_token(std::span<const float> reference, std::span<const float> logits,
                               size_t next_token) {
-  constexpr double kNegligible = -30;
+  constexpr double kNegligibleLog = -30;
   const double reference_total = log_partition(reference);
   const double total = log_partition(logits);
   double divergence = 0;
   for (size_t token = 0; token < logits.size(); ++token) {
     const double expected = reference[token] - reference_total;
-    if (expected > kNegligible) divergence += portable::exp(expected) * (expected - (logits[token] - total));
+    if (expected > kNegligibleLog)
+      divergence += portable::exp(expected) * (expected - (logits[token] - total));
   }
   return {divergence, index_of_highest(reference) == index_of_highest(logits), total - logits[next_token],
           reference_total - reference[next_token]};
