@@ -146,7 +146,8 @@ TEST(ReplyParser, ABrokenCallLeavesTheNextOne) {
   const std::string unclosed = "<tool_call>\n<function=add>\n<parameter=x>\nRome\n</function>\n</tool_call>";
   for (const std::string& next :
        {tagged("x", "Oslo"), std::string("<function=add><parameter=x>Oslo</parameter></function>")})
-    EXPECT_EQ(sorted(unclosed + "\n" + next, "Qwen3-Coder"), "|" + unclosed + R"(|add{"x":"Oslo"})");
+    EXPECT_EQ(sorted(fmt::format("{}\n{}", unclosed, next), "Qwen3-Coder"),
+              "|" + unclosed + R"(|add{"x":"Oslo"})");
   EXPECT_EQ(sorted(tagged("x", "a\n<parameter=b") + tagged("n", "1"), "Qwen3-Coder"),
             R"(||add{"x":"a\n<parameter=b"}add{"n":1})");
   const std::string python = R"({"name": "add", "arguments": {"note": None}})";

@@ -16,7 +16,9 @@ ChatPrompt render_without_thinking(const ChatTemplate& chat_template, ChatReques
                                    std::string_view obstacle) {
   ChatPrompt prompt = chat_template.render(request);
   bool is_asked = false;
-  for (auto& [name, value] : request.variables) {
+  for (auto& variable : request.variables) {
+    const std::string& name = variable.first;
+    Json& value = variable.second;
     if ((name != "enable_thinking" && name != "thinking") || value.get_if<bool>() == nullptr) continue;
     is_asked = *value.get_if<bool>();
     value = false;

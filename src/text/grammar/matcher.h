@@ -61,7 +61,7 @@ class Matcher {
     uint32_t stack;  ///< 0 is empty. Otherwise the number of the frame to return to, plus 1.
     uint64_t tally;
 
-    auto operator<=>(const Place&) const = default;
+    auto operator<=>(const Place&) const = default;  // NOLINT(modernize-use-nullptr): wrong about <=>.
     uint64_t hash() const;
   };
 

@@ -10,7 +10,7 @@ struct Bound {
   long double value;  ///< It holds an int64_t or a double exactly. Infinite where there is no bound.
   bool inclusive;
 
-  auto operator<=>(const Bound&) const = default;
+  auto operator<=>(const Bound&) const = default;  // NOLINT(modernize-use-nullptr): wrong about <=>.
 };
 
 /// The numbers between the bounds, as a validator reads them: integers of up to 308 digits exactly, and
