@@ -41,14 +41,19 @@ template <size_t kBits, size_t kPoint, size_t kFirst>
 
 constexpr auto kNoHighBits = [](uint32_t /*point*/) ZUBDA_UNPACK_LAMBDA { return 0U; };
 
-/// Four sets of 7 signs, as bytes whose eighth bit makes their parity even.
+/// Gives each byte of 7 signs an eighth, which makes their parity even.
 template <typename U32>
-[[gnu::always_inline]] inline U32 with_parity(U32 sevens) {
-  const U32 pairs = (sevens & 0x3FFFU) | (sevens << 2 & 0x3FFF0000U);
-  const U32 signs = (pairs & 0x7F007FU) | (pairs << 1 & 0x7F007F00U);
+[[gnu::always_inline]] inline U32 with_eighth_signs(U32 signs) {
   U32 parity = signs ^ signs << 4;
   parity ^= parity << 2;
   return signs | ((parity ^ parity << 1) & 0x80808080U);
+}
+
+/// The same for four sets of 7 signs that follow each other with no gap.
+template <typename U32>
+[[gnu::always_inline]] inline U32 with_parity(U32 sevens) {
+  const U32 pairs = (sevens & 0x3FFFU) | (sevens << 2 & 0x3FFF0000U);
+  return with_eighth_signs((pairs & 0x7F007FU) | (pairs << 1 & 0x7F007F00U));
 }
 
 template <size_t kRow>
@@ -90,12 +95,9 @@ struct IQ2_XS : TwoBitGrid<row_named("IQ2_XS")> {
   template <size_t kQuad>
   ZUBDA_UNPACK auto codes(const auto& in, size_t group) {
     const auto two = in.word(2 + 8 * group + kQuad / 4 * 4);
-    const auto signs = two >> 9 & 0x7F007FU;
-    auto parity = signs ^ signs << 4;
-    parity ^= parity << 2;
     constexpr size_t kFrom = kQuad / 2 % 2 * 16 + kQuad % 2 * 4;
     return codes_of<kFrom>(in, levels_at<2, kFrom>(in.gather_pairs(kGrid, two & 0x1FF01FFU)),
-                           signs | ((parity ^ parity << 1) & 0x800080U));
+                           with_eighth_signs(two >> 9 & 0x7F007FU));
   }
 };
 

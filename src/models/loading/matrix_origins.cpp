@@ -22,15 +22,19 @@ void round_to_16_bits(const MatrixView& view, std::span<const float> values, DTy
   }
 }
 
+/// Where a packed file has the chunk with this byte of the original.
+Extent packed_extent(const OriginalFile& file, uint64_t offset) {
+  const PackedFile& packed = *file.packed;
+  return {&packed.file(), packed.index().places[packed.chunk_at(file.packed_number, offset)].offset};
+}
+
 Extent extent_of(const MatrixView& view, const RunLayout& layout, size_t run) {
   const OriginalFile& file = *view.tensor.file;
   const DType type = view.tensor.info->dtype;
   const size_t first = run * layout.panels_per_run * kPanelRows;
   const uint64_t offset =
       view.tensor.info->offset + dtype_bytes(type, view.first_element + first * view.row_step);
-  if (file.packed != nullptr)
-    return {&file.packed->file(),
-            file.packed->index().places[file.packed->chunk_at(file.packed_number, offset)].offset};
+  if (file.packed != nullptr) return packed_extent(file, offset);
   const size_t rows = std::min(layout.panels_per_run * kPanelRows, view.rows - first);
   return {file.open_file, offset, view.is_contiguous() ? dtype_bytes(type, rows * view.columns) : 0};
 }
@@ -55,11 +59,7 @@ class ScaledRuns {
   /// Codes that lie row after row can be read ahead.
   Extent extent(size_t run) const {
     const OriginalFile& file = *tensor_->codes.file;
-    if (file.packed != nullptr)
-      return {&file.packed->file(),
-              file.packed->index()
-                  .places[file.packed->chunk_at(file.packed_number, tensor_->codes.info->offset)]
-                  .offset};
+    if (file.packed != nullptr) return packed_extent(file, tensor_->codes.info->offset);
     if (transposed_ || tensor_->packing != ScaledTensor::Packing::kByRow)
       return {file.open_file, tensor_->codes.info->offset};
     const auto [first, count] = rows_for(run);

@@ -240,8 +240,9 @@ std::shared_ptr<const ScaledTensor> ScaledTensor::find(const ModelTensors& tenso
   const std::optional<ModelTensor> codes = codes_of(tensors, name);
   if (!codes) return nullptr;
   ScaledTensor found = PartFinder(tensors, config, name, shape, used).find(*codes);
-  if (read_groups(found, reader).empty()) found.groups.reset();
-  const RowJoiner joiner(found.form, read_groups(found, reader));
+  std::vector<uint32_t> groups = read_groups(found, reader);
+  if (groups.empty()) found.groups.reset();
+  const RowJoiner joiner(found.form, std::move(groups));
   found.type = joiner.type();
   found.stored_columns = joiner.stored_columns();
   found.order_checksum = checksum_of_order(joiner);
