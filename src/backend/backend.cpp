@@ -6,6 +6,13 @@
 #include "base/error.h"
 
 namespace zubda {
+namespace {
+
+[[noreturn]] void refuse_operation(const Backend& backend, std::string_view operation) {
+  fail("{} cannot run this model's {}; leave out --device", backend.name(), operation);
+}
+
+}  // namespace
 
 bool Mlp::is_at_hand() const {
   return std::ranges::all_of(
@@ -29,6 +36,43 @@ void ProjectionGroup::for_each_input(FunctionRef<void(std::span<const Projection
 
 void Backend::mix(const Mixture& /*mixture*/) {
   fail("{} cannot run experts that it has not been told", name());
+}
+
+void Backend::gate(Activation /*activation*/, Rows /*gates*/, Rows /*values*/) {
+  refuse_operation(*this, "gates");
+}
+
+void Backend::match(Rows /*first*/, Rows /*second*/, Rows /*out*/) {
+  refuse_operation(*this, "n-gram tables");
+}
+
+void Backend::convolve(Rows /*rows*/, const Convolution& /*convolution*/, std::span<const KvSpan> /*spans*/) {
+  refuse_operation(*this, "convolutions");
+}
+
+void Backend::recur(const RecurrenceRows& /*rows*/, const Recurrence& /*recurrence*/,
+                    std::span<const KvSpan> /*spans*/) {
+  refuse_operation(*this, "recurrent layers");
+}
+
+void Backend::select(Rows /*queries*/, Rows /*weights*/, const Indexer& /*indexer*/,
+                     std::span<const KvSpan> /*spans*/, const Selection& /*selection*/) {
+  refuse_operation(*this, "sparse attention");
+}
+
+void Backend::copy_rows(Rows in, Rows out) {
+  std::vector<uint32_t> all(in.count);
+  std::iota(all.begin(), all.end(), 0);
+  gather(in, all, out);
+}
+
+std::vector<uint32_t> Selection::positions(size_t position, const float* chosen) const {
+  std::vector<uint32_t> seen;
+  for (const float group : std::span(chosen, groups.width)) {
+    for (size_t i = 0; i < size; ++i) seen.push_back(static_cast<size_t>(group) * size + i);
+  }
+  for (size_t rest = (position + 1) / size * size; rest <= position; ++rest) seen.push_back(rest);
+  return seen;
 }
 
 std::vector<size_t> prefetch_rows(const Matrix& table, std::span<const int32_t> ids) {

@@ -8,6 +8,7 @@
 #include "backend/activation.h"
 #include "backend/buffer.h"
 #include "backend/kv_layout.h"
+#include "backend/recurrence.h"
 #include "backend/routing.h"
 #include "backend/weights.h"
 #include "base/function_ref.h"
@@ -19,6 +20,8 @@ struct Linear {
 
   Matrix matrix;
   Buffer bias;  ///< F32 [rows], padded to whole panels; or empty.
+  /// Whether its rows are a gate and its factor in turn, so that a projection has half as many results.
+  bool paired = false;
 };
 
 /// With y = activation(linear(in)) * factor(in): out = scale * y, or with `accumulate`, out += that.
@@ -44,6 +47,7 @@ struct Mlp {
             .activation = activation,
             .factor = gate.empty() ? nullptr : &up};
   }
+  Projection contraction(Rows out) const { return {.linear = &down, .out = out, .scale = scale}; }
   Use expansion_use(size_t tokens) const {
     return gate.empty() ? Use{&up.matrix, nullptr, tokens} : Use{&gate.matrix, &up.matrix, tokens};
   }
@@ -52,6 +56,7 @@ struct Mlp {
   Linear gate;
   Linear up;
   Linear down;
+  float scale = 1;  ///< Of an expert's results.
 };
 
 /// Projections of one input, which share a pass over it.
@@ -83,11 +88,35 @@ struct Rotation {
   bool interleaved = false;
 };
 
+/// Which positions the queries of sparse attention see: some groups of consecutive positions, and the last
+/// group while it is incomplete.
+struct Selection {
+  /// Whether there are so few groups that it sees them all. Its row of `groups` is then unused.
+  bool sees_all(size_t position) const { return groups.width == 0 || (position + 1) / size <= groups.width; }
+  /// The rising positions that the query at `position` sees, given its row of `groups`.
+  std::vector<uint32_t> positions(size_t position, const float* chosen) const;
+
+  Rows groups = {};  ///< [tokens][the most groups]: their rising numbers, as floats.
+  size_t size = 1;
+};
+
+/// What makes a Selection. A group's score is the weighted sum of relu(query . key) over the heads.
+struct Indexer {
+  /// Its cache has one head, and no values. With groups of several, each key is followed by its position's
+  /// angles. A group's key is then the mean of its keys, through `pooled_norm`, turned by its first angles.
+  KvLayout layout = {};
+  size_t heads = 0;
+  size_t width = 0;
+  Norm pooled_norm = {};
+};
+
 struct Attention {
   KvLayout layout;
   size_t query_heads;
   float scale;
   size_t window = 0;  ///< The positions that a query sees, its own included; 0 for all.
+  Buffer sinks = {};  ///< F32 [query_heads], or empty: a score of each head that belongs to no position.
+  Selection selection = {};
 };
 
 /// A layer's experts, and tokens whose choices among them are still on the back end.
@@ -110,6 +139,9 @@ struct Workload {
   Attention attention;
   size_t context;
   size_t experts_per_token = 0;
+  Indexer indexer = {};
+  size_t selected_bytes = 0;  ///< Of the pages that would hold all that one sparse query sees.
+  size_t host_bytes = 0;      ///< What a block itself takes while it runs.
 };
 
 /// The operations that models are written in. They take effect in the order of the calls, possibly later:
@@ -160,6 +192,22 @@ class Backend {
   virtual void store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) = 0;
   /// Causal attention over the pages, which already hold the spans' own positions.
   virtual void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) = 0;
+
+  // A back end that lacks one of the rest refuses it by name.
+
+  /// values *= activation(gates). Narrower gates each serve a stretch of the values.
+  virtual void gate(Activation activation, Rows gates, Rows values);
+  /// For each of out.width stretches: the signed root of (first . second / the root of their length).
+  virtual void match(Rows first, Rows second, Rows out);
+  /// In place.
+  virtual void convolve(Rows rows, const Convolution& convolution, std::span<const KvSpan> spans);
+  virtual void recur(const RecurrenceRows& rows, const Recurrence& recurrence, std::span<const KvSpan> spans);
+  /// Fills in the best groups; of equal ones, the earlier. `weights` is [tokens][heads], or empty for ones.
+  virtual void select(Rows queries, Rows weights, const Indexer& indexer, std::span<const KvSpan> spans,
+                      const Selection& selection);
+
+  /// out = in
+  void copy_rows(Rows in, Rows out);
 };
 
 /// Prefetches a table's rows by rising id, so that one that is not in memory passes through it once. Returns

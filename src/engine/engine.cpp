@@ -213,6 +213,7 @@ void Engine::run_batches(std::span<const Feed> feeds, LogitsSink sink) {
     while (first < waiting.size() && waiting[first].tokens.empty()) ++first;
     if (first == waiting.size()) return;
     const std::span<BatchEntry> rest = std::span(waiting).subspan(first);
+    for (size_t i = first; i < feeds.size(); ++i) waiting[i].earlier = feeds[i].sequence->tokens();
     const auto [pass, batch] = allocator_->prepare(rest);
     const std::vector<BatchEntry> entries =
         first_batch(rest, process_group() != nullptr ? process_group()->least(batch) : batch);

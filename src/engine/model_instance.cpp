@@ -55,6 +55,9 @@ ModelInstance::ModelInstance(Runtime& shared, ModelTensors model_tensors, const 
       decoder(process_group != nullptr ? process_group->own_part(config) : config, loader, *backend,
               options.kv) {
   if (!device) return;
+  if (!config.cpu_only.empty())
+    fail("{} has {}, which --device cannot run yet; leave out --device", printable(loader.path().string()),
+         config.cpu_only);
   refuse_block_types(loader);
   device_weights->describe(weights.table(), options.weights == WeightForm::kExact12);
 }

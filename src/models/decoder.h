@@ -29,8 +29,9 @@ class Decoder {
 
   /// A longer sequence takes LongRoPE's long factors at all its positions. SIZE_MAX for other models.
   size_t short_context() const;
-  /// How much of a prompt to read before a checkpoint. Its last token runs again when it is repeated.
-  size_t checkpoint_in(size_t prompt_tokens) const { return is_recurrent_ ? prompt_tokens - 1 : 0; }
+  /// The rising lengths of a prompt that deserve checkpoints; none unless the model is recurrent.
+  std::vector<size_t> checkpoints_in(std::span<const int32_t> prompt,
+                                     std::span<const int32_t> end_tokens) const;
   /// Null if the layer has none, or there is no such layer.
   const ExpertsBlock* experts_of(size_t layer) const {
     return layer < experts_.size() ? experts_[layer] : nullptr;

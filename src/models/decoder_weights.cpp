@@ -13,15 +13,22 @@ std::vector<MatrixGroup> DecoderWeights::matrices_of(size_t layer) const {
   return groups;
 }
 
-DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader, KvType kv_type) {
+void DecoderWeights::normalize_output(Backend& backend, Rows in, Rows out) const {
+  final_norm.empty() ? backend.copy_rows(in, out) : backend.normalize(in, final_norm, out);
+}
+
+DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader, KvType kv_type)
+    : logit_scale(config.logit_cap != 0 ? config.logit_cap : config.logit_scale),
+      logit_activation(config.logit_cap != 0 ? Activation::kTanh : Activation::kNone) {
   loader.expect(config.quantization);
-  LayerReader outside(config, 0, kv_type, loader, "");
+  LayerReader outside(config, 0, kv_type, loader, "", "");
   const TensorNames& names = config.names;
   const auto weight = [](std::string_view prefix, std::string_view name) {
     return fmt::format("{}{}.weight", prefix, name);
   };
-  const std::string_view body =
-      outside.spelling(names.bodies, [&](auto prefix) { return weight(prefix, names.final_norm); });
+  const std::string_view body = outside.spelling(names.bodies, [&](auto prefix) {
+    return weight(prefix, names.final_norm.empty() ? names.embedding : names.final_norm);
+  });
   const std::string head_name =
       weight("", outside.spelling(names.heads, [&](auto name) { return weight("", name); }));
 
@@ -33,15 +40,17 @@ DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader
   embedding = outside.matrix(loader.view(embedding_name, config.vocabulary, config.hidden),
                              tied ? Care::kDelicate : Care::kUsual);
   if (!names.positions.empty())
-    positions = loader.matrix(loader.view(weight(body, names.positions), config.max_positions, config.hidden),
+    positions = loader.matrix(loader.view(weight(body, names.positions),
+                                          config.first_position_row + config.max_positions, config.hidden),
                               Care::kDelicate);
 
   for (size_t layer = 0; layer < config.layers.size(); ++layer) {
-    LayerReader reader(config, layer, kv_type, loader, fmt::format("{}{}{}.", body, names.layers, layer));
+    LayerReader reader(config, layer, kv_type, loader, body, fmt::format("{}{}.", names.layers, layer));
     for (const BlockKind kind : config.layers[layer].blocks) blocks.push_back(kind(reader));
   }
-  outside.prefix = body;
-  final_norm = outside.norm(names.final_norm, config.hidden);
+  // The division by a cap is folded into the norm.
+  final_norm = LayerReader(config, 0, kv_type, loader, body, "")
+                   .norm(names.final_norm, config.hidden, config.logit_cap != 0 ? 1 / config.logit_cap : 1);
   head.matrix =
       tied ? embedding
            : outside.matrix(loader.view(head_name, config.vocabulary, config.hidden), Care::kDelicate);

@@ -13,12 +13,17 @@ struct DecoderWeights {
   DecoderWeights(const DecoderConfig& config, WeightLoader& loader, KvType kv_type);
   /// Those of a layer's blocks, in the order of use.
   std::vector<MatrixGroup> matrices_of(size_t layer) const;
+  /// From the last block's results to the head's inputs. May be in place.
+  void normalize_output(Backend& backend, Rows in, Rows out) const;
+  Projection logits(Rows out) const { return {&head, out, false, logit_scale, logit_activation}; }
 
   Matrix embedding;
   Matrix positions;  ///< Empty unless they are learned.
   std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
   Linear head;
+  float logit_scale;
+  Activation logit_activation;
 };
 
 }  // namespace zubda

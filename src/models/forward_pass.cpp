@@ -80,10 +80,11 @@ std::vector<RopePosition> ForwardPass::positions() const {
 }
 
 void ForwardPass::embed() {
-  std::vector<int32_t> tokens;
-  for (const BatchEntry& entry : entries_)
-    tokens.insert(tokens.end(), entry.tokens.begin(), entry.tokens.end());
-  state_.embed(tokens, positions());
+  std::vector<Ngram> tokens;
+  for (const BatchEntry& entry : entries_) {
+    for (size_t i = 0; i < entry.tokens.size(); ++i) tokens.push_back(entry.ngram_at(i));
+  }
+  state_.embed(std::move(tokens), positions());
 }
 
 void ForwardPass::run_block() {
@@ -114,10 +115,8 @@ void ForwardPass::emit_logits() {
   const Use head = {&decoder_.weights().head.matrix};
   if (emitted_ != 0) state_.weight_source().prefetch({&head, 1});
   const Rows normed = state_.scratch.first(count);
-  backend_.normalize(state_.residual.slice(emitted_, count), decoder_.weights().final_norm, normed);
-  state_.project(normed, {{.linear = &decoder_.weights().head,
-                           .out = logits_.first(count),
-                           .scale = decoder_.config().logit_scale}});
+  decoder_.weights().normalize_output(backend_, state_.residual.slice(emitted_, count), normed);
+  state_.project(normed, {decoder_.weights().logits(logits_.first(count))});
   for (size_t row = 0; row < count; ++row, ++emitted_) {
     backend_.read(logits_.slice(row, 1).buffer, std::as_writable_bytes(std::span(host_logits_)));
     state_.observer->on_logits(outputs_[emitted_].entry, outputs_[emitted_].position, host_logits_);

@@ -6,11 +6,21 @@ namespace zubda {
 
 /// The next tokens of one sequence.
 struct BatchEntry {
+  Ngram ngram_at(size_t index) const {
+    Ngram ngram;
+    for (size_t back = 0; back < ngram.size(); ++back) {
+      const size_t place = earlier.size() + index - back;
+      ngram[back] = back <= index ? tokens[index - back] : place < earlier.size() ? earlier[place] : -1;
+    }
+    return ngram;
+  }
+
   SequenceState* state;
   std::span<const int32_t> tokens;
-  size_t logit_count;    ///< How many of the last tokens' logits are wanted.
-  size_t position = 0;   ///< Of the first.
-  bool is_long = false;  ///< See RopePosition.
+  size_t logit_count;                     ///< How many of the last tokens' logits are wanted.
+  size_t position = 0;                    ///< Of the first.
+  bool is_long = false;                   ///< See RopePosition.
+  std::span<const int32_t> earlier = {};  ///< The sequence so far.
 };
 
 struct Step {

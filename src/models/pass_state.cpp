@@ -9,6 +9,9 @@ PassState::PassState(const Decoder& model, Arena& arena, size_t max_tokens)
       scratch(arena.take_rows(max_tokens, model.config().hidden)) {
   for (const Rope& rope : model.config().ropes)
     angles.push_back(arena.take_rows(max_tokens, 2 * rope.pairs()));
+  for (size_t part = 0; part < static_cast<size_t>(Carried::kCount); ++part)
+    carried_rows.push_back(
+        arena.take_rows(max_tokens, model.config().carried_width(static_cast<Carried>(part))));
   size_t most = 0;
   for (const auto& block : model.weights().blocks) most = std::max(most, block->room_bytes(max_tokens));
   room = arena.take(most);
@@ -24,13 +27,20 @@ void PassState::set_positions(std::span<const RopePosition> positions) const {
   }
 }
 
-void PassState::embed(std::span<const int32_t> tokens, std::span<const RopePosition> positions) const {
+void PassState::embed(std::vector<Ngram> tokens, std::span<const RopePosition> positions) {
   set_positions(positions);
+  ngrams = std::move(tokens);
+  const DecoderConfig& config = decoder.config();
   const DecoderWeights& weights = decoder.weights();
-  backend.embed(weights.embedding, tokens, decoder.config().embedding_scale, residual.first(rows));
-  if (weights.positions.rows == 0) return;
   std::vector<int32_t> indices;
-  for (const RopePosition& position : positions) indices.push_back(position.index);
+  for (const Ngram& ngram : ngrams) indices.push_back(ngram[0]);
+  backend.embed(weights.embedding, indices, config.embedding_scale, residual.first(rows));
+  for (size_t stream = 0; stream < config.streams; ++stream)
+    backend.copy_rows(residual.first(rows),
+                      carried(Carried::kStreams).columns(stream * config.hidden, config.hidden));
+  if (weights.positions.rows == 0) return;
+  for (size_t row = 0; row < rows; ++row)
+    indices[row] = positions[row].index + static_cast<int32_t>(config.first_position_row);
   backend.embed(weights.positions, indices, 1, scratch.first(rows));
   backend.add(scratch.first(rows), residual.first(rows));
 }
@@ -39,10 +49,12 @@ void PassState::keep_rows(std::span<const uint32_t> kept, const Block& block,
                           const Block::Prepared& prepared) {
   if (std::exchange(rows, kept.size()) == kept.size() || kept.empty()) return;
   const Rows results = block.state().kind == StateSpec::Kind::kFixed ? prepared.state_input : Rows();
-  for (const Rows& all : {residual, prepared.pending, results}) {
+  std::vector<Rows> parts = {residual, prepared.pending, results};
+  parts.insert(parts.end(), angles.begin(), angles.end());
+  parts.insert(parts.end(), carried_rows.begin(), carried_rows.end());
+  for (const Rows& all : parts) {
     if (all.width != 0) backend.gather(all, kept, all.first(rows));
   }
-  for (const Rows& all : angles) backend.gather(all, kept, all.first(rows));
 }
 
 void PassState::project(Rows in, std::initializer_list<Projection> projections) const {
@@ -50,14 +62,34 @@ void PassState::project(Rows in, std::initializer_list<Projection> projections) 
   backend.project({&group, 1});
 }
 
-void PassState::rotate(Rows heads, size_t layer, const Rotation& rotation) const {
-  if (!angles.empty())
-    backend.rotate(heads, rotation, angles[decoder.config().layers[layer].rope].first(rows));
+void PassState::deal(Rows in, size_t rounds, std::initializer_list<Rows> parts) const {
+  for (size_t round = 0, first = 0; round < rounds; ++round) {
+    for (const Rows& part : parts) {
+      const size_t width = part.width / rounds;
+      backend.copy_rows(in.columns(std::exchange(first, first + width), width),
+                        part.columns(round * width, width));
+    }
+  }
+}
+
+void PassState::rotate(Rows heads, std::optional<size_t> rope, const Rotation& rotation) const {
+  if (rope && !angles.empty()) backend.rotate(heads, rotation, angles[*rope].first(rows));
 }
 
 Rows PassState::normalized(const Norm& norm) const {
-  backend.normalize(residual.first(rows), norm, scratch.first(rows));
+  norm.empty() ? backend.copy_rows(carried(Carried::kMix), scratch.first(rows))
+               : backend.normalize(residual.first(rows), norm, scratch.first(rows));
   return scratch.first(rows);
+}
+
+void PassState::normalize_groups(Rows in, const Norm& norm, size_t groups, Rows out) const {
+  const size_t width = norm.width / groups;
+  for (size_t first = 0; first < norm.width; first += width) {
+    backend.normalize(
+        in.columns(first, width),
+        {norm.gain.slice(first * sizeof(float), width * sizeof(float)), {}, width, norm.epsilon},
+        out.columns(first, width));
+  }
 }
 
 void PassState::add_to_residual(Rows in, const Linear& linear, const Norm& out_norm) const {

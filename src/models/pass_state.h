@@ -22,21 +22,30 @@ class PassObserver {
                           std::span<const WeightedRow> /*choices*/) {}
 };
 
+/// A token, and then those before it, latest first. Before the start of the sequence they are -1.
+using Ngram = std::array<int32_t, NgramShape::kLongest>;
+
 /// What the blocks of one pass share.
 struct PassState {
   PassState(const Decoder& model, Arena& arena, size_t max_tokens);
 
   void set_positions(std::span<const RopePosition> positions) const;
   /// Sets the positions, and starts the residual stream.
-  void embed(std::span<const int32_t> tokens, std::span<const RopePosition> positions) const;
+  void embed(std::vector<Ngram> tokens, std::span<const RopePosition> positions);
   /// Only these rows of the residual stream, and of what a block has prepared, go on. They must rise.
   void keep_rows(std::span<const uint32_t> kept, const Block& block, const Block::Prepared& prepared);
 
   void project(Rows in, std::initializer_list<Projection> projections) const;
-  /// Applies a layer's rotary embedding, if the model has one.
-  void rotate(Rows heads, size_t layer, const Rotation& rotation) const;
-  /// The residual stream through a norm, in `scratch`.
+  /// Copies `in` to the parts, which take turns at its columns `rounds` times.
+  void deal(Rows in, size_t rounds, std::initializer_list<Rows> parts) const;
+  /// Applies one of the model's rotary embeddings, if it has any.
+  void rotate(Rows heads, std::optional<size_t> rope, const Rotation& rotation) const;
+  /// The residual stream through a norm, in `scratch`. Where there are several streams, it is their mix.
   Rows normalized(const Norm& norm) const;
+  /// As so many norms side by side, each with its own part of the gains.
+  void normalize_groups(Rows in, const Norm& norm, size_t groups, Rows out) const;
+  Rows carried(Carried part) const { return carried_rows[static_cast<size_t>(part)].first(rows); }
+  Selection selection() const { return {carried(Carried::kSelection), decoder.config().indexer.group_size}; }
   /// Adds a block's last projection to the residual stream, through `out_norm` unless that is empty.
   void add_to_residual(Rows in, const Linear& linear, const Norm& out_norm) const;
   /// Overwrites `in`.
@@ -45,10 +54,12 @@ struct PassState {
 
   const Decoder& decoder;
   Backend& backend;
-  Rows residual;             ///< [tokens][hidden]
-  Rows scratch;              ///< [tokens][hidden]
-  std::vector<Rows> angles;  ///< By rope: [tokens][cos, sin]
-  Buffer room;               ///< For the activations of the block that is running.
+  Rows residual;                   ///< [tokens][hidden]
+  Rows scratch;                    ///< [tokens][hidden]
+  std::vector<Rows> angles;        ///< By rope: [tokens][cos, sin]
+  std::vector<Rows> carried_rows;  ///< By Carried.
+  std::vector<Ngram> ngrams;       ///< By token, until keep_rows().
+  Buffer room;                     ///< For the activations of the block that is running.
   PassObserver* observer = nullptr;
   size_t rows = 0;  ///< The tokens still in the pass.
 };

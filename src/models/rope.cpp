@@ -49,6 +49,17 @@ RopeSettings::RopeSettings(const JsonField& model)
       theta(parameters["rope_theta"].or_else(model["rope_theta"])),
       type(parameters["rope_type"].or_else(parameters["type"]).string_or("default")) {}
 
+void RopeSettings::use(const JsonField& own) {
+  parameters = own;
+  theta = own["rope_theta"].or_else(theta);
+  type = own["rope_type"].or_else(own["type"]).string_or("default");
+}
+
+void RopeSettings::assume(std::string_view parameters_as_json) {
+  if (!parameters.present())
+    use(JsonField::owning(Json::parse(parameters_as_json, "a default"), "a default"));
+}
+
 Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) {
   const JsonField& parameters = settings.parameters;
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
@@ -57,17 +68,21 @@ Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) 
   }
   const JsonField part =
       parameters["partial_rotary_factor"].or_else(settings.config["partial_rotary_factor"]);
-  const double share = part.number_or(1);
-  if (share != 1 && !settings.may_be_partial)
+  const double share = part.number_or(settings.default_share);
+  // There, the pairs span the whole head, and the later ones stand still.
+  const bool proportional = settings.type == "proportional";
+  if (share != 1 && !settings.may_be_partial && !proportional)
     part.refuse("is not supported: this family rotates whole heads");
   const size_t width =
       share > 0 && share <= 1 ? static_cast<size_t>(static_cast<double>(head_dim) * share) : 0;
-  if (width == 0 || width % 2 != 0) part.refuse("must leave an even number of each head's values to turn");
+  if (width == 0 || (width % 2 != 0 && !proportional))
+    part.refuse("must leave an even number of each head's values to turn");
 
   const double base = positive_or(settings.theta, settings.default_theta);
-  for (size_t i = 0; i < width; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(width);
-    frequencies_.push_back(1 / static_cast<float>(portable::pow(base, exponent)));
+  const size_t spanned = proportional ? head_dim : width;
+  for (size_t i = 0; i < spanned; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(spanned);
+    frequencies_.push_back(i + 1 < width ? 1 / static_cast<float>(portable::pow(base, exponent)) : 0);
   }
 
   const char* original = "original_max_position_embeddings";
@@ -84,14 +99,14 @@ Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) 
     stretched_context_ = static_cast<size_t>(std::min(stretch * original_context_, 1e18));
   } else if (settings.type == "longrope") {
     scale_longrope(parameters, stretch);
-  } else if (settings.type == "linear") {
+  } else if (settings.type == "linear" || (proportional && parameters["factor"].present())) {
     for (float& frequency : frequencies_) frequency /= positive(parameters["factor"]);
-  } else if (settings.type != "default") {
+  } else if (settings.type != "default" && !proportional) {
     parameters["rope_type"]
         .or_else(parameters["type"])
-        .refuse(fmt::format(
-            "is {}, which is not supported; the RoPE types are default, linear, llama3, yarn and longrope",
-            quote(settings.type)));
+        .refuse(fmt::format("is {}, which is not supported; the RoPE types are default, linear, llama3, "
+                            "yarn, longrope and proportional",
+                            quote(settings.type)));
   }
 }
 
@@ -155,10 +170,13 @@ void Rope::scale_longrope(const JsonField& parameters, double stretch) {
 void Rope::angles_at(RopePosition position, float* out) const {
   const std::vector<float>& frequencies =
       position.is_long && !long_frequencies_.empty() ? long_frequencies_ : frequencies_;
+  const double passed = std::floor(static_cast<float>(position.index) / original_context_);
+  const float amplitude =
+      beta_ == 0 ? amplitude_ : amplitude_ * static_cast<float>(1 + beta_ * portable::log(1 + passed));
   for (size_t pair = 0; pair < pairs(); ++pair) {
     const auto [sin, cos] = portable::sin_cos(static_cast<float>(position.index) * frequencies[pair]);
-    out[pair] = static_cast<float>(cos) * amplitude_;
-    out[pairs() + pair] = static_cast<float>(sin) * amplitude_;
+    out[pair] = static_cast<float>(cos) * amplitude;
+    out[pairs() + pair] = static_cast<float>(sin) * amplitude;
   }
 }
 

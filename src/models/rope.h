@@ -13,6 +13,10 @@ namespace zubda {
 struct RopeSettings {
   /// Finds either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`.
   explicit RopeSettings(const JsonField& model);
+  /// Takes the parameters from a field of their own.
+  void use(const JsonField& own);
+  /// For a family whose default is not the plain rope.
+  void assume(std::string_view parameters_as_json);
 
   JsonField config;
   JsonField parameters;
@@ -22,6 +26,7 @@ struct RopeSettings {
   /// If set, it stands in for a missing top-level original_max_position_embeddings.
   std::optional<double> default_original_context;
   bool may_be_partial = false;
+  double default_share = 1;  ///< Of a head that turns.
 };
 
 struct RopePosition {
@@ -36,6 +41,8 @@ class Rope {
 
   /// Divides each pair's frequency by its own factor.
   void slow_down(const JsonField& factors);
+  /// For queries: scales them by 1 + beta * ln(1 + the times that the original context has passed).
+  void sharpen(double beta) { beta_ = beta; }
 
   /// The context that YaRN stretches to, which a config may leave out of max_position_embeddings; else 0.
   size_t stretched_context() const { return stretched_context_; }
@@ -56,6 +63,7 @@ class Rope {
   std::vector<float> long_frequencies_;
   float original_context_ = 0;
   float amplitude_ = 1;
+  double beta_ = 0;
   size_t stretched_context_ = 0;
 };
 

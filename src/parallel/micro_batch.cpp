@@ -89,13 +89,13 @@ bool MicroBatch::advance() {
 }
 
 void MicroBatch::embed() {
-  std::vector<int32_t> ids;
+  std::vector<Ngram> ngrams;
   std::vector<RopePosition> positions;
   for (const uint32_t number : own_tokens()) {
-    ids.push_back(token(number).id);
+    ngrams.push_back(token(number).ngram);
     positions.push_back({token(number).position, batch_.entries[token(number).entry].is_long});
   }
-  if (!ids.empty()) own_.embed(ids, positions);
+  if (!ngrams.empty()) own_.embed(std::move(ngrams), positions);
 }
 
 void MicroBatch::run_blocks() {

@@ -10,7 +10,7 @@ namespace zubda::parallel {
 /// A token of a batch.
 struct BatchToken {
   uint32_t entry;
-  int32_t id;
+  Ngram ngram;
   int32_t position;
   bool wants_logits;
 };

@@ -72,7 +72,7 @@ void OwnExperts::run_turn(std::span<const Task> tasks) {
   size_t row = 0;
   for (const Task& task : tasks) {
     groups.add(*task.expert, batch_.expert_inputs, task.inputs, expanded_.slice(row, task.inputs.size()),
-               {&task.expert->down, results_.slice(row, task.inputs.size())});
+               task.expert->contraction(results_.slice(row, task.inputs.size())));
     row += task.inputs.size();
   }
   backend.project(groups.expansions);

@@ -77,7 +77,7 @@ void RankPass::begin(std::span<const BatchEntry> entries, PassObserver& observer
   std::vector<size_t> lengths;
   for (const BatchEntry& entry : entries) {
     for (size_t i = 0; i < entry.tokens.size(); ++i) {
-      batch_.tokens.push_back({static_cast<uint32_t>(lengths.size()), entry.tokens[i],
+      batch_.tokens.push_back({static_cast<uint32_t>(lengths.size()), entry.ngram_at(i),
                                static_cast<int32_t>(entry.position + i),
                                i + entry.logit_count >= entry.tokens.size()});
     }

@@ -18,8 +18,8 @@ void SharedHead::begin(const std::deque<MicroBatch>& micro_batches) {
   for (const MicroBatch& micro_batch : micro_batches) {
     const Rows residual = micro_batch.residual();
     if (residual.count != 0) {
-      batch_.decoder.backend().normalize(residual, batch_.decoder.weights().final_norm,
-                                         batch_.expert_inputs.slice(own_, residual.count));
+      batch_.decoder.weights().normalize_output(batch_.decoder.backend(), residual,
+                                                batch_.expert_inputs.slice(own_, residual.count));
     }
     own_ += residual.count;
     for (size_t rank = 0; world.rank() == 0 && rank < world.size(); ++rank) {
@@ -37,8 +37,7 @@ void SharedHead::compute_more() {
   const Use use = {&head.matrix};
   if (computed_ != 0) head.matrix.source->prefetch({&use, 1});
   const size_t count = std::min(logits_.count, own_ - computed_);
-  const Projection projection = {
-      .linear = &head, .out = logits_.first(count), .scale = batch_.decoder.config().logit_scale};
+  const Projection projection = batch_.decoder.weights().logits(logits_.first(count));
   const ProjectionGroup group = {batch_.expert_inputs.slice(computed_, count), {&projection, 1}};
   batch_.decoder.backend().project({&group, 1});
   computed_ += count;

@@ -135,7 +135,7 @@ class Calibration final : private Learner {
   Dense seed_gradient(const Dense& hidden) {
     const Matrix& head = model_.weights().head.matrix;
     SiteSums& sums = sums_.at(*inventory_.matrices[head.number].site);
-    const float scale = model_.config().logit_scale;
+    const float scale = model_.weights().logit_scale;
     Dense gradient(hidden.rows, hidden.columns);
     std::vector<double> cumulative(head.rows);
     for (size_t first = 0; first < hidden.rows; first += LayeredModel::kPredictedRows) {
@@ -225,7 +225,8 @@ class Calibration final : private Learner {
         const std::span<const float> gradient = states_[i].row(token);
         for (size_t column = 0; column < gradient.size(); ++column)
           energies[column] += scale * scale * gradient[column] * gradient[column];
-        uses[by_token ? sequences_[i][token] : token] += dot(gradient, gradient);
+        uses[by_token ? sequences_[i][token] : model_.config().first_position_row + token] +=
+            dot(gradient, gradient);
       }
     }
     sums.add_to_diagonal(energies);

@@ -18,6 +18,19 @@ struct NoProducts final : Learner {
   void on_products(const View& /*inputs*/, std::span<const ProductGradient> /*products*/) override {}
 };
 
+/// Apart from one residual stream.
+std::string_view shared_by_layers(const DecoderConfig& config, size_t context) {
+  for (const LayerConfig& layer : config.layers) {
+    if (layer.kv_from) return "a KV cache";
+    if (layer.has(attention_block) && !layer.has(indexer_block) && config.indexer.groups != 0 &&
+        context / config.indexer.group_size > config.indexer.groups)
+      return "their choice of positions";
+  }
+  return config.streams != 0             ? "several residual streams"
+         : config.layer_input_width != 0 ? "a table of inputs"
+                                         : "";
+}
+
 }  // namespace
 
 std::vector<const Matrix*> LayeredModel::matrices_of(size_t layer) const {
@@ -35,10 +48,9 @@ LayeredModel::LayeredModel(const ModelTensors& tensors, const DecoderConfig& con
       tape_(*cpu_, algebra),
       arena_(tape_),
       loader_(tensors, form, tape_, arena_, resident_, algebra.pool.size()) {
-  if (std::ranges::any_of(config.layers, [](const LayerConfig& layer) { return layer.kv_from.has_value(); }))
-    fail(
-        "quantize takes one layer at a time, but this model's layers share a KV cache; use --weights q8 or "
-        "q4");
+  if (const std::string_view shared = shared_by_layers(config, context); !shared.empty())
+    fail("quantize takes one layer at a time, but this model's layers share {}; use --weights q8 or q4",
+         shared);
   loader_.keep_parts_apart();
   decoder_ = std::make_unique<Decoder>(config, loader_, tape_, KvType::kF32);
   pass_ = std::make_unique<ForwardPass>(*decoder_, arena_, context);
@@ -85,8 +97,7 @@ std::pair<View, View> LayeredModel::predict(const View& hidden) {
   const Rows inputs = head_inputs_.first(hidden.rows);
   copy(hidden, Tape::values(inputs));
   tape_.normalize(inputs, weights().final_norm, inputs);
-  const Projection head = {
-      .linear = &weights().head, .out = logits_.first(hidden.rows), .scale = config().logit_scale};
+  const Projection head = weights().logits(logits_.first(hidden.rows));
   const ProjectionGroup group = {inputs, {&head, 1}};
   tape_.project({&group, 1});
   return {Tape::values(inputs), Tape::values(head.out)};

@@ -27,11 +27,27 @@ class FolderSource final : public ModelSource {
   ModelTensors open_tensors() const override { return ModelTensors::open(path()); }
 };
 
+/// Python writes infinity as a bare word, as in Nemotron's config. It becomes the largest power of ten.
+std::string without_infinity(std::string text) {
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (in_string && text[at] == '\\') {
+      ++at;
+    } else if (text[at] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && text[at] == 'I' && text.compare(at, 8, "Infinity") == 0) {
+      text.replace(at, 8, "1e308   ");
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 JsonField ModelSource::json(const Path& file) const {
   const std::string shown = name_of(file);
-  return JsonField::owning(has(file) ? Json::parse(decode_text(read(file), shown), shown) : Json(), shown);
+  return JsonField::owning(
+      has(file) ? Json::parse(without_infinity(decode_text(read(file), shown)), shown) : Json(), shown);
 }
 
 const JsonField& ModelSource::config() const {

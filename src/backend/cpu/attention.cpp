@@ -66,6 +66,7 @@ class AttentionRun {
         layout_(attention.layout),
         scale_(attention.scale),
         window_(attention.window),
+        sinks_(attention.sinks.empty() ? nullptr : floats(attention.sinks)),
         group_(attention.query_heads / layout_.heads),
         width_(layout_.padded_value_width()) {
     for (const KvSpan& span : spans) {
@@ -189,6 +190,8 @@ class AttentionRun {
   void merge(const Unit& unit, const Partial& total, FunctionRef<Partial(size_t segment)> partial_of) const {
     std::fill_n(total.sums, unit.queries * width_, 0.0F);
     std::fill_n(total.states, unit.queries, SoftmaxState{-std::numeric_limits<float>::infinity(), 0});
+    for (size_t query = 0; sinks_ != nullptr && query < unit.queries; ++query)
+      total.states[query] = {sinks_[unit.head * group_ + (unit.first_query + query) % group_], 1};
     for (size_t segment = first_segment(unit); segment < end_segment(unit); ++segment) {
       const Partial partial = partial_of(segment);
       const auto [first, end] = queries_seeing(unit, segment);
@@ -247,6 +250,7 @@ class AttentionRun {
   KvLayout layout_;
   float scale_;
   size_t window_;
+  const float* sinks_;
   size_t group_;  ///< Query heads for each KV head.
   size_t width_;  ///< Of a padded value.
   std::vector<Unit> units_;

@@ -1,28 +1,21 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/projection.h"
+#include "backend/cpu/recurrence.h"
+#include "backend/cpu/sparse_attention.h"
 
 namespace zubda {
 namespace {
 
 using cpu::address;
 using cpu::row_of;
-
-/// Pair i is first[i * kStep] and second[i * kStep].
-template <size_t kStep>
-void turn_pairs(float* __restrict first, float* __restrict second, const float* cos, const float* sin,
-                size_t pairs) {
-  for (size_t i = 0; i < pairs; ++i) {
-    const float x = first[i * kStep];
-    const float y = second[i * kStep];
-    first[i * kStep] = x * cos[i] - y * sin[i];
-    second[i * kStep] = y * cos[i] + x * sin[i];
-  }
-}
+using cpu::turn_pairs;
 
 void add_weighted_rows(const Rows& in, std::span<const WeightedRow> terms, float scale, float* out) {
   constexpr size_t kStretch = 256;
@@ -34,6 +27,22 @@ void add_weighted_rows(const Rows& in, std::span<const WeightedRow> terms, float
       for (size_t i = 0; i < count; ++i) sums[i] += values[i] * weight;
     }
     for (size_t i = 0; i < count; ++i) out[first + i] += sums[i] * scale;
+  }
+}
+
+/// Each gate serves `spread` values.
+void gate_row(const cpu::KernelTable& kernels, Activation activation, std::span<const float> gates,
+              size_t spread, float* values) {
+  constexpr size_t kStretch = 256;
+  for (size_t first = 0; first < gates.size(); first += kStretch) {
+    const size_t count = std::min(kStretch, gates.size() - first);
+    float factors[kStretch] = {};
+    std::copy_n(&gates[first], count, factors);
+    kernels.activate(activation, factors, nullptr, round_up(count, kPanelRows));
+    for (size_t i = 0; spread == 1 && i < count; ++i) values[first + i] *= factors[i];
+    for (size_t i = 0; spread != 1 && i < count; ++i) {
+      for (float& value : std::span(values + (first + i) * spread, spread)) value *= factors[i];
+    }
   }
 }
 
@@ -51,12 +60,14 @@ class CpuBackend final : public Backend {
     const cpu::ScratchBytes products = cpu::projection_scratch(workload);
     const cpu::ScratchBytes attention = cpu::attention_scratch(workload, threads);
     // A thread's own scratch is as long as what it touches; the others have room to grow.
-    const size_t own = std::max(products.own, attention.own);
+    const size_t own = std::max({products.own, attention.own, cpu::selection_scratch(workload)});
     return VirtualMemory::footprint(std::max(products.shared, attention.shared)) +
+           VirtualMemory::footprint(workload.selected_bytes) + workload.host_bytes +
            threads * (VirtualMemory::block_footprint(own) + VirtualMemory::footprint(products.inputs));
   }
   void release_scratch() override {
     workers_.shared_scratch = {};
+    workers_.selected.block = {};
     for (VirtualMemory& inputs : workers_.own_inputs) inputs = {};
   }
   void write(std::span<const std::byte> from, Buffer to) override {
@@ -129,7 +140,42 @@ class CpuBackend final : public Backend {
   }
 
   void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) override {
-    cpu::attend(workers_, queries, attention, spans, out);
+    (attention.selection.groups.width == 0 ? cpu::attend : cpu::attend_selected)(workers_, queries, attention,
+                                                                                 spans, out);
+  }
+
+  void gate(Activation activation, Rows gates, Rows values) override {
+    workers_.for_each(values.count, values.width, [&](size_t row) {
+      gate_row(workers_.kernels, activation, {row_of(gates, row), gates.width}, values.width / gates.width,
+               row_of(values, row));
+    });
+  }
+
+  void match(Rows first, Rows second, Rows out) override {
+    const size_t length = first.width / out.width;
+    workers_.for_each(out.count, first.width, [&](size_t row) {
+      for (size_t i = 0; i < out.width; ++i) {
+        const float* values = row_of(first, row) + i * length;
+        const double product =
+            std::inner_product(values, values + length, row_of(second, row) + i * length, 0.0);
+        const double root = std::sqrt(std::max(std::abs(product) / std::sqrt(length), 1e-6));
+        row_of(out, row)[i] = static_cast<float>(product == 0 ? 0 : std::copysign(root, product));
+      }
+    });
+  }
+
+  void convolve(Rows rows, const Convolution& convolution, std::span<const KvSpan> spans) override {
+    cpu::convolve(workers_, rows, convolution, spans);
+  }
+
+  void recur(const RecurrenceRows& rows, const Recurrence& recurrence,
+             std::span<const KvSpan> spans) override {
+    cpu::recur(workers_, rows, recurrence, spans);
+  }
+
+  void select(Rows queries, Rows weights, const Indexer& indexer, std::span<const KvSpan> spans,
+              const Selection& selection) override {
+    cpu::select(workers_, queries, weights, indexer, spans, selection);
   }
 
  private:

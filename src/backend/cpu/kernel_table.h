@@ -65,6 +65,20 @@ struct SegmentJob {
   SoftmaxState* states;       ///< [count]
 };
 
+/// Some tokens, for 32 of one head's value columns. backend/recurrence.h has the rule.
+struct RecurrenceJob {
+  const float* before;  ///< [key_width][32]. It may be `after`.
+  float* after;
+  size_t key_width;
+  size_t tokens;
+  const float* queries;  ///< [tokens][key_width], `stride` floats apart.
+  const float* keys;
+  size_t stride;
+  const float* decays;  ///< [tokens]
+  const float* strengths;
+  float* values;  ///< [tokens][32]. The results take their place.
+};
+
 /// The kernels of one instruction set. All tables give the same bits.
 struct KernelTable {
   /// By FormatId; empty for the quantized ones.
@@ -82,6 +96,9 @@ struct KernelTable {
   void (*attend_segment[3])(const SegmentJob& job);
   void (*merge_segment)(const float* sums, SoftmaxState state, size_t width, float* total_sums,
                         SoftmaxState& total);
+
+  /// Without the delta rule, and with it.
+  void (*recur[2])(const RecurrenceJob& job);
 
   /// `bias` is null for RMSNorm.
   void (*normalize)(const float* in, const float* gain, const float* bias, float epsilon, size_t width,

@@ -13,6 +13,19 @@ void deliver(const float* __restrict sums, size_t count, const Projection& proje
   }
 }
 
+/// Turns a panel's 16 pairs of a gate and its factor into 16 results, at the start of each token's sums.
+void activate_pairs(const KernelTable& kernels, Activation activation, float* sums, size_t tokens) {
+  constexpr size_t kPairs = kPanelRows / 2;
+  for (float* end = sums + tokens * kPanelRows; sums != end; sums += kPanelRows) {
+    float factors[kPanelRows] = {};
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      factors[pair] = sums[2 * pair + 1];
+      sums[pair] = sums[2 * pair];
+    }
+    kernels.activate(activation, sums, factors, kPanelRows);
+  }
+}
+
 }  // namespace
 
 void PanelTask::add(const Projection& projection, size_t panel) {
@@ -42,17 +55,20 @@ void PanelTask::run(Workers& workers, const ProductInput& input, const float* ar
     const Projection* owner = items_[i].owner;
     if (owner == nullptr || (owner->activation == Activation::kNone && owner->factor == nullptr)) continue;
     float* values = sums + i * panel_floats;
-    workers.kernels.activate(owner->activation, values,
-                             owner->factor != nullptr ? values + panel_floats : nullptr, panel_floats);
+    items_[i].linear->paired
+        ? activate_pairs(workers.kernels, owner->activation, values, input.tokens())
+        : workers.kernels.activate(owner->activation, values,
+                                   owner->factor != nullptr ? values + panel_floats : nullptr, panel_floats);
   }
   for (size_t token = 0; token < input.tokens(); ++token) {
     for (size_t i = 0; i < count_; ++i) {
       const auto& [owner, linear, panel] = items_[i];
       if (owner == nullptr) continue;
-      const size_t rows = linear->matrix.rows - panel * kPanelRows;
+      const int halved = linear->paired ? 1 : 0;
+      const size_t rows = std::min(kPanelRows, linear->matrix.rows - panel * kPanelRows) >> halved;
       const float* from = sums + i * panel_floats + token * kPanelRows;
-      float* to = row_of(owner->out, input.first() + token) + panel * kPanelRows;
-      rows >= kPanelRows ? deliver(from, kPanelRows, *owner, to) : deliver(from, rows, *owner, to);
+      float* to = row_of(owner->out, input.first() + token) + (panel * kPanelRows >> halved);
+      rows == kPanelRows ? deliver(from, kPanelRows, *owner, to) : deliver(from, rows, *owner, to);
     }
   }
 }

@@ -20,6 +20,18 @@ inline std::byte* address(Buffer buffer) {
 inline float* floats(Buffer buffer) { return reinterpret_cast<float*>(address(buffer)); }
 inline float* row_of(const Rows& rows, size_t index) { return floats(rows.buffer) + index * rows.stride; }
 
+/// Pair i is first[i * kStep] and second[i * kStep].
+template <size_t kStep>
+void turn_pairs(float* __restrict first, float* __restrict second, const float* cos, const float* sin,
+                size_t pairs) {
+  for (size_t i = 0; i < pairs; ++i) {
+    const float x = first[i * kStep];
+    const float y = second[i * kStep];
+    first[i * kStep] = x * cos[i] - y * sin[i];
+    second[i * kStep] = y * cos[i] + x * sin[i];
+  }
+}
+
 /// What an operation takes of each kind of the workers' scratch.
 struct ScratchBytes {
   size_t shared = 0;
@@ -47,6 +59,7 @@ struct Workers {
   VirtualMemory shared_scratch;
   std::vector<VirtualMemory> own_scratch;  ///< By thread.
   std::vector<VirtualMemory> own_inputs;   ///< By thread.
+  HostMemory selected{0};                  ///< What one query of sparse attention sees.
 };
 
 }  // namespace zubda::cpu

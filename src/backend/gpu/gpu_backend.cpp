@@ -5,7 +5,7 @@
 namespace zubda::gpu {
 namespace {
 
-static_assert(sizeof(Term) == sizeof(WeightedRow) && kRelu == static_cast<int>(Activation::kRelu));
+static_assert(sizeof(Term) == sizeof(WeightedRow) && kTanh == static_cast<int>(Activation::kTanh));
 
 /// Room for the pages of 64 layers keeps a step at a long context in one piece.
 size_t table_bytes(const Workload& workload) {

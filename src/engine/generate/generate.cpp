@@ -26,8 +26,10 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
   result.cached_tokens = sequence.length();
 
   RequestState answer(tokenizer, prompt, options, engine.context());
+  const std::vector<size_t> checkpoints = engine.decoder().checkpoints_in(prompt, options.end_tokens);
   const auto advance = [&]() -> size_t {
-    if (const size_t stop = engine.decoder().checkpoint_in(prompt.size()); sequence.length() < stop) {
+    for (const size_t stop : checkpoints) {
+      if (sequence.length() >= stop) continue;
       engine.feed({&sequence, prompt.first(stop).subspan(sequence.length()), 0, prompt.size()},
                   ignore_logits);
       sequence.checkpoint();

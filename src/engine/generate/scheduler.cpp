@@ -77,6 +77,7 @@ Scheduler::Start Scheduler::start(Job& job) {
   }
   job.sequence = std::make_unique<Sequence>(held != 0 ? best->share_prefix(held) : engine_.new_sequence());
   if (job.answer) return Start::kDone;
+  job.checkpoints = engine_.decoder().checkpoints_in(job.request.prompt, job.request.options.end_tokens);
   figures_.cached_tokens += job.state.cached_tokens = job.sequence->length();
   try {
     job.answer = std::make_unique<RequestState>(tokenizer_, job.request.prompt, job.request.options,
@@ -102,8 +103,9 @@ void Scheduler::share_out() {
   for (const auto& job : running_) {
     if (!job->sequence->suits(job->history().size())) job->sequence->truncate(0);
     job->share = job->answer && !job->answer->finish() ? job->unread() : 0;
-    if (const size_t stop = checkpoint_of(*job); job->sequence->length() < stop)
-      job->share = std::min(job->share, stop - job->sequence->length());
+    for (const size_t stop : job->checkpoints) {
+      if (job->sequence->length() < stop) job->share = std::min(job->share, stop - job->sequence->length());
+    }
     if (job->share > 1) reading.push_back(job.get());
   }
   const MemoryPlan& plan = engine_.plan();
@@ -162,7 +164,7 @@ void Scheduler::feed(std::span<Job* const> jobs) {
     jobs[index]->answer->take(logits, engine_.fault_in(logits, position));
   });
   for (const Job* job : jobs) {
-    if (job->sequence->length() == checkpoint_of(*job)) job->sequence->checkpoint();
+    if (std::ranges::count(job->checkpoints, job->sequence->length()) != 0) job->sequence->checkpoint();
   }
 }
 

@@ -76,11 +76,9 @@ class Scheduler {
     std::unique_ptr<Sequence> sequence = {};  ///< While it runs.
     RequestOutput state = {};
     size_t share = 0;  ///< Of this step's tokens.
+    std::vector<size_t> checkpoints = {};
   };
 
-  size_t checkpoint_of(const Job& job) const {
-    return engine_.decoder().checkpoint_in(job.request.prompt.size());
-  }
   void retire_ended();
   void admit();
   enum class Start { kDone, kAfterOthers, kAfterPages };

@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "models/blocks/layer_reader.h"
 #include "models/pass_state.h"
 
@@ -26,6 +24,9 @@ class AttentionBlock : public Block {
         std::min(widest.layout.heads, shape_.layout.heads);  // Then each has the most queries.
     widest.layout.key_width = std::max(widest.layout.key_width, shape_.layout.key_width);
     widest.layout.value_width = std::max(widest.layout.value_width, shape_.layout.value_width);
+    const size_t seen = (config_.indexer.groups + 1) * config_.indexer.group_size;
+    if (config_.indexer.groups != 0)
+      workload.selected_bytes = divide_up(seen, kPagePositions) * shape_.layout.page_bytes();
   }
 
   void update(Backend& backend, Rows keys_and_values, std::span<const KvSpan> spans) const final {
@@ -34,6 +35,7 @@ class AttentionBlock : public Block {
 
  protected:
   struct Buffers {
+    Rows pending;          ///< The queries, and then any gates.
     Rows queries;          ///< [tokens][query heads x key width]
     Rows keys_and_values;  ///< [tokens][KV heads x key width, padded; KV heads x value width]
     Rows attended;         ///< [tokens][query heads x value width]
@@ -43,7 +45,7 @@ class AttentionBlock : public Block {
       : Block(reader.layer),
         config_(reader.config),
         shape_{layout, config_.query_heads, config_.layers[layer].attention_scale,
-               config_.layers[layer].window},
+               config_.layers[layer].window, reader.vector(config_.names.sinks, config_.query_heads)},
         norm_(reader.norm(config_.names.attention_norm, config_.hidden)) {}
 
   void read_output(LayerReader& reader, size_t value_width) {
@@ -60,9 +62,16 @@ class AttentionBlock : public Block {
     return shape_.layout.values_in_keys ? keys_of(both) : both.columns(padded_keys(), values_width());
   }
   Buffers take_buffers(Room& room) const {
-    return {room.take(shape_.query_heads * shape_.layout.key_width),
+    const size_t query_width = shape_.query_heads * shape_.layout.key_width;
+    const Rows pending = room.take((config_.gated_attention ? 2 : 1) * query_width);
+    return {pending, pending.columns(0, query_width),
             room.take(padded_keys() + round_up(values_width(), kPanelRows)),
             room.take(shape_.query_heads * shape_.layout.value_width)};
+  }
+  void attend(const PassState& pass, const Buffers& buffers, std::span<const KvSpan> spans) const {
+    Attention attention = shape_;
+    attention.selection = pass.selection();
+    pass.backend.attend(buffers.queries, attention, spans, buffers.attended);
   }
 
   const DecoderConfig& config_;
@@ -79,16 +88,15 @@ class HeadsAttention final : public AttentionBlock {
   HeadsAttention(LayerReader& reader, size_t kv_heads, size_t head_dim)
       : AttentionBlock(reader, {reader.kv_type, kv_heads, head_dim, head_dim}) {
     const TensorNames& names = config_.names;
-    const size_t query_width = config_.query_heads * head_dim;
+    const size_t query_width = (config_.gated_attention ? 2 : 1) * config_.query_heads * head_dim;
     const size_t kv_width = kv_heads * head_dim;
     const auto linear = [&](std::string_view name, size_t rows) {
       return reader.linear(name, rows, config_.hidden, config_.attention_bias);
     };
-    if (!names.query.empty() &&
-        (names.query_key_value.empty() || !reader.loader.has(reader.weight_of(names.query_key_value)))) {
+    if (!names.query.empty() && !reader.has(names.query_key_value)) {
       query_ = linear(names.query, query_width);
       if (!shares_cache()) key_ = linear(names.key, kv_width);
-      if (!shares_cache()) value_ = linear(names.value, kv_width);
+      if (!shares_cache() && !config_.layers[layer].keys_as_values) value_ = linear(names.value, kv_width);
     } else {
       const auto parts = reader.fused(names.query_key_value, {query_width, kv_width, kv_width},
                                       config_.hidden, config_.attention_bias);
@@ -97,6 +105,11 @@ class HeadsAttention final : public AttentionBlock {
     query_norm_ = reader.norm(names.query_norm, config_.norms_span_heads ? query_width : head_dim);
     if (!shares_cache())
       key_norm_ = reader.norm(names.key_norm, config_.norms_span_heads ? kv_width : head_dim);
+    if (config_.normalizes_values) value_norm_ = reader.even_norm(head_dim, 1, config_.norm_epsilon);
+    // Checkpoints keep these from training.
+    for (const std::string_view name : {names.key, names.value, names.key_norm}) {
+      if (shares_cache() && !name.empty()) reader.loader.ignore(fmt::format("{}{}.", reader.prefix, name));
+    }
     read_output(reader, head_dim);
   }
 
@@ -108,38 +121,59 @@ class HeadsAttention final : public AttentionBlock {
   }
 
   size_t room_bytes(size_t tokens) const override {
-    return Room::bytes_for(tokens, [&](Room& room) { take_buffers(room); });
+    return Room::bytes_for(tokens, [&](Room& room) { take_projected(room, take_buffers(room)); });
   }
 
   Prepared prepare(const PassState& pass) const override {
     Room room(pass);
     const Buffers buffers = take_buffers(room);
+    const Rows projected = take_projected(room, buffers);
     const Rows in = pass.normalized(norm_);
     const Rows keys = keys_of(buffers.keys_and_values);
-    const Projection projections[] = {
-        {&query_, buffers.queries}, {&key_, keys}, {&value_, values_of(buffers.keys_and_values)}};
-    const ProjectionGroup group = {in, std::span(projections).first(shares_cache() ? 1 : 3)};
+    const Rows values = values_of(buffers.keys_and_values);
+    const Projection projections[] = {{&query_, projected}, {&key_, keys}, {&value_, values}};
+    const ProjectionGroup group = {in, std::span(projections)
+                                           .first(shares_cache()   ? 1
+                                                  : value_.empty() ? 2
+                                                                   : 3)};
     pass.backend.project({&group, 1});
-    if (!query_norm_.empty()) pass.backend.normalize(buffers.queries, query_norm_, buffers.queries);
-    if (!key_norm_.empty()) pass.backend.normalize(keys, key_norm_, keys);
+    if (config_.gated_attention)
+      pass.deal(projected, shape_.query_heads, {buffers.queries, gates_of(buffers)});
+    const std::optional<size_t> rope = config_.layers[layer].rope;
     const Rotation rotation = {shape_.layout.key_width, 0, config_.interleaved_rope};
-    pass.rotate(buffers.queries, layer, rotation);
-    if (!shares_cache()) pass.rotate(keys, layer, rotation);
-    return {buffers.keys_and_values, buffers.queries};
+    if (!query_norm_.empty()) pass.backend.normalize(buffers.queries, query_norm_, buffers.queries);
+    pass.rotate(buffers.queries, config_.query_rope ? config_.query_rope : rope, rotation);
+    if (!shares_cache()) {
+      if (value_.empty()) pass.backend.copy_rows(keys, values);
+      if (!key_norm_.empty()) pass.backend.normalize(keys, key_norm_, keys);
+      if (!value_norm_.empty()) pass.backend.normalize(values, value_norm_, values);
+      pass.rotate(keys, rope, rotation);
+    }
+    return {buffers.keys_and_values, buffers.pending};
   }
 
   void finish(const PassState& pass, std::span<const KvSpan> spans) const override {
     Room room(pass);
     const Buffers buffers = take_buffers(room);
-    pass.backend.attend(buffers.queries, shape_, spans, buffers.attended);
+    attend(pass, buffers, spans);
+    if (config_.gated_attention) pass.backend.gate(Activation::kSigmoid, gates_of(buffers), buffers.attended);
     pass.add_to_residual(buffers.attended, out_, out_norm_);
   }
 
  private:
+  static Rows gates_of(const Buffers& buffers) {
+    return buffers.pending.columns(buffers.queries.width, buffers.queries.width);
+  }
+  /// Where the query's projection goes.
+  Rows take_projected(Room& room, const Buffers& buffers) const {
+    return config_.gated_attention ? room.take(buffers.pending.width) : buffers.queries;
+  }
+
   Linear key_;
   Linear value_;
   Norm query_norm_;
   Norm key_norm_;
+  Norm value_norm_;
 };
 
 /// DeepSeek's multi-head latent attention. Its cache is never expanded: a head's key expansion is applied to
@@ -150,7 +184,7 @@ class LatentAttention final : public AttentionBlock {
       : AttentionBlock(reader, {reader.kv_type, 1, latent.rank + latent.qk_rope_head_dim, latent.rank, true}),
         latent_(latent) {
     const TensorNames& names = config_.names;
-    if (latent.query_rank != 0) {
+    if (latent.query_rank != 0 && !follows_indexer()) {
       query_down_ =
           reader.linear(names.query_down, latent.query_rank, config_.hidden, config_.attention_bias);
       query_norm_ = reader.norm(names.query_latent_norm, latent.query_rank);
@@ -166,7 +200,7 @@ class LatentAttention final : public AttentionBlock {
 
   std::vector<MatrixGroup> matrices() const override {
     std::vector<MatrixGroup> groups;
-    if (query_down_.empty()) {
+    if (latent_.query_rank == 0) {
       add_group(groups, {{{&down_.matrix, 8}, {&query_.matrix, 0.5}}});
     } else {
       add_group(groups, {{{&query_down_.matrix, 4}, {&down_.matrix, 8}}});
@@ -193,8 +227,11 @@ class LatentAttention final : public AttentionBlock {
     const LatentBuffers buffers = take_latent_buffers(room);
     const Rows in = pass.normalized(norm_);
     const Rows keys = keys_of(buffers.keys_and_values);
-    if (query_down_.empty()) {
+    if (latent_.query_rank == 0) {
       pass.project(in, {{&down_, keys}, {&query_, buffers.head_queries}});
+    } else if (follows_indexer()) {
+      pass.project(in, {{&down_, keys}});
+      pass.project(pass.carried(Carried::kQueryLatents), {{&query_, buffers.head_queries}});
     } else {
       pass.project(in, {{&query_down_, buffers.query_latents}, {&down_, keys}});
       pass.backend.normalize(buffers.query_latents, query_norm_, buffers.query_latents);
@@ -203,24 +240,22 @@ class LatentAttention final : public AttentionBlock {
     pass.backend.normalize(keys.columns(0, latent_.rank), latent_norm_, keys.columns(0, latent_.rank));
 
     project_heads(pass, buffers.head_queries, key_up_, buffers.queries);
-    std::vector<uint32_t> all(in.count);
-    std::iota(all.begin(), all.end(), 0);
     for (size_t end = 1; end <= key_up_.size(); ++end) {
       const auto rope_part = [&](Rows rows, size_t head_dim) {
         return rows.columns(end * head_dim - latent_.qk_rope_head_dim, latent_.qk_rope_head_dim);
       };
-      pass.backend.gather(rope_part(buffers.head_queries, qk_head_dim()), all,
-                          rope_part(buffers.queries, keys.width));
+      pass.backend.copy_rows(rope_part(buffers.head_queries, qk_head_dim()),
+                             rope_part(buffers.queries, keys.width));
     }
     for (const Rows& rows : {buffers.queries, keys})
-      pass.rotate(rows, layer, {keys.width, latent_.rank, config_.interleaved_rope});
+      pass.rotate(rows, config_.layers[layer].rope, {keys.width, latent_.rank, config_.interleaved_rope});
     return {buffers.keys_and_values, buffers.queries};
   }
 
   void finish(const PassState& pass, std::span<const KvSpan> spans) const override {
     Room room(pass);
     const LatentBuffers buffers = take_latent_buffers(room);
-    pass.backend.attend(buffers.queries, shape_, spans, buffers.attended);
+    attend(pass, buffers, spans);
     project_heads(pass, buffers.attended, value_up_, buffers.head_values);
     pass.add_to_residual(buffers.head_values, out_, out_norm_);
   }
@@ -255,6 +290,8 @@ class LatentAttention final : public AttentionBlock {
     read(config_.names.value_up, latent_.value_width, latent_.rank, value_up_);
   }
 
+  /// That has compressed the queries already.
+  bool follows_indexer() const { return config_.layers[layer].has(indexer_block); }
   size_t qk_head_dim() const { return latent_.qk_nope_head_dim + latent_.qk_rope_head_dim; }
 
   LatentBuffers take_latent_buffers(Room& room) const {

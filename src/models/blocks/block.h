@@ -11,6 +11,7 @@ struct PassState;
 
 /// Matrices of a block that take the same input.
 struct MatrixGroup {
+  /// kRouter is also for other small matrices that are never rounded.
   enum class Input { kPlain, kRouter, kExpertInput, kExpertInner };
   struct Member {
     const Matrix* matrix;
@@ -53,7 +54,9 @@ class Block {
  public:
   struct Prepared {
     Rows state_input;  ///< [tokens][StateSpec::input_width]
-    Rows pending;      ///< Whatever else finish() reads, apart from that. A pass may drop rows before it.
+    /// Any other activations that prepare() leaves for finish(), such as queries. A pass that drops tokens
+    /// between the two drops these rows with them.
+    Rows pending;
   };
 
   explicit Block(size_t in_layer) : layer(in_layer) {}

@@ -30,19 +30,24 @@ class ExpertsBlock final : public Block {
  private:
   /// A slot is a pair of a token and one of its experts.
   struct Buffers {
-    Rows shared_expanded;  ///< [tokens][shared experts' width]
+    // These three lie in the same place in every layer.
+    Rows router_input;     ///< [tokens][hidden], if it is not the experts' input
     Rows router_logits;    ///< [tokens][experts]
+    Buffer choices;        ///< [slots], by token
+    Rows shared_input;     ///< [tokens][hidden], if it is not the experts' input. Later, its own result.
+    Rows shared_gate;      ///< [tokens][1], if there is one
+    Rows shared_expanded;  ///< [tokens][shared experts' width]
     Rows slot_expanded;    ///< [slots][expert width]
     Rows slot_results;     ///< [slots][hidden]
-    Rows unnormalized;     ///< [tokens][hidden], if there is an output norm
-    Buffer choices;        ///< [slots], by token
+    Rows sum;              ///< Of the experts' results, if it is not added straight to the residual stream.
   };
 
-  Mlp read_expert(LayerReader& reader, const ExpertNames& names, size_t number) const;
+  void read_router(LayerReader& reader);
   Buffers take_buffers(Room& room) const;
   Buffers buffers_of(const PassState& pass) const;
   void score(const PassState& pass) const;
   std::vector<WeightedRow> read_choices(const PassState& pass) const;
+  void rank(const PassState& pass, Rows in) const;
   void guess_next_experts(const PassState& pass) const;
   /// Where the experts' results are added up, and what they are multiplied by.
   std::pair<Rows, float> sum_of(const PassState& pass) const;
@@ -53,11 +58,19 @@ class ExpertsBlock final : public Block {
   const DecoderConfig& config_;
   Norm norm_;
   Norm out_norm_;
-  Buffer zeros_;  ///< F32 [hidden], if there is an output norm.
+  Norm router_norm_;
   Linear router_;
   Buffer choice_bias_;
+  Norm shared_norm_;
+  Linear shared_gate_;
   Mlp shared_;
+  Norm shared_out_norm_;
+  Linear latent_in_;
   std::vector<Mlp> experts_;
+  Linear latent_out_;
+  Norm experts_out_norm_;
+  size_t sum_width_;  ///< 0 if results are added straight to the residual stream.
+  Buffer zeros_;      ///< F32 [sum_width_]
 };
 
 }  // namespace zubda

@@ -10,14 +10,24 @@ std::string LayerReader::weight_of(std::string_view name) const {
   return fmt::format("{}{}.weight", prefix, name);
 }
 
-Norm LayerReader::norm(std::string_view name, size_t width, float scale) {
+Norm LayerReader::norm(std::string_view name, size_t width, NormKind kind, float scale) {
   if (name.empty()) return {};
   std::vector<float> gain = loader.values(weight_of(name), width);
-  for (float& value : gain) value = scale * (config.norm == NormKind::kRmsAroundOne ? value + 1 : value);
-  if (config.norm != NormKind::kLayer) return {loader.upload(gain), {}, width, config.norm_epsilon};
+  for (float& value : gain) value = scale * (kind == NormKind::kRmsAroundOne ? value + 1 : value);
+  if (kind != NormKind::kLayer) return {loader.upload(gain), {}, width, config.norm_epsilon};
   std::vector<float> bias = loader.values(fmt::format("{}{}.bias", prefix, name), width);
   for (float& value : bias) value *= scale;
   return {loader.upload(gain), loader.upload(bias), width, config.norm_epsilon};
+}
+
+Convolution LayerReader::convolution(std::string_view name, Convolution shape, bool biased) {
+  const std::vector<float> stored = loader.values(weight_of(name), shape.width * shape.taps);
+  std::vector<float> by_tap(stored.size());
+  for (size_t i = 0; i < stored.size(); ++i)
+    by_tap[i % shape.taps * shape.width + i / shape.taps] = stored[i];
+  shape.weights = loader.upload(by_tap);
+  if (biased) shape.bias = vector(fmt::format("{}.bias", name), shape.width);
+  return shape;
 }
 
 MatrixView LayerReader::view(std::string_view name, size_t rows, size_t columns) {
@@ -33,7 +43,9 @@ float LayerReader::factor_of(const MatrixView& view) {
   const std::string name = info->name.substr(0, info->name.rfind('.')) + ".scale";
   if (!loader.has(name)) return 1;
   const size_t count = info->shape.size() == 3 ? info->shape[0] : 1;
-  return loader.values(name, count)[view.first_element / (info->elements() / count)];
+  std::vector<float>& factors = factors_[name];
+  if (factors.empty()) factors = loader.values(name, count);
+  return factors[view.first_element / (info->elements() / count)];
 }
 
 Matrix LayerReader::matrix(const MatrixView& view, Care care) {
@@ -79,7 +91,7 @@ Mlp LayerReader::mlp(std::string_view stem, size_t width) {
                                                      : fmt::format("{}{}", stem, part);
   };
   Mlp weights;
-  if (!config.names.gate_up.empty()) {
+  if (!config.names.gate_up.empty() && !has(name(config.names.gate))) {
     const auto parts = fused(name(config.names.gate_up), {width, width}, config.hidden, config.mlp_bias);
     std::tie(weights.gate, weights.up) = std::tie(parts[0], parts[1]);
   } else {

@@ -10,11 +10,35 @@ namespace zubda {
 class LayerReader {
  public:
   LayerReader(const DecoderConfig& model, size_t number, KvType cache_type, WeightLoader& from,
-              std::string start)
-      : config(model), layer(number), kv_type(cache_type), loader(from), prefix(std::move(start)) {}
+              std::string_view body, std::string_view rest)
+      : config(model),
+        layer(number),
+        kv_type(cache_type),
+        loader(from),
+        prefix(std::string(body) + std::string(rest)),
+        body_(body) {}
+  /// For the tensors that belong to no layer.
+  LayerReader outside() const { return {config, layer, kv_type, loader, body_, ""}; }
 
+  bool has(std::string_view name) const { return !name.empty() && loader.has(weight_of(name)); }
+  /// `name` is whole.
+  std::vector<float> values(std::string_view name, size_t count) {
+    return loader.values(prefix + std::string(name), count);
+  }
+  /// `name` is whole.
+  Buffer vector(std::string_view name, size_t count) {
+    return name.empty() ? Buffer() : loader.upload(values(name, count));
+  }
   /// `scale` multiplies its results.
-  Norm norm(std::string_view name, size_t width, float scale = 1);
+  Norm norm(std::string_view name, size_t width, float scale = 1) {
+    return norm(name, width, config.norm, scale);
+  }
+  Norm norm(std::string_view name, size_t width, NormKind kind, float scale = 1);
+  /// RMSNorm with one gain for all.
+  Norm even_norm(size_t width, float gain, float epsilon) {
+    return {loader.upload(std::vector(width, gain)), {}, width, epsilon};
+  }
+  Convolution convolution(std::string_view name, Convolution shape, bool biased);
   /// The norm of what a block adds to the residual stream, with the residual scale folded in.
   Norm output_norm(std::string_view name) { return norm(name, config.hidden, config.residual_scale); }
   Linear linear(std::string_view name, size_t rows, size_t columns, bool biased, Care care = Care::kUsual) {
@@ -49,10 +73,13 @@ class LayerReader {
   const size_t layer;
   const KvType kv_type;
   WeightLoader& loader;
-  std::string prefix;
+  const std::string prefix;
 
  private:
   MatrixView view(std::string_view name, size_t rows, size_t columns);
+
+  std::string_view body_;
+  std::map<std::string, std::vector<float>> factors_;
 };
 
 }  // namespace zubda

@@ -11,7 +11,7 @@ class MlpBlock final : public Block {
         activation_(reader.config.activation),
         norm_(reader.norm(reader.config.names.mlp_norm, reader.config.hidden)),
         out_norm_(reader.output_norm(reader.config.names.mlp_out_norm)),
-        mlp_(reader.mlp(reader.config.names.mlp, reader.config.mlp_width)) {}
+        mlp_(reader.mlp(reader.config.names.mlp, reader.config.mlp_width_of(layer))) {}
 
   std::string_view name() const override { return "mlp"; }
 

@@ -13,8 +13,12 @@ class MlpGroups {
   MlpGroups(const MlpGroups&) = delete;
   MlpGroups& operator=(const MlpGroups&) = delete;
 
-  void add(const Mlp& mlp, Rows in, std::span<const uint32_t> picks, Rows expanded, const Projection& down) {
-    expansions.push_back({in, {&projections_.emplace_back(mlp.expansion(activation_, expanded)), 1}, picks});
+  void add(const Mlp& mlp, Rows in, std::span<const uint32_t> picks, Rows expanded, Projection down) {
+    // Experts of a latent width use the start of each row.
+    down.out = down.out.columns(0, mlp.down.matrix.rows);
+    expansions.push_back({in.columns(0, mlp.up.matrix.columns),
+                          {&projections_.emplace_back(mlp.expansion(activation_, expanded)), 1},
+                          picks});
     contractions.push_back({expanded, {&projections_.emplace_back(down), 1}});
   }
 

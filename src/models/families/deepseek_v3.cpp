@@ -1,24 +1,19 @@
 #include "base/error.h"
-
-#include "models/families/common_fields.h"
+#include "models/families/deepseek_fields.h"
 
 namespace zubda {
-namespace {
 
-void require_text(const JsonField& field, std::string_view wanted) {
-  if (field.string_or(wanted) != wanted)
-    field.refuse(fmt::format("is {}, but only {} is implemented", quote(field.string()), wanted));
-}
-
-void read_latent_attention(const JsonField& config, DecoderConfig& model) {
+void read_latent_attention(const JsonField& config, const LatentShape& defaults, DecoderConfig& model) {
   const JsonField query_rank = config["q_lora_rank"];
   LatentShape& latent = model.latent.emplace();
-  latent.query_rank = query_rank.is_null() ? 0 : query_rank.integer_or(1536, 1, kMaxWidth);
-  latent.rank = config["kv_lora_rank"].integer_or(512, 1, 4 * kMaxHeadWidth);
-  latent.qk_nope_head_dim = config["qk_nope_head_dim"].integer_or(128, 1, kMaxHeadWidth);
-  latent.qk_rope_head_dim = config["qk_rope_head_dim"].integer_or(64, 2, kMaxHeadWidth);
+  latent.query_rank = query_rank.is_null() ? 0 : query_rank.integer_or(defaults.query_rank, 1, kMaxWidth);
+  latent.rank = config["kv_lora_rank"].integer_or(defaults.rank, 1, 4 * kMaxHeadWidth);
+  latent.qk_nope_head_dim =
+      config["qk_nope_head_dim"].integer_or(defaults.qk_nope_head_dim, 1, kMaxHeadWidth);
+  latent.qk_rope_head_dim =
+      config["qk_rope_head_dim"].integer_or(defaults.qk_rope_head_dim, 2, kMaxHeadWidth);
   if (latent.qk_rope_head_dim % 2 != 0) config["qk_rope_head_dim"].refuse("must be even");
-  latent.value_width = config["v_head_dim"].integer_or(128, 1, kMaxHeadWidth);
+  latent.value_width = config["v_head_dim"].integer_or(defaults.value_width, 1, kMaxHeadWidth);
   latent.norm_epsilon = 1e-6F;  // Whatever rms_norm_eps says.
   model.interleaved_rope = config["rope_interleave"].boolean_or(true);
   if (model.kv_heads != model.query_heads)
@@ -43,17 +38,17 @@ void read_latent_attention(const JsonField& config, DecoderConfig& model) {
   names.latent_up = "self_attn.kv_b_proj";
 }
 
-void read_grouped_routing(const JsonField& config, DecoderConfig& model) {
+void read_grouped_routing(const JsonField& config, const RoutingDefaults& defaults, DecoderConfig& model) {
   require_text(config["scoring_func"], "sigmoid");
   require_text(config["topk_method"], "noaux_tc");
   config["moe_layer_freq"].integer_or(1, 1, 1);
-  read_experts(config, 256, 8, model);
+  read_experts(config, defaults.experts, defaults.chosen, model);
   Routing& routing = model.routing;
   routing.sigmoid = true;
   routing.normalized = config["norm_topk_prob"].boolean_or(true);
-  routing.scale = read_scale(config["routed_scaling_factor"], 2.5);
-  routing.groups = config["n_group"].integer_or(8, 1, kMaxExperts);
-  routing.chosen_groups = config["topk_group"].integer_or(4, 1, kMaxExperts);
+  routing.scale = read_scale(config["routed_scaling_factor"], defaults.scale);
+  routing.groups = config["n_group"].integer_or(defaults.groups, 1, kMaxExperts);
+  routing.chosen_groups = config["topk_group"].integer_or(defaults.chosen_groups, 1, kMaxExperts);
   const size_t group_size = routing.experts / routing.groups;
   if (routing.experts % routing.groups != 0 || group_size < 2)
     config["n_group"].refuse("must divide n_routed_experts into groups of at least 2");
@@ -62,17 +57,19 @@ void read_grouped_routing(const JsonField& config, DecoderConfig& model) {
     config["topk_group"].refuse("must be at most n_group, and leave num_experts_per_tok experts to choose");
   }
 
-  model.expert_width = config["moe_intermediate_size"].integer_or(2048, 1, kMaxWidth);
+  model.expert_width = config["moe_intermediate_size"].integer_or(defaults.width, 1, kMaxWidth);
   model.shared_expert_width =
       model.expert_width * config["n_shared_experts"].integer_or(1, 0, kMaxWidth / model.expert_width);
-  const size_t dense_layers = config["first_k_dense_replace"].integer_or(3, 0, INT32_MAX);
-  for (size_t layer = 0; layer < model.layers.size(); ++layer)
-    model.layers[layer].blocks.back() = layer >= dense_layers ? experts_block : mlp_block;
+  const size_t dense_layers = config["first_k_dense_replace"].integer_or(defaults.dense_layers, 0, INT32_MAX);
+  const auto kinds =
+      read_layer_kinds(config["mlp_layer_types"], model.layers.size(), {"dense", "sparse"},
+                       [&](size_t layer) { return layer < dense_layers ? "dense" : "sparse"; });
+  for (size_t layer = 0; layer < kinds.size(); ++layer) {
+    if (kinds[layer] == "dense") model.layers[layer].replace(experts_block, mlp_block);
+  }
   model.names.choice_bias = "mlp.gate.e_score_correction_bias";
   model.names.shared_experts = "mlp.shared_experts.";
 }
-
-}  // namespace
 
 DecoderConfig read_deepseek_v3(const JsonField& config) {
   DecoderConfig model = read_common_fields(config, {.vocabulary = 129280,
@@ -84,13 +81,17 @@ DecoderConfig read_deepseek_v3(const JsonField& config) {
                                                     .head_dim = 64,
                                                     .max_positions = 4096,
                                                     .rope_theta = 0});
-  read_latent_attention(config, model);
-  read_grouped_routing(config, model);
-  // Layers beyond the last predict further tokens, for training and speculation.
-  const size_t extra =
-      config["num_nextn_predict_layers"].or_else(config["num_mtp_layers"]).integer_or(1, 0, kMaxLayers);
-  for (size_t i = 0; i < extra; ++i)
-    model.names.ignored.push_back(fmt::format("layers.{}.", model.layers.size() + i));
+  read_latent_attention(config, {1536, 512, 128, 64, 128}, model);
+  read_grouped_routing(config,
+                       {.experts = 256,
+                        .chosen = 8,
+                        .width = 2048,
+                        .scale = 2.5,
+                        .dense_layers = 3,
+                        .groups = 8,
+                        .chosen_groups = 4},
+                       model);
+  ignore_predictors(config, model);
   return model;
 }
 

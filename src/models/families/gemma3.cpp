@@ -13,9 +13,8 @@ void read_ropes(const JsonField& config, DecoderConfig& model) {
     both.refuse("must hold full_attention and sliding_attention");
   const auto add = [&](const JsonField& parameters, const JsonField& theta, double default_theta) {
     RopeSettings rope(config);
-    rope.parameters = parameters;
-    rope.theta = parameters["rope_theta"].or_else(theta);
-    rope.type = parameters["rope_type"].or_else(parameters["type"]).string_or("default");
+    rope.theta = theta;
+    rope.use(parameters);
     rope.default_theta = default_theta;
     model.ropes.emplace_back(rope, model.head_dim, model.max_positions);
   };
@@ -26,7 +25,7 @@ void read_ropes(const JsonField& config, DecoderConfig& model) {
 
 }  // namespace
 
-DecoderConfig read_gemma3_text(const JsonField& config) {
+DecoderConfig read_gemma3(const JsonField& config) {
   DecoderConfig model = read_common_fields(config, {.vocabulary = 262208,
                                                     .hidden = 2304,
                                                     .mlp_width = 9216,
@@ -55,22 +54,11 @@ DecoderConfig read_gemma3_text(const JsonField& config) {
     layer.attention_scale = inverse_root(read_scale(config["query_pre_attn_scalar"], 256));
   }
 
+  add_head_norms(model);
   TensorNames& names = model.names;
-  names.query_norm = "self_attn.q_norm";
-  names.key_norm = "self_attn.k_norm";
   names.attention_out_norm = "post_attention_layernorm";
   names.mlp_norm = "pre_feedforward_layernorm";
   names.mlp_out_norm = "post_feedforward_layernorm";
-  return model;
-}
-
-/// The text model of a multimodal checkpoint.
-DecoderConfig read_gemma3(const JsonField& config) {
-  DecoderConfig model = read_gemma3_text(config["text_config"]);
-  model.tied_head = config["tie_word_embeddings"].boolean_or(true);
-  model.names.bodies = {"language_model.model.", "model.language_model.", "language_model."};
-  model.names.heads = {"language_model.lm_head", "lm_head"};
-  model.names.ignored.insert(model.names.ignored.end(), {"vision_tower.", "multi_modal_projector."});
   return model;
 }
 

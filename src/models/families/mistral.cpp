@@ -10,6 +10,33 @@ DecoderConfig read_mistral(const JsonField& config) {
   return model;
 }
 
+DecoderConfig read_ministral3(const JsonField& config) {
+  DecoderConfig model = read_common_fields(
+      config,
+      {.vocabulary = 131072,
+       .mlp_width = 14336,
+       .layers = 34,
+       .kv_heads = 8,
+       .head_dim = 128,
+       .max_positions = 262144,
+       .norm_epsilon = 1e-5,
+       .rope = R"({"type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384,
+                  "mscale": 1, "mscale_all_dim": 1})"});
+  slide_all_layers(read_window(config, 0), model);
+  const JsonField parameters = RopeSettings(config).parameters;
+  model.ropes.push_back(model.ropes[0]);
+  model.ropes[1].sharpen(
+      parameters["llama_4_scaling_beta"].number_or(parameters.present() ? 0 : 0.1, 0, 100));
+  model.query_rope = 1;
+  return model;
+}
+
+DecoderConfig read_mistral3(const JsonField& config) {
+  if (config["model_type"].string_or("") == "ministral3") return read_ministral3(config);
+  require_text(config["model_type"], "mistral");
+  return read_mistral(config);
+}
+
 DecoderConfig read_mixtral(const JsonField& config) {
   DecoderConfig model = read_common_fields(
       config,

@@ -13,8 +13,7 @@ DecoderConfig read_olmoe(const JsonField& config) {
   refuse_if_set(config["clip_qkv"]);
   read_attention_bias(config, model);
   model.norms_span_heads = true;
-  model.names.query_norm = "self_attn.q_norm";
-  model.names.key_norm = "self_attn.k_norm";
+  add_head_norms(model);
   read_experts(config, 64, 8, model);
   model.routing.normalized = config["norm_topk_prob"].boolean_or(false);
   return model;

@@ -20,8 +20,7 @@ DecoderConfig read_dense_body(const JsonField& config, const Defaults& defaults)
 
 void add_qwen3_attention(const JsonField& config, DecoderConfig& model) {
   read_attention_bias(config, model);
-  model.names.query_norm = "self_attn.q_norm";
-  model.names.key_norm = "self_attn.k_norm";
+  add_head_norms(model);
 }
 
 }  // namespace
@@ -52,13 +51,7 @@ DecoderConfig read_qwen3_moe(const JsonField& config) {
   read_experts(config, 128, 8, model);
   model.routing.normalized = config["norm_topk_prob"].boolean_or(false);
   model.expert_width = config["moe_intermediate_size"].integer_or(768, 1, kMaxWidth);
-  const size_t step = config["decoder_sparse_step"].integer_or(1, 1, INT32_MAX);
-  for (size_t layer = 0; layer < model.layers.size(); ++layer)
-    model.layers[layer].blocks.back() = (layer + 1) % step == 0 ? experts_block : mlp_block;
-  if (const JsonField dense = config["mlp_only_layers"]; dense.present()) {
-    for (const JsonField& layer : dense.items())
-      model.layers[layer.integer(0, model.layers.size() - 1)].blocks.back() = mlp_block;
-  }
+  read_dense_layers(config, model);
   return model;
 }
 

@@ -22,6 +22,12 @@ const Format& format_for(WeightForm form, DType type, Care care) {
   return *plain_format(type);
 }
 
+/// GGUF leaves out a leading dimension of 1.
+bool is_shaped(const TensorInfo& tensor, const std::vector<uint64_t>& shape) {
+  return tensor.shape == shape ||
+         (shape.size() == 2 && shape[0] == 1 && tensor.shape == std::vector{shape[1]});
+}
+
 }  // namespace
 
 bool WeightLoader::has(const std::string& name) const {
@@ -54,7 +60,7 @@ ModelTensor WeightLoader::take(const std::string& name, const std::vector<uint64
          mismatch_advice());
   }
   const std::string file = tensor->file->path.string();
-  if (tensor->info->shape != shape) {
+  if (!is_shaped(*tensor->info, shape)) {
     fail("{}: tensor {} has shape {}, but {} implies {}; {}", file, quote(name),
          format_shape(tensor->info->shape), config_name(), format_shape(shape), mismatch_advice());
   }
@@ -186,11 +192,32 @@ void WeightLoader::pass_over(const MatrixView& view) {
 }
 
 std::vector<float> WeightLoader::values(const std::string& name, size_t count) {
-  const ModelTensor tensor = take(name, {count});
-  vectors_.push_back(tensor);
+  const std::optional<ModelTensor> found = tensors_.find(name);
+  const bool is_new = found && !used_.contains(name);
+  const ModelTensor tensor = take(
+      name, found && found->info->elements() == count ? found->info->shape : std::vector<uint64_t>{count});
+  if (is_new) vectors_.push_back(tensor);
   std::vector<float> widened(count);
   dequantize(tensor.info->dtype, tensor.read(reader_, 0, tensor.info->bytes).data(), count, widened.data());
   return widened;
+}
+
+std::vector<int64_t> WeightLoader::integers(const std::string& name, size_t count) {
+  const std::optional<ModelTensor> tensor = tensors_.find(name);
+  if (!tensor || tensor->info->dtype != DType::kI64 || tensor->info->elements() != count)
+    fail("{} needs a tensor {} of {} I64 values; {}", path().string(), quote(name), count, mismatch_advice());
+  used_.insert(tensor->info->name);
+  std::vector<int64_t> read(count);
+  std::memcpy(read.data(), tensor->read(reader_, 0, tensor->info->bytes).data(), tensor->info->bytes);
+  return read;
+}
+
+ModelTensor WeightLoader::table(const std::string& name, size_t columns) {
+  const std::optional<ModelTensor> found = tensors_.find(name);
+  const uint64_t counted = weight_count_;
+  const ModelTensor tensor = take(name, {found ? found->info->elements() / columns : 0, columns});
+  weight_count_ = counted;
+  return tensor;
 }
 
 Buffer WeightLoader::upload(std::span<const float> values) {
@@ -253,7 +280,8 @@ void WeightLoader::refuse_unused(std::span<const std::string> ignored) const {
         return tensor.name.find(part) != std::string::npos;
       };
       if (used_.contains(tensor.name) || passed_scales_.contains(tensor.name) ||
-          std::ranges::any_of(ignored, is_in_name) || is_leftover({&file, &tensor}))
+          std::ranges::any_of(ignored, is_in_name) || std::ranges::any_of(ignored_, is_in_name) ||
+          is_leftover({&file, &tensor}))
         continue;
       fail("{}: tensor {} has no place in the model that {} describes; {}", file.path.string(),
            quote(tensor.name), config_name(), mismatch_advice());

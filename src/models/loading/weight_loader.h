@@ -66,7 +66,13 @@ class WeightLoader {
   /// Leaves a matrix to another process. It counts as used, but not among the weights.
   void pass_over(const MatrixView& view);
 
+  /// From a tensor of any shape.
   std::vector<float> values(const std::string& name, size_t count);
+  std::vector<int64_t> integers(const std::string& name, size_t count);
+  /// [any rows][columns], to be read from its file row by row. It does not count among the weights.
+  ModelTensor table(const std::string& name, size_t columns);
+  /// Lets the tensors whose names hold `part` go unused.
+  void ignore(std::string part) { ignored_.push_back(std::move(part)); }
   /// Padded to whole panels.
   Buffer upload(std::span<const float> values);
   /// Whether `name` repeats `original` bit for bit. If so, it counts as used.
@@ -110,6 +116,7 @@ class WeightLoader {
   std::optional<QuantizationConfig> quantization_;
   std::unordered_set<std::string_view> used_;
   std::unordered_set<std::string> passed_scales_;
+  std::vector<std::string> ignored_;
   std::set<std::string_view> formats_;
   std::map<std::string, Buffer> input_scales_;
   std::map<uint64_t, Buffer> input_orders_;  ///< By checksum.

@@ -4,26 +4,36 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/cpu/workers.h"
+
 namespace zubda {
 namespace {
 
 /// Turns a query's scores into its weights over the keys [begin, end), and the gradient at those weights into
 /// that at the scores. The rows have room for whole panels.
-void reverse_softmax(const cpu::KernelTable& kernels, float scale, size_t begin, size_t end,
+void reverse_softmax(const cpu::KernelTable& kernels, float scale, float sink, size_t begin, size_t end,
                      std::span<float> scores, std::span<float> gradients) {
   const std::span<float> seen = scores.subspan(begin, end - begin);
   for (float& score : seen) score *= scale;
-  const float peak = std::ranges::max(seen);
+  const float peak = std::max(sink, std::ranges::max(seen));
   std::fill(scores.begin(), seen.begin(), peak);
   std::fill(seen.end(), scores.end(), peak);
   kernels.exponentiate(scores.data(), peak, round_up(end, kPanelRows));
   std::fill(scores.begin(), seen.begin(), 0.0F);
   std::fill(seen.end(), scores.end(), 0.0F);
-  const float inverse = 1 / std::accumulate(seen.begin(), seen.end(), 0.0F);
+  const float inverse = 1 / std::accumulate(seen.begin(), seen.end(), std::exp(sink - peak));
   for (float& weight : seen) weight *= inverse;
   const float mean = dot(seen, gradients.subspan(begin));
   for (size_t key = 0; key < scores.size(); ++key)
     gradients[key] = scale * scores[key] * (gradients[key] - mean);
+}
+
+void hide_unselected(const Selection& selection, size_t row, size_t position, std::span<float> scores) {
+  if (selection.sees_all(position)) return;
+  size_t next = 0;
+  for (const size_t seen : selection.positions(position, cpu::row_of(selection.groups, row)))
+    std::fill(&scores[std::exchange(next, seen + 1)], &scores[seen], -INFINITY);
+  std::fill(scores.begin() + static_cast<ptrdiff_t>(next), scores.end(), -INFINITY);
 }
 
 }  // namespace
@@ -77,7 +87,9 @@ void reverse_attention(const Algebra& algebra, const Attention& attention, std::
                               Update::kSet);
         for (size_t i = 0; i < count; ++i) {
           const size_t end = causal ? first + i + 1 : seen;
+          hide_unselected(attention.selection, span.first_row + first + i, first + i, weights.row(i));
           reverse_softmax(algebra.kernels, attention.scale,
+                          attention.sinks.empty() ? -INFINITY : cpu::floats(attention.sinks)[head],
                           attention.window == 0 ? 0 : end - std::min(end, attention.window), end,
                           weights.row(i), gradients.row(i));
         }

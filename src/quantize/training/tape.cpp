@@ -126,4 +126,26 @@ void Tape::attend(Rows queries, const Attention& attention, std::span<const KvSp
   });
 }
 
+void Tape::gate(Activation activation, Rows gates, Rows values) {
+  if (learner_ != nullptr) {
+    steps_.emplace_back(
+        [=, this, factors = saved(Tape::values(gates)), inputs = saved(Tape::values(values))] {
+          const Dense slopes = Dense::copy_of(*factors);
+          algebra_.kernels.differentiate(activation, slopes.data, slopes.values().size());
+          algebra_.kernels.activate(activation, factors->data, nullptr, factors->values().size());
+          const View at_gates = gradient(gates);
+          const View at_values = gradient(values);
+          const size_t spread = values.width / gates.width;
+          algebra_.pool.run(values.count, [&](size_t row, size_t /*thread*/) {
+            for (size_t i = 0; i < values.width; ++i) {
+              at_gates.at(row, i / spread) +=
+                  at_values.at(row, i) * inputs->at(row, i) * slopes.at(row, i / spread);
+              at_values.at(row, i) *= factors->at(row, i / spread);
+            }
+          });
+        });
+  }
+  cpu_.gate(activation, gates, values);
+}
+
 }  // namespace zubda

@@ -69,6 +69,14 @@ class Tape final : public Backend {
   void rotate(Rows rows, const Rotation& rotation, Rows angles) override;
   void store_kv(Rows keys, Rows values, const KvLayout& layout, std::span<const KvSpan> spans) override;
   void attend(Rows queries, const Attention& attention, std::span<const KvSpan> spans, Rows out) override;
+  void gate(Activation activation, Rows gates, Rows values) override;
+  void convolve(Rows rows, const Convolution& convolution, std::span<const KvSpan> spans) override;
+  void recur(const RecurrenceRows& rows, const Recurrence& recurrence,
+             std::span<const KvSpan> spans) override;
+  void select(Rows queries, Rows weights, const Indexer& indexer, std::span<const KvSpan> spans,
+              const Selection& selection) override {
+    cpu_.select(queries, weights, indexer, spans, selection);
+  }
 
  private:
   struct RecordedGroup;

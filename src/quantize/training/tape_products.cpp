@@ -2,6 +2,20 @@
 #include "quantize/training/tape.h"
 
 namespace zubda {
+namespace {
+
+/// Every second column, from column `first` on.
+View alternate_columns(const Dense& pairs, size_t first) {
+  return {pairs.data + first, pairs.rows, pairs.columns / 2, pairs.row_step, 2};
+}
+
+void copy_elements(const View& from, const View& to) {
+  for (size_t row = 0; row < from.rows; ++row) {
+    for (size_t column = 0; column < from.columns; ++column) to.at(row, column) = from.at(row, column);
+  }
+}
+
+}  // namespace
 
 struct Tape::RecordedGroup {
   struct Output {
@@ -38,7 +52,13 @@ void Tape::record_group(const ProjectionGroup& group) {
   };
   for (const Projection& projection : group.projections) {
     RecordedGroup::Output& output = record->outputs.emplace_back(RecordedGroup::Output{projection, {}, {}});
-    const Dense result = apply(*projection.linear);
+    Dense result = apply(*projection.linear);
+    if (projection.linear->paired) {
+      const Dense pairs = std::exchange(result, Dense(result.rows, result.columns / 2));
+      output.factor = Dense(result.rows, result.columns);
+      copy_elements(alternate_columns(pairs, 0), result);
+      copy_elements(alternate_columns(pairs, 1), output.factor);
+    }
     if (projection.factor != nullptr) output.factor = apply(*projection.factor);
     if (projection.factor != nullptr || projection.activation != Activation::kNone) {
       output.linear = Dense::copy_of(result);
@@ -60,16 +80,26 @@ void Tape::reverse_group(RecordedGroup& group) {
         projection.accumulate ? Dense::copy_of(gradient(projection.out)) : take_gradient(projection.out);
     const std::span<float> flat = outputs.values();
     for (size_t i = 0; projection.scale != 1 && i < flat.size(); ++i) flat[i] *= projection.scale;
-    if (projection.factor != nullptr) {
-      Dense at_factor = Dense::copy_of(linear);
-      algebra_.kernels.activate(projection.activation, at_factor.data, flat.data(), flat.size());
-      products.push_back({&projection.factor->matrix, std::move(at_factor)});
-      algebra_.kernels.activate(Activation::kNone, flat.data(), factor.data, flat.size());
+    Dense at_factor;
+    if (factor.data != nullptr) {
+      at_factor = Dense::copy_of(linear);
+      algebra_.kernels.activate(projection.activation, at_factor.data, nullptr, flat.size());
+      const bool clamps = projection.activation == Activation::kClampedSwiglu;
+      for (size_t i = 0; i < flat.size(); ++i) {
+        at_factor.data[i] *= clamps && std::abs(factor.data[i]) > kSwigluLimit ? 0 : flat[i];
+        flat[i] *= clamps ? std::clamp(factor.data[i], -kSwigluLimit, kSwigluLimit) + 1 : factor.data[i];
+      }
     }
     if (linear.data != nullptr) {
       algebra_.kernels.differentiate(projection.activation, linear.data, flat.size());
       algebra_.kernels.activate(Activation::kNone, flat.data(), linear.data, flat.size());
     }
+    if (projection.linear->paired) {
+      const Dense at_gate = std::exchange(outputs, Dense(outputs.rows, 2 * outputs.columns));
+      copy_elements(at_gate, alternate_columns(outputs, 0));
+      copy_elements(at_factor, alternate_columns(outputs, 1));
+    }
+    if (projection.factor != nullptr) products.push_back({&projection.factor->matrix, std::move(at_factor)});
     products.push_back({&projection.linear->matrix, std::move(outputs)});
   }
 

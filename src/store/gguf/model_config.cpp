@@ -1,311 +1,236 @@
 #include <cmath>
-#include <unordered_map>
 
-#include "store/gguf/configs.h"
-#include "store/gguf/settings.h"
-
-// Where a key is absent, its default is llama.cpp's.
+#include "store/gguf/config_maker.h"
 
 namespace zubda::gguf {
+
+void read_granite_body(ConfigMaker& maker) {
+  maker.read_usual_body();
+  maker.set_layout("interleaved_rope", true);
+  maker.set("logits_scaling", maker.settings.number("logit_scale"));
+  maker.set("embedding_multiplier", maker.nonzero_or("embedding_scale", 1));
+  maker.set("residual_multiplier", maker.nonzero_or("residual_scale", 1));
+  maker.set("attention_multiplier", maker.nonzero_or("attention.scale", 1 / std::sqrt(maker.head_dim)));
+}
+
 namespace {
 
-// Values of expert_gating_func.
-constexpr double kUnstatedGating = 0;
-constexpr double kSoftmaxGating = 1;
-constexpr double kSigmoidGating = 2;
+/// 0 if there is none.
+int64_t read_sliding_window(ConfigMaker& maker) {
+  const int64_t window = maker.settings.size_or("attention.sliding_window", 0, 0);
+  maker.set("sliding_window", window == 0 ? Json() : window);
+  return window;
+}
 
-class ConfigMaker {
- public:
-  ConfigMaker(std::span<const Header* const> parts, std::string_view architecture, ReadVector read_vector)
-      : header_(*parts[0]), settings_(header_, architecture), read_vector_(read_vector) {
-    for (const Header* part : parts) {
-      for (const TensorInfo& tensor : part->tensors) tensors_.emplace(tensor.name, &tensor);
-    }
+void read_window_pattern(ConfigMaker& maker) {
+  const std::vector<double> slides = maker.by_layer("attention.sliding_window_pattern");
+  maker.set_layers(
+      "layer_types", [&](int64_t layer) { return slides[layer] != 0; }, "sliding_attention",
+      "full_attention");
+}
+
+void llama(ConfigMaker& maker) {
+  maker.read_usual_body();
+  maker.set_layout("interleaved_rope", true);
+  if (read_sliding_window(maker) != 0) maker.set("model_type", "mistral");
+  if (maker.read_experts()) maker.set("model_type", "mixtral");
+}
+
+void smollm3(ConfigMaker& maker) {
+  maker.read_usual_body();
+  maker.set_layout("interleaved_rope", true);
+  if (!maker.settings["attention.rope_pattern"].present()) return;
+  const std::vector<double> turns = maker.by_layer("attention.rope_pattern");
+  maker.set_layers(
+      "no_rope_layers", [&](int64_t layer) { return turns[layer] != 0; }, 1, 0);
+}
+
+void mistral3(ConfigMaker& maker) {
+  const double beta = maker.settings.number_or("attention.temperature_scale", 0);
+  maker.more_rope = {{"llama_4_scaling_beta", beta}};
+  maker.yarn_strength = maker.settings.number_or("rope.scaling.yarn_log_multiplier", 0);
+  const Field scaling = maker.settings["rope.scaling.type"];
+  if (beta != 0 && (!scaling.present() || scaling.string() != "yarn"))
+    refuse_setting(maker.settings["attention.temperature_scale"], "set without YaRN");
+  maker.read_usual_body();
+  maker.set_layout("interleaved_rope", true);
+  read_sliding_window(maker);
+  if (beta == 0) maker.set("model_type", "mistral");
+}
+
+void granite(ConfigMaker& maker) {
+  // Granite 4 has a shared expert, even where it has no Mamba layers.
+  if (maker.has_in_any_layer("ffn_up_shexp.weight")) return granite_hybrid(maker);
+  read_granite_body(maker);
+  maker.settings.require("rope.scaling.finetuned", {1});  // Granite's switch for the rotary embedding.
+  maker.set("model_type", maker.read_experts() ? "granitemoe" : "granite");
+}
+
+void qwen(ConfigMaker& maker) { maker.read_usual_body(); }
+
+void qwen3_moe(ConfigMaker& maker) {
+  maker.read_usual_body();
+  maker.read_required_experts(/*normalized=*/true);
+  maker.copy("moe_intermediate_size", "expert_feed_forward_length");
+}
+
+void olmoe(ConfigMaker& maker) {
+  maker.read_usual_body();
+  maker.read_required_experts(/*normalized=*/false);
+}
+
+void phi3(ConfigMaker& maker) {
+  maker.read_partly_turned_body();
+  read_sliding_window(maker);
+}
+
+void gemma3(ConfigMaker& maker) {
+  maker.read_usual_body();
+  maker.set("rope_local_base_freq", maker.settings.number_or("rope.freq_base_swa", 10000));
+  // No file records this. Only the 27B model, with its 62 layers, differs from the usual scale.
+  maker.set("query_pre_attn_scalar", maker.layers == 62 ? maker.hidden / maker.heads : maker.head_dim);
+  const bool is_listed = maker.settings["attention.sliding_window_pattern"].is_array();
+  if (read_sliding_window(maker) == 0) return maker.set("sliding_window_pattern", 1);
+  is_listed
+      ? read_window_pattern(maker)
+      : maker.set("sliding_window_pattern", maker.settings.size_or("attention.sliding_window_pattern", 6));
+}
+
+void read_gemma4_attention(ConfigMaker& maker) {
+  Settings& settings = maker.settings;
+  read_sliding_window(maker);
+  read_window_pattern(maker);
+  const auto width_of = [&](const std::string& kind) {
+    const int64_t width = settings.size("attention.key_length" + kind);
+    for (const char* key : {"attention.value_length", "rope.dimension_count"})
+      settings.require(key + kind, {static_cast<double>(width)});
+    return width;
+  };
+  const int64_t full = width_of("");
+  const int64_t sliding = width_of("_swa");
+  const std::vector<double> slides = maker.by_layer("attention.sliding_window_pattern");
+  const std::vector<double> kv_heads = maker.by_layer("attention.head_count_kv");
+  Json::Object by_layer;
+  for (int64_t layer = 0; layer < maker.layers; ++layer) {
+    by_layer.emplace_back(std::to_string(layer),
+                          Json::Object{{"head_dim", slides[layer] != 0 ? sliding : full},
+                                       {"num_key_value_heads", kv_heads[layer]}});
+    if (maker.has_in_layer(layer, "attn_k.weight") && !maker.has_in_layer(layer, "attn_v.weight"))
+      maker.set("attention_k_eq_v", true);
   }
+  maker.set("per_layer_config", std::move(by_layer));
+  maker.set("num_key_value_heads", maker.heads);
+  maker.set("num_kv_shared_layers", settings.size_or("attention.shared_kv_layers", 0, 0));
 
-  Json make(std::string_view model_type, void (ConfigMaker::*read_family)()) {
-    refuse_other_models();
-    set("model_type", model_type);
-    read_sizes();
-    (this->*read_family)();
-    for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping", "attention.max_alibi_bias",
-                            "attention.clamp_kqv", "attention.temperature_scale"})
-      settings_.require(key, {0});
-    // These concern pictures, or give the sizes of tensors that are refused if they are there.
-    settings_.refuse_unread({"vision.", "deepstack_mapping", "ssm.", "vocab_size", "tensor_data_layout",
-                             "rope.scaling.finetuned", "expert_shared_feed_forward_length",
-                             "expert_feed_forward_length", "attention.temperature_length"});
-    layout_.insert(layout_.end(), {{"attention_bias", has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias")},
-                                   {"attention_out_bias", has("blk.0.attn_output.bias")},
-                                   {"mlp_bias", has("blk.0.ffn_up.bias")}});
-    set(kLayoutKey, std::move(layout_));
-    return std::move(config_);
+  // The pairs that stand still are slowed by 1e30.
+  const std::vector<float> factors = maker.values("rope_freqs.weight");
+  const auto still = std::ranges::find_if(factors, [](float factor) { return factor != 1; });
+  if (std::ssize(factors) != full / 2 ||
+      std::any_of(still, factors.end(), [](float factor) { return factor < 1e20F; }))
+    refuse_setting(settings["rope.dimension_count"], "used with unusual factors in rope_freqs");
+  const double share = (2 * static_cast<double>(still - factors.begin()) + 0.5) / static_cast<double>(full);
+  maker.set("rope_parameters",
+            Json::Object{
+                {"full_attention", Json::Object{{"rope_type", "proportional"},
+                                                {"partial_rotary_factor", std::min(share, 1.0)},
+                                                {"rope_theta", settings.number_or("rope.freq_base", 1e6)}}},
+                {"sliding_attention",
+                 Json::Object{{"rope_theta", settings.number_or("rope.freq_base_swa", 1e4)}}}});
+}
+
+void gemma4(ConfigMaker& maker) {
+  read_gemma4_attention(maker);
+  maker.set("rms_norm_eps", maker.settings.number("attention.layer_norm_rms_epsilon"));
+  maker.set("hidden_size_per_layer_input", maker.settings.size_or("embedding_length_per_layer_input", 0, 0));
+  if (const double cap = maker.settings.number_or("final_logit_softcapping", 0); cap != 0)
+    maker.set("final_logit_softcapping", cap);
+  const std::vector<double> widths = maker.by_layer("feed_forward_length");
+  maker.set("use_double_wide_mlp", widths.back() != widths[0]);
+  if (!maker.read_experts()) return;
+  maker.set("enable_moe_block", true);
+  maker.copy("moe_intermediate_size", "expert_feed_forward_length");
+  maker.set_layout("names", "ffn_");
+}
+
+void gpt2(ConfigMaker& maker) {
+  maker.read_heads();
+  maker.copy("n_inner", "feed_forward_length");
+  maker.set("layer_norm_epsilon", maker.settings.number("attention.layer_norm_epsilon"));
+}
+
+void gpt_oss(ConfigMaker& maker) {
+  maker.read_usual_body();
+  read_sliding_window(maker);
+  maker.read_required_experts(/*normalized=*/true);
+  maker.set_layout("names", "post_attention_norm");
+}
+
+void deepseek2(ConfigMaker& maker) {
+  // Only V3's router has a bias, so that tells it from V2's where the gating is not stated.
+  const double gating = maker.settings.number_or("expert_gating_func", kUnstatedGating);
+  if (gating != kSigmoidGating && (gating != kUnstatedGating || !maker.has_in_any_layer("exp_probs_b.bias")))
+    maker.settings["expert_gating_func"].refuse(
+        "is not sigmoid, as in DeepSeek-V3; DeepSeek-V2's routing is not implemented");
+  maker.read_grouped_routing();
+  maker.read_latent_attention();
+}
+
+void glm4_moe(ConfigMaker& maker) {
+  maker.read_partly_turned_body();
+  maker.read_grouped_routing();
+  maker.set("use_qk_norm", maker.has_in_any_layer("attn_q_norm.weight"));
+  maker.set_layout("names", "post_attention_norm");
+}
+
+void glm_dsa(ConfigMaker& maker) {
+  maker.read_grouped_routing();
+  maker.read_latent_attention();
+  maker.copy("index_n_heads", "attention.indexer.head_count");
+  maker.copy("index_head_dim", "attention.indexer.key_length");
+  maker.copy("index_topk", "attention.indexer.top_k");
+  if (maker.settings["attention.indexer.types"].present()) {
+    const std::vector<double> own = maker.by_layer("attention.indexer.types");
+    maker.set_layers(
+        "indexer_types", [&](int64_t layer) { return own[layer] != 0; }, "full", "shared");
+  } else if (maker.settings.size("context_length") >= 1 << 20) {  // GLM-5.2's first files do not record them.
+    maker.set("index_topk_freq", 4);
+    maker.set("index_skip_topk_offset", 3);
   }
-
-  void llama() {
-    read_usual_body();
-    layout_.emplace_back("interleaved_rope", true);
-    const int64_t window = settings_.size_or("attention.sliding_window", 0, 0);
-    set("sliding_window", window == 0 ? Json() : window);
-    if (read_experts()) return set("model_type", "mixtral");
-    if (window != 0) set("model_type", "mistral");
-  }
-
-  void granite() {
-    read_usual_body();
-    layout_.emplace_back("interleaved_rope", true);
-    settings_.require("rope.scaling.finetuned", {1});  // Granite's switch for the rotary embedding.
-    set("logits_scaling", settings_.number("logit_scale"));
-    set("embedding_multiplier", nonzero_or("embedding_scale", 1));
-    set("residual_multiplier", nonzero_or("residual_scale", 1));
-    set("attention_multiplier", nonzero_or("attention.scale", 1 / std::sqrt(head_dim_)));
-    set("model_type", read_experts() ? "granitemoe" : "granite");
-  }
-
-  void qwen() { read_usual_body(); }
-
-  void qwen3_moe() {
-    read_usual_body();
-    read_required_experts(/*normalized=*/true);
-    set("moe_intermediate_size", settings_.size("expert_feed_forward_length"));
-  }
-
-  void olmoe() {
-    read_usual_body();
-    read_required_experts(/*normalized=*/false);
-  }
-
-  void phi3() {
-    // Half a value more, since the family rounds down.
-    const int64_t turned = settings_.size_or("rope.dimension_count", read_heads());
-    if (turned != head_dim_)
-      set("partial_rotary_factor", (static_cast<double>(turned) + 0.5) / static_cast<double>(head_dim_));
-    read_norm_and_rope();
-    if (const int64_t window = settings_.size_or("attention.sliding_window", 0, 0); window != 0)
-      set("sliding_window", window);
-  }
-
-  void gemma3() {
-    read_usual_body();
-    set("rope_local_base_freq", settings_.number_or("rope.freq_base_swa", 10000));
-    // No file records this. Only the 27B model, with its 62 layers, differs from the usual scale.
-    set("query_pre_attn_scalar", layers_ == 62 ? hidden_ / heads_ : head_dim_);
-    const Field pattern = settings_["attention.sliding_window_pattern"];
-    const int64_t window = settings_.size_or("attention.sliding_window", 0, 0);
-    if (window == 0) return set("sliding_window_pattern", 1);
-    set("sliding_window", window);
-    if (!pattern.is_array())
-      return set("sliding_window_pattern", settings_.size_or("attention.sliding_window_pattern", 6));
-    if (std::cmp_not_equal(pattern.size(), layers_)) pattern.refuse("must have one entry for each layer");
-    Json::Array types;
-    for (const double slides : pattern.numbers())
-      types.emplace_back(slides != 0 ? "sliding_attention" : "full_attention");
-    set("layer_types", std::move(types));
-  }
-
-  void gpt2() {
-    read_heads();
-    set("n_inner", settings_.size("feed_forward_length"));
-    set("layer_norm_epsilon", settings_.number("attention.layer_norm_epsilon"));
-  }
-
-  void deepseek2() {
-    // Only V3's router has a bias, so that tells it from V2's where the gating is not stated.
-    const double gating = settings_.number_or("expert_gating_func", kUnstatedGating);
-    const int64_t dense_layers = settings_.size_or("leading_dense_block_count", 0, 0);
-    const bool biased = has(fmt::format("blk.{}.exp_probs_b.bias", dense_layers));
-    if (gating != kSigmoidGating && (gating != kUnstatedGating || !biased))
-      settings_["expert_gating_func"].refuse(
-          "is not sigmoid, as in DeepSeek-V3; DeepSeek-V2's routing is not implemented");
-    const int64_t predictors = settings_.size_or("nextn_predict_layers", 0, 0);
-    set("num_hidden_layers", layers_ - predictors);
-    set("num_nextn_predict_layers", predictors);
-    set("first_k_dense_replace", dense_layers);
-    set("n_routed_experts", settings_.size("expert_count"));
-    set("num_experts_per_tok", settings_.size("expert_used_count"));
-    set("moe_intermediate_size", settings_.size("expert_feed_forward_length"));
-    set("n_shared_experts", settings_.size("expert_shared_count", 0));
-    set("routed_scaling_factor", nonzero_or("expert_weights_scale", 1));
-    set("norm_topk_prob", settings_.number_or("expert_weights_norm", 0) != 0);
-    set("n_group", nonzero_or("expert_group_count", 1));
-    set("topk_group", nonzero_or("expert_group_used_count", 1));
-    read_latent_attention();
-  }
-
- private:
-  bool has(std::string_view tensor) const { return tensors_.contains(tensor); }
-
-  void set(std::string_view key, Json value) {
-    std::erase_if(config_, [&](const Json::Member& member) { return member.first == key; });
-    config_.emplace_back(key, std::move(value));
-  }
-
-  double nonzero_or(std::string_view key, double fallback) {
-    const double value = settings_.number_or(key, 0);
-    return value != 0 ? value : fallback;
-  }
-
-  void refuse_other_models() {
-    if (tensors_.empty())
-      fail("{} holds a vocabulary and no weights; give the model's own file", header_.source());
-    if (settings_.number_or("pooling_type", 0) > 0 || settings_.number_or("attention.causal", 1) == 0)
-      fail("{} is an embedding model or a reranker, which Zubda does not run from GGUF; give a chat model",
-           header_.source());
-    Settings(header_, "prism").refuse_unread({});  // Weights that were rotated before they were rounded.
-  }
-
-  void read_sizes() {
-    const auto embedding = tensors_.find("token_embd.weight");
-    if (embedding == tensors_.end() || embedding->second->shape.size() != 2)
-      fail("{} has no matrix 'token_embd.weight'; give a whole model's file", header_.source());
-    set("vocab_size", embedding->second->shape[0]);
-    set("hidden_size", hidden_ = settings_.size("embedding_length"));
-    set("intermediate_size", settings_.size("feed_forward_length"));
-    set("num_hidden_layers", layers_ = settings_.size("block_count"));
-    set("num_attention_heads", heads_ = settings_.size("attention.head_count"));
-    set("max_position_embeddings", settings_.size("context_length"));
-    set("tie_word_embeddings", true);  // A head that is there and differs is used all the same.
-  }
-
-  int64_t read_heads() {
-    set("num_key_value_heads", settings_.size_or("attention.head_count_kv", heads_));
-    set("head_dim", head_dim_ = settings_.size_or("attention.key_length", hidden_ / heads_));
-    settings_.require("attention.value_length", {static_cast<double>(head_dim_)});
-    return head_dim_;
-  }
-
-  void read_usual_body() {
-    settings_.require("rope.dimension_count", {static_cast<double>(read_heads())});
-    read_norm_and_rope();
-  }
-
-  Json factors(std::string_view name) const {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) fail("{} has no tensor {}; convert it again", header_.source(), quote(name));
-    constexpr uint64_t kMostFactors = 4096;
-    const TensorInfo& tensor = *found->second;
-    if (tensor.dtype != DType::kF32 || tensor.elements() > kMostFactors)
-      fail("{}: tensor {} must be a short vector of F32; convert it again", header_.source(), quote(name));
-    const std::vector<float> values = read_vector_(tensor);
-    return Json::Array(values.begin(), values.end());
-  }
-
-  Json::Object read_yarn(double factor) {
-    Json::Object rope = {{"rope_type", "yarn"},
-                         {"factor", factor},
-                         {"beta_fast", settings_.number_or("rope.scaling.yarn_beta_fast", 32)},
-                         {"beta_slow", settings_.number_or("rope.scaling.yarn_beta_slow", 1)},
-                         {"truncate", settings_.number_or("rope.scaling.yarn_truncate", 1) != 0}};
-    settings_.require("rope.scaling.yarn_ext_factor", {1, -1});
-    // The converter puts two fields here. attention_factor is at least 1. A lower value is attn_factor, which
-    // neither transformers nor llama.cpp applies.
-    if (const double amplitude = settings_.number_or("rope.scaling.yarn_attn_factor", 0); amplitude >= 1)
-      rope.emplace_back("attention_factor", amplitude);
-    if (yarn_strength_ != 0)
-      rope.insert(rope.end(), {{"mscale", yarn_strength_}, {"mscale_all_dim", yarn_strength_}});
-    return rope;
-  }
-
-  void read_norm_and_rope() {
-    set("rms_norm_eps", settings_.number("attention.layer_norm_rms_epsilon"));
-    set("rope_theta", settings_.number_or("rope.freq_base", 10000));
-    set("original_max_position_embeddings",
-        nonzero_or("rope.scaling.original_context_length", settings_.number("context_length")));
-    if (has("rope_freqs.weight")) layout_.emplace_back("rope_freqs", factors("rope_freqs.weight"));
-
-    const Field named = settings_["rope.scaling.type"];
-    const std::string_view type = named.present() ? named.string() : "linear";
-    const double factor = nonzero_or("rope.scaling.factor", nonzero_or("rope.scale_linear", 1));
-    if (type == "longrope" || has("rope_factors_long.weight")) {
-      settings_.require("rope.scaling.factor", {0, 1});
-      const double amplitude = settings_.number_or("rope.scaling.attn_factor", 1);
-      return set("rope_scaling", Json::Object{{"rope_type", "longrope"},
-                                              {"long_factor", factors("rope_factors_long.weight")},
-                                              {"short_factor", factors("rope_factors_short.weight")},
-                                              {"attention_factor", amplitude}});
-    }
-    settings_.require("rope.scaling.attn_factor", {1});
-    if (type == "yarn") return set("rope_scaling", read_yarn(factor));
-    if (type != "linear" && type != "none") refuse_setting(named, quote(type));
-    if (type == "linear" && factor != 1)
-      set("rope_scaling", Json::Object{{"rope_type", "linear"}, {"factor", factor}});
-  }
-
-  /// Whether there are any. Their router takes a softmax over the chosen ones, unless the family says more.
-  bool read_experts() {
-    const int64_t count = settings_.size_or("expert_count", 0, 0);
-    if (count == 0) {
-      settings_.require("expert_used_count", {0});
-      return false;
-    }
-    set("num_local_experts", count);
-    set("num_experts_per_tok", settings_.size("expert_used_count"));
-    settings_.require("expert_gating_func", {kUnstatedGating, kSoftmaxGating});
-    settings_.require("expert_shared_feed_forward_length", {0});
-    for (const char* key : {"expert_weights_scale", "expert_group_count", "expert_group_used_count"})
-      settings_.require(key, {0, 1});
-    return true;
-  }
-
-  void read_required_experts(bool normalized) {
-    settings_.size("expert_count");
-    read_experts();
-    set("norm_topk_prob", settings_.number_or("expert_weights_norm", normalized ? 1 : 0) != 0);
-  }
-
-  void read_latent_attention() {
-    // Newer files describe the cache, as one wide head, and keep the heads' own widths under other keys.
-    const bool split = settings_["attention.key_length_mla"].present();
-    const auto width = [&](const std::string& key) {
-      const int64_t plain = settings_.size(key);
-      return split ? settings_.size(key + "_mla") : plain;
-    };
-    layout_.emplace_back("split_latent", split);
-    settings_.require("attention.head_count_kv", {1, static_cast<double>(heads_)});
-    set("num_key_value_heads", heads_);
-    const int64_t turned = settings_.size("rope.dimension_count");
-    set("qk_rope_head_dim", turned);
-    set("qk_nope_head_dim", width("attention.key_length") - turned);
-    set("v_head_dim", width("attention.value_length"));
-    set("kv_lora_rank", settings_.size("attention.kv_lora_rank"));
-    const int64_t query_rank = settings_.size_or("attention.q_lora_rank", 0, 0);
-    set("q_lora_rank", query_rank == 0 ? Json() : query_rank);
-    yarn_strength_ = 10 * settings_.number_or("rope.scaling.yarn_log_multiplier", 0);
-    read_norm_and_rope();
-  }
-
-  const Header& header_;
-  Settings settings_;
-  ReadVector read_vector_;
-  std::unordered_map<std::string_view, const TensorInfo*> tensors_;
-
-  Json::Object config_;
-  Json::Object layout_;
-  int64_t hidden_ = 0;
-  int64_t layers_ = 0;
-  int64_t heads_ = 0;
-  int64_t head_dim_ = 0;
-  double yarn_strength_ = 0;
-};
+}
 
 struct Architecture {
   std::string_view name;
   std::string_view model_type;
-  void (ConfigMaker::*read)();
+  void (*read)(ConfigMaker& maker);
 };
 
 constexpr Architecture kArchitectures[] = {
-    {"deepseek2", "deepseek_v3", &ConfigMaker::deepseek2},
-    {"gemma3", "gemma3_text", &ConfigMaker::gemma3},
-    {"gpt2", "gpt2", &ConfigMaker::gpt2},
-    {"granite", "granite", &ConfigMaker::granite},
-    {"granitemoe", "granitemoe", &ConfigMaker::granite},
-    {"llama", "llama", &ConfigMaker::llama},
-    {"olmoe", "olmoe", &ConfigMaker::olmoe},
-    {"phi3", "phi3", &ConfigMaker::phi3},
-    {"qwen2", "qwen2", &ConfigMaker::qwen},
-    {"qwen3", "qwen3", &ConfigMaker::qwen},
-    {"qwen3moe", "qwen3_moe", &ConfigMaker::qwen3_moe},
+    {"deepseek2", "deepseek_v3", deepseek2},
+    {"gemma3", "gemma3_text", gemma3},
+    {"gemma4", "gemma4_text", gemma4},
+    {"glm-dsa", "glm_moe_dsa", glm_dsa},
+    {"glm4moe", "glm4_moe", glm4_moe},
+    {"gpt-oss", "gpt_oss", gpt_oss},
+    {"gpt2", "gpt2", gpt2},
+    {"granite", "granite", granite},
+    {"granitehybrid", "granitemoehybrid", granite_hybrid},
+    {"granitemoe", "granitemoe", granite},
+    {"lfm2", "lfm2", lfm2},
+    {"lfm2moe", "lfm2_moe", lfm2_moe},
+    {"llama", "llama", llama},
+    {"mistral3", "ministral3", mistral3},
+    {"nemotron_h", "nemotron_h", nemotron_h},
+    {"nemotron_h_moe", "nemotron_h", nemotron_h},
+    {"olmoe", "olmoe", olmoe},
+    {"phi3", "phi3", phi3},
+    {"qwen2", "qwen2", qwen},
+    {"qwen3", "qwen3", qwen},
+    {"qwen35", "qwen3_5_text", qwen3_5},
+    {"qwen35moe", "qwen3_5_moe_text", qwen3_5_moe},
+    {"qwen3moe", "qwen3_moe", qwen3_moe},
+    {"qwen3next", "qwen3_next", qwen3_next},
+    {"qwen4exp", "qwen4_exp_text", qwen4},
+    {"smollm3", "smollm3", smollm3},
 };
 
 }  // namespace
@@ -315,7 +240,12 @@ Json model_config(std::span<const Header* const> parts, ReadVector read_vector) 
   const std::string_view name = field.string();
   std::string supported;
   for (const Architecture& known : kArchitectures) {
-    if (known.name == name) return ConfigMaker(parts, name, read_vector).make(known.model_type, known.read);
+    if (known.name == name) {
+      ConfigMaker maker(parts, name, read_vector);
+      maker.set("model_type", known.model_type);
+      known.read(maker);
+      return maker.finish();
+    }
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", known.name);
   }
   if (name.find("bert") != std::string_view::npos)

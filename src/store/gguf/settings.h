@@ -22,6 +22,7 @@ class Settings {
   int64_t size_or(std::string_view key, int64_t fallback, int64_t lowest = 1);
   /// For a setting that is implemented only at these values, or when it is absent. True is 1.
   void require(std::string_view key, std::initializer_list<double> values);
+  bool was_read(std::string_view key) const { return read_.contains(key); }
   /// All keys that nobody has asked for, but for those that begin with one of `harmless`.
   void refuse_unread(std::initializer_list<std::string_view> harmless) const;
 

@@ -9,6 +9,7 @@
 #include "backend/cpu/kernels/fp8_reader.h"
 #include "backend/cpu/kernels/integer_products.h"
 #include "backend/cpu/kernels/products.h"
+#include "backend/cpu/kernels/recurrence.h"
 
 namespace zubda::cpu {
 
@@ -52,6 +53,7 @@ constexpr KernelTable kKernelTable = {
     .attend_segment = {SegmentAttention<Isa, uint16_t>::run, SegmentAttention<Isa, float>::run,
                        SegmentAttention<Isa, int8_t>::run},
     .merge_segment = merge_segment<Isa>,
+    .recur = {recur<Isa, false>, recur<Isa, true>},
     .normalize = normalize<Isa>,
     .activate = activate<Isa>,
     .differentiate = differentiate<Isa>,

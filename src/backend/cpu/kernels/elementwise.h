@@ -59,12 +59,30 @@ ZUBDA_INLINE void with_activation(Activation activation, const Apply& apply) {
       return apply([](F32 x) ZUBDA_INLINE_LAMBDA {
         return scaled_sigmoid<Isa>((x * x * 0.044715F + 1.0F) * x * 1.59576912F, x);
       });
+    default: return;
   }
+}
+
+/// The activations that no encoder has.
+template <typename Isa>
+ZUBDA_INLINE typename Isa::F32 rare_activation(Activation activation, typename Isa::F32 x) {
+  using F32 = typename Isa::F32;
+  if (activation == Activation::kSquaredRelu) return x < 0.0F ? F32{} : x * x;
+  if (activation == Activation::kSigmoid) return scaled_sigmoid<Isa>(x, Isa::broadcast(1));
+  if (activation == Activation::kTanh) return scaled_sigmoid<Isa>(x + x, Isa::broadcast(2)) - 1.0F;
+  const F32 clamped = Isa::min(Isa::broadcast(kSwigluLimit), x);
+  return scaled_sigmoid<Isa>(clamped * kSwigluAlpha, clamped);
 }
 
 template <typename Isa>
 void activate(Activation activation, float* values, const float* factors, size_t width) {
   using F32 = typename Isa::F32;
+  for (size_t at = 0; activation > Activation::kRelu && at < width; at += Isa::kLanes) {
+    F32 factor = factors == nullptr ? Isa::broadcast(1) : load<F32>(factors + at);
+    if (activation == Activation::kClampedSwiglu && factors != nullptr)
+      factor = Isa::max(Isa::broadcast(-kSwigluLimit), Isa::min(Isa::broadcast(kSwigluLimit), factor)) + 1.0F;
+    store(values + at, rare_activation<Isa>(activation, load<F32>(values + at)) * factor);
+  }
   with_activation<Isa>(activation, [&](const auto& function) ZUBDA_INLINE_LAMBDA {
     for (size_t at = 0; at < width; at += Isa::kLanes) {
       const F32 result = function(load<F32>(values + at));
@@ -92,6 +110,13 @@ void differentiate(Activation activation, float* values, size_t width) {
     if (activation == Activation::kGeluTanh)
       slope =
           gated(x, (x * x * 0.044715F + 1.0F) * x * 1.59576912F, (x * x * 0.134145F + 1.0F) * 1.59576912F);
+    if (activation == Activation::kSquaredRelu) slope = x > 0.0F ? x + x : F32{};
+    if (activation == Activation::kSigmoid || activation == Activation::kTanh) {
+      const F32 y = rare_activation<Isa>(activation, x);
+      slope = (activation == Activation::kTanh ? one : y) - y * y;
+    }
+    if (activation == Activation::kClampedSwiglu)
+      slope = x < kSwigluLimit ? gated(x, x * kSwigluAlpha, one * kSwigluAlpha) : F32{};
     store(values + at, slope);
   }
 }

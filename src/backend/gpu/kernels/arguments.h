@@ -31,7 +31,7 @@ enum {
 /// As FormatId, and one more.
 enum { kBF16, kF16, kF32, kExact, kQ3, kQ4, kQ5, kQ6, kQ8, kExact12 };
 /// As Activation.
-enum { kNoActivation, kSilu, kGelu, kGeluTanh, kRelu };
+enum { kNoActivation, kSilu, kGelu, kGeluTanh, kRelu, kSquaredRelu, kSigmoid, kTanh };
 /// As KvType.
 enum { kCacheF16, kCacheF32, kCacheQ8 };
 /// How whole numbers and their scales are written.
