@@ -1,5 +1,4 @@
-// Models of shapes that no family has yet: recurrent blocks, layers without attention, and shared or unequal
-// caches.
+// The engine under the simplest recurrent block, layers without attention, and shared or unequal caches.
 #include <gtest/gtest.h>
 
 #include "backend/cpu/cpu_backend.h"

@@ -14,6 +14,24 @@ TextModel.get_vocab_base_pre = lambda self, tokenizer: (
     "gpt-2" if len(tokenizer) < 300 else recognise(self, tokenizer)
 )
 
+prepare = TextModel.prepare_metadata
+
+
+def prepare_with_a_plain_vocabulary(self, vocab_only):
+    """The newer families' converters look for their own special tokens."""
+    if self.dir_model.parent.name.startswith("newer"):
+        self.set_vocab = self._set_vocab_gpt2
+    if (
+        "indexer_compress_ratio" in self.hparams
+    ):  # It expects the published name, which transformers replaces.
+        self.hparams["layer_types"] = [
+            kind.replace("indexed", "full") for kind in self.hparams["layer_types"]
+        ]
+    prepare(self, vocab_only)
+
+
+TextModel.prepare_metadata = prepare_with_a_plain_vocabulary
+
 for arguments in json.load(sys.stdin):
     sys.argv[1:] = arguments
     convert_hf_to_gguf.main()

@@ -15,6 +15,8 @@ from llama_source import llama_source
 pytestmark = pytest.mark.live
 OPTIONS = {"qwen2": ["--fuse-qkv"], "llama-biased": ["--fuse-qkv"]}
 OPTIONS |= {"phi3-long": ["--split-max-tensors", "5", "--no-tensor-first-split"]}
+# llama.cpp converts neither of these.
+NEWER = [case for case in tiny.NEWER if case not in ("opt", "qwen4")]
 
 
 def convert(runs):
@@ -76,6 +78,30 @@ def test_the_quick_tests_write_the_converters_tensors(converted, case):
     )
     assert ours.keys() == theirs.keys()
     assert all(np.allclose(ours[name], theirs[name], rtol=1e-5, atol=0) for name in ours)
+
+
+def write_newer(folder, case):
+    """The converter fails on the biases of LFM2's convolutions."""
+    tensors = {
+        name: t for name, t in tiny.random_tensors(case).items() if not (".conv." in name and "bias" in name)
+    }
+    gguf_models.add_a_merge(tiny.write_model(folder, case, tensors, conv_bias=False))
+
+
+@pytest.fixture(scope="module")
+def newer(tmp_path_factory):
+    root = tmp_path_factory.mktemp("newer")
+    runs = []
+    for case in NEWER:
+        write_newer(root / case, case)
+        runs.append((root / case, root / f"{case}.gguf", *(["--no-mtp"] if "qwen" in case else [])))
+    convert(runs)
+    return root
+
+
+@pytest.mark.parametrize("case", NEWER)
+def test_every_newer_family(assert_same_model, newer, case):
+    assert_same_model(newer / case, newer / f"{case}.gguf")
 
 
 def test_a_published_model(assert_same_model, hub_folder, tmp_path):

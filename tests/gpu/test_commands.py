@@ -21,7 +21,13 @@ def least_vram(zubda, model, *flags):
     return int(re.search(r"--vram (\d+)M", zubda.fails("plan", model, *flags, "--vram", "1k"))[1]) * 10**6
 
 
-@pytest.mark.parametrize("case", tiny.CONFIGS)
+def test_missing_operations_are_refused_by_name(zubda, tmp_path):
+    for case in tiny.CONFIGS.keys() - set(tiny.ON_DEVICES):
+        error = zubda.fails("plan", tiny.write_model(tmp_path / case, case), *DEVICE)
+        assert re.search("has [a-zA-Z2 -]+, which --device cannot run yet", error), case
+
+
+@pytest.mark.parametrize("case", tiny.ON_DEVICES)
 def test_every_family_agrees_with_the_cpu(zubda, tmp_path, case):
     model = tiny.write_model(tmp_path / "model", case)
     context = 70  # Beyond a page of the cache, and every sliding window.

@@ -8,7 +8,6 @@ import tiny_models as tiny
 from budgets import named_minimum
 
 STRATEGIES = ["none", "maxutil", "cumutil", "diffpeak", "wave", "auto"]
-MIXTURES = ["granite-moe", "qwen3-moe", "mixtral", "olmoe", "deepseek-v3", "moonlight"]
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +50,7 @@ def test_other_batches_and_a_placement(zubda, ranks, scoring, recorded, tmp_path
     assert report["under_utilization"] == replay["under_utilization"]["cumutil"]
 
 
-@pytest.mark.parametrize("case", MIXTURES)
+@pytest.mark.parametrize("case", tiny.MIXTURES)
 def test_every_family_scores_and_answers_alike(zubda, ranks, text, tmp_path, case):
     model = tiny.write_model(tmp_path, case)
     scoring = ["eval", model, "--text", text, "--context", 290, "--chunks", 2, "--kv", "q8"]

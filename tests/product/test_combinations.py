@@ -8,7 +8,6 @@ import pytest
 import tiny_models
 from budgets import named_minimum
 
-MIXTURES = ["granite-moe", "qwen3-moe", "mixtral", "olmoe", "deepseek-v3", "moonlight"]
 # The ways to come by each set of weights: a folder, and its flags. The first is the reference.
 FORMATS = {
     "lossless": [("original", "plain"), ("original", "exact"), ("packed", None), ("archive", None)],
@@ -42,9 +41,13 @@ def folder_of(zubda, tiny, prose, tmp_path_factory):
 def test_a_drawn_combination_gives_the_same_bits(zubda, ranks, folder_of, prose, seed):
     draw = random.Random(seed)
     count = draw.choice([1, 1, 1, 2, 3])
-    case = draw.choice(MIXTURES if count > 1 else list(tiny_models.CONFIGS))
-    ways = FORMATS[draw.choice(["lossless", "lossless", *FORMATS])]
-    on_device = draw.random() < 0.2
+    case = draw.choice(tiny_models.MIXTURES if count > 1 else list(tiny_models.CONFIGS))
+    ways = FORMATS[
+        draw.choice(
+            ["lossless", "lossless", *FORMATS] if case in tiny_models.QUANTIZABLE else ["lossless", "q4"]
+        )
+    ]
+    on_device = draw.random() < 0.2 and case in tiny_models.ON_DEVICES
     common = ["--context", 96, "--kv", draw.choice(["f16", "f32", "q8"])]
     common += ["--device", "opencl", "--strict"] if on_device else []
 

@@ -5,17 +5,21 @@ import subprocess
 import pytest
 import tiny_models as tiny
 
+# ReLU's corner spoils differences.
+CHANGES = {"granite": {"hidden_act": "silu"}, "opt": {"activation_function": "gelu"}}
+LAYERS = [(case, 1) for case in tiny.QUANTIZABLE]
+LAYERS += [("qwen3.5", 0), ("qwen3-next", 0), ("nemotron", 2), ("gemma4-moe", 0), ("gpt-oss", 0)]
 
-@pytest.mark.parametrize("case", tiny.CONFIGS)
-def test_every_matrix_and_the_input(zubda, tmp_path, case):
-    smooth = {"hidden_act": "silu"} if case == "granite" else {}  # ReLU's corner spoils differences.
+
+@pytest.mark.parametrize("case, layer", LAYERS)
+def test_every_matrix_and_the_input(zubda, tmp_path, case, layer):
     command = [
         zubda.path.parent / "tests" / "quantize_driver",
-        tiny.write_model(tmp_path, case, **smooth),
-        "1",
+        tiny.write_model(tmp_path, case, **CHANGES.get(case, {})),
+        str(layer),
     ]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert len(lines) >= 7
+    assert len(lines) >= (3 if case.startswith("nemotron") else 7)
     for name, *figures in map(str.split, lines):
         backward, differences, norm = map(float, figures)
         # Along a random direction, a slope is about as large as the gradient's norm.

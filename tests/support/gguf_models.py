@@ -91,14 +91,17 @@ def write_folder(folder, case, wide=False):
         shapes = {n.replace("layers.0", f"layers.{i}"): first[n] for i in range(layers) for n in first}
     values = {name: truncated(tiny.random_values(name, shape)) for name, shape in shapes.items()}
     tiny.write_model(folder, case, {name: as_tensor(array) for name, array in values.items()}, **changes)
+    add_a_merge(folder)
+    return tiny.CONFIGS[case] | changes, values
 
-    # A GGUF tokenizer needs a merge.
+
+def add_a_merge(folder):
+    """A GGUF tokenizer needs one."""
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     vocabulary = tokenizer["model"]["vocab"]
     vocabulary |= {text: len(vocabulary) + i for i, text in enumerate([*tiny.SPECIAL_TOKENS, "zz"])}
     tokenizer["model"]["merges"] = [["z", "z"]]
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    return tiny.CONFIGS[case] | changes, values
 
 
 def truncated(values):

@@ -4,8 +4,9 @@ import json
 import zlib
 from pathlib import Path
 
+import newer_families
 import numpy as np
-from tensor_files import as_tensor, write_tensors
+from tensor_files import Tensor, as_tensor, write_tensors
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 STORED = Path(__file__).resolve().parent.parent / "reference" / "stored"
@@ -190,6 +191,17 @@ CONFIGS |= {
         rope_interleave=False,
     ),
 }
+NEWER = list(newer_families.FAMILIES)
+CONFIGS |= {
+    case: family(model_type, f"{architecture}ForCausalLM", **settings)
+    for case, (model_type, architecture, settings) in newer_families.FAMILIES.items()
+}
+MIXTURES = ["granite-moe", "qwen3-moe", "mixtral", "olmoe", "deepseek-v3", "moonlight"]
+MIXTURES += [case for case in NEWER if "-moe" in case] + ["qwen3-next", "gpt-oss", "glm5", "qwen4-exp"]
+ON_DEVICES = [case for case in CONFIGS if case not in NEWER]
+ON_DEVICES += ["smollm3", "gemma4-moe", "glm4-moe", "glm4-moe-lite", "ministral3", "opt"]
+# The layers of the others share more than one residual stream.
+QUANTIZABLE = [case for case in CONFIGS if case not in ("gemma4", "glm5", "qwen4", "qwen4-exp")]
 
 
 def byte_tokenizer():
@@ -205,6 +217,10 @@ def byte_tokenizer():
 def random_values(name, shape):
     """Large enough that attention is sharp, so that a wrong mask or rotation shows."""
     values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+    if name.endswith(("A_log", "dt_bias")):  # Some heads remember for hundreds of tokens.
+        return values - 1.5
+    if name.endswith("gate_up_proj_bias"):  # Beyond the limits of gpt-oss's gate.
+        return values * 4
     if len(shape) > 1:
         return values * 1.6 / np.sqrt(shape[-1])
     return values * 0.3 + (0 if name.endswith("bias") else 1)
@@ -218,7 +234,9 @@ def random_tensors(case, shapes=None):
     config = CONFIGS[case]
     dtype = {"float16": "F16", "float32": "F32"}.get(config.get("dtype", config.get("torch_dtype")), "BF16")
     return {
-        name: as_tensor(random_values(name, shape), dtype)
+        name: Tensor("I64", shape, np.array(fixed, "<i8").tobytes())
+        if (fixed := newer_families.NGRAM_HASH.get(name.rpartition(".")[2]))
+        else as_tensor(random_values(name, shape), dtype)
         for name, shape in (shapes or stored_shapes(case)).items()
     }
 

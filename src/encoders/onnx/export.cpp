@@ -152,9 +152,8 @@ class Exporter {
         return gated(op(
             "Tanh",
             {with("Mul", op("Add", {value, with("Mul", with("Pow", value, 3), 0.044715F)}), 0.79788456F)}));
-      case Activation::kNone: break;
+      default: return value;  // Encoders have no other.
     }
-    return value;
   }
 
   std::string attend(const Node& node, const std::string& value) {

@@ -17,6 +17,9 @@ class ConfigMaker {
   Json finish();
 
   bool has(std::string_view tensor) const { return tensors_.contains(tensor); }
+  const TensorInfo* find(std::string_view tensor) const {
+    return has(tensor) ? tensors_.at(tensor) : nullptr;
+  }
   bool has_in_layer(int64_t layer, std::string_view tensor) const;
   bool has_in_any_layer(std::string_view tensor) const;
   /// A short vector of F32.

@@ -94,7 +94,10 @@ void qwen4(ConfigMaker& maker) {
   maker.copy("indexer_n_heads", "attention.indexer.head_count");
   maker.copy("indexer_head_dim", "attention.indexer.key_length");
   maker.copy("indexer_budget", "attention.indexer.top_k");
-  maker.set("indexer_compress_ratio", maker.first_size_or("attention.compress_ratios", 0));
+  const int64_t ratio = maker.first_size_or("attention.compress_ratios", 0);
+  if (ratio == 0)
+    maker.settings["attention.compress_ratios"].refuse("is 0 in every layer; use the model's safetensors");
+  maker.set("indexer_compress_ratio", ratio);
   maker.set_layout("tiled_heads", true);
   maker.set_layout("names", Json::Array{"indexer.q_proj", "indexer.k_proj"});
 }
@@ -160,6 +163,10 @@ void nemotron_h(ConfigMaker& maker) {
                                                                   : '-';
   }
   maker.set("hybrid_override_pattern", pattern);
+  // feed_forward_length misses the MLPs if the converter takes the model for a mixture.
+  if (const TensorInfo* up = maker.find(fmt::format("blk.{}.ffn_up.weight", pattern.find('-')));
+      up != nullptr && !up->shape.empty())
+    maker.set("intermediate_size", up->shape[0]);
   maker.set_layout("names", "attn_norm");
   maker.copy("mamba_num_heads", "ssm.time_step_rank");
   maker.set("mamba_head_dim", ssm_head_width(maker));
