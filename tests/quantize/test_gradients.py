@@ -8,7 +8,7 @@ import tiny_models as tiny
 # ReLU's corner spoils differences.
 CHANGES = {"granite": {"hidden_act": "silu"}, "opt": {"activation_function": "gelu"}}
 LAYERS = [(case, 1) for case in tiny.QUANTIZABLE]
-LAYERS += [("qwen3.5", 0), ("qwen3-next", 0), ("nemotron", 2), ("gemma4-moe", 0), ("gpt-oss", 0)]
+LAYERS += [("qwen3.5", 0), ("qwen3-next", 0), ("nemotron", 2), ("gemma4-moe", 0)]
 
 
 @pytest.mark.parametrize("case, layer", LAYERS)

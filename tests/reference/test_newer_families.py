@@ -21,9 +21,8 @@ def score(zubda, model, *flags):
 
 @pytest.mark.parametrize("case", STATEFUL)
 def test_a_chat_goes_on_without_being_read_again(zubda, tmp_path, case):
-    model = tiny.write_model(tmp_path, case)
+    model = tiny.write_model(tmp_path, case, eos_token_id=tiny.EOS)
     (model / "chat_template.jinja").write_text(FORGETFUL)
-    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": tiny.EOS}))
     first = [{"role": "user", "content": tiny.TEXT[:200]}]
     second = [
         *first,
