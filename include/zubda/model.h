@@ -45,7 +45,7 @@ struct GenerateOptions {
   std::optional<std::string> schema = {};
   /// Gets the answer as it is written, in whole UTF-8 characters. It may throw, but not use the model.
   std::function<void(std::string_view)> on_text = {};
-  /// For chat templates that have enable_thinking.
+  /// Whether a chat's model reasons before it answers.
   std::optional<bool> thinking = {};
 };
 
@@ -62,6 +62,7 @@ struct Reply {
   size_t cached_tokens;  ///< Of the prompt, those that the call before had read.
   double prefill_seconds;
   double decode_seconds;
+  std::string reasoning = {};  ///< What a chat's model thought. It is in `tokens`, but not in `text`.
 };
 
 /// A text; or for a model of pictures, the path of a JPEG or PNG file.

@@ -50,7 +50,7 @@ GenerateOptions generate_options(const nb::dict& given) {
 
 nb::tuple to_tuple(const Reply& reply) {
   return nb::make_tuple(reply.text, reply.tokens, reply.finish_reason, reply.prompt_tokens,
-                        reply.cached_tokens, reply.prefill_seconds, reply.decode_seconds);
+                        reply.cached_tokens, reply.prefill_seconds, reply.decode_seconds, reply.reasoning);
 }
 
 /// Without a copy.

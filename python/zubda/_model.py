@@ -48,6 +48,7 @@ class Reply(str):
     cached_tokens: int
     prefill_seconds: float
     decode_seconds: float
+    reasoning: str
 
     @property
     def text(self) -> str:

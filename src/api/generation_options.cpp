@@ -5,8 +5,6 @@
 #include "api/option_values.h"
 #include "base/error.h"
 #include "base/utf8.h"
-#include "base/words.h"
-#include "text/chat/reply_parser.h"
 
 namespace zubda::api {
 
@@ -38,26 +36,11 @@ GenerationOptions generation_options(const GenerateOptions& asked, const Generat
   return options;
 }
 
-void check_thinking(const ChatTemplate& chat_template, bool thinking) {
-  const auto prompt_with = [&](bool value) {
-    ChatRequest request;
-    request.messages = {Json(Json::Object{{"role", "user"}, {"content", "Hello"}})};
-    request.variables = {{"enable_thinking", value}};
-    return chat_template.render(request).text;
-  };
-  std::string prompt;
-  try {
-    prompt = prompt_with(true);
-    if (prompt != prompt_with(false)) return;
-  } catch (const Interrupted&) {
-    throw;
-  } catch (const Error&) {
-    return;  // It wants other messages, so nothing can be told from these.
-  }
-  if (trim(prompt).ends_with(kThinkingOpens) != thinking)
+void check_thinking(const ThinkingStyle& style, bool thinking) {
+  if (thinking && !style.may_think())
     fail_usage(
-        "--thinking cannot be {}, since this model's chat template has no enable_thinking; leave it out",
-        thinking ? "on" : "off");
+        "--thinking cannot be on, since this model's chat template has neither enable_thinking nor "
+        "reasoning; leave it out");
 }
 
 std::string template_role(const std::string& role) {

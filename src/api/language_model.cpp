@@ -4,7 +4,7 @@
 
 #include "api/input_room.h"
 #include "api/option_values.h"
-#include "text/chat/thinking.h"
+#include "engine/generate/conversation.h"
 #include "text/chat/tool_style.h"
 #include "text/grammar/schema.h"
 
@@ -16,6 +16,7 @@ LanguageModel::LanguageModel(ModelSetup& setup)
       defaults_(GenerationDefaults::load(setup.source(), tokenizer_)) {
   try {
     template_ = ChatTemplate::load(setup.source());
+    if (template_) style_.emplace(*template_, tokenizer_);
     template_fault_ = setup.source().name() + " has no chat template";
   } catch (const Error& error) {
     template_fault_ = error.what();
@@ -46,13 +47,13 @@ std::vector<TokenId> LanguageModel::tokens_of(std::string_view prompt) const {
 }
 
 Reply LanguageModel::generate(std::string_view prompt, const GenerateOptions& asked) {
-  return answer(tokens_of(prompt), asked, true);
+  return answer(tokens_of(prompt), asked, {});
 }
 
 Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOptions& asked) {
-  if (!template_) fail("{}; generate() continues a text without one", template_fault_);
+  if (!template_ || !style_) fail("{}; generate() continues a text without one", template_fault_);
   if (messages.empty()) fail_usage("there are no messages; give at least one");
-  if (asked.thinking) check_thinking(*template_, *asked.thinking);
+  if (asked.thinking) check_thinking(*style_, *asked.thinking);
   ChatRequest request;
   if (asked.thinking) request.variables = {{"enable_thinking", *asked.thinking}};
   size_t bytes = 0;
@@ -65,15 +66,17 @@ Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOp
   }
   // As the server does: a template that knows no tools would skip their results.
   if (std::ranges::count(messages, "tool", &Message::role) != 0) ToolStyle::of(*template_).adapt(request);
-  const ChatPrompt prompt =
-      asked.schema ? render_without_thinking(*template_, request, "a schema") : template_->render(request);
-  return answer(tokenizer_.encode(prompt.text, prompt.literal), asked, false);
+  using Demand = ThinkingStyle::Demand;
+  const ThinkingPrompt prompt =
+      style_->render(std::move(request), asked.schema ? Demand::kSchema : Demand::kNone);
+  return answer(tokenizer_.encode(prompt.text, prompt.literal), asked, prompt.thinking);
 }
 
 Reply LanguageModel::answer(std::span<const TokenId> prompt, const GenerateOptions& asked,
-                            bool continues_prompt) {
+                            const Thinking& thinking) {
   GenerationOptions options = generation_options(asked, defaults_);
-  options.continues_prompt = continues_prompt;
+  options.thinking = thinking;
+  options.continues_prompt = thinking.form == nullptr;
   if (asked.schema) {
     if (asked.schema->size() > kMaxSchemaBytes)
       fail("the schema has more than {} bytes; shorten it", kMaxSchemaBytes);
@@ -81,15 +84,15 @@ Reply LanguageModel::answer(std::span<const TokenId> prompt, const GenerateOptio
     if (!spellings_) spellings_ = std::make_shared<grammar::Spellings>(tokenizer_);
     options.spellings = spellings_;
   }
-  Generation made = zubda::generate(
+  SortedAnswer made = generate_sorted(
       *loaded_.engine, *sequence_, tokenizer_, prompt, options,
-      [&](std::string_view text) {
-        if (asked.on_text) asked.on_text(text);
+      [&](const ReplyParts& parts) {
+        if (asked.on_text && !parts.text.empty()) asked.on_text(parts.text);
       },
       loaded_.speculator.get());
   if (made.finish == Finish::kInterrupted) throw Interrupted();
   return {std::move(made.text), std::move(made.tokens), finish_name(made.finish), made.prompt_tokens,
-          made.cached_tokens,   made.prefill_seconds,   made.decode_seconds};
+          made.cached_tokens,   made.prefill_seconds,   made.decode_seconds,      std::move(made.reasoning)};
 }
 
 FloatRows LanguageModel::logits(std::span<const TokenId> tokens) {

@@ -24,12 +24,13 @@ class LanguageModel {
 
  private:
   void check_text_size(size_t bytes) const;
-  Reply answer(std::span<const TokenId> prompt, const GenerateOptions& asked, bool continues_prompt);
+  Reply answer(std::span<const TokenId> prompt, const GenerateOptions& asked, const Thinking& thinking);
 
   size_t max_positions_;
   Tokenizer tokenizer_;
   GenerationDefaults defaults_;
   std::optional<ChatTemplate> template_;
+  std::optional<ThinkingStyle> style_;
   std::string template_fault_;  ///< Why there is none.
   std::shared_ptr<const grammar::Spellings> spellings_;
   uint64_t input_bytes_ = 0;

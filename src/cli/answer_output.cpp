@@ -1,6 +1,10 @@
 #include "cli/answer_output.h"
 
+#include <cstdio>
+#include <utility>
+
 #include "base/error.h"
+#include "base/progress.h"
 #include "base/terminal.h"
 #include "cli/engine_report.h"
 #include "engine/benchmark.h"
@@ -29,17 +33,32 @@ struct Speed {
   size_t traffic_tokens;
 };
 
-}  // namespace
-
-void print_answer_text(std::string_view text) {
-  if (!standard_output_is_terminal()) return write_output(text);
+std::string without_controls(std::string_view text) {
   std::string shown;
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find_first_of("\n\t\r", at), text.size());
     shown.append(printable(text.substr(at, end - at))).append(text.substr(end, 1));
     at = end + 1;
   }
-  write_output(shown);
+  return shown;
+}
+
+}  // namespace
+
+void AnswerPrinter::print(const ReplyParts& parts) {
+  if (!parts.reasoning.empty()) {
+    if (!std::exchange(in_reasoning_, true)) note("Reasoning:");
+    std::fputs(without_controls(parts.reasoning).c_str(), stderr);
+  }
+  if (parts.text.empty()) return;
+  if (std::exchange(in_reasoning_, false)) note("\n\nAnswer:");
+  write_output(standard_output_is_terminal() ? without_controls(parts.text) : parts.text);
+  ends_line_ = parts.text.ends_with('\n');
+}
+
+void AnswerPrinter::finish() {
+  if (std::exchange(in_reasoning_, false)) note("");
+  if (!ends_line_) write_output("\n");
 }
 
 std::string describe_answer(const Engine& engine, const Generation& answer) {
@@ -54,9 +73,10 @@ std::string describe_answer(const Engine& engine, const Generation& answer) {
                      describe_traffic(engine, speed.traffic, speed.traffic_tokens));
 }
 
-Json answer_json(const Engine& engine, const Generation& answer, const GenerationOptions& options) {
+Json answer_json(const Engine& engine, const SortedAnswer& answer, const GenerationOptions& options) {
   const Speed speed(engine, answer);
   Json::Object report = {{"text", answer.text},
+                         {"reasoning", answer.reasoning},
                          {"tokens", Json::Array(answer.tokens.begin(), answer.tokens.end())},
                          {"finish_reason", finish_name(answer.finish)},
                          {"prompt_tokens", answer.prompt_tokens},

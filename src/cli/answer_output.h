@@ -1,16 +1,26 @@
 #pragma once
 
 #include "base/json.h"
-#include "engine/generate/generate.h"
+#include "engine/generate/conversation.h"
 
 namespace zubda::cli {
 
-/// Streams part of an answer. On a terminal, control characters are shown rather than obeyed.
-void print_answer_text(std::string_view text);
+/// Streams an answer to standard output, and its reasoning to standard error. On a terminal, control
+/// characters are shown rather than obeyed.
+class AnswerPrinter {
+ public:
+  void print(const ReplyParts& parts);
+  /// Ends the last line.
+  void finish();
+
+ private:
+  bool in_reasoning_ = false;
+  bool ends_line_ = false;
+};
 
 /// The closing line: the weights, the memory, the instruction set and the speed.
 std::string describe_answer(const Engine& engine, const Generation& answer);
 
-Json answer_json(const Engine& engine, const Generation& answer, const GenerationOptions& options);
+Json answer_json(const Engine& engine, const SortedAnswer& answer, const GenerationOptions& options);
 
 }  // namespace zubda::cli

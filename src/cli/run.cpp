@@ -44,11 +44,8 @@ class RunCommand final : public ModelCommand {
     arguments.flag("--raw", raw_, "Continue the text as it is, without the chat template");
     arguments.text("--system", "TEXT", "The system message", system_);
     arguments.choice("--thinking", {"on", "off"},
-                     "For templates that have enable_thinking. Default: the template's own",
-                     [this](size_t index) {
-                       thinking_ = index == 0;
-                       variables_ = {{"enable_thinking", index == 0}};
-                     });
+                     "Whether the model reasons before it answers. Default: the template's own",
+                     [this](size_t index) { thinking_ = index == 0; });
     declare_generation(arguments, generation_);
     arguments.text("--schema", "FILE", "Answer in JSON that fits this JSON Schema", schema_);
     model_.declare_speculation(arguments, false);
@@ -89,10 +86,12 @@ class RunCommand final : public ModelCommand {
     if (language) options_.spellings = std::make_shared<grammar::Spellings>(*tokenizer_);
     options_.meter = metering_.meter();
     if (!raw_) {
-      template_ = ChatTemplate::load(source);
-      if (!template_) fail("{} has no chat template; add --raw to continue the text as it is", source.name());
-      if (thinking_) api::check_thinking(*template_, *thinking_);
-      conversation_.emplace(*template_, *tokenizer_, system_, variables_, schema_.has_value());
+      std::optional<ChatTemplate> chat_template = ChatTemplate::load(source);
+      if (!chat_template)
+        fail("{} has no chat template; add --raw to continue the text as it is", source.name());
+      style_.emplace(*std::move(chat_template), *tokenizer_);
+      if (thinking_) api::check_thinking(*style_, *thinking_);
+      conversation_.emplace(*style_, system_, thinking_, schema_.has_value());
     }
     if (chatting) chat();
     const bool interrupted = !chatting && answer_once() == Finish::kInterrupted;
@@ -100,8 +99,13 @@ class RunCommand final : public ModelCommand {
     if (interrupted) throw Interrupted();
   }
 
-  std::vector<TokenId> tokens_for(const std::string& text) const {
-    return raw_ ? tokenizer_->add_special_tokens(tokenizer_->encode(text)) : conversation_->prompt_for(text);
+  /// Also notes where the prompt leaves the reply. In a chat the template alone decides on a BOS, as in
+  /// transformers.
+  std::vector<TokenId> prepare_prompt(const std::string& text) {
+    if (raw_) return tokenizer_->add_special_tokens(tokenizer_->encode(text));
+    const ThinkingPrompt prompt = conversation_->prompt_for(text);
+    options_.thinking = prompt.thinking;
+    return tokenizer_->encode(prompt.text, prompt.literal);
   }
 
   /// mpirun makes a pipe of whatever it reads, even of a terminal at which nobody means to type.
@@ -132,7 +136,7 @@ class RunCommand final : public ModelCommand {
     // The prompt comes before the model, so that it counts in the budget, and a fault in it shows sooner.
     const std::string text = gather_prompt();
     model_.check_room_for_input(bytes_to_read(text));
-    const std::vector<TokenId> prompt = tokens_for(text);
+    const std::vector<TokenId> prompt = prepare_prompt(text);
     check_prompt_length(text.empty() && !raw_ ? 0 : prompt.size(), model_.context(),
                         model_.config().max_positions);
     model_.engine.least_context = prompt.size() + std::min(options_.max_tokens, kLeastAnswerTokens);
@@ -154,14 +158,14 @@ class RunCommand final : public ModelCommand {
         if (!message || *message == "/exit") return note("");
         if (*message == "/clear") {
           sequence.truncate(0);
-          if (!raw_) conversation_.emplace(*template_, *tokenizer_, system_, variables_, schema_.has_value());
+          if (!raw_) conversation_.emplace(*style_, system_, thinking_, schema_.has_value());
         } else if (!message->empty()) {
           require_utf8("the message", *message);
           if (const uint64_t bytes = bytes_to_read(*message); bytes > api::kAssuredInputBytes)
             api::require_room(model_.runtime().ram, bytes, "the message");
-          const Generation reply = answer(loaded, sequence, tokens_for(*message));
+          const SortedAnswer reply = answer(loaded, sequence, prepare_prompt(*message));
           metering_.note_request(reply.usage);
-          if (!raw_ && !reply.text.empty()) conversation_->add_exchange(*message, reply.text);
+          if (!raw_ && !reply.text.empty()) conversation_->add_exchange(*message, reply);
         }
       } catch (const Interrupted&) {
         note("\nUse /exit or Ctrl-D to leave.");
@@ -172,22 +176,22 @@ class RunCommand final : public ModelCommand {
     }
   }
 
-  Generation answer(const api::LoadedModel& loaded, Sequence& sequence, std::span<const TokenId> prompt) {
+  SortedAnswer answer(const api::LoadedModel& loaded, Sequence& sequence, std::span<const TokenId> prompt) {
     Engine& engine = *loaded.engine;
-    Generation result = generate(
+    AnswerPrinter printer;
+    SortedAnswer result = generate_sorted(
         engine, sequence, *tokenizer_, prompt, options_,
-        [&](std::string_view text) {
-          if (!model_.json) print_answer_text(text);
+        [&](const ReplyParts& parts) {
+          if (!model_.json) printer.print(parts);
         },
         loaded.speculator.get());
+    if (!model_.json) printer.finish();
+    if (result.text.empty() && !result.reasoning.empty())
+      note("The model stopped before it had answered; allow more tokens, or add --thinking off.");
     if (schema_ && result.finish != Finish::kEndToken)
       note("The answer was cut short, so it does not fit the schema.");
     metering_.count(1, result.prompt_tokens - result.cached_tokens, result.decode_steps);
-    if (model_.json) {
-      print_json(metering_.with_report(answer_json(engine, result, options_)));
-    } else if (!result.text.ends_with('\n')) {
-      write_output("\n");
-    }
+    if (model_.json) print_json(metering_.with_report(answer_json(engine, result, options_)));
     if (result.finish == Finish::kContextFull) {
       note("The answer stopped at the end of the context, {} tokens; raise {} for more.", engine.context(),
            engine.context() < model_.context() ? budget_flag(engine) : "--context");
@@ -202,11 +206,10 @@ class RunCommand final : public ModelCommand {
   bool wait_for_pipe_ = false;
   std::optional<std::string> system_;
   std::optional<bool> thinking_;
-  Json::Object variables_;
   bool raw_ = false;
 
   std::optional<Tokenizer> tokenizer_;
-  std::optional<ChatTemplate> template_;
+  std::optional<ThinkingStyle> style_;
   std::optional<Conversation> conversation_;
   GenerationOptions options_;
 };

@@ -18,6 +18,8 @@ struct Choice {
   std::optional<Finish> finish = {};
   std::string stop_string = {};
   bool breaks_schema = false;
+  /// The sizes of the reasoning and of the text, at each place where reasoning followed text.
+  std::vector<std::pair<size_t, size_t>> rounds = {};
 };
 
 struct Reply {

@@ -97,6 +97,9 @@ class Exchange {
     reply.reasoning_tokens += news.parts.reasoning.empty() ? 0 : tokens;
     if (!order_.shows_reasoning) news.parts.reasoning.clear();
     news.logprobs = std::exchange(answer.untold, {});
+    if (!news.parts.reasoning.empty() &&
+        whole.parts.text.size() > (whole.rounds.empty() ? 0 : whole.rounds.back().second))
+      whole.rounds.emplace_back(whole.parts.reasoning.size(), whole.parts.text.size());
     whole.parts.reasoning += news.parts.reasoning;
     whole.parts.text += news.parts.text;
     if (keeps_logprobs) append(whole.logprobs, news.logprobs);

@@ -33,12 +33,12 @@ Prompter::Prompter(const ModelSource& source, Tokenizer tokenizer, CompletionReq
       style_(template_ ? ToolStyle::of(*template_) : ToolStyle()),
       defaults_(std::move(defaults)),
       fixed_seed_(fixed_seed) {
+  if (template_) thinking_.emplace(*template_, tokenizer_);
   const std::vector<const CallForm*> forms = style_.forms_to_read();
   const CallForm within_call = {"", "", style_.form->call, "", {}};
   std::map<TokenId, std::string> forced_tokens;
   for (const std::string& special : tokenizer_.special_tokens()) {
     const TokenId token = tokenizer_.find(special).value_or(-1);
-    if (special == kThinkingOpens || special == kThinkingCloses) thinking_tokens_[token] = special;
     if (std::ranges::any_of(forms, [&](const CallForm* form) { return form->has(special); }))
       call_tokens_[token] = special;
     if (within_call.has(special)) forced_tokens[token] = special;
@@ -55,7 +55,7 @@ CompletionRequest Prompter::blank_request() const {
 }
 
 void Prompter::prepare_chat(CompletionRequest& completion, Order& order) const {
-  if (!template_) fail("this model has no chat template; use /v1/completions");
+  if (!template_ || !thinking_) fail("this model has no chat template; use /v1/completions");
   if (completion.tool_choice == CompletionRequest::ToolChoice::kNone) {
     completion.chat.tools = {};
     completion.tools.clear();
@@ -79,26 +79,23 @@ void Prompter::prepare_chat(CompletionRequest& completion, Order& order) const {
   style_.adapt(completion.chat);
   if (ignores_documents(*template_, completion.chat))
     fail("this model's chat template does not show documents; put them into a message");
-  const char* obstacle = forces        ? "a forced call"
-                         : constrained ? "a schema"
-                                       : "a given beginning of its answer";
-  ChatPrompt prompt = constrained || !completion.answer_start.empty()
-                          ? render_without_thinking(*template_, std::move(completion.chat), obstacle)
-                          : template_->render(completion.chat);
-  const Stage first = forces                   ? Stage::kCalls
-                      : constrained            ? Stage::kText
-                      : opens_thinking(prompt) ? Stage::kReasoning
-                                               : Stage::kStart;
+  using Demand = ThinkingStyle::Demand;
+  const Demand demand = forces                             ? Demand::kCall
+                        : constrained                      ? Demand::kSchema
+                        : !completion.answer_start.empty() ? Demand::kBeginning
+                                                           : Demand::kNone;
+  ThinkingPrompt prompt = thinking_->render(std::move(completion.chat), demand);
   if (forces) prompt.text += order.start = style_.form->start();
   prompt.literal.push_back({prompt.text.size(), prompt.text.size() + completion.answer_start.size()});
   order.prompts = {tokenizer_.encode(prompt.text + completion.answer_start, prompt.literal)};
   order.options.continues_prompt = !completion.answer_start.empty();
 
-  order.options.shown_tokens = thinking_tokens_;
-  order.parser = ReplyParser(first);
+  order.options.thinking = prompt.thinking;
+  order.parser = ReplyParser(prompt.thinking);
   if (completion.tools.empty()) return;
-  order.options.shown_tokens.insert(call_tokens_.begin(), call_tokens_.end());
-  order.parser = ReplyParser(first, std::make_shared<CallReader>(style_.forms_to_read(), completion.tools));
+  order.options.shown_tokens = call_tokens_;
+  const auto reader = std::make_shared<CallReader>(style_.forms_to_read(), completion.tools);
+  order.parser = forces ? ReplyParser(Stage::kCalls, reader) : ReplyParser(prompt.thinking, reader);
 }
 
 Order Prompter::order_for(CompletionRequest completion) const {

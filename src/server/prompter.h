@@ -32,8 +32,8 @@ class Prompter {
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> template_;
   ToolStyle style_;
-  // The special tokens that a reply's parser must see.
-  std::map<TokenId, std::string> thinking_tokens_;
+  std::optional<ThinkingStyle> thinking_;
+  /// The special tokens that a reply's parser must see.
   std::map<TokenId, std::string> call_tokens_;
   std::shared_ptr<const grammar::Spellings> call_spellings_;
   CompletionRequest defaults_;

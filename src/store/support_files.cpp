@@ -23,8 +23,9 @@ constexpr std::array kSupportFiles = {"config.json",
                                       "sentence_distilbert_config.json",
                                       "config_sentence_transformers.json"};
 /// tokenizer.json holds all that these do.
-constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
-                                             "added_tokens.json"};
+constexpr std::array kOtherTokenizerFiles = {"vocab.json",      "merges.txt",        "vocab.txt",
+                                             "tokenizer.model", "added_tokens.json", "tekken.json",
+                                             "tiktoken.model"};
 constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
 }  // namespace
@@ -51,7 +52,7 @@ std::vector<std::string> choose_support_files(std::span<const std::string> names
     if (is_listed(file)) chosen.emplace_back(file);
   };
   std::ranges::for_each(kSupportFiles, add_if_there);
-  if (!is_listed("tokenizer.json")) std::ranges::for_each(kOlderTokenizerFiles, add_if_there);
+  if (!is_listed("tokenizer.json")) std::ranges::for_each(kOtherTokenizerFiles, add_if_there);
   if (is_listed(kPoolingFolder)) chosen.emplace_back(kPoolingConfig);
   std::ranges::copy_if(names, std::back_inserter(chosen), is_additional_template);
   return chosen;

@@ -1,11 +1,13 @@
 """Finding a model's template and special tokens, and rendering real ones."""
 
+import itertools
 import json
 import os
 from pathlib import Path
 
 import jinja2
 import pytest
+from llama_source import llama_source
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
 CONFIG, TOKEN_MAP = "tokenizer_config.json", "special_tokens_map.json"
@@ -145,3 +147,35 @@ def test_a_folder_of_templates(ours, reference, chat, tmp_path, file):
     except (jinja2.TemplateError, TypeError):
         expected = None
     assert ours(tmp_path, **request).get("text") == expected
+
+
+FAMILIES = (
+    "openai-gpt-oss*",
+    "google-gemma-4*",
+    "mistralai-Ministral*",
+    "Qwen3.5*",
+    "GLM*",
+    "NVIDIA*",
+    "LFM*",
+    "ibm-granite*-4*",
+    "HuggingFaceTB*",
+    "Kimi-K2*",
+)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("family", FAMILIES)
+def test_published_templates_with_reasoning(ours, reference, tmp_path, family):
+    thought = {"role": "assistant", "content": "No.", "reasoning_content": "Hm.\n", "thinking": "Hm.\n"}
+    asked = [{"role": "user", "content": " Wet? \u00e9"}]
+    chats = asked, [{"role": "system", "content": "Be brief."}, *asked, thought, *asked]
+    files = list((llama_source() / "models" / "templates").glob(family))
+    assert files
+    for file, messages, on in itertools.product(files, chats, (None, True, False)):
+        source = file.read_text(encoding="utf-8")
+        (tmp_path / "chat_template.jinja").write_text(source, encoding="utf-8")
+        variables = {"bos_token": "<s>", "eos_token": "</s>"} | (
+            {} if on is None else {"enable_thinking": on}
+        )
+        answer = ours(tmp_path, messages, variables=variables)
+        assert answer.get("text", answer) == reference(source, variables, messages=messages), file.name

@@ -68,7 +68,8 @@ def test_run_and_the_server_agree_on_thinking_under_a_schema(zubda, start, serve
         reply, ran = thinker.post("/v1/chat/completions", **body), zubda.json(*words)
         assert reply["choices"][0]["message"]["content"] == ran["text"]
         assert reply["usage"]["prompt_tokens"] == ran["prompt_tokens"]
-        refusal = thinker.send("/v1/chat/completions", body | {"reasoning_effort": "high"})
+        tools = [{"type": "function", "function": {"name": "rain", "parameters": PARAMETERS}}]
+        forced = {"messages": ASK, "tools": tools, "tool_choice": "required", "reasoning_effort": "high"}
+        refusal = thinker.send("/v1/chat/completions", forced)
     assert refusal.status == 400 and "cannot think first" in refusal.text
-    assert "cannot think first" in zubda.fails(*words, "--thinking", "on")
     server.post("/v1/chat/completions", reasoning_effort="high", **body)  # This model never thinks.

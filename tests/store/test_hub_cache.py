@@ -39,6 +39,14 @@ def test_older_tokenizer_files_and_empty_files(client, hub):
     assert client.files(parts="tokenizer") == files
 
 
+@pytest.mark.parametrize("name", ["tekken.json", "tiktoken.model"])
+def test_a_file_of_ranks_is_fetched_if_there_is_no_tokenizer_json(client, hub, name):
+    hub.publish({name: b"ranks", "tokenization_kimi.py": b"code"})
+    assert client.files(parts="tokenizer") == {name: b"ranks"}
+    hub.publish({name: b"ranks", "tokenizer.json": b"{}"})
+    assert client.files(f"{MODEL}@main", parts="tokenizer") == {"tokenizer.json": b"{}"}
+
+
 def test_tokenizer_then_weights_come_from_one_commit(client, hub, model):
     assert set(client.files(parts="tokenizer")) == set(model) - {"model.safetensors"}
     assert "model.safetensors" in client.error(HF_HUB_OFFLINE=1)

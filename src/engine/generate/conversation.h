@@ -1,44 +1,33 @@
 #pragma once
 
-#include "text/chat/thinking.h"
-#include "text/tokenizer/tokenizer.h"
+#include "engine/generate/generate.h"
+#include "text/chat/reply_parser.h"
 
 namespace zubda {
 
-/// The messages of a chat, and the prompts that they make. The template and the tokenizer must outlive it.
+/// Its `text` is without the reasoning, but its `tokens` are all that the model wrote.
+struct SortedAnswer : Generation {
+  std::string reasoning;
+};
+
+/// As generate(), with the reasoning set apart if `options.thinking` has a form.
+SortedAnswer generate_sorted(Engine& engine, Sequence& sequence, const Tokenizer& tokenizer,
+                             std::span<const TokenId> prompt, const GenerationOptions& options,
+                             FunctionRef<void(const ReplyParts&)> on_parts, Speculator* speculator);
+
+/// The messages of a chat, and the prompts that they make. The style must outlive it.
 class Conversation {
  public:
-  Conversation(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
-               const std::optional<std::string>& system, Json::Object variables, bool has_schema)
-      : template_(chat_template), tokenizer_(tokenizer), has_schema_(has_schema) {
-    history_.variables = std::move(variables);
-    if (system) add(history_, "system", *system);
-  }
+  Conversation(const ThinkingStyle& style, const std::optional<std::string>& system,
+               std::optional<bool> thinking, bool has_schema);
 
-  /// The tokens that ask for an answer to `question`. The template alone decides on a BOS, as in
-  /// transformers.
-  std::vector<TokenId> prompt_for(const std::string& question) const {
-    ChatRequest request = history_;
-    add(request, "user", question);
-    const ChatPrompt prompt =
-        has_schema_ ? render_without_thinking(template_, request, "a schema") : template_.render(request);
-    return tokenizer_.encode(prompt.text, prompt.literal);
-  }
-
-  void add_exchange(const std::string& question, const std::string& answer) {
-    add(history_, "user", question);
-    add(history_, "assistant", answer);
-  }
+  ThinkingPrompt prompt_for(const std::string& question) const;
+  void add_exchange(const std::string& question, const SortedAnswer& answer);
 
  private:
-  static void add(ChatRequest& chat, const char* role, const std::string& content) {
-    chat.messages.emplace_back(Json::Object{{"role", role}, {"content", content}});
-  }
-
-  const ChatTemplate& template_;
-  const Tokenizer& tokenizer_;
+  const ThinkingStyle& style_;
   ChatRequest history_;
-  bool has_schema_;
+  ThinkingStyle::Demand demand_;
 };
 
 }  // namespace zubda

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "text/tokenizer/rank_files.h"
+
 namespace zubda {
 namespace {
 
@@ -93,9 +95,19 @@ GenerationDefaults GenerationDefaults::load(const ModelSource& source, const Tok
   const bool has_own_file = source.has("generation_config.json");
   if (has_own_file) add_end_tokens(source.config(), defaults.end_tokens);
   read_generation(has_own_file ? source.json("generation_config.json") : source.config(), defaults);
+  add_end_tokens(source.config()["text_config"], defaults.end_tokens);
   const JsonField token = source.json("tokenizer_config.json")["eos_token"];
   const std::string text = (token.is<Json::Object>() ? token["content"] : token).string_or("");
-  if (const auto id = tokenizer.find(text); id && !text.empty()) defaults.end_tokens.push_back(*id);
+  const auto add_named = [&](std::string_view name) {
+    if (const auto id = tokenizer.find(name); id && !name.empty()) defaults.end_tokens.push_back(*id);
+  };
+  add_named(text);
+  if (tokenization::uses_tekken(source)) add_named("</s>");
+  // Harmony's turn ends with an answer or with a call. Some copies of gpt-oss name only the first.
+  if (tokenizer.find("<|return|>") && tokenizer.find("<|channel|>")) {
+    add_named("<|return|>");
+    add_named("<|call|>");
+  }
   return defaults;
 }
 

@@ -27,7 +27,8 @@ RequestState::RequestState(const Tokenizer& tokenizer, std::span<const TokenId> 
     options_.max_tokens = options_.max_length - prompt.size();
   }
   if (options_.language) matcher_.emplace(options_.language);
-  if (options_.thinking_budget && !matcher_) thinking_.emplace(tokenizer, prompt, *options_.thinking_budget);
+  if (options_.thinking.form != nullptr && !(matcher_ && options_.thinking.is_off))
+    thinking_.emplace(tokenizer, options_.thinking, options_.thinking_budget, matcher_.has_value());
   if (options_.max_tokens == 0) end(Finish::kMaxTokens);
 }
 
@@ -47,10 +48,11 @@ size_t RequestState::room() const {
 
 TokenId RequestState::choose(std::span<const float> logits) {
   if (const std::optional<TokenId> forced = thinking_ ? thinking_->forced() : std::nullopt) return *forced;
-  if (!matcher_ && uses_.empty() && options_.logit_bias.empty() && !options_.bans.any())
+  const bool constrained = matcher_ && !(thinking_ && thinking_->is_reasoning());
+  if (!constrained && uses_.empty() && options_.logit_bias.empty() && !options_.bans.any())
     return sampler_.sample(logits, history_);
   std::vector<float> adjusted(logits.begin(), logits.end());
-  if (matcher_) {
+  if (constrained) {
     std::ranges::fill(adjusted, -INFINITY);
     const auto set = [&](std::span<const TokenId> some, bool allowed) {
       for (const size_t token : some) {
@@ -59,6 +61,7 @@ TokenId RequestState::choose(std::span<const float> logits) {
     };
     set(matcher_->allowed(*options_.spellings), true);
     set(options_.end_tokens, matcher_->may_end());
+    if (thinking_) set(thinking_->preludes(), true);
   }
   options_.bans.apply(history_, prompt_tokens_, options_.end_tokens, adjusted);
   if (std::ranges::none_of(adjusted, [](float logit) { return logit > -INFINITY; }))
@@ -86,19 +89,27 @@ void RequestState::note_logprobs(std::span<const float> logits, TokenId token) {
   logprobs_.push_back({{token, logits[token] - total}, std::move(best)});
 }
 
+std::string RequestState::follow(TokenId token) {
+  if (thinking_ && thinking_->begins_schema(token)) thinking_.reset();
+  const auto shown = options_.shown_tokens.find(token);
+  const bool is_shown = shown != options_.shown_tokens.end();
+  if (matcher_ && !thinking_) matcher_->advance(is_shown ? shown->second : tokenizer_.bytes_of(token));
+  return is_shown ? shown->second : thinking_ ? thinking_->push(token, decoder_) : decoder_.push(token);
+}
+
 void RequestState::take(std::span<const float> logits, const std::optional<std::string>& fault) try {
   model_failed_ = fault.has_value();
   if (fault) throw Error(*fault);
-  const TokenId token = choose(logits);
-  if (std::ranges::count(options_.end_tokens, token) != 0) return end(Finish::kEndToken);
+  const auto is_end = [&](TokenId token) { return std::ranges::count(options_.end_tokens, token) != 0; };
+  TokenId token = choose(logits);
+  if (thinking_) token = thinking_->amend(token, is_end(token));
+  if (is_end(token)) return end(Finish::kEndToken);
+  if (static_cast<size_t>(token) >= logits.size())
+    fail("the model's vocabulary lacks the token {} that marks reasoning; check its tokenizer", token);
   history_.push_back(token);
   if (options_.top_logprobs) note_logprobs(logits, token);
   if (options_.frequency_penalty != 0 || options_.presence_penalty != 0) ++uses_[token];
-  const auto shown = options_.shown_tokens.find(token);
-  text_ += stops_.push(shown != options_.shown_tokens.end() ? shown->second : decoder_.push(token));
-  if (matcher_)
-    matcher_->advance(shown != options_.shown_tokens.end() ? shown->second : tokenizer_.bytes_of(token));
-  if (thinking_) thinking_->advance(token);
+  text_ += stops_.push(follow(token));
   if (stops_.stopped()) return end(Finish::kStopString);
   if (matcher_ && matcher_->must_end()) return end(Finish::kEndToken);
   if (room() == 0) end(tokens().size() == options_.max_tokens ? Finish::kMaxTokens : Finish::kContextFull);
@@ -110,7 +121,7 @@ void RequestState::take(std::span<const float> logits, const std::optional<std::
 void RequestState::end(Finish reason) {
   if (finish_) return;
   finish_ = reason;
-  text_ += stops_.push(decoder_.finish());
+  text_ += stops_.push(thinking_ ? thinking_->finish(decoder_.finish()) : decoder_.finish());
   text_ += stops_.finish();
 }
 

@@ -4,7 +4,7 @@
 
 #include "engine/generate/sampler.h"
 #include "engine/generate/stop_strings.h"
-#include "engine/generate/thinking_budget.h"
+#include "engine/generate/thinking_state.h"
 #include "engine/generate/token_bans.h"
 #include "text/grammar/matcher.h"
 #include "zubda/meter.h"
@@ -28,6 +28,8 @@ struct GenerationOptions {
   float presence_penalty = 0;
   std::map<TokenId, float> logit_bias = {};
   TokenBans bans = {};
+  /// Of a chat. The text is then for a ReplyParser, and a language holds only for the answer.
+  Thinking thinking = {};
   /// The most tokens of reasoning.
   std::optional<size_t> thinking_budget = {};
   /// If set, each token comes with its chance, and with this many of the likeliest.
@@ -89,6 +91,7 @@ class RequestState {
 
  private:
   TokenId choose(std::span<const float> logits);
+  std::string follow(TokenId token);
   void note_logprobs(std::span<const float> logits, TokenId token);
 
   const Tokenizer& tokenizer_;
@@ -100,7 +103,7 @@ class RequestState {
   StreamDecoder decoder_;
   StopStrings stops_;
   std::optional<grammar::Matcher> matcher_;
-  std::optional<ThinkingBudget> thinking_;
+  std::optional<ThinkingState> thinking_;
   std::map<TokenId, size_t> uses_;
   std::string text_;
   std::string error_;

@@ -5,9 +5,21 @@ namespace zubda::server {
 std::vector<BlocksDialect::Block> BlocksDialect::blocks_of(const Choice& choice) {
   const auto& [reasoning, text, calls] = choice.parts;
   std::vector<Block> blocks;
-  if (!reasoning.empty()) blocks.push_back({Block::Kind::kReasoning, reasoning});
-  if (!text.empty() || (blocks.empty() && calls.empty()))
-    blocks.push_back({Block::Kind::kText, text, blocks.size(), "", "", choice.logprobs});
+  size_t thought = 0;
+  size_t said = 0;
+  const auto add_round = [&](size_t thought_end, size_t said_end) {
+    if (thought < thought_end)
+      blocks.push_back(
+          {Block::Kind::kReasoning, reasoning.substr(thought, thought_end - thought), blocks.size()});
+    if (said < said_end || (blocks.empty() && calls.empty())) {
+      blocks.push_back({Block::Kind::kText, text.substr(said, said_end - said), blocks.size()});
+      if (said_end == text.size()) blocks.back().logprobs = choice.logprobs;
+    }
+    thought = thought_end;
+    said = said_end;
+  };
+  for (const auto& [thought_end, said_end] : choice.rounds) add_round(thought_end, said_end);
+  add_round(reasoning.size(), text.size());
   for (size_t call = 0; call < calls.size(); ++call)
     blocks.push_back({Block::Kind::kCall, calls[call].arguments.dump(), blocks.size(), calls[call].name,
                       choice.call_ids[call]});

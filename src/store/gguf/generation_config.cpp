@@ -8,9 +8,11 @@ namespace zubda::gguf {
 namespace {
 
 /// A file records only one of its model's end tokens, so llama.cpp also knows them by their texts.
-constexpr std::string_view kEndTexts[] = {
-    "<|im_end|>", "<|endoftext|>", "<|end_of_text|>",    "<|eot_id|>", "<|eom_id|>", "<|eot|>",
-    "<|end|>",    "<end_of_turn>", "<end_of_utterance>", "<|return|>", "<|call|>",   "<｜end▁of▁sentence｜>"};
+constexpr std::string_view kEndTexts[] = {"<|im_end|>", "<|endoftext|>",   "<|end_of_text|>",
+                                          "<|eot_id|>", "<|eom_id|>",      "<|eot|>",
+                                          "<|end|>",    "<end_of_turn>",   "<end_of_utterance>",
+                                          "<|return|>", "<|call|>",        "<｜end▁of▁sentence｜>",
+                                          "<turn|>",    "<|tool_response>"};
 /// In some vocabularies these are ordinary text, so they count only as control tokens.
 constexpr std::string_view kControlEndTexts[] = {"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"};
 

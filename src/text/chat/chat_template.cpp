@@ -7,6 +7,8 @@
 #include "text/chat/jinja/budget.h"
 #include "text/chat/jinja/strings.h"
 #include "text/chat/jinja/template.h"
+#include "text/chat/tekken_template.h"
+#include "text/tokenizer/rank_files.h"
 
 namespace zubda {
 namespace {
@@ -180,6 +182,7 @@ struct ChatTemplate::Impl {
   jinja::Template plain;
   std::optional<jinja::Template> with_tools;
   SpecialTokens special_tokens;
+  std::string plain_source;
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
@@ -189,9 +192,15 @@ std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
   if (templates.empty()) templates = read_json_templates(config, source.name_of("tokenizer_config.json"));
   if (templates.empty())
     templates = read_json_templates(source.json("chat_template.json"), source.name_of("chat_template.json"));
-  if (templates.empty()) return std::nullopt;
+  const bool is_tekken = tokenization::uses_tekken(source);
+  if (templates.empty()) {
+    const std::optional<std::string> own = is_tekken ? tekken_template(source) : std::nullopt;
+    if (!own) return std::nullopt;
+    templates["default"] = {*own, source.name_of(tokenization::kTekkenFile) + ": its chat template"};
+  }
 
   SpecialTokens special_tokens;
+  if (is_tekken) special_tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}};
   read_tokens(config, special_tokens);
   // The older file overrides the config, but is read only if the config is of the older kind too.
   if (const JsonField added = config["added_tokens_decoder"]; !added.present() && !added.is_null())
@@ -210,8 +219,12 @@ std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
     fail("{}: no template is named 'default'; save the one to use as chat_template.jinja",
          templates.begin()->second.origin);
   }
-  return ChatTemplate(
-      std::make_shared<const Impl>(Impl{std::move(*plain), parse("tool_use"), std::move(special_tokens)}));
+  return ChatTemplate(std::make_shared<const Impl>(
+      Impl{std::move(*plain), parse("tool_use"), std::move(special_tokens), templates["default"].text}));
+}
+
+bool ChatTemplate::mentions(std::string_view text) const {
+  return impl_->plain_source.find(text) != std::string::npos;
 }
 
 ChatPrompt ChatTemplate::render(const ChatRequest& request) const {

@@ -43,6 +43,8 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const ModelSource& source);
 
   ChatPrompt render(const ChatRequest& request) const;
+  /// Whether the default template's source has this text.
+  bool mentions(std::string_view text) const;
 
  private:
   struct Impl;

@@ -1,10 +1,28 @@
 #include "text/chat/reply_parser.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace zubda {
+namespace {
 
 constexpr std::string_view kSpace = " \t\r\n";
+
+void add_part(std::string& out, std::string_view more, bool& resumes) {
+  if (!more.empty()) out.append(std::exchange(resumes, false) ? "\n\n" : "").append(more);
+}
+
+}  // namespace
+
+ReplyParser::ReplyParser(const Thinking& thinking, std::shared_ptr<const CallReader> reader)
+    : ReplyParser(thinking.form == nullptr                        ? Stage::kText
+                  : thinking.first == Thinking::Stage::kReasoning ? Stage::kReasoning
+                                                                  : Stage::kStart,
+                  std::move(reader)) {
+  if (thinking.form == nullptr || thinking.form == &kThinkTags) return;
+  opens_ = kOpeningMark;
+  closes_ = kClosingMark;
+}
 
 void ReplyParser::drop(size_t bytes) {
   if (bytes == 0) return;
@@ -32,33 +50,51 @@ bool ReplyParser::take_until(std::span<const std::string_view> markers, bool end
 
 bool ReplyParser::think(bool end, ReplyParts& parts) {
   if (!has_reasoning_) drop(space_);
-  std::vector<std::string_view> markers = {kThinkingCloses};
+  std::vector<std::string_view> markers = {closes_};
   if (reader_) markers.insert(markers.end(), reader_->markers().begin(), reader_->markers().end());
-  const bool found = take_until(markers, end, parts.reasoning);
-  has_reasoning_ |= !parts.reasoning.empty();
+  std::string more;
+  const bool found = take_until(markers, end, more);
+  add_part(parts.reasoning, more, resumes_reasoning_);
+  has_reasoning_ |= !more.empty();
   if (found) stage_ = Stage::kDraft;
   return found;
 }
 
 bool ReplyParser::draft(bool end, ReplyParts& parts) {
-  const size_t searched = draft_.size() - std::min(draft_.size(), kThinkingCloses.size());
+  const size_t searched = draft_.size() - std::min(draft_.size(), closes_.size());
   draft_ += held_;
   drop(held_.size());
-  const size_t close = draft_.find(kThinkingCloses, searched);
+  const size_t close = draft_.find(closes_, searched);
   if (close == std::string::npos) {
     if (end) settle_draft(true, parts);
     return false;
   }
-  held_.assign(draft_, close + kThinkingCloses.size());
+  held_.assign(draft_, close + closes_.size());
   draft_.resize(std::string_view(draft_).substr(0, close).find_last_not_of(kSpace) + 1);
   stage_ = Stage::kBeforeText;
+  return true;
+}
+
+bool ReplyParser::speak(bool end, ReplyParts& parts) {
+  std::vector<std::string_view> markers;
+  if (reader_) markers = reader_->markers();
+  if (opens_ == kOpeningMark) markers.push_back(opens_);
+  std::string more;
+  const bool found = take_until(markers, end || markers.empty(), more);
+  add_part(parts.text, more, resumes_text_);
+  has_text_ |= !more.empty();
+  if (!found) return false;
+  stage_ = held_[space_] == kOpeningMark[0] ? Stage::kStart : Stage::kCalls;
+  if (stage_ == Stage::kCalls) return true;
+  resumes_reasoning_ |= std::exchange(has_reasoning_, false);
+  resumes_text_ = has_text_;
   return true;
 }
 
 void ReplyParser::settle_draft(bool is_all, ReplyParts& parts) {
   CallReader::Found found = is_all && reader_ ? reader_->read(draft_, has_reasoning_) : CallReader::Found();
   const bool counts = !found.calls.empty() && found.ends_with_call;
-  parts.reasoning += counts ? found.text : draft_;
+  add_part(parts.reasoning, counts ? found.text : draft_, resumes_reasoning_);
   if (counts) parts.calls = std::move(found.calls);
   draft_.clear();
 }
@@ -73,9 +109,8 @@ bool ReplyParser::advance(bool end, ReplyParts& parts) {
   const Stage speech = reader_ && reader_->may_be_bare(start) ? Stage::kCalls : Stage::kText;
   switch (stage_) {
     case Stage::kStart:
-      if (!start.starts_with(kThinkingOpens))
-        return (end || !kThinkingOpens.starts_with(start)) && go_to(speech);
-      drop(space_ + kThinkingOpens.size());
+      if (!start.starts_with(opens_)) return (end || !opens_.starts_with(start)) && go_to(speech);
+      drop(space_ + opens_.size());
       return go_to(Stage::kReasoning);
     case Stage::kReasoning: return think(end, parts);
     case Stage::kDraft: return draft(end, parts);
@@ -83,18 +118,12 @@ bool ReplyParser::advance(bool end, ReplyParts& parts) {
       drop(space_);
       if (end || !held_.empty()) settle_draft(held_.empty(), parts);
       return !held_.empty() && go_to(speech);
-    case Stage::kText:
-      if (reader_) {
-        const bool found = take_until(reader_->markers(), end, parts.text);
-        has_text_ |= !parts.text.empty();
-        return found && go_to(Stage::kCalls);
-      }
-      parts.text += held_;
-      break;
+    case Stage::kText: return speak(end, parts);
     case Stage::kCalls: {
       if (!end) return false;
+      std::erase_if(held_, [](char byte) { return byte == kOpeningMark[0] || byte == kClosingMark[0]; });
       CallReader::Found found = reader_->read(held_, has_text_);
-      parts.text += found.text;
+      add_part(parts.text, found.text, resumes_text_);
       parts.calls = std::move(found.calls);
     }
   }

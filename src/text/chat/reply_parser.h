@@ -12,7 +12,7 @@ struct ReplyParts {
 };
 
 /// Sorts what a model writes into reasoning, then text, then calls. How it is cut into pieces does not
-/// matter.
+/// matter. Reasoning or text that begins again does so after an empty line.
 class ReplyParser {
  public:
   enum class Stage { kStart, kReasoning, kDraft, kBeforeText, kText, kCalls };
@@ -20,6 +20,8 @@ class ReplyParser {
   /// Without a `reader`, calls are not looked for.
   explicit ReplyParser(Stage first, std::shared_ptr<const CallReader> reader = {})
       : stage_(first), reader_(std::move(reader)) {}
+  /// For the text that a ThinkingReader gives.
+  explicit ReplyParser(const Thinking& thinking, std::shared_ptr<const CallReader> reader = {});
 
   /// What is now settled. Calls come at the `end`, with all the text from the first marker on.
   ReplyParts push(std::string_view piece, bool end);
@@ -32,16 +34,21 @@ class ReplyParser {
   bool advance(bool end, ReplyParts& parts);
   bool think(bool end, ReplyParts& parts);
   bool draft(bool end, ReplyParts& parts);
+  bool speak(bool end, ReplyParts& parts);
   /// The calls in draft_ count if nothing follows them; otherwise the model only thought of them.
   void settle_draft(bool is_all, ReplyParts& parts);
 
   Stage stage_;
   std::shared_ptr<const CallReader> reader_;
+  std::string_view opens_ = kThinkTags.opens;
+  std::string_view closes_ = kThinkTags.closes;
   std::string held_;
   size_t space_ = 0;   ///< That held_ begins with.
   std::string draft_;  ///< Reasoning, from its first marker of a call on.
   bool has_reasoning_ = false;
   bool has_text_ = false;
+  bool resumes_reasoning_ = false;
+  bool resumes_text_ = false;
 };
 
 }  // namespace zubda

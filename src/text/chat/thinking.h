@@ -1,18 +1,42 @@
 #pragma once
 
 #include "text/chat/chat_template.h"
+#include "text/chat/thinking_reader.h"
 
 namespace zubda {
 
-constexpr std::string_view kThinkingOpens = "<think>";
-constexpr std::string_view kThinkingCloses = "</think>";
+struct ThinkingPrompt : ChatPrompt {
+  Thinking thinking;
+};
 
-bool opens_thinking(const ChatPrompt& prompt);
+/// The form of a model's reasoning, and how its template turns that on and off. Thread-safe.
+class ThinkingStyle {
+ public:
+  /// What the request fixes of the answer.
+  enum class Demand { kNone, kSchema, kCall, kBeginning };
 
-/// The prompt for an answer that cannot begin with thinking, because of `obstacle`, such as "a schema".
-/// Thinking that the template opens unasked is closed. A request that asks a model which can think to do so
-/// is refused.
-ChatPrompt render_without_thinking(const ChatTemplate& chat_template, ChatRequest request,
-                                   std::string_view obstacle);
+  /// By the tokenizer's markers, and by rendering small chats.
+  ThinkingStyle(ChatTemplate chat_template, const Tokenizer& tokenizer);
+
+  /// False if the model shows no sign of reasoning.
+  bool may_think() const { return may_think_; }
+
+  /// The variable enable_thinking, or `thinking`, turns thinking on or off, whatever the template calls it.
+  /// Under a schema the model thinks only if it is asked to. Under the other demands, asking is refused.
+  ThinkingPrompt render(ChatRequest request, Demand demand = Demand::kNone) const;
+
+ private:
+  enum class Switch { kNone, kEnableThinking, kThinking, kEffort, kWord };
+
+  Switch find_switch() const;
+  void set_switch(ChatRequest& request, bool on) const;
+  bool opens_thinking(const ChatPrompt& prompt) const;
+
+  ChatTemplate template_;
+  const ThinkingForm* form_;
+  Switch switch_;
+  bool may_think_;
+  bool wants_reasoning_in_content_;
+};
 
 }  // namespace zubda

@@ -13,33 +13,45 @@
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/rank_files.h"
 #include "text/tokenizer/word_piece.h"
 
 namespace zubda {
 
 using namespace tokenization;
+using namespace std::string_view_literals;
 
 namespace {
 
-Json read_tokenizer_file(const ModelSource& source) {
-  if (!source.has("tokenizer.json")) {
-    for (const char* other : {"tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model"}) {
-      if (!source.has(other)) continue;
-      fail(
-          "{} has {} but no tokenizer.json; write one with transformers: "
-          "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
-          source.name(), other);
-    }
-    fail("{} has no tokenizer.json; copy it there from the model's repository", source.name());
+std::string_view tokenizer_file_of(const ModelSource& source) {
+  for (const std::string_view file : {"tokenizer.json"sv, kTekkenFile, kTiktokenFile, "vocab.txt"sv}) {
+    if (source.has(file)) return file;
   }
-  const std::string name = source.name_of("tokenizer.json");
-  std::string text = source.read("tokenizer.json");
+  for (const char* other : {"tokenizer.model", "vocab.json"}) {
+    if (!source.has(other)) continue;
+    fail(
+        "{} has {} but no tokenizer.json; write one with transformers: "
+        "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+        source.name(), other);
+  }
+  fail("{} has no tokenizer.json; copy it there from the model's repository", source.name());
+}
+
+/// In the terms of tokenizer.json.
+Json read_tokenizer_file(const ModelSource& source, std::string_view file) {
+  if (file == "vocab.txt") return describe_vocab_file(source);
+  const std::string name = source.name_of(file);
+  std::string text = source.read(file);
   // The parser checks UTF-8 itself, so a file that begins as plain JSON is spared a second pass.
   if (!text.starts_with('{')) text = decode_text(std::move(text), name);
   if (text.starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", name);
   }
-  return Json::parse(text, name);
+  if (file == kTekkenFile) return describe_tekken(std::move(text), source);
+  if (file == kTiktokenFile) return describe_tiktoken(text, source);
+  Json root = Json::parse(text, name);
+  mend_tekken_pattern(root, source);
+  return root;
 }
 
 using Model = std::variant<Bpe, WordPiece>;
@@ -103,10 +115,12 @@ struct Tokenizer::Parts {
 
 Tokenizer Tokenizer::load(const ModelSource& source) {
   if (const gguf::Header* header = source.gguf_header()) return load(*header);
-  const bool listed = !source.has("tokenizer.json") && source.has("vocab.txt");
-  const Json root = listed ? describe_vocab_file(source) : read_tokenizer_file(source);
-  const std::string name = source.name_of(listed ? "vocab.txt" : "tokenizer.json");
-  return Tokenizer(std::make_shared<Parts>(JsonField(root, name)));
+  const std::string_view file = tokenizer_file_of(source);
+  const Json root = read_tokenizer_file(source, file);
+  const auto parts = std::make_shared<Parts>(JsonField(root, source.name_of(file)));
+  if ((file == kTekkenFile || file == kTiktokenFile) && parts->vocabulary().count() != parts->id_limit())
+    fail("{} has a token twice; copy it again from the model's repository", source.name_of(file));
+  return Tokenizer(parts);
 }
 
 Tokenizer Tokenizer::load(const gguf::Header& header) {
@@ -117,7 +131,11 @@ Tokenizer Tokenizer::load(const gguf::Header& header) {
 
 uint64_t Tokenizer::usual_bytes(const ModelSource& source) {
   const gguf::Header* header = source.gguf_header();
-  if (header == nullptr) return 4 * source.size_of("tokenizer.json").value_or(0);
+  if (header == nullptr) {
+    if (const auto bytes = source.size_of("tokenizer.json")) return 4 * *bytes;
+    if (const auto bytes = source.size_of(kTekkenFile)) return 5 * *bytes;
+    return 12 * source.size_of(kTiktokenFile).value_or(0);
+  }
   return header->held_bytes() + 64 * (*header)[gguf::kTokensKey].size() +
          52 * (*header)["tokenizer.ggml.merges"].size() + 32 * (*header)["tokenizer.ggml.scores"].size();
 }

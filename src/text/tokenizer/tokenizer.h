@@ -20,7 +20,8 @@ using TokenId = int32_t;
 /// A BPE, SentencePiece or WordPiece tokenizer. Its const methods are thread-safe.
 class Tokenizer {
  public:
-  /// Reads tokenizer.json, or else vocab.txt. A step that is not implemented is an error that names it.
+  /// Reads tokenizer.json, or else tekken.json, tiktoken.model or vocab.txt. A step that is not implemented
+  /// is an error that names it.
   static Tokenizer load(const ModelSource& source);
   static Tokenizer load(const gguf::Header& header);
   /// About how much memory it takes, by a formula that needs no loading.

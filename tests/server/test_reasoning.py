@@ -1,0 +1,277 @@
+"""Each family's form of reasoning, with models that follow a script."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pexpect
+import pytest
+import tiny_models as tiny
+from llama_source import llama_source
+from tensor_files import as_tensor
+from tokenizers import AddedToken
+
+CHAT = "/v1/chat/completions"
+ASK = [{"role": "user", "content": "Wet?"}]
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
+POSITIONS = 2048
+TURNS = "{% for m in messages %}<turn>{{ m.content }}{% endfor %}"
+FINAL = "<|start|>assistant<|channel|>final<|message|>"
+
+
+@dataclass(frozen=True)
+class Family:
+    template: str
+    markers: str
+    opens: str  # What the model writes before its reasoning, and after it.
+    closes: str
+    off: str  # How the prompt ends with thinking off; empty if it cannot say.
+    special: bool = True
+    end: str = "</s>"
+
+
+OPENED = Family(
+    TURNS + "<think>\n{{ '\\n</think>\\n\\n' if enable_thinking is false }}",
+    "<think> </think>",
+    "",
+    "\n</think>\n",
+    "<think>\n\n</think>\n\n",
+    special=False,
+)
+TAGS = replace(OPENED, template=TURNS + "{# </think> #}", opens="<think>\n", off="")
+MISTRAL = Family(TURNS + "{# [THINK] #}", "[THINK] [/THINK]", "[THINK]", "[/THINK]", "")
+GEMMA = Family(
+    TURNS + "{{ '<|channel>thought\\n<channel|>' if not enable_thinking }}",
+    "<|channel> <channel|>",
+    "<|channel>thought\n",
+    "\n<channel|>",
+    "<|channel>thought\n<channel|>",
+)
+HARMONY = Family(
+    TURNS + "{# <|channel|> #}<|start|>assistant",
+    "<|start|> <|channel|> <|message|> <|end|> <|constrain|> <|return|> <|call|>",
+    "<|channel|>analysis<|message|>",
+    "<|end|>" + FINAL,
+    FINAL,
+    end="<|return|>",
+)
+FAMILIES = {
+    "opened": OPENED,
+    "always opened": replace(OPENED, template=TURNS + "<think>\n\n"),
+    "spelt tags": replace(TAGS, markers=""),
+    "special tags": replace(TAGS, special=True),
+    "mistral": MISTRAL,
+    "gemma": GEMMA,
+    "gemma as in GGUF": replace(GEMMA, special=False),
+    "harmony": HARMONY,
+}
+PUBLISHED = {
+    "openai-gpt-oss-120b": HARMONY,
+    "google-gemma-4-31B-it": GEMMA,
+    "mistralai-Ministral-3-14B-Reasoning-2512": MISTRAL,
+    "Qwen3.5-4B": OPENED,
+    "Qwen-Qwen3-0.6B": replace(TAGS, off=OPENED.off),
+    "GLM-4.6": replace(TAGS, opens="\n<think>", off="\n<think></think>"),
+    "GLM-4.7-Flash": replace(OPENED, off="<|assistant|></think>"),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": replace(OPENED, off="<think></think>"),
+    "NVIDIA-Nemotron-Nano-v2": replace(
+        OPENED, markers="", off="Wet?\n<SPECIAL_11>Assistant\n<think></think>"
+    ),
+    "LFM2.5-8B-A1B": TAGS,
+    "LFM3": replace(OPENED, off="<think></think>"),
+    "HuggingFaceTB-SmolLM3-3B": replace(TAGS, off="<think>\n\n</think>\n"),
+    "Kimi-K2-Thinking": TAGS,
+    "deepseek-ai-DeepSeek-V3.1": replace(OPENED, off="</think>"),
+}
+
+
+@pytest.fixture(params=[*FAMILIES, *(pytest.param(name, marks=pytest.mark.live) for name in PUBLISHED)])
+def family(request):
+    if request.param in FAMILIES:
+        return FAMILIES[request.param]
+    file = llama_source() / "models" / "templates" / f"{request.param}.jinja"
+    return replace(PUBLISHED[request.param], template=file.read_text(encoding="utf-8"))
+
+
+class Actor:
+    """A GPT-2 whose every position names the token to come."""
+
+    def __init__(self, zubda, folder, family):
+        self.zubda, self.folder, self.family = zubda, folder, family
+        self.tokenizer = tiny.byte_tokenizer()
+        self.tokenizer.add_tokens(
+            [AddedToken(text, special=family.special, normalized=False) for text in family.markers.split()]
+        )
+        self.next = [self.tokenizer.token_to_id(family.end)] * POSITIONS
+        self.write()
+
+    def write(self):
+        codes = np.random.RandomState(0).choice([-1.0, 1.0], (270, 72))
+        values = {name: np.zeros(shape) for name, shape in tiny.stored_shapes("gpt2").items()}
+        values["transformer.ln_f.weight"] += 1
+        values |= {"transformer.wte.weight": codes, "transformer.wpe.weight": 50 * codes[self.next]}
+        tensors = {name: as_tensor(value, "F32") for name, value in values.items()}
+        tiny.write_model(self.folder, "gpt2", tensors, vocab_size=270, n_positions=POSITIONS)
+        self.tokenizer.save(str(self.folder / "tokenizer.json"))
+        (self.folder / "chat_template.jinja").write_text(self.family.template, encoding="utf-8")
+
+    def run(self, *flags):
+        return self.zubda.json("run", self.folder, "Wet?", "--threads", 1, *flags)
+
+    def learn(self, *pieces, flags=("--thinking", "on")):
+        """It will say these after the prompt that the flags make. A marker cut in two is ordinary text."""
+        start = self.run("--max-tokens", 0, *flags)["prompt_tokens"] - 1
+        ids = [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False).ids]
+        self.next[start : start + len(ids) + 1] = [*ids, self.next[-1]]
+        self.write()
+
+
+@pytest.fixture
+def actor_of(zubda, tmp_path):
+    return lambda family: Actor(zubda, tmp_path / "model", family)
+
+
+def in_every_dialect(server, **fields):
+    """The reasoning and the text, on which all must agree."""
+    extra = {"model": "any", "extra_body": fields}
+    whole = server.openai.chat.completions.create(messages=ASK, **extra).choices[0].message
+    chunks = server.openai.chat.completions.create(messages=ASK, stream=True, **extra)
+    deltas = [chunk.choices[0].delta for chunk in chunks]
+    found = [
+        tuple(
+            "".join(getattr(part, key, None) or "" for part in parts)
+            for key in ("reasoning_content", "content")
+        )
+        for parts in ([whole], deltas)
+    ]
+    with server.openai.responses.stream(input=ASK, **extra) as stream:
+        done = [event.item for event in stream if event.type == "response.output_item.done"]
+    for items in (server.openai.responses.create(input=ASK, **extra).output, done):
+        found.append(
+            tuple(
+                "".join(i.content[0].text for i in items if i.type == kind)
+                for kind in ("reasoning", "message")
+            )
+        )
+    with server.anthropic.messages.stream(messages=ASK, max_tokens=300, **extra) as stream:
+        streamed = stream.get_final_message()
+    for reply in (server.anthropic.messages.create(messages=ASK, max_tokens=300, **extra), streamed):
+        found.append(
+            tuple(
+                "".join(getattr(b, kind) for b in reply.content if b.type == kind)
+                for kind in ("thinking", "text")
+            )
+        )
+    assert len(set(found)) == 1, found
+    return found[0]
+
+
+def test_reasoning_is_set_apart(zubda, start, actor_of, family):
+    actor = actor_of(family)
+    actor.learn(family.opens, "Is it \u00e9?", family.closes, "Yes, <b>.")
+    ran = zubda("run", actor.folder, "Wet?", "--thinking", "on", "--threads", 1)
+    assert ran.stdout == "Yes, <b>.\n" and "Reasoning:\nIs it \u00e9?\n\nAnswer:\n" in ran.stderr
+    with start(actor.folder, "--threads", 1) as server:
+        assert in_every_dialect(server, enable_thinking=True) == ("Is it \u00e9?", "Yes, <b>.")
+        short = server.post(CHAT, messages=ASK, enable_thinking=True, thinking_token_budget=3)
+        off = server.post("/tokenize", messages=ASK, reasoning_effort="none")["tokens"]
+        earlier = {"role": "assistant", "content": "ANSWER", "reasoning_content": "THOUGHT"}
+        later = server.post("/tokenize", messages=[*ASK, earlier, *ASK])["tokens"]
+    assert short["choices"][0]["message"]["reasoning_content"] in ("Is", "I")  # A line end may count.
+    assert actor.tokenizer.decode(off, skip_special_tokens=False).endswith(family.off)
+    later = actor.tokenizer.decode(later, skip_special_tokens=False)
+    assert ("[THINK]THOUGHT[/THINK]ANSWER" if "[INST]" in later else "ANSWER") in later
+
+
+def test_a_schema_holds_only_for_the_answer(actor_of, family, tmp_path):
+    (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+    flags = ["--schema", tmp_path / "schema.json", "--thinking", "on"]
+    actor = actor_of(family)
+    opens = "" if "<|channel|>" in family.opens else family.opens  # There the prompt has it.
+    actor.learn(opens, "So {a}", family.closes, '{"a":7} and more', flags=flags)
+    reply = actor.run(*flags, "--max-tokens", 99)
+    assert (reply["reasoning"], json.loads(reply["text"])) == ("So {a}", {"a": 7})
+
+
+@pytest.mark.parametrize("name", ["opened", "spelt tags", "gemma", "harmony"])
+def test_under_a_schema_even_a_model_that_would_stop_answers(start, actor_of, tmp_path, name):
+    (tmp_path / "schema.json").write_text('{"enum": ["yes", "no"]}')
+    flags = ["--schema", tmp_path / "schema.json"]
+    actor = actor_of(FAMILIES[name])
+    actor.learn(actor.family.opens * (name != "harmony"), "Hm", flags=[*flags, "--thinking", "on"])
+    with start(actor.folder, "--threads", 1) as server:
+        reasoning, text = in_every_dialect(server, enable_thinking=True, json_schema={"enum": ["yes", "no"]})
+    unasked = actor.run(*flags)
+    assert (reasoning, unasked["reasoning"]) == ("Hm", "") and {text, unasked["text"]} <= {'"yes"', '"no"'}
+
+
+@pytest.mark.parametrize("family", [TAGS, MISTRAL], ids=["tags", "mistral"])
+def test_thinking_that_the_template_cannot_turn_off_is_closed_at_once(actor_of, family):
+    actor = actor_of(family)
+    actor.learn(family.opens.strip(), "???" if family is TAGS else "?", "Yes.")
+    reply = actor.run("--thinking", "off")
+    assert (reply["reasoning"], reply["text"]) == ("", "Yes.")
+
+
+def test_a_template_may_take_only_an_effort(start, actor_of):
+    template = "{{ reasoning_effort | default('none') }}"
+    with start(actor_of(replace(MISTRAL, template=template)).folder, "--threads", 1) as server:
+        asks = [{}, {"enable_thinking": True}, {"reasoning_effort": "low"}, {"enable_thinking": False}]
+        prompts = [server.post("/tokenize", messages=ASK, **fields)["tokens"] for fields in asks]
+    assert tiny.byte_tokenizer().decode_batch(prompts) == ["none", "high", "low", "none"]
+
+
+NEXT = "<|end|><|start|>assistant"
+CALL = "<|channel|>commentary to=functions.rain <|constrain|>json<|message|>{}"
+ODD_REPLIES = {
+    "commentary": (
+        HARMONY,
+        [f"{HARMONY.opens}a{NEXT}<|channel|>commentary<|message|>b{NEXT}{HARMONY.opens}c<|end|>{FINAL}d"],
+        ("a\n\nc", "b\n\nd"),
+    ),
+    "two messages": (HARMONY, [f"<|channel|>commentary<|message|>a<|end|>{FINAL}b"], ("", "a\n\nb")),
+    "a format": (HARMONY, ["<|channel|>final <|constrain|>JSON<|message|>{}"], ("", "{}")),
+    "a call": (HARMONY, [f"{HARMONY.opens}a{NEXT}{CALL}<|call|>more"], ("a", CALL)),
+    "no channel": (HARMONY, ["Just words."], ("", "Just words.")),
+    "no end": (HARMONY, [f"{HARMONY.opens}a{FINAL}b"], ("a", "b")),
+    "a cut header": (HARMONY, [f"{HARMONY.opens}a{NEXT}<|channel|>fin"], ("a", "")),
+    "quoted markers": (
+        HARMONY,
+        [f"{HARMONY.opens}</think><|e", f"nd|>{HARMONY.closes}<think><|e", "nd|>."],
+        ("</think><|end|>", "<think><|end|>."),
+    ),
+    "later thoughts": (
+        GEMMA,
+        [f"{GEMMA.opens}<channel|>a{GEMMA.opens}b<channel|>c<channel|>"],
+        ("b", "a\n\nc"),
+    ),
+    "no label": (GEMMA, ["<|channel>though<channel|>a"], ("though", "a")),
+    "a quoted mark": (MISTRAL, ["[THINK][/TH", "INK][/THINK][TH", "INK]"], ("[/THINK]", "[THINK]")),
+}
+
+
+@pytest.mark.parametrize("name", ODD_REPLIES)
+def test_nothing_is_lost_of_an_odd_reply(start, actor_of, name):
+    family, pieces, expected = ODD_REPLIES[name]
+    actor = actor_of(family)
+    actor.learn(*pieces)
+    with start(actor.folder, "--threads", 1) as server:
+        assert in_every_dialect(server, enable_thinking=True) == expected
+
+
+def test_stop_strings_do_not_see_headers(actor_of):
+    actor = actor_of(HARMONY)
+    actor.learn(HARMONY.opens, "a", HARMONY.closes, "b assistant")
+    reply = actor.run("--stop", "assistant", "--stop", "<|")
+    assert (reply["reasoning"], reply["text"], reply["finish_reason"]) == ("a", "b ", "stop_string")
+
+
+def test_a_chat_hands_back_the_reasoning_apart(zubda, actor_of):
+    refusal = "{{ raise_exception(messages[1].thinking + '/' + messages[1].content) if messages[1] }}"
+    actor = actor_of(replace(HARMONY, template=refusal + HARMONY.template))
+    actor.learn(HARMONY.opens, "Hm", HARMONY.closes, "Yes")
+    with pexpect.spawn(str(zubda.path), ["run", str(actor.folder), "--threads", "1"], timeout=60) as chat:
+        for _ in range(2):
+            chat.expect_exact("> ")
+            chat.sendline("Wet?")
+        chat.expect_exact("Hm/Yes")
