@@ -44,7 +44,9 @@ def write_folder(shapes: str, layers: int, donor: Path, folder: Path) -> None:
     model.to_empty(device="cpu").tie_weights()
     taken = 0
     for name, tensor in model.state_dict().items():
-        filled = tensor.zero_().view(-1)[: FILLED_ROWS * tensor.shape[-1] if tensor.numel() >= LARGE else None]
+        filled = tensor.zero_().view(-1)[
+            : FILLED_ROWS * tensor.shape[-1] if tensor.numel() >= LARGE else None
+        ]
         taken = taken if taken + len(filled) <= len(values) else 0
         filled.copy_(values[taken : taken + len(filled)] + (1 if "norm" in name else 0))
         taken += len(filled)

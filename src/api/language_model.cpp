@@ -64,8 +64,12 @@ Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOp
     request.messages.emplace_back(
         Json::Object{{"role", template_role(message.role)}, {"content", message.content}});
   }
-  // As the server does: a template that knows no tools would skip their results.
-  if (std::ranges::count(messages, "tool", &Message::role) != 0) ToolStyle::of(*template_).adapt(request);
+  // As the server does: a template may skip a tool's result, or a later system message.
+  if (std::ranges::any_of(messages, [&](const Message& message) {
+        return message.role == "tool" ||
+               (&message != messages.data() && template_role(message.role) == "system");
+      }))
+    ToolStyle::of(*template_).adapt(request);
   using Demand = ThinkingStyle::Demand;
   const ThinkingPrompt prompt =
       style_->render(std::move(request), asked.schema ? Demand::kSchema : Demand::kNone);

@@ -186,8 +186,8 @@ class RunCommand final : public ModelCommand {
         },
         loaded.speculator.get());
     if (!model_.json) printer.finish();
-    if (result.text.empty() && !result.reasoning.empty())
-      note("The model stopped before it had answered; allow more tokens, or add --thinking off.");
+    if (result.text.empty() && !result.reasoning.empty() && result.finish != Finish::kInterrupted)
+      note("The reply ended within its reasoning; --thinking off asks for the answer at once.");
     if (schema_ && result.finish != Finish::kEndToken)
       note("The answer was cut short, so it does not fit the schema.");
     metering_.count(1, result.prompt_tokens - result.cached_tokens, result.decode_steps);

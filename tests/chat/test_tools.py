@@ -107,6 +107,21 @@ def test_calls_that_could_not_be_read_are_not_asked_for(prompt, tmp_path, body, 
     assert words in error and tmp_path.name not in error
 
 
+@pytest.mark.parametrize(
+    ("shown", "expected"), [("loop.first", "[system]a\n\nc[user]b"), ("true", "[system]a[user]b[system]c")]
+)
+def test_system_messages_that_would_be_skipped_join_the_first(prompt, shown, expected):
+    body = (
+        "{% for m in messages %}{% if m.role != 'system' or SHOWN %}[{{ m.role }}]{{ m.content }}{% endif %}"
+    )
+    messages = [
+        {"role": role, "content": text}
+        for role, text in zip(("system", "user", "system"), "abc", strict=True)
+    ]
+    text = prompt("{{ tools }}<tool_call>" + body.replace("SHOWN", shown) + "{% endfor %}", messages)["text"]
+    assert text.endswith(expected)
+
+
 def test_many_results_share_a_turn(prompt):
     results = [{"role": "tool", "content": "x"}] * 100_000
     text = prompt(each_message("{{ m.content }}", ""), [EXCHANGE[0], *results])["text"]

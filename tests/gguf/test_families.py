@@ -99,7 +99,7 @@ def test_end_tokens_by_key_and_by_text(answer):
         texts = [text if token == last else old for token, old in enumerate(answer.texts)]
         return answer({"tokenizer.ggml.tokens": texts})
 
-    assert renamed("<|im_end|>") == ended
+    assert renamed("<|im_end|>") == renamed("<turn|>") == ended
     assert renamed("<eos>") == tokens  # It is not a control token here.
     assert last not in answer({"tokenizer.ggml.suppress_tokens": [last]})
 

@@ -14,7 +14,7 @@ from tokenizers import AddedToken
 CHAT = "/v1/chat/completions"
 ASK = [{"role": "user", "content": "Wet?"}]
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
-POSITIONS = 2048
+POSITIONS = 1400
 TURNS = "{% for m in messages %}<turn>{{ m.content }}{% endfor %}"
 FINAL = "<|start|>assistant<|channel|>final<|message|>"
 
@@ -202,7 +202,10 @@ def test_under_a_schema_even_a_model_that_would_stop_answers(start, actor_of, tm
     with start(actor.folder, "--threads", 1) as server:
         reasoning, text = in_every_dialect(server, enable_thinking=True, json_schema={"enum": ["yes", "no"]})
     unasked = actor.run(*flags)
-    assert (reasoning, unasked["reasoning"]) == ("Hm", "") and {text, unasked["text"]} <= {'"yes"', '"no"'}
+    assert (reasoning, unasked["reasoning"]) == ("Hm", "") and {
+        json.loads(text),
+        json.loads(unasked["text"]),
+    } <= {"yes", "no"}
 
 
 @pytest.mark.parametrize("family", [TAGS, MISTRAL], ids=["tags", "mistral"])
@@ -245,7 +248,7 @@ ODD_REPLIES = {
         [f"{GEMMA.opens}<channel|>a{GEMMA.opens}b<channel|>c<channel|>"],
         ("b", "a\n\nc"),
     ),
-    "no label": (GEMMA, ["<|channel>though<channel|>a"], ("though", "a")),
+    "no label": (GEMMA, ["<|channel>then<channel|>a"], ("then", "a")),
     "a quoted mark": (MISTRAL, ["[THINK][/TH", "INK][/THINK][TH", "INK]"], ("[/THINK]", "[THINK]")),
 }
 
@@ -255,8 +258,11 @@ def test_nothing_is_lost_of_an_odd_reply(start, actor_of, name):
     family, pieces, expected = ODD_REPLIES[name]
     actor = actor_of(family)
     actor.learn(*pieces)
-    with start(actor.folder, "--threads", 1) as server:
-        assert in_every_dialect(server, enable_thinking=True) == expected
+    reply = actor.run("--thinking", "on")
+    assert (reply["reasoning"], reply["text"]) == expected
+    if name == "commentary":  # Its blocks alternate.
+        with start(actor.folder, "--threads", 1) as server:
+            assert in_every_dialect(server) == expected
 
 
 def test_stop_strings_do_not_see_headers(actor_of):

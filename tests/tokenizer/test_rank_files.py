@@ -260,7 +260,8 @@ WITH_REASONING = {"messages": turns(("user", "a"), ("assistant", "c"), ("user", 
 WITH_REASONING["messages"][1]["reasoning_content"] = "Hmm."
 NEWER_SPECIALS = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] "
-    "[TOOL_CALLS] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT] [ARGS] [CALL_ID] [THINK] [/THINK] <pad>"
+    "[TOOL_CALLS] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT] [ARGS] [CALL_ID] [THINK] [/THINK] <pad> "
+    "[PREFIX] [MIDDLE] [SUFFIX]"
 )
 
 
@@ -280,7 +281,7 @@ def test_chats_against_mistral_common(zubda, published, tmp_path, case):
             {"rank": rank, "token_str": name, "is_control": True} for rank, name in names
         ]
     tensors = tiny.random_tensors("llama") | {"model.embed_tokens.weight": as_tensor([[0.0] * 72] * size)}
-    folder = tiny.write_model(tmp_path, tensors=tensors, vocab_size=size, model_type="mistral")
+    folder = tiny.write_model(tmp_path, tensors=tensors, vocab_size=size)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).unlink()
     write(folder, {"tekken.json": file})

@@ -111,6 +111,17 @@ Json::Array with_calls_apart(Json::Array messages) {
   return out;
 }
 
+void join_system_messages(Json::Array& messages) {
+  const auto is_system = [](const Json& message) { return text_of(message, "role") == "system"; };
+  if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), is_system)) return;
+  std::string text;
+  for (const Json& message : messages) {
+    if (is_system(message)) text.append(text.empty() ? "" : "\n\n").append(text_of(message, "content"));
+  }
+  std::erase_if(messages, is_system);
+  messages.insert(messages.begin(), Json::Object{{"role", "system"}, {"content", text}});
+}
+
 Draft guide_for(const ToolStyle& style, const Json& tools) {
   Draft guide;
   if (!style.shows_tools) {
@@ -139,6 +150,7 @@ std::vector<const CallForm*> ToolStyle::forms_to_read() const {
 void ToolStyle::adapt(ChatRequest& request) const {
   const bool has_tools = !request.tools.is_null();
   if (has_tools && !fault.empty()) fail("this model cannot be given tools: {}; ask without them", fault);
+  if (wants_one_system) join_system_messages(request.messages);
   name_results(request.messages);
   if (wants_one_call) request.messages = with_calls_apart(std::move(request.messages));
 

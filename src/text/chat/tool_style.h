@@ -11,7 +11,8 @@ struct ToolStyle {
   static ToolStyle of(const ChatTemplate& chat_template);
 
   /// Gives the template earlier calls in the shape that it takes, and puts into the messages' text whatever
-  /// of the tools, the calls and their results it would drop. Refuses tools if there is a fault.
+  /// of the tools, the calls and their results it would drop, and likewise of system messages. Refuses tools
+  /// if there is a fault.
   void adapt(ChatRequest& request) const;
   /// The model's own form, then the others that are read beside it.
   std::vector<const CallForm*> forms_to_read() const;
@@ -23,6 +24,8 @@ struct ToolStyle {
   bool shows_calls = false;
   bool shows_results = false;
   bool shows_system = false;
+  /// It skips a system message that is not the first message.
+  bool wants_one_system = false;
   // What the template needs of a message with calls.
   bool wants_text_arguments = false;
   bool wants_null_content = false;
