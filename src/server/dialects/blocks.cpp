@@ -3,7 +3,9 @@
 namespace zubda::server {
 
 std::vector<BlocksDialect::Block> BlocksDialect::blocks_of(const Choice& choice) {
-  const auto& [reasoning, text, calls] = choice.parts;
+  const std::string& reasoning = choice.parts.reasoning;
+  const std::string& text = choice.parts.text;
+  const std::vector<ToolCall>& calls = choice.parts.calls;
   std::vector<Block> blocks;
   size_t thought = 0;
   size_t said = 0;
