@@ -61,7 +61,14 @@ def peer_rate(arguments: argparse.Namespace, ram: int, prompt: str, answer: list
     answer = answer[: arguments.peer_tokens]
     (work / "tokens.json").write_text(json.dumps(ids + answer))
     words = [f"--prompt-tokens={len(ids)}", f"--new-tokens={len(answer)}", f"--threads={arguments.threads}"]
-    words += ["--depth=0", "--flash=1", "--mmap=1", "--no-warm-up", f"--tokens={work / 'tokens.json'}"]
+    words += [
+        "--depth=0",
+        "--flash=1",
+        "--mmap=1",
+        "--no-warm-up",
+        "--no-repack",
+        f"--tokens={work / 'tokens.json'}",
+    ]
     script = Path(__file__).with_name("llama_cpp_peer.py")
     return float(
         run_cold(arguments.cgroup, ram + INTERPRETER_BYTES, file, sys.executable, script, file, *words)[

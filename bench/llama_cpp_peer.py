@@ -22,6 +22,7 @@ class Peer:
         model_settings = llama.llama_model_default_params()
         if not arguments.mmap:
             model_settings.load_mode = llama.LLAMA_LOAD_MODE_NONE
+        model_settings.use_extra_bufts = not arguments.no_repack
         model = llama.llama_model_load_from_file(bytes(arguments.file), model_settings)
         if not model:
             raise SystemExit(f"llama.cpp cannot load {arguments.file}")
@@ -82,6 +83,7 @@ def main() -> None:
     for name in ("threads", "prompt-tokens", "new-tokens", "depth", "flash", "mmap"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--sequences", type=int, default=1, help="with more than one, only decoding is timed")
+    parser.add_argument("--no-repack", action="store_true", help="a repacked copy cannot be paged out")
     parser.add_argument("--no-warm-up", action="store_true")
     parser.add_argument("--tokens", type=Path, help="a JSON list of ids, to feed instead of random ones")
     arguments = parser.parse_args()

@@ -13,6 +13,13 @@ FILE_TYPES = ("f16", "bf16")
 QUANTIZED = "q4_k_m"
 
 
+def llama_folder() -> Path:
+    sys.path.append(str(ROOT / "tests" / "support"))
+    from llama_source import llama_source
+
+    return Path(llama_source())
+
+
 def converted(folder: Path, kind: str, work: Path) -> Path:
     """`kind` is one of FILE_TYPES, or a recipe of the quantizer such as q4_k_m."""
     path = work / f"{kind}.gguf"
@@ -20,10 +27,7 @@ def converted(folder: Path, kind: str, work: Path) -> Path:
         return path
     partial = path.with_suffix(".partial")
     if kind in FILE_TYPES:
-        sys.path.append(str(ROOT / "tests" / "support"))
-        from llama_source import llama_source
-
-        converter = llama_source() / "convert_hf_to_gguf.py"
+        converter = llama_folder() / "convert_hf_to_gguf.py"
         subprocess.run(
             [sys.executable, converter, folder, "--outtype", kind, "--outfile", partial], check=True
         )

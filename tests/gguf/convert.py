@@ -8,6 +8,8 @@ sys.path[:0] = [sys.argv[1], sys.argv[1] + "/gguf-py"]
 import convert_hf_to_gguf  # noqa: E402
 from conversion.base import TextModel  # noqa: E402
 
+options = sys.argv[2:]
+
 # It knows a pre-tokenizer by a published vocabulary's ids. The tiny models have GPT-2's, with other ids.
 recognise = TextModel.get_vocab_base_pre
 TextModel.get_vocab_base_pre = lambda self, tokenizer: (
@@ -19,7 +21,7 @@ prepare = TextModel.prepare_metadata
 
 def prepare_with_a_plain_vocabulary(self, vocab_only):
     """The newer families' converters look for their own special tokens."""
-    if self.dir_model.parent.name.startswith("newer"):
+    if "--plain-vocabulary" in options:
         self.set_vocab = self._set_vocab_gpt2
     if (
         "indexer_compress_ratio" in self.hparams

@@ -19,12 +19,12 @@ OPTIONS |= {"phi3-long": ["--split-max-tensors", "5", "--no-tensor-first-split"]
 NEWER = [case for case in tiny.NEWER if case not in ("opt", "qwen4")]
 
 
-def convert(runs):
+def convert(runs, *options):
     """Each is a folder, a file and further flags."""
     lists = [
         [str(folder), "--outfile", str(file), "--outtype", "bf16", *flags] for folder, file, *flags in runs
     ]
-    command = [sys.executable, Path(__file__).with_name("convert.py"), llama_source()]
+    command = [sys.executable, Path(__file__).with_name("convert.py"), llama_source(), *options]
     done = subprocess.run(command, input=json.dumps(lists), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
 
@@ -95,7 +95,7 @@ def newer(tmp_path_factory):
     for case in NEWER:
         write_newer(root / case, case)
         runs.append((root / case, root / f"{case}.gguf", *(["--no-mtp"] if "qwen" in case else [])))
-    convert(runs)
+    convert(runs, "--plain-vocabulary")
     return root
 
 

@@ -9,9 +9,9 @@ std::vector<BatchEntry> first_batch(std::span<const BatchEntry> waiting, size_t 
   for (size_t i = 0; i < waiting.size() && tokens != 0; ++i) {
     const size_t count = std::min(tokens, waiting[i].tokens.size());
     const size_t later = waiting[i].tokens.size() - count;
-    entries.push_back({waiting[i].state, waiting[i].tokens.first(count),
-                       std::max(waiting[i].logit_count, later) - later, waiting[i].position,
-                       waiting[i].is_long});
+    BatchEntry& entry = entries.emplace_back(waiting[i]);
+    entry.tokens = entry.tokens.first(count);
+    entry.logit_count = std::max(entry.logit_count, later) - later;
     tokens -= count;
   }
   return entries;
