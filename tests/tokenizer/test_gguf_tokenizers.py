@@ -82,6 +82,21 @@ def test_phi_3_tokens_swallow_the_space_after_them(encode):
     ]
 
 
+@pytest.mark.parametrize(
+    ("number", "token", "ids"),
+    [
+        (100266, "<|im_sep|>", [5, 100266, 5]),
+        (200019, "<|assistant|>", [5, 4, 200019, 5]),
+        (100266, "<|extra_id_1|>", [5, 4, 100266, 6]),  # OLMo 2 has Phi-4's other tokens.
+    ],
+)
+def test_phi_4_tokens_swallow_spaces(encode, write, number, token, ids):
+    tokens, types = (SMALL_BPE[f"tokenizer.ggml.{key}"] for key in ("tokens", "token_type"))
+    padding = [f"[PAD{i}]" for i in range(len(tokens), number)]
+    fields = tokenizer_fields(tokens=[*tokens, *padding, token], token_type=[*types, *[5] * len(padding), 3])
+    assert encode(write(SMALL_BPE | fields), [f"he {token} he", "he <|end|> he"]) == [ids, [5, 4, 1, 6]]
+
+
 def compare_with_source(pair, path):
     pair.command[1] = path
     texts = random_texts(4, 500, pair.added)

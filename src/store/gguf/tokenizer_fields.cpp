@@ -71,8 +71,13 @@ std::vector<float> read_scores(const Header& header, const Tokens& tokens, std::
   return scores;
 }
 
-Json list_added_tokens(const Field& field, const Tokens& tokens, std::span<const TokenType> types,
-                       bool is_phi3) {
+/// GGUF cannot say that a token swallows the space beside it. Phi's do, and one token tells their
+/// vocabularies.
+Json list_added_tokens(const Field& field, const Tokens& tokens, std::span<const TokenType> types) {
+  const auto has = [&](size_t id, std::string_view text) { return id < tokens.size() && tokens[id] == text; };
+  const bool is_phi3 = has(32002, "<|placeholder1|>");
+  const bool is_phi4 = has(100266, "<|im_sep|>");
+  const bool is_phi4_mini = has(200019, "<|assistant|>");
   Json::Array added;
   for (size_t id = 0; id < tokens.size(); ++id) {
     const std::string_view text = tokens[id];
@@ -80,14 +85,16 @@ Json list_added_tokens(const Field& field, const Tokens& tokens, std::span<const
     if (text.empty() || (!special && types[id] != TokenType::kUserDefined)) continue;
     if (added.size() == kMaxAddedTokens)
       field.refuse(fmt::format("has more than {} control and user-defined tokens", kMaxAddedTokens));
-    added.emplace_back(
-        Object{{"id", id},
-               {"content", text},
-               {"single_word", false},
-               {"lstrip", false},
-               {"rstrip", is_phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>"},
-               {"normalized", false},
-               {"special", special}});
+    const bool lstrip = is_phi4 && id >= 100256;
+    const bool rstrip = lstrip || (is_phi4_mini && id >= 200019) ||
+                        (is_phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>");
+    added.emplace_back(Object{{"id", id},
+                              {"content", text},
+                              {"single_word", false},
+                              {"lstrip", lstrip},
+                              {"rstrip", rstrip},
+                              {"normalized", false},
+                              {"special", special}});
   }
   return added;
 }
@@ -221,12 +228,10 @@ TokenizerFields::TokenizerFields(const Header& header)
   } else {
     stages.spell_bytes(named);
   }
-  // GGUF cannot say that a token swallows the space after it. Phi-3's do, and its template relies on that.
-  const bool is_phi3 = !scores.empty() && tokens.size() > 32002 && tokens[32002] == "<|placeholder1|>";
   const auto sequence = [](const char* key, Json::Array& list) {
     return list.empty() ? Json() : Object{{"type", "Sequence"}, {key, std::move(list)}};
   };
-  steps.emplace_back("added_tokens", list_added_tokens(tokens_, tokens, types, is_phi3));
+  steps.emplace_back("added_tokens", list_added_tokens(tokens_, tokens, types));
   steps.emplace_back("normalizer", sequence("normalizers", stages.normalizers));
   steps.emplace_back("pre_tokenizer", sequence("pretokenizers", stages.pre_tokenizers));
   steps.emplace_back("post_processor", make_template(header, tokens, named.has(kAddsBos)));
