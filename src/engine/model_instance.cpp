@@ -28,8 +28,8 @@ void refuse_block_types(const WeightLoader& loader) {
 
 size_t context_for(const DecoderConfig& config, const EngineOptions& options) {
   if (options.context > config.max_positions) {
-    fail("a context of {} tokens is beyond this model's limit of {} (config.json); lower --context",
-         options.context, config.max_positions);
+    fail("a context of {} tokens is beyond this model's limit of {}; lower --context", options.context,
+         config.max_positions);
   }
   return options.context != 0 ? options.context : std::min(config.max_positions, kDefaultContext);
 }

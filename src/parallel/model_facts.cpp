@@ -13,8 +13,7 @@ constexpr uint64_t kSampleBytes = 64 << 10;
 
 void add_settings(const std::string& name, const Json& value, Facts& facts) {
   const Json::Object* members = value.get_if<Json::Object>();
-  if (members == nullptr)
-    facts[fmt::format("model setting {} (config.json)", quote(name))] = quote_whole(value.dump());
+  if (members == nullptr) facts[fmt::format("model setting {}", quote(name))] = quote_whole(value.dump());
   for (const auto& [key, member] : members != nullptr ? *members : Json::Object())
     add_settings(name.empty() ? key : fmt::format("{}.{}", name, key), member, facts);
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "store/gguf/parts.h"
 #include "store/gguf/source.h"
 #include "store/packed/model_tensors.h"
 #include "store/weight_files.h"
@@ -11,8 +12,8 @@ namespace {
 
 class FolderSource final : public ModelSource {
  public:
-  explicit FolderSource(const Path& folder_or_file)
-      : ModelSource(folder_or_file, model_folder(folder_or_file)) {}
+  FolderSource(const Path& folder_or_file, std::optional<ModelTensors> opened)
+      : ModelSource(folder_or_file, model_folder(folder_or_file)), opened_(std::move(opened)) {}
 
   std::optional<uint64_t> size_of(const Path& file) const override {
     std::error_code error;
@@ -24,8 +25,25 @@ class FolderSource final : public ModelSource {
   std::string read(const Path& file, size_t limit) const override { return read_file(home() / file, limit); }
 
  private:
-  ModelTensors open_tensors() const override { return ModelTensors::open(path()); }
+  ModelTensors open_tensors() const override { return opened_ ? *opened_ : ModelTensors::open(path()); }
+
+  std::optional<ModelTensors> opened_;
 };
+
+/// Only its index says whether a packed file holds a GGUF model.
+std::optional<ModelTensors> open_if_packed(const Path& folder_or_file) {
+  std::error_code ignored;
+  const Path path = is_directory(folder_or_file, ignored) ? folder_or_file / kPackedFileName : folder_or_file;
+  try {
+    if (is_regular_file(path, ignored) && PackedIndex::is_packed(SafetensorsFile::open(path)))
+      return ModelTensors::open(folder_or_file);
+  } catch (const Error&) {
+    // The files beside it may be all that is wanted. If not, the error comes again.
+    if (path.filename() == kPackedFileName && !exists(model_folder(folder_or_file) / "config.json", ignored))
+      throw;
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -52,11 +70,19 @@ const ModelTensors& ModelSource::tensors() const {
 }
 
 std::string ModelSource::name() const { return printable(home_.string()); }
-std::string ModelSource::name_of(const Path& file) const { return printable((home_ / file).string()); }
+
+std::string ModelSource::name_of(const Path& file) const {
+  if (gguf_header() == nullptr) return printable((home_ / file).string());
+  // The user has no such files.
+  return name() + "'s " + (file.empty() ? "" : file.extension() == ".jinja" ? "chat template" : "metadata");
+}
 
 std::unique_ptr<const ModelSource> open_source(const Path& folder_or_file) {
-  if (auto source = gguf::open_if_gguf(folder_or_file)) return source;
-  return std::make_unique<FolderSource>(folder_or_file);
+  std::optional<ModelTensors> opened =
+      gguf::find_model(folder_or_file) ? ModelTensors::open(folder_or_file) : open_if_packed(folder_or_file);
+  if (opened && opened->files()[0].gguf != nullptr)
+    return gguf::source_of(folder_or_file, std::move(*opened));
+  return std::make_unique<FolderSource>(folder_or_file, std::move(opened));
 }
 
 }  // namespace zubda

@@ -17,14 +17,6 @@ std::string part_suffix(size_t index, size_t count) {
   return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
 }
 
-/// The name without its part's number, which is the same for all parts of a model.
-std::string without_part_number(std::string name) {
-  const size_t length = part_suffix(0, 1).size();
-  if (name.size() >= length && name.compare(name.size() - length + 6, 4, "-of-") == 0)
-    name.erase(name.size() - length, 6);
-  return name;
-}
-
 size_t count_parts(const Header& header) {
   const Field count = header["split.count"];  // 0 in a file that was merged again.
   return count.present() ? std::max<size_t>(count.integer(0, kMostParts), 1) : 1;
@@ -56,6 +48,17 @@ void check_tensors_of(std::span<const std::shared_ptr<const Part>> parts) {
 
 }  // namespace
 
+std::pair<std::string, size_t> parse_file_name(std::string_view file) {
+  if (const size_t length = part_suffix(0, 1).size(); file.size() > length) {
+    const std::string_view suffix = file.substr(file.size() - length);
+    const size_t number = parse_as<size_t>(suffix.substr(1, 5)).value_or(0);
+    const size_t parts = parse_as<size_t>(suffix.substr(10, 5)).value_or(0);
+    if (number >= 1 && number <= parts && suffix == part_suffix(number - 1, parts))
+      return {std::string(file.substr(0, file.size() - length)), parts};
+  }
+  return {std::string(file.substr(0, file.rfind(".gguf"))), 1};
+}
+
 Part::Part(const Path& path) : file(File::open(path)), header(read_header_of(file)) {}
 
 std::optional<Path> find_model(const Path& folder_or_file) {
@@ -83,7 +86,7 @@ std::optional<Path> find_model(const Path& folder_or_file) {
   };
   if (!std::ranges::all_of(names, is_projector)) std::erase_if(names, is_projector);
   for (const std::string& name : names) {
-    if (without_part_number(name) == without_part_number(names[0])) continue;
+    if (parse_file_name(name) == parse_file_name(names[0])) continue;
     fail("{} holds more than one GGUF model, such as {} and {}; give the path of the one to use",
          printable(path.string()), quote(names[0]), quote(name));
   }

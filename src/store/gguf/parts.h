@@ -7,6 +7,9 @@
 
 namespace zubda::gguf {
 
+/// The stem that all of a model's parts share, and their number.
+std::pair<std::string, size_t> parse_file_name(std::string_view file);
+
 /// An open file whose header has been checked against its size.
 struct Part {
   explicit Part(const Path& path);

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "store/gguf/configs.h"
-#include "store/gguf/parts.h"
 #include "store/gguf/text_files.h"
 #include "store/packed/model_tensors.h"
 
@@ -79,24 +78,10 @@ class GgufSource final : public ModelSource {
   std::vector<const Header*> parts_;
 };
 
-/// A damaged file is reported when its tensors are asked for.
-bool is_packed_gguf(const Path& folder_or_file) try {
-  std::error_code ignored;
-  const Path path = is_directory(folder_or_file, ignored) ? folder_or_file / kPackedFileName : folder_or_file;
-  if (!is_regular_file(path, ignored)) return false;
-  const SafetensorsFile file = SafetensorsFile::open(path);
-  return PackedIndex::is_packed(file) &&
-         std::ranges::any_of(PackedIndex::read(file).files,
-                             [](const FileRecord& record) { return record.is_gguf && record.in_model; });
-} catch (const Error&) {
-  return false;
-}
-
 }  // namespace
 
-std::unique_ptr<const ModelSource> open_if_gguf(const Path& folder_or_file) {
-  if (!find_model(folder_or_file) && !is_packed_gguf(folder_or_file)) return nullptr;
-  return std::make_unique<GgufSource>(folder_or_file, ModelTensors::open(folder_or_file));
+std::unique_ptr<const ModelSource> source_of(const Path& folder_or_file, ModelTensors tensors) {
+  return std::make_unique<GgufSource>(folder_or_file, std::move(tensors));
 }
 
 std::unique_ptr<const ModelSource> source_of_headers(std::vector<Header> parts) {

@@ -5,9 +5,8 @@
 
 namespace zubda::gguf {
 
-/// A GGUF model, as it is or packed; null if `folder_or_file` holds another kind. A projector or an adapter
-/// is an error.
-std::unique_ptr<const ModelSource> open_if_gguf(const Path& folder_or_file);
+/// `tensors` are those of a GGUF model, as it is or packed. A projector or an adapter is an error.
+std::unique_ptr<const ModelSource> source_of(const Path& folder_or_file, ModelTensors tensors);
 
 /// For checking a model before it is downloaded: it has configs and text files, and no tensors.
 std::unique_ptr<const ModelSource> source_of_headers(std::vector<Header> parts);

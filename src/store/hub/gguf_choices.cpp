@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "base/words.h"
+#include "store/gguf/parts.h"
 
 namespace zubda::hub {
 namespace {
@@ -25,20 +26,6 @@ bool is_gguf_model(std::string_view file) {
   return name.ends_with(kGgufSuffix) && path.find("mmproj") == std::string::npos &&
          std::ranges::none_of(std::array{".", "mtp-", "eagle3-", "dflash-", "dspark-", "imatrix"}, begins) &&
          !name.ends_with(".imatrix.gguf");
-}
-
-/// The stem, and the number of parts.
-std::pair<std::string, size_t> parse_gguf_name(std::string_view file) {
-  constexpr size_t kPartBytes = std::string_view("-00001-of-00002").size();
-  file.remove_suffix(kGgufSuffix.size());
-  if (file.size() > kPartBytes) {
-    const std::string_view part = file.substr(file.size() - kPartBytes);
-    const size_t number = parse_as<size_t>(part.substr(1, 5)).value_or(0);
-    const size_t parts = parse_as<size_t>(part.substr(10)).value_or(0);
-    if (part[0] == '-' && part.substr(6, 4) == "-of-" && number >= 1 && number <= parts)
-      return {std::string(file.substr(0, file.size() - kPartBytes)), parts};
-  }
-  return {std::string(file), 1};
 }
 
 /// "f16" is not in "x-bf16", nor is "q4_k" in "x-q4_k_m".
@@ -64,7 +51,7 @@ GgufChoices::GgufChoices(const std::vector<std::string>& files, SizeOf size_of) 
   std::map<std::pair<std::string, size_t>, GgufModel> by_name;
   for (const std::string& file : files) {
     if (!is_gguf_model(file)) continue;
-    const std::pair<std::string, size_t> name = parse_gguf_name(file);
+    const std::pair<std::string, size_t> name = gguf::parse_file_name(file);
     GgufModel& model = by_name[name];
     std::tie(model.stem, model.parts) = name;
     model.files.push_back(file);
@@ -84,7 +71,7 @@ GgufChoices::GgufChoices(const std::vector<std::string>& files, SizeOf size_of) 
 
 std::vector<const GgufModel*> GgufChoices::matches(std::string_view tag) const {
   const std::string wanted = lower_case(tag.empty() ? kDefaultTag : tag);
-  const std::string stem = wanted.ends_with(kGgufSuffix) ? parse_gguf_name(wanted).first : wanted;
+  const std::string stem = wanted.ends_with(kGgufSuffix) ? gguf::parse_file_name(wanted).first : wanted;
   const std::function<bool(const GgufModel&)> strictest_first[] = {
       [&](const GgufModel& model) { return model.stem == tag; },
       [&](const GgufModel& model) { return lower_case(model.stem) == stem; },
