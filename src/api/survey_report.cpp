@@ -33,8 +33,13 @@ std::string advice(const Survey& survey) {
   if (largest == survey.types.end()) return "There is nothing to gain: the model has no weights.";
   const auto& [type, facts] = *largest;
   const std::string name(dtype_name(type));
-  if (is_block_type(type))
-    return name + " weights are already quantized. `zubda pack` saves nothing, but the model starts sooner.";
+  const std::string on_disk =
+      archive >= 0.05 ? fmt::format(" `zubda pack --archive` saves {:.0f}% on disk.", 100 * archive) : "";
+  if (is_block_type(type) || survey.joins_codes) {
+    return fmt::format(
+        "{} weights are already quantized. `zubda pack` saves {}, but the model starts sooner.{}",
+        is_block_type(type) ? name : "These", packed >= 0.01 ? "little" : "nothing", on_disk);
+  }
   const std::string reason =
       2 * facts.bf16_valued_weights > facts.footprint.weights
           ? "these F32 tensors hold only BF16 values, and would shrink if saved as BF16"
@@ -44,10 +49,8 @@ std::string advice(const Survey& survey) {
       : name.starts_with("F8_") ? "FP8 is already quantized"
       : dtype_bits(type) <= 32  ? name + " weights are already quantized"
                                 : name + " is kept as it is";
-  return fmt::format("There is little to gain in memory: {}. {}", reason,
-                     archive >= 0.05
-                         ? fmt::format("`zubda pack --archive` saves {:.0f}% on disk.", 100 * archive)
-                         : "An archive saves little too.");
+  return fmt::format("There is little to gain in memory: {}.{}", reason,
+                     on_disk.empty() ? " An archive saves little too." : on_disk);
 }
 
 std::string histogram(DType type, const Exponents& exponents) {
@@ -108,9 +111,9 @@ std::string tensor_table(const Survey& survey) {
                                  "archive", "floor");
   for (const auto& [file, info, footprint] : survey.tensors) {
     const auto bits = [weights = footprint.weights](uint64_t bytes) {
-      return bits_per_weight(bytes, weights);
+      return weights == 0 ? "-" : fmt::format("{:.2f}", bits_per_weight(bytes, weights));
     };
-    text += fmt::format("{:<7} {:<21} {:>9}{:8.2f}{:8.2f}{:8.2f}  {}\n", dtype_name(info->dtype),
+    text += fmt::format("{:<7} {:<21} {:>9}{:>8}{:>8}{:>8}  {}\n", dtype_name(info->dtype),
                         format_shape(info->shape), format_bytes(info->bytes), bits(footprint.packed_bytes),
                         bits(footprint.archive_bytes), bits(floor_bytes(footprint)), printable(info->name));
   }
@@ -169,8 +172,8 @@ std::string survey_text(const Survey& survey, const SurveyOptions& options) {
     text += fmt::format(
         "  {:<12}{:>16} {:>26} {:>9}{}\n", dtype_name(type), counted(facts.footprint.tensors, "tensor"),
         counted(facts.footprint.weights, "weight"), format_bytes(facts.footprint.bytes),
-        is_block_type(type) ? fmt::format("  {:.2f} bits each",
-                                          bits_per_weight(facts.footprint.bytes, facts.footprint.weights))
+        facts.quantized ? fmt::format("  {:.2f} bits each",
+                                      bits_per_weight(facts.footprint.bytes, facts.footprint.weights))
         : facts.bf16_valued_weights == 0
             ? ""
             : fmt::format("  ({} in tensors of only BF16 values)", with_commas(facts.bf16_valued_weights)));

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "formats/format.h"
+#include "formats/joined_codes.h"
 
 /// Quantized safetensors keep codes, scales and zero points in separate tensors. This joins them into the
 /// blocks of a type that has kernels, and rounds nothing.
@@ -74,7 +74,5 @@ class RowJoiner {
 /// Turns 8 lines of AWQ's words into one of GPTQ's, in place. An AWQ word has 8 rows of one column, and a
 /// GPTQ word 8 columns of one row.
 void awq_to_gptq(std::span<uint32_t> lines, std::vector<uint32_t>& scratch);
-/// The nibble of an AWQ word that has a row.
-constexpr size_t awq_nibble(size_t row) { return row % 8 / 2 + row % 2 * 4; }
 
 }  // namespace zubda

@@ -7,10 +7,10 @@
 #include "backend/activation.h"
 #include "models/blocks/assignment.h"
 #include "models/blocks/kinds.h"
-#include "models/loading/quantization_config.h"
 #include "models/rope.h"
 #include "models/tensor_names.h"
 #include "store/model_source.h"
+#include "store/scaled/quantization_config.h"
 
 namespace zubda {
 

@@ -22,6 +22,8 @@ uint64_t sample_checksum(const ModelTensor& tensor, OriginalReader& reader) {
   const PackedFile* packed = tensor.file->packed;
   if (packed != nullptr && packed->index().form == PackedForm::kQuantized && tensor.info->bytes != 0)
     return packed->index().places[tensor.chunk_of(0, 0)].checksum;
+  if (tensor.info->name.ends_with(".qweight"))
+    return 0;  // Packed, any part takes reading all. Its scales tell.
   return checksum_of(tensor.read(reader, 0, std::min(kSampleBytes, tensor.info->bytes)));
 }
 

@@ -6,11 +6,13 @@ import shutil
 from dataclasses import replace
 
 import gguf
+import gguf_headers
 import gguf_models
 import numpy as np
 import pytest
 import tiny_models as tiny
 from budgets import named_minimum
+from format_reader import PackedReader
 from gguf_models import Type, make_model, quantized, values_are_rounded
 from logits import kl_divergence
 from servers import Server
@@ -141,9 +143,22 @@ def test_packing_gives_back_the_very_files(zubda, files, tmp_path, flags):
         zubda.json("pack", model, "-o", packed, *flags)
         assert zubda.json("verify", packed, model)["ok"]
         zubda.json("unpack", packed, "-o", restored)
-        assert {path.name: path.read_bytes() for path in restored.iterdir()} == {
-            path.name: path.read_bytes() for path in parts
-        }
+        expected = {path.name: path.read_bytes() for path in parts}
+        assert {path.name: path.read_bytes() for path in restored.iterdir()} == expected
+        if number == 1 or not flags:  # It is slow to decode much of an archive.
+            assert PackedReader(packed / "zubda.safetensors").files == expected
+
+
+def test_the_specification_covers_every_block_type(zubda, tmp_path):
+    kinds = [
+        kind for kind in Type if gguf.GGML_QUANT_SIZES[kind][0] > 1 and kind not in (Type.Q8_1, Type.Q8_K)
+    ]
+    file = gguf_headers.write(tmp_path / "a.gguf", {}, {kind.name: (kind.name, (64, 2048)) for kind in kinds})
+    content, start = file.read_bytes(), gguf.GGUFReader(file).data_offset
+    file.write_bytes(content[:start] + np.random.RandomState(0).bytes(len(content) - start))
+    zubda.json("pack", file, "-o", tmp_path / "packed")
+    reader = PackedReader(tmp_path / "packed" / "zubda.safetensors")
+    assert reader.files == {"a.gguf": file.read_bytes()} and len(reader.runs) == len(kinds)
 
 
 def test_inspect_agrees_with_the_package(zubda, files):

@@ -113,3 +113,14 @@ def test_parts_that_are_missing_renamed_or_mixed(refusal, llama, tmp_path):
         assert f"{third.name} is missing" in refusal(model)
     llama.write(folder / "b.gguf")
     assert "more than one GGUF model" in refusal(folder)
+
+
+def test_errors_name_no_file_that_the_user_lacks(zubda, refusal, llama, tmp_path):
+    file = llama.write(tmp_path / "a.gguf")
+    assert ".json" not in zubda.fails("run", file, "Sheep", "--context", 100_000)
+    zubda.json("pack", file, "-o", tmp_path / "packed")
+    (tmp_path / "packed" / "zubda.safetensors").write_bytes(b"cut")
+    assert "zubda.safetensors" in refusal(tmp_path / "packed")
+    llama.fields["tokenizer.chat_template"] = "{% if %}"
+    assert "a.gguf's chat template" in refusal(llama.write(file))
+    assert "a.gguf's metadata: " in refusal(llama.set({"attention.head_count_kv": 5}).write(file))

@@ -1,6 +1,8 @@
 import functools
 
 import pytest
+import tiny_models as tiny
+from logits import evaluate
 from quantized_models import Checkpoint
 
 
@@ -14,3 +16,8 @@ def written(tmp_path_factory):
         return checkpoint, checkpoint.write(tmp_path_factory.mktemp(case))
 
     return write
+
+
+@pytest.fixture
+def run(zubda, tmp_path):
+    return lambda model, *flags: evaluate(zubda, model, tiny.TEXT, tmp_path, 32, *flags)

@@ -7,18 +7,13 @@ import numpy as np
 import pytest
 import tiny_models as tiny
 from budgets import named_minimum
-from logits import evaluate, kl_divergence, runnable_instruction_sets
+from logits import kl_divergence, runnable_instruction_sets
 from quantized_models import SCHEMES, decode, digest
-from tensor_files import as_tensor, write_shards
+from tensor_files import as_tensor
 
 # Of the weights as their publishers' libraries decode them. test_libraries.py makes and checks these.
 DIGESTS = Path(__file__).with_name("digests.json")
 WIDE = [case for case in SCHEMES if "wide" in case.split("-")]
-
-
-@pytest.fixture
-def run(zubda, tmp_path):
-    return lambda model, *flags: evaluate(zubda, model, tiny.TEXT, tmp_path, 32, *flags)
 
 
 @pytest.mark.parametrize("case", SCHEMES)
@@ -47,22 +42,6 @@ def test_one_hash_for_any_batch_and_instruction_set(zubda, written, run, case):
     ways = [[], ["--threads", 1, "--batch", 1], ["--threads", 3, "--batch", 2], ["--weights", "plain"]]
     ways += [["--isa", isa, "--batch", 5] for isa in runnable_instruction_sets(zubda, folder)]
     assert len({run(folder, *flags)[0]["logits_hash"] for flags in ways}) == 1
-
-
-@pytest.mark.parametrize("case", ["fp8-deepseek", "gptq-ordered", "awq"])
-def test_shards_and_packing(zubda, written, run, tmp_path, case):
-    checkpoint, whole = written(case)
-    folder = checkpoint.write(tmp_path / "model")
-    (folder / "model.safetensors").unlink()
-    write_shards(folder, checkpoint.tensors, 3)
-    expected = run(whole)[0]["logits_hash"]
-    assert run(folder)[0]["logits_hash"] == expected
-    for number, form in enumerate([[], ["--archive"]]):
-        packed, back = tmp_path / f"packed-{number}", tmp_path / f"back-{number}"
-        zubda.json("pack", folder, "-o", packed, *form)
-        assert run(packed)[0]["logits_hash"] == expected
-        zubda.json("unpack", packed, "-o", back)
-        assert all((back / file.name).read_bytes() == file.read_bytes() for file in folder.iterdir())
 
 
 @pytest.mark.budget

@@ -3,7 +3,9 @@
 import io
 import json
 import struct
+import tempfile
 
+import gguf
 import numpy as np
 import xxhash
 from safetensors import safe_open
@@ -34,6 +36,14 @@ LEVELS = {
 ROTATION = np.array(
     [[(-1) ** ((j & k).bit_count() + (0x9E3779B97F4A7C15 >> j & 1)) for j in range(64)] for k in range(64)]
 )
+# Where a block's fields of fewer than four bytes begin, and their widths. Any other type has (0, [2]).
+SHORT_FIELDS = dict.fromkeys([3, 7, 12, 13, 23], (0, [2, 2])) | dict.fromkeys(
+    [29, 40, 128, 130, 131], (0, [])
+)
+SHORT_FIELDS |= {10: (80, [2, 2]), 11: (108, [2]), 14: (208, [2]), 34: (52, [2]), 35: (64, [2])}
+SHORT_FIELDS |= {39: (0, [1]), 129: (0, [2, 2, 2])}
+BLOCK_SIZES = gguf.GGML_QUANT_SIZES | {128: (128, 68), 129: (64, 38), 130: (128, 132), 131: (32, 36)}
+FP8, NVFP4 = 63, 64 + 40
 
 
 def take(stream, dtype, count=1):
@@ -72,10 +82,65 @@ def quantized_panel(stream, columns, bits):
     return np.concatenate(groups, axis=1)[:, :columns].astype("<f4")
 
 
-def decode_run(stored, rows, columns):
+def block_panel(stream, columns, number):
+    """[32 rows, blocks, bytes]"""
+    (elements, size), (at, short) = BLOCK_SIZES[number], SHORT_FIELDS.get(number, (0, [2]))
+    widths = [4] * (at // 4) + short + [4] * ((size - at - sum(short)) // 4)
+    blocks = take(stream, "u1", 32 * size * columns // elements).reshape(-1, 32 * size)
+    fields = np.split(blocks, 32 * np.cumsum(widths)[:-1], axis=1)
+    return np.concatenate([f.reshape(len(blocks), 32, -1) for f in fields], 2).swapaxes(0, 1).astype("u1")
+
+
+def code_panel(stream, columns, form):
+    """The bytes or nibbles, without their scales."""
+    if form == FP8:
+        blocks = take(stream, "u1", 32 * 132 * -(-columns // 128)).reshape(-1, 132, 32)
+        return blocks[:, 4:].reshape(-1, 32)[:columns, np.argsort(PAIRED_ROWS)].T.astype("u1")
+    blocks, (elements, size) = block_panel(stream, columns, form - 64), BLOCK_SIZES[form - 64]
+    if size > elements:
+        return blocks[..., -elements:].reshape(32, -1)
+    spans = blocks[..., -elements // 2 :].reshape(32, -1, 8 if form == NVFP4 else 16)
+    return np.concatenate([spans & 15, spans >> 4], 2).reshape(32, -1)
+
+
+def pack_codes(stored, order, columns, bits, packing, flip):
+    codes = np.zeros((len(stored), columns), "u1")
+    twice = np.count_nonzero(order < columns) == 2 * columns
+    for half, places in enumerate(np.split(np.arange(len(order)), 1 + twice)):
+        used = places[order[places] < columns]
+        codes[:, order[used]] |= stored[:, used] << 4 * half
+    if packing == 2:
+        codes = codes.T.reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]]
+    packed = np.ascontiguousarray((codes[:, ::2] | codes[:, 1::2] << 4 if bits == 4 else codes) ^ flip)
+    return (packed.view("<u4").T if packing == 1 else packed).tobytes()
+
+
+def safetensors_tensors(header):
+    entries = json.loads(header[8 : 8 + struct.unpack_from("<Q", header)[0]])
+    return entries.pop("__metadata__", {}), entries
+
+
+def gguf_tensors(header, size):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(header)
+        file.truncate(size)
+        tensors = gguf.GGUFReader(file.name).tensors
+    entries = {}
+    for t in tensors:
+        begin = t.data_offset - len(header)
+        entries[t.name] = {"dtype": t.tensor_type.name, "data_offsets": [begin, begin + t.n_bytes]}
+    return {}, entries
+
+
+def decode_run(stored, rows, columns, joined=False):
     panels = []
     for entry in take(io.BytesIO(stored), "<u4", -(-rows // 32)):
         stream, form = io.BytesIO(stored[(entry >> 8) * 64 :]), entry & 0xFF
+        if form >= FP8:
+            panels.append(
+                code_panel(stream, columns, form) if joined else block_panel(stream, columns, form - 64)
+            )
+            continue
         if form == 3:
             panels.append(exact_panel(stream, columns))
             continue
@@ -142,7 +207,7 @@ class PackedReader:
         with safe_open(path, "np") as file:
             self.metadata = file.metadata()
             tail = [file.get_tensor(f"zubda.{name}") for name in ("chunks", "layouts", "files")]
-        assert self.metadata["zubda.version"] == "1"
+        assert {"1": 4, "2": 10}[self.metadata["zubda.version"]] == tail[1].shape[1]
         assert self.metadata["zubda.checksum"] == xxhash.xxh3_64_hexdigest(
             b"".join(t.tobytes() for t in tail)
         )
@@ -170,18 +235,30 @@ class PackedReader:
         if record["role"] == "embedded":
             return self.read_pieces(record["bytes"])
         out = self.read_pieces(record["header_bytes"])
-        header = json.loads(out[8 : 8 + struct.unpack_from("<Q", out)[0]])
-        self.input_scales = header.pop("__metadata__", {})
+        data = len(out)
+        is_gguf = record["role"] == "gguf"
+        self.input_scales, header = (
+            gguf_tensors(out, record["bytes"]) if is_gguf else safetensors_tensors(out)
+        )
         for name, tensor in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            blocks, rows, columns, panels_per_run = next(self.layouts)
-            start = len(out)
-            for _ in range(blocks):
-                block = b""
-                for row in range(0, rows, 32 * panels_per_run or 1):
-                    offset, stored = self.next_chunk()
-                    self.runs.append((name, offset, len(stored)))
-                    block += decode_run(stored, min(32 * panels_per_run, rows - row), columns)
-                begin, end = tensor["data_offsets"]
-                out += block + self.read_pieces((end - begin) // blocks - len(block), tensor["dtype"])
-            self.tensors[name] = tensor, out[start:]
+            begin, end = tensor["data_offsets"]
+            out += self.read_pieces(data + begin - len(out))
+            self.tensors[name] = tensor, self.read_tensor(name, tensor["dtype"], end - begin)
+            out += self.tensors[name][1]
+        return out + self.read_pieces(record["bytes"] - len(out))
+
+    def read_tensor(self, name, dtype, length):
+        layout = [*next(self.layouts), *[0] * 6]
+        blocks, rows, columns, panels_per_run, joined, bits, packing, flip, ordered = layout[:9]
+        order, out = np.frombuffer(self.next_chunk()[1], "<u4") if ordered else np.arange(columns), b""
+        for _ in range(blocks):
+            block = b""
+            for row in range(0, rows, 32 * panels_per_run or 1):
+                offset, stored = self.next_chunk()
+                self.runs.append((name, offset, len(stored)))
+                block += decode_run(stored, min(32 * panels_per_run, rows - row), columns, joined)
+            if joined:
+                codes = np.frombuffer(block, "u1").reshape(rows, columns)
+                block = pack_codes(codes, order, 8 * length // blocks // rows // bits, bits, packing, flip)
+            out += block + self.read_pieces(length // blocks - len(block), dtype)
         return out

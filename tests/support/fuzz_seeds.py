@@ -10,6 +10,7 @@ from pathlib import Path
 import gguf_headers
 import tiny_encoders
 import tiny_models
+from quantized_models import Checkpoint
 from schemas import random_schema
 from tensor_files import Tensor, as_tensor, write_tensors
 
@@ -228,6 +229,10 @@ def write_all(program, folder):
         for flags in ([], ["--archive"]):
             zubda("pack", file, "-o", models / "packed", "--force", *flags)
             packed.append((models / "packed" / "zubda.safetensors").read_bytes())
+    gptq = Checkpoint("gptq-ordered")
+    folder = gptq.write(models / "gptq", gptq.parts["model.layers.0.self_attn.q_proj.weight"])
+    zubda("pack", folder, "-o", models / "packed", "--force")
+    packed.append((models / "packed" / "zubda.safetensors").read_bytes())
     packed.append(
         (
             tiny_models.STORED.parents[1] / "quantize/fixtures/version-1-quantized/zubda.safetensors"

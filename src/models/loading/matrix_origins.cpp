@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/float16.h"
 #include "formats/quant/layout.h"
-#include "models/loading/scaled_reader.h"
+#include "store/scaled/scaled_reader.h"
 
 namespace zubda {
 namespace {
@@ -60,7 +60,7 @@ class ScaledRuns {
   Extent extent(size_t run) const {
     const OriginalFile& file = *tensor_->codes.file;
     if (file.packed != nullptr) return packed_extent(file, tensor_->codes.info->offset);
-    if (transposed_ || tensor_->packing != ScaledTensor::Packing::kByRow)
+    if (transposed_ || tensor_->packing != CodePacking::kByRow)
       return {file.open_file, tensor_->codes.info->offset};
     const auto [first, count] = rows_for(run);
     return {file.open_file, tensor_->codes.info->offset + first * tensor_->code_bytes(),

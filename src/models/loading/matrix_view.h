@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/loading/scaled_tensor.h"
+#include "store/scaled/scaled_tensor.h"
 
 namespace zubda {
 

@@ -96,8 +96,11 @@ Matrix WeightLoader::add_scaled(const MatrixView& view, Care care) {
   const RunLayout layout(widened ? DType::kF32 : tensor.type, view.rows,
                          widened ? view.columns : tensor.stored_columns);
   if (view.is_contiguous()) formats_.insert(plain_format(layout.type)->name);
-  const float factor = tensor.factor(reader_, view.first_element / tensor.form.columns / tensor.rows);
-  Matrix made = weights_.add(layout, origins_.scaled(view, layout, factor));
+  const size_t block = view.first_element / tensor.form.columns / tensor.rows;
+  const float factor = tensor.factor(reader_, block);
+  const auto stored = widened || view.rows != tensor.rows ? std::nullopt : tensor.stored_runs();
+  Matrix made = stored ? weights_.add(*stored, origins_.stored(tensor.codes, block, view.name()))
+                       : weights_.add(layout, origins_.scaled(view, layout, factor));
   if (layout.type == DType::kF32) return made;
   made.columns = view.columns;
   made.scale = factor;

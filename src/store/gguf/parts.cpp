@@ -49,14 +49,15 @@ void check_tensors_of(std::span<const std::shared_ptr<const Part>> parts) {
 }  // namespace
 
 std::pair<std::string, size_t> parse_file_name(std::string_view file) {
+  const std::string lower = lower_case(file);
   if (const size_t length = part_suffix(0, 1).size(); file.size() > length) {
-    const std::string_view suffix = file.substr(file.size() - length);
+    const std::string_view suffix = std::string_view(lower).substr(file.size() - length);
     const size_t number = parse_as<size_t>(suffix.substr(1, 5)).value_or(0);
     const size_t parts = parse_as<size_t>(suffix.substr(10, 5)).value_or(0);
     if (number >= 1 && number <= parts && suffix == part_suffix(number - 1, parts))
       return {std::string(file.substr(0, file.size() - length)), parts};
   }
-  return {std::string(file.substr(0, file.rfind(".gguf"))), 1};
+  return {std::string(file.substr(0, lower.rfind(".gguf"))), 1};
 }
 
 Part::Part(const Path& path) : file(File::open(path)), header(read_header_of(file)) {}

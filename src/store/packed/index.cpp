@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json_field.h"
 #include "base/names.h"
+#include "base/words.h"
 #include "store/weight_files.h"
 
 namespace zubda {
@@ -20,24 +21,38 @@ const Names<FileRole> kRoleNames = {
 /// The role of a GGUF file has its own name, which releases that cannot read one refuse.
 constexpr const char* kGgufRole = "gguf";
 constexpr uint64_t kMaxIndexBytes = 1 << 30;
+constexpr int kPackedVersion = 2;
 
-template <typename Row>
-std::string bytes_of(const std::vector<Row>& rows) {
-  return {reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(Row)};
+/// Version 2 adds joined codes to the layouts. A file that has none is written in version 1.
+size_t layout_bytes_in(int version) {
+  return version == 1 ? offsetof(TensorLayout, joined) : sizeof(TensorLayout);
+}
+
+int version_for(std::span<const TensorLayout> layouts) {
+  return std::ranges::any_of(layouts, [](const TensorLayout& layout) { return bool(layout.joined); }) ? 2 : 1;
 }
 
 template <typename Row>
-std::vector<Row> rows_of(std::string_view bytes) {
-  std::vector<Row> rows(bytes.size() / sizeof(Row));
-  std::copy_n(bytes.data(), rows.size() * sizeof(Row), reinterpret_cast<char*>(rows.data()));
+std::string bytes_of(const std::vector<Row>& rows, size_t width = sizeof(Row)) {
+  std::string bytes;
+  for (const Row& row : rows) bytes.append(reinterpret_cast<const char*>(&row), width);
+  return bytes;
+}
+
+template <typename Row>
+std::vector<Row> rows_of(std::string_view bytes, size_t width = sizeof(Row)) {
+  std::vector<Row> rows(bytes.size() / width);
+  for (size_t row = 0; row < rows.size(); ++row)
+    std::copy_n(&bytes[row * width], width, reinterpret_cast<char*>(&rows[row]));
   return rows;
 }
 
-std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, std::string_view tail) {
+std::string header_for(int version, PackedForm form, const std::array<uint64_t, 4>& lengths,
+                       std::string_view tail) {
   const auto [data, places, layouts, files] = lengths;
   Json::Object header = {
       {"__metadata__", Json::Object{{"format", "zubda"},
-                                    {"zubda.version", std::to_string(kPackedVersion)},
+                                    {"zubda.version", std::to_string(version)},
                                     {"zubda.form", kFormNames.of(form)},
                                     {"zubda.checksum",
                                      fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(tail))))}}}};
@@ -48,7 +63,8 @@ std::string header_for(PackedForm form, const std::array<uint64_t, 4>& lengths, 
   };
   add("zubda.data", DType::kU8, {data}, data);
   add("zubda.chunks", DType::kU64, {places / sizeof(ChunkPlace), 3}, places);
-  add("zubda.layouts", DType::kU64, {layouts / sizeof(TensorLayout), 4}, layouts);
+  add("zubda.layouts", DType::kU64, {layouts / layout_bytes_in(version), layout_bytes_in(version) / 8},
+      layouts);
   add("zubda.files", DType::kU8, {files}, files);
   return encode_header(std::move(header), kPackedHeaderBytes);
 }
@@ -100,12 +116,11 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
   const auto refuse = [&] {
     fail("{} is damaged: its header or index does not match its checksum; copy or pack it again", name);
   };
-  if (const std::string version = metadata(file, "zubda.version");
-      version != std::to_string(kPackedVersion)) {
-    if (version.empty() || version.find_first_not_of("0123456789") != std::string::npos) refuse();
-    fail("{} is in format version {}, but this Zubda reads version {}; upgrade Zubda", name,
-         version.substr(0, 20), kPackedVersion);
-  }
+  const int version = parse_as<int>(metadata(file, "zubda.version")).value_or(0);
+  if (version < 1) refuse();
+  if (version > kPackedVersion)
+    fail("{} is in format version {}, but this Zubda reads up to version {}; upgrade Zubda", name, version,
+         kPackedVersion);
   const std::span<const TensorInfo> parts = file.tensors();
   if (parts.size() != 4 || file.data_offset() != kPackedHeaderBytes) refuse();
   const std::array lengths = {parts[0].bytes, parts[1].bytes, parts[2].bytes, parts[3].bytes};
@@ -123,11 +138,11 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
   file.file().read_at(0, std::as_writable_bytes(std::span(header)));
   file.file().read_at(index.data_end, std::as_writable_bytes(std::span(tail)));
   // The header has one spelling, so writing it again checks every byte of it, and of the tail.
-  if (header != header_for(index.form, lengths, tail)) refuse();
+  if (header != header_for(version, index.form, lengths, tail)) refuse();
 
   const std::string_view view = tail;
   index.places = rows_of<ChunkPlace>(view.substr(0, lengths[1]));
-  index.layouts = rows_of<TensorLayout>(view.substr(lengths[1], lengths[2]));
+  index.layouts = rows_of<TensorLayout>(view.substr(lengths[1], lengths[2]), layout_bytes_in(version));
   const Json files = Json::parse(view.substr(lengths[1] + lengths[2]), name + " (its list of files)");
   std::set<std::string> names;
   for (const JsonField& entry : JsonField(files, name).items()) {
@@ -140,15 +155,17 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
 std::string PackedIndex::tail() const {
   Json::Array entries;
   for (const FileRecord& file : files) entries.push_back(file_to_json(file));
-  return bytes_of(places) + bytes_of(layouts) + Json(std::move(entries)).dump();
+  return bytes_of(places) + bytes_of(layouts, layout_bytes_in(version_for(layouts))) +
+         Json(std::move(entries)).dump();
 }
 
 void PackedIndex::finish(const File& file) const {
   const std::string bytes = tail();
   const uint64_t place_bytes = places.size() * sizeof(ChunkPlace);
-  const uint64_t layout_bytes = layouts.size() * sizeof(TensorLayout);
+  const int version = version_for(layouts);
+  const uint64_t layout_bytes = layouts.size() * layout_bytes_in(version);
   const std::string header = header_for(
-      form,
+      version, form,
       {data_end - kPackedHeaderBytes, place_bytes, layout_bytes, bytes.size() - place_bytes - layout_bytes},
       bytes);
   file.write_at(data_end, std::as_bytes(std::span(bytes)));

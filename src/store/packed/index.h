@@ -9,7 +9,6 @@
 namespace zubda {
 
 constexpr std::string_view kPackedFileName = "zubda.safetensors";
-constexpr int kPackedVersion = 1;
 /// The header is padded to this length, so that it can be written last.
 constexpr uint64_t kPackedHeaderBytes = 4096;
 

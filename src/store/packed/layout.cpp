@@ -45,15 +45,30 @@ TensorLayout TensorLayout::choose(const TensorInfo& tensor, PackedForm form) {
   return layout;
 }
 
+std::optional<TensorLayout> TensorLayout::choose_joined(const TensorInfo& tensor, TensorLayout layout) {
+  const auto type = static_cast<DType>(layout.joined.type);
+  const uint64_t bytes = tensor.bytes / layout.blocks;
+  if (bytes < kSmallestMatrixBytes || !is_panel_shaped(type, layout.rows, layout.columns))
+    return std::nullopt;
+  const RunLayout runs(type, layout.rows, layout.columns);
+  layout.panels_per_run = runs.panels_per_run;
+  const bool mostly_codes = 3 * runs.row_bytes() * layout.rows <= 4 * bytes;
+  return mostly_codes && layout.suits(tensor, PackedForm::kPanels) ? std::optional(layout) : std::nullopt;
+}
+
 bool TensorLayout::suits(const TensorInfo& tensor, PackedForm form) const {
   if (blocks == 0 ||
       (blocks > 1 && (tensor.bytes == 0 || tensor.elements() % blocks != 0 || tensor.bytes % blocks != 0)))
     return false;
-  if (rows == 0) return columns == 0 && panels_per_run == 0;
+  if (rows == 0) return columns == 0 && panels_per_run == 0 && !joined;
   const bool quantized = form == PackedForm::kQuantized && tensor.dtype == kQuantizedType;
-  return (quantized || plain_format(tensor.dtype) != nullptr) && columns != 0 &&
-         panel_fits_a_run(tensor.dtype, columns) && rows <= tensor.elements() / blocks / columns &&
-         panels_per_run != 0 && panels_per_run <= kMaxRunBytes / runs(tensor.dtype).max_panel_bytes();
+  const bool is_plain = plain_format(tensor.dtype) != nullptr;
+  const bool holds_it =
+      joined ? form == PackedForm::kPanels && !is_plain && tensor.bytes / blocks % rows == 0 &&
+                   joined.suits(rows, row_bytes(tensor), columns)
+             : (quantized || is_plain) && columns != 0 && rows <= tensor.elements() / blocks / columns;
+  return holds_it && panel_fits_a_run(runs(tensor.dtype).type, columns) && panels_per_run != 0 &&
+         panels_per_run <= kMaxRunBytes / runs(tensor.dtype).max_panel_bytes();
 }
 
 void for_each_chunk(uint32_t file, uint64_t leading_bytes, uint64_t file_bytes,
@@ -72,13 +87,12 @@ void for_each_chunk(uint32_t file, uint64_t leading_bytes, uint64_t file_bytes,
     const TensorInfo& tensor = tensors[index];
     const TensorLayout& layout = layouts[index];
     add_until(Chunk::kNone, tensor.offset);
+    if (layout.joined && layout.joined.ordered != 0) add(index, Chunk::kOrder, 0);
     for (uint64_t block = 0; block < layout.blocks; ++block) {
       const uint64_t end = offset + tensor.bytes / layout.blocks;
       const uint64_t run_rows = layout.panels_per_run * kPanelRows;
-      for (uint64_t row = 0; row < layout.rows; row += run_rows) {
-        add(index, row / run_rows,
-            dtype_bytes(tensor.dtype, std::min(run_rows, layout.rows - row) * layout.columns));
-      }
+      for (uint64_t row = 0; row < layout.rows; row += run_rows)
+        add(index, row / run_rows, std::min(run_rows, layout.rows - row) * layout.row_bytes(tensor));
       add_until(index, end);
     }
   }

@@ -36,12 +36,16 @@ ShardIndex index_of(const Path& path, const PackedFile* packed) {
 
 }  // namespace
 
-std::optional<RunLayout> ModelTensor::stored_runs(size_t blocks, size_t rows, size_t columns) const {
+std::optional<RunLayout> ModelTensor::stored_runs(size_t blocks, size_t rows, size_t columns,
+                                                  const JoinedCodes& joined) const {
   if (file->packed == nullptr) return std::nullopt;
   const TensorLayout& layout = layout_of(*this);
-  if (layout.blocks != blocks || layout.rows != rows || layout.columns != columns) return std::nullopt;
+  if (layout.blocks != blocks || layout.rows != rows || layout.columns != columns || layout.joined != joined)
+    return std::nullopt;
   return layout.runs(info->dtype);
 }
+
+bool ModelTensor::is_joined() const { return file->packed != nullptr && layout_of(*this).joined; }
 
 size_t ModelTensor::chunk_of(size_t block, size_t run) const {
   const uint64_t block_offset = info->offset + block * (info->bytes / layout_of(*this).blocks);

@@ -13,7 +13,10 @@ struct ModelTensor {
   }
 
   /// The tensor's runs of panels, if it is stored as `blocks` matrices of this shape.
-  std::optional<RunLayout> stored_runs(size_t blocks, size_t rows, size_t columns) const;
+  std::optional<RunLayout> stored_runs(size_t blocks, size_t rows, size_t columns,
+                                       const JoinedCodes& joined = {}) const;
+  /// Whether it is a tensor of codes that a packed file holds as panels.
+  bool is_joined() const;
   /// Which of the packed file's chunks is one of those runs.
   size_t chunk_of(size_t block, size_t run) const;
 

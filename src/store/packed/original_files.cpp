@@ -49,7 +49,8 @@ const char* change_in(const OriginalFile& file) {
   return !fs::exists(file.path) ? "has gone" : file.record.sha256.empty() ? "was added" : "has changed";
 }
 
-std::span<const std::byte> OriginalReader::read(const OriginalFile& file, uint64_t offset, size_t bytes) {
+std::span<const std::byte> OriginalReader::read(const OriginalFile& file, uint64_t offset, size_t bytes,
+                                                bool codes_by_row) {
   result_.resize(std::max(result_.size(), bytes));
   const std::span<std::byte> result(result_.data(), bytes);
   if (file.packed == nullptr) {
@@ -60,6 +61,13 @@ std::span<const std::byte> OriginalReader::read(const OriginalFile& file, uint64
   for (size_t done = 0; done < bytes;) {
     const size_t number = file.packed->chunk_at(file.packed_number, offset + done);
     const Chunk& chunk = file.packed->chunks()[number];
+    const size_t skip = offset + done - chunk.offset;
+    const size_t count = std::min<size_t>(bytes - done, chunk.bytes - skip);
+    if (file.packed->is_joined(number)) {
+      file.packed->read_codes(number, skip, codes_by_row, scratch_, result.subspan(done, count));
+      done += count;
+      continue;
+    }
     if (decoded_file_ != file.packed || decoded_chunk_ != number) {
       decoded_file_ = nullptr;
       decoded_.resize(std::max<size_t>(decoded_.size(), chunk.bytes));
@@ -67,8 +75,6 @@ std::span<const std::byte> OriginalReader::read(const OriginalFile& file, uint64
       decoded_file_ = file.packed;
       decoded_chunk_ = number;
     }
-    const size_t skip = offset + done - chunk.offset;
-    const size_t count = std::min<size_t>(bytes - done, chunk.bytes - skip);
     if (count == bytes) return {&decoded_[skip], bytes};
     std::memcpy(&result[done], &decoded_[skip], count);
     done += count;
@@ -197,12 +203,14 @@ OriginalFiles OriginalFiles::open_model(const Path& folder_or_file) {
 
 OriginalFiles OriginalFiles::open_all(const Path& folder_or_file) {
   OriginalFiles all;
+  all.path_ = folder_or_file;
   if (all.add_if_packed(folder_or_file, false)) return all;
   if (std::error_code ignored; fs::is_directory(folder_or_file, ignored)) {
     all.add_folder(folder_or_file);
     return all;
   }
   all = open_model(folder_or_file);
+  all.path_ = folder_or_file;
   if (folder_or_file.string().ends_with(kIndexSuffix))
     all.add_other(folder_or_file, folder_or_file.filename().string());
   return all;

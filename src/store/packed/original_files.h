@@ -25,8 +25,9 @@ const char* change_in(const OriginalFile& file);
 /// Reads original bytes. It keeps the last chunk that it decoded, so each thread needs its own.
 class OriginalReader {
  public:
-  /// Valid until the next call.
-  std::span<const std::byte> read(const OriginalFile& file, uint64_t offset, size_t bytes);
+  /// Valid until the next call. For `codes_by_row`, see PackedFile::read_codes().
+  std::span<const std::byte> read(const OriginalFile& file, uint64_t offset, size_t bytes,
+                                  bool codes_by_row = false);
 
  private:
   std::vector<std::byte> result_;
@@ -48,6 +49,8 @@ class OriginalFiles {
   /// A file of any kind whose tensors are known. `owner` keeps what it points to.
   void add(OriginalFile file, std::shared_ptr<const void> owner);
 
+  /// What open_all() was given.
+  const Path& path() const { return path_; }
   std::span<const OriginalFile> files() const { return files_; }
   /// Null unless the model is packed.
   const PackedFile* packed() const { return packed_.get(); }
@@ -62,6 +65,7 @@ class OriginalFiles {
   void add_other(const Path& path, std::string name);
   void add_folder(const Path& folder);
 
+  Path path_;
   std::vector<OriginalFile> files_;
   std::vector<std::shared_ptr<const void>> owners_;
   std::unique_ptr<PackedFile> packed_;

@@ -17,7 +17,8 @@ void require_same_hash(const OriginalFile& file, const std::string& hash) {
 
 PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions& options) {
   OutputFolder folder(options.output, source, options.force);
-  Packer packer(source, form);
+  const WeightCensus census(source);
+  Packer packer(source, census, form);
   const std::span<const OriginalFile> files = source.files();
   std::vector<FileRecord>& records = packer.index().files;
   PackResult result;
@@ -48,7 +49,7 @@ PackResult pack(const OriginalFiles& source, PackedForm form, const WriteOptions
     require_same_hash(files[number], hashes[number]);
     records[number].sha256 = hashes[number];
     if (records[number].role == FileRole::kTensors) result.original_bytes += records[number].bytes;
-    for (const TensorInfo& tensor : files[number].tensors) result.weights += tensor.elements();
+    for (const TensorInfo& tensor : files[number].tensors) result.weights += census.weights_in(tensor);
   }
   packer.index().finish(out);
   result.packed_bytes = out.size();

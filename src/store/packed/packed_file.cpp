@@ -71,8 +71,9 @@ void PackedFile::add_chunk(const Chunk& chunk) {
   const bool coded = index_.form == PackedForm::kArchive && chunk.tensor != Chunk::kNone;
   const bool sized = chunk.is_run() ? place.offset % kCacheLineBytes == 0 &&
                                           place.bytes <= runs_of(chunk).max_run_bytes(chunk.run)
-                     : coded ? place.bytes <= chunk.bytes
-                             : place.bytes == chunk.bytes;
+                     : chunk.run == Chunk::kOrder ? place.bytes == runs_of(chunk).columns * sizeof(uint32_t)
+                     : coded                      ? place.bytes <= chunk.bytes
+                                                  : place.bytes == chunk.bytes;
   if (!in_order || !sized) refuse_index();
   chunks_.push_back(chunk);
 }
@@ -114,6 +115,8 @@ size_t PackedFile::read_run(size_t chunk, std::byte* out) const {
 void PackedFile::decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte> out) const {
   const Chunk& piece = chunks_[chunk];
   const size_t length = index_.places[chunk].bytes;
+  if (piece.run == Chunk::kOrder) return;
+  if (is_joined(chunk)) return read_codes(chunk, 0, false, scratch, out);
   if (!piece.is_run() && length == piece.bytes) return read_checked(chunk, out.data());
   scratch.stored.resize(std::max(scratch.stored.size(), length));
   if (piece.is_run()) {
@@ -124,6 +127,30 @@ void PackedFile::decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte
   read_checked(chunk, scratch.stored.data());
   if (!scratch.coder.decode(tensors(piece.file)[piece.tensor].dtype, {scratch.stored.data(), length}, out))
     refuse_chunk(chunk, "is malformed");
+}
+
+bool PackedFile::is_joined(size_t chunk) const {
+  return chunks_[chunk].is_run() && layout(chunks_[chunk].file, chunks_[chunk].tensor).joined;
+}
+
+void PackedFile::read_codes(size_t chunk, uint64_t skip, bool by_row, ChunkScratch& scratch,
+                            std::span<std::byte> out) const {
+  const Chunk& piece = chunks_[chunk];
+  const TensorInfo& tensor = tensors(piece.file)[piece.tensor];
+  const TensorLayout& stored = layout(piece.file, piece.tensor);
+  JoinedCodes codes = stored.joined;
+  if (by_row) codes.packing = CodePacking::kByRow;
+  std::vector<uint32_t> order(codes.ordered * stored.columns);
+  if (!order.empty())
+    read_checked(chunk_at(piece.file, tensor.offset) - 1, reinterpret_cast<std::byte*>(order.data()));
+  const auto read = [&](size_t run) -> const std::byte* {
+    const size_t number = chunk - piece.run + run;
+    scratch.stored.resize(std::max<size_t>(scratch.stored.size(), index_.places[number].bytes));
+    read_run(number, scratch.stored.data());
+    return scratch.stored.data();
+  };
+  split_codes(codes, runs_of(piece), stored.row_bytes(tensor), order, read,
+              piece.offset - chunks_[chunk - piece.run].offset + skip, out);
 }
 
 bool PackedFile::padding_is_clean(size_t chunk) const {

@@ -48,6 +48,12 @@ class PackedFile {
   void check_run(size_t chunk, std::span<const std::byte> bytes) const;
   /// Gives a chunk's original bytes. A quantized run has none: it is only checked, and gives zeros.
   void decode(size_t chunk, ChunkScratch& scratch, std::span<std::byte> out) const;
+  /// Whether a chunk is a run of joined codes.
+  bool is_joined(size_t chunk) const;
+  /// Gives some of such a chunk's original bytes. GPTQ and AWQ take all of the tensor's runs for that, unless
+  /// `by_row` asks for the codes as if they lay row after row.
+  void read_codes(size_t chunk, uint64_t skip, bool by_row, ChunkScratch& scratch,
+                  std::span<std::byte> out) const;
   /// Whether the bytes between a chunk and the next are all zero.
   bool padding_is_clean(size_t chunk) const;
 

@@ -8,12 +8,16 @@ struct Packer::Worker {
   std::vector<std::byte> run;
 };
 
-Packer::Packer(const OriginalFiles& source, PackedForm form) : source_(source) {
+Packer::Packer(const OriginalFiles& source, const WeightCensus& census, PackedForm form, bool sizes_only)
+    : source_(source), sizes_only_(sizes_only) {
   index_.form = form;
+  if (form == PackedForm::kPanels) joined_.emplace(source, census);
   for (const OriginalFile& file : source.files()) {
     first_layouts_.push_back(index_.layouts.size());
-    for (const TensorInfo& tensor : file.tensors)
-      index_.layouts.push_back(TensorLayout::choose(tensor, form));
+    for (const TensorInfo& tensor : file.tensors) {
+      const std::optional<TensorLayout> layout = joined_ ? joined_->layout_of(tensor) : std::nullopt;
+      index_.layouts.push_back(layout ? *layout : TensorLayout::choose(tensor, form));
+    }
     for_each_chunk(index_.files.size(), file.record.leading_bytes(), file.record.held_bytes(), file.tensors,
                    std::span(index_.layouts).subspan(first_layouts_.back()),
                    [&](const Chunk& chunk) { chunks_.push_back(chunk); });
@@ -25,11 +29,18 @@ Packer::Packer(const OriginalFiles& source, PackedForm form) : source_(source) {
 std::span<const std::byte> Packer::encode(const Chunk& chunk, std::span<const std::byte> original,
                                           Worker& worker) const {
   if (chunk.tensor == Chunk::kNone) return original;
-  const DType type = source_.files()[chunk.file].tensors[chunk.tensor].dtype;
+  const TensorInfo& tensor = source_.files()[chunk.file].tensors[chunk.tensor];
+  const DType type = tensor.dtype;
   if (index_.form == PackedForm::kArchive) return worker.coder.encode(type, original);
-  if (!chunk.is_run()) return original;
+  if (chunk.run == Chunk::kNone) return original;
 
-  const RunLayout layout = index_.layouts[first_layouts_[chunk.file] + chunk.tensor].runs(type);
+  const TensorLayout& chosen = index_.layouts[first_layouts_[chunk.file] + chunk.tensor];
+  const RunLayout layout = chosen.runs(type);
+  if (chosen.joined && sizes_only_ && chunk.is_run()) {
+    worker.run.resize(layout.max_run_bytes(chunk.run));
+    return worker.run;
+  }
+  if (chosen.joined && joined_) return joined_->encode(tensor, chunk, worker.reader, worker.run);
   const auto rows_at = [&](size_t first, size_t /*count*/) {
     return original.data() + first % (layout.panels_per_run * kPanelRows) * layout.row_bytes();
   };

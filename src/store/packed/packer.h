@@ -1,13 +1,15 @@
 #pragma once
 
 #include "store/packed/chunk_stream.h"
+#include "store/scaled/joined_tensors.h"
 
 namespace zubda {
 
 /// Encodes a model's chunks and lays them out. Packing and measuring differ only in what they do with them.
 class Packer {
  public:
-  Packer(const OriginalFiles& source, PackedForm form);
+  /// With `sizes_only`, chunks whose lengths are known may be stored as any bytes.
+  Packer(const OriginalFiles& source, const WeightCensus& census, PackedForm form, bool sizes_only = false);
 
   /// Called on any thread, with a chunk's original bytes. It may use stage 0 of the stream.
   using OnOriginal =
@@ -27,6 +29,8 @@ class Packer {
                                     Worker& worker) const;
 
   const OriginalFiles& source_;
+  std::optional<JoinedTensors> joined_;
+  bool sizes_only_;
   PackedIndex index_;
   std::vector<size_t> first_layouts_;  ///< By file.
   std::vector<Chunk> chunks_;

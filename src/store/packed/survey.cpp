@@ -50,12 +50,13 @@ void move_counts(std::vector<uint32_t>& from, std::vector<uint64_t>& to) {
 }
 
 /// Takes a whole tensor's counts, and clears them.
-void close_tensor(Halves<uint64_t>& counts, const ExponentField& field, Footprint& footprint,
+void close_tensor(Halves<uint64_t>& counts, const ExponentField& field, TensorSurvey& tensor,
                   TypeSurvey& type) {
   const bool two_halves = field.type == DType::kF32;
-  footprint.floor_bits = static_cast<double>(footprint.weights) *
-                         (entropy_of(counts.upper) + (two_halves ? entropy_of(counts.lower) : 0));
-  if (counts.lower[0] == footprint.weights) type.bf16_valued_weights += footprint.weights;
+  const uint64_t values = tensor.info->elements();
+  tensor.footprint.floor_bits =
+      static_cast<double>(values) * (entropy_of(counts.upper) + (two_halves ? entropy_of(counts.lower) : 0));
+  if (counts.lower[0] == values) type.bf16_valued_weights += values;
   std::vector<uint64_t>& exponents = type.exponents.counts;
   exponents.resize(size_t{1} << field.bits);
   type.exponents.bias = field.bias;
@@ -91,15 +92,16 @@ double Exponents::top_share(size_t count) const {
 std::optional<DType> Survey::main_type() const {
   std::optional<DType> main;
   for (const auto& [type, survey] : types) {
-    if ((is_block_type(type) || !survey.exponents.counts.empty()) &&
+    if ((survey.quantized || !survey.exponents.counts.empty()) &&
         (!main || survey.footprint.weights > types.at(*main).footprint.weights))
       main = type;
   }
-  return main && is_block_type(*main) ? std::nullopt : main;
+  return main && types.at(*main).exponents.counts.empty() ? std::nullopt : main;
 }
 
 Survey Survey::take(const OriginalFiles& source, size_t threads) {
   Survey survey;
+  const WeightCensus census(source);
   std::vector<size_t> first_tensors;  // By file.
   uint64_t file_bytes = 0;
   for (const OriginalFile& file : source.files()) {
@@ -108,7 +110,9 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
     if (file.record.role == FileRole::kTensors) file_bytes += file.record.bytes;
     for (const TensorInfo& info : file.tensors) {
       survey.tensors.push_back(
-          {&file, &info, {1, info.elements(), info.bytes, 0, 0, 8.0 * static_cast<double>(info.bytes)}});
+          {&file,
+           &info,
+           {1, census.weights_in(info), info.bytes, 0, 0, 8.0 * static_cast<double>(info.bytes)}});
     }
   }
   const auto tensor_of = [&](const Chunk& chunk) {
@@ -129,9 +133,12 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
     return packer.index().data_end + packer.index().tail().size();
   };
 
-  Packer panels(source, PackedForm::kPanels);
+  Packer panels(source, census, PackedForm::kPanels, /*sizes_only=*/true);
+  survey.joins_codes =
+      std::ranges::any_of(panels.index().layouts, [](const auto& layout) { return bool(layout.joined); });
   std::vector<Halves<uint32_t>> chunk_counts(pool.size());
   Halves<uint64_t> tensor_counts;
+  TypeSurvey of_scales;
   const auto count_chunk = [&](ChunkStream& stream, size_t number, std::span<const std::byte> bytes,
                                size_t thread) {
     const Chunk& chunk = panels.chunks()[number];
@@ -143,18 +150,22 @@ Survey Survey::take(const OriginalFiles& source, size_t threads) {
       move_counts(chunk_counts[thread].upper, tensor_counts.upper);
       if (field->type == DType::kF32) move_counts(chunk_counts[thread].lower, tensor_counts.lower);
       if (chunk.offset + chunk.bytes == tensor->info->offset + tensor->info->bytes) {
-        close_tensor(tensor_counts, *field, tensor->footprint, survey.types[field->type]);
+        close_tensor(tensor_counts, *field, *tensor,
+                     tensor->footprint.weights == 0 ? of_scales : survey.types[field->type]);
       }
     });
   };
   const uint64_t packed_bytes =
       measure(panels, "Measuring the packed form", &Footprint::packed_bytes, count_chunk);
-  Packer archive(source, PackedForm::kArchive);
+  Packer archive(source, census, PackedForm::kArchive);
   const uint64_t archive_bytes = measure(archive, "Measuring the archive", &Footprint::archive_bytes,
                                          [](ChunkStream&, size_t, std::span<const std::byte>, size_t) {});
 
   for (const TensorSurvey& tensor : survey.tensors) {
-    survey.types[tensor.info->dtype].footprint.add(tensor.footprint);
+    const std::optional<DType> codes = census.code_type_of(*tensor.info);
+    TypeSurvey& type = survey.types[codes.value_or(tensor.info->dtype)];
+    type.quantized = type.quantized || codes || is_block_type(tensor.info->dtype);
+    type.footprint.add(tensor.footprint);
     survey.total.add(tensor.footprint);
   }
   survey.total.bytes = file_bytes;

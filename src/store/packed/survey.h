@@ -36,8 +36,10 @@ struct TensorSurvey {
   Footprint footprint;
 };
 
+/// The scales and zero points of quantized safetensors count under the type of their codes.
 struct TypeSurvey {
   Footprint footprint;
+  bool quantized = false;  ///< Blocks, or codes with scales.
   Exponents exponents;
   uint64_t bf16_valued_weights = 0;  ///< In F32 tensors whose low halves are all zero.
 };
@@ -46,10 +48,11 @@ struct Survey {
   /// Reads every weight, and runs both encoders without writing anything.
   static Survey take(const OriginalFiles& source, size_t threads);
 
-  /// The floating-point type with the most weights, unless a block type has more.
+  /// The floating-point type with the most weights, unless a type of blocks or integer codes has more.
   std::optional<DType> main_type() const;
 
   const gguf::Header* metadata = nullptr;  ///< Of a GGUF model.
+  bool joins_codes = false;  ///< Whether packing lays out quantized safetensors for the kernels.
   std::vector<TensorSurvey> tensors;
   std::map<DType, TypeSurvey> types;
   /// Its sizes are those of whole files, with headers, index and padding.

@@ -69,7 +69,7 @@ class Verifier {
       what =
           fmt::format("is damaged, at offset {} of the packed file", packed_.index().places[number].offset);
     }
-    if (what.empty() && twins_[chunk.file] != nullptr &&
+    if (!bytes.empty() && twins_[chunk.file] != nullptr &&
         std::memcmp(bytes.data(), theirs.read(*twins_[chunk.file], chunk.offset, chunk.bytes).data(),
                     chunk.bytes) != 0) {
       what = "differs from the original";
@@ -78,7 +78,7 @@ class Verifier {
       what = "is intact, but the padding after it is damaged";
 
     stream_.in_turn(0, number, [&] {
-      if (bytes.empty()) undecodable_[chunk.file] = true;
+      if (bytes.size() != chunk.bytes) undecodable_[chunk.file] = true;
       if (!undecodable_[chunk.file]) hashes_.add(chunk, bytes, file.record.bytes);
       const std::pair part(chunk.file, chunk.tensor);
       if (what.empty() || part == last_reported_) return;

@@ -1,4 +1,4 @@
-#include "models/loading/quantization_config.h"
+#include "store/scaled/quantization_config.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "models/loading/scaled_tensor.h"
+#include "store/scaled/scaled_tensor.h"
 
 #include <cmath>
 
@@ -122,7 +122,7 @@ class PartFinder {
     ScaledForm& form = found_.form;
     if (!stack_.empty() || (config_.method != kGptq && config_.method != kAwq)) refuse(found_.codes);
     const bool awq = config_.method == kAwq;
-    found_.packing = awq ? ScaledTensor::Packing::kAwq : ScaledTensor::Packing::kGptq;
+    found_.packing = awq ? CodePacking::kAwq : CodePacking::kGptq;
     const auto packed = [&] {
       return awq ? Shape{form.columns, words(found_.rows)} : Shape{words(form.columns), found_.rows};
     };
@@ -247,6 +247,20 @@ std::shared_ptr<const ScaledTensor> ScaledTensor::find(const ModelTensors& tenso
   found.stored_columns = joiner.stored_columns();
   found.order_checksum = checksum_of_order(joiner);
   return std::make_shared<const ScaledTensor>(found);
+}
+
+JoinedCodes ScaledTensor::joined() const {
+  // Bytes are held signed, and nibbles unsigned.
+  const bool in_bytes = dtype_bytes(type, dtype_block(type)) > dtype_block(type);
+  const bool flipped = form.code == (in_bytes ? Code::kUint8 : Code::kInt8);
+  const uint64_t settings[] = {form.group_columns, tile_rows, static_cast<uint64_t>(zero_point_offset),
+                               order_checksum};
+  return {static_cast<uint64_t>(type),
+          code_bits(form.code),
+          packing,
+          flipped ? 0x80U : 0,
+          order_checksum != 0 ? 1U : 0,
+          checksum_of(std::as_bytes(std::span(settings)))};
 }
 
 RowJoiner ScaledTensor::joiner(OriginalReader& reader) const {

@@ -1,11 +1,9 @@
-#include "models/loading/scaled_reader.h"
+#include "store/scaled/scaled_reader.h"
 
 #include "base/checksum.h"
 
 namespace zubda {
 namespace {
-
-using Packing = ScaledTensor::Packing;
 
 /// A strip's lines are read together up to this length, if less than kSkippedBytes lie between them.
 constexpr size_t kStripReadBytes = 256 << 10;
@@ -24,13 +22,20 @@ ScaledReader::ScaledReader(const ScaledTensor& tensor, OriginalReader& reader, s
   const size_t rows = scale_row(first + count - 1) + 1 - scale_row(first);
   scales_.resize(rows * scale_bytes_);
   zero_points_.assign(rows * tensor.form.groups(), 1 << (code_bits(tensor.form.code) - 1));
-  tensor.packing == Packing::kByRow ? read_by_row() : read_by_column();
+  tensor.packing == CodePacking::kByRow ? read_by_row() : read_by_column();
+  if (tensor.codes.is_joined()) {
+    codes_ = reader.read(*tensor.codes.file, tensor.codes.info->offset + first * tensor.code_bytes(),
+                         count * tensor.code_bytes(), /*codes_by_row=*/true);
+  } else if (tensor.packing != CodePacking::kByRow) {
+    read_code_strip();
+  }
 }
 
 size_t ScaledReader::scratch_bytes(const ScaledTensor& tensor, size_t count) {
   const ScaledForm& form = tensor.form;
   const size_t rows = count + 16;
-  const size_t codes = tensor.packing == Packing::kByRow
+  const size_t codes = tensor.codes.is_joined() ? 2 * count * tensor.code_bytes() + 64 * tensor.stored_columns
+                       : tensor.packing == CodePacking::kByRow
                            ? 2 * kPanelRows * tensor.code_bytes()
                            : rows * (form.columns + 8) * code_bits(form.code) / 8 + 2 * kStripReadBytes;
   // A chunk of a packed file: as stored, as planes and decoded.
@@ -84,7 +89,7 @@ void ScaledReader::read_strip(const ModelTensor& tensor, size_t lines, size_t fr
 
 void ScaledReader::read_by_column() {
   const ScaledForm& form = tensor_.form;
-  const bool awq = tensor_.packing == Packing::kAwq;
+  const bool awq = tensor_.packing == CodePacking::kAwq;
   const size_t groups = form.groups();
   const size_t width = scale_bytes_ / groups;
   std::vector<std::byte> scales(scales_.size());
@@ -106,7 +111,14 @@ void ScaledReader::read_by_column() {
           ((word[group * words] >> shift) + tensor_.zero_point_offset) & ((1 << bits) - 1);
     }
   }
+}
 
+void ScaledReader::read_code_strip() {
+  const ScaledForm& form = tensor_.form;
+  const bool awq = tensor_.packing == CodePacking::kAwq;
+  const size_t per_word = 32 / code_bits(form.code);
+  const size_t first_word = first_ / per_word;
+  const size_t words = divide_up(first_ + count_, per_word) - first_word;
   const size_t lines = divide_up(form.columns, per_word);
   strip_first_ = awq ? first_word * per_word : first_;
   strip_rows_ = awq ? words * per_word : count_;
@@ -124,7 +136,7 @@ void ScaledReader::read_by_column() {
 ScaledRow ScaledReader::row(size_t index) {
   const size_t scales = scale_row(first_ + index) - scale_row(first_);
   ScaledRow found = {nullptr, &scales_[scales * scale_bytes_], &zero_points_[scales * tensor_.form.groups()]};
-  if (tensor_.packing != Packing::kByRow) {
+  if (!strip_.empty()) {
     const uint32_t* word = &strip_[first_ + index - strip_first_];
     for (size_t line = 0; line < words_.size(); ++line) words_[line] = word[line * strip_rows_];
     found.codes = reinterpret_cast<const std::byte*>(words_.data());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/loading/scaled_tensor.h"
+#include "store/scaled/scaled_tensor.h"
 
 namespace zubda {
 
@@ -19,8 +19,10 @@ class ScaledReader {
   uint64_t checksum() const;
 
  private:
+  // These two read the scales and zero points.
   void read_by_row();
   void read_by_column();
+  void read_code_strip();
   /// From each of `lines` lines of a tensor, `bytes` bytes that begin at byte `from`.
   void read_strip(const ModelTensor& tensor, size_t lines, size_t from, size_t bytes, void* out);
   /// The rows of scales before the one that this row has.

@@ -3,24 +3,14 @@
 #include <unordered_set>
 
 #include "formats/scaled_rows.h"
-#include "models/loading/quantization_config.h"
 #include "store/packed/model_tensors.h"
+#include "store/scaled/quantization_config.h"
 
 namespace zubda {
 
 /// The tensors that make up a matrix of a quantized checkpoint, or a stack of such matrices. Their types and
 /// shapes have been checked.
 struct ScaledTensor {
-  enum class Packing {
-    /// Codes [rows][columns] and scales [tile rows][groups]. Zero points are I8 beside the scales, or words
-    /// that each hold several rows, [rows][groups].
-    kByRow,
-    /// Words that each hold several columns, [columns][rows]. Scales and zero points are [groups][rows].
-    kGptq,
-    /// The same, but words hold 8 rows, in the order 0, 2, 4, 6, 1, 3, 5, 7.
-    kAwq,
-  };
-
   /// The tensor that holds the codes of the weight `name`, if that is quantized.
   static std::optional<ModelTensor> codes_of(const ModelTensors& tensors, const std::string& name);
   /// Null unless the weight is quantized. `shape` is [rows, columns], after the count of a stack. The names
@@ -30,15 +20,21 @@ struct ScaledTensor {
                                                   const std::vector<uint64_t>& shape, OriginalReader& reader,
                                                   std::unordered_set<std::string_view>& used);
 
-  /// Of one row, with Packing::kByRow.
+  /// Of one row, if the codes lie by row or fill their words.
   size_t code_bytes() const { return codes.info->bytes / count / rows; }
+  /// How its codes lie in the panels that its joiner makes.
+  JoinedCodes joined() const;
+  /// A packed file's runs, if they were joined under the settings that the config has now.
+  std::optional<RunLayout> stored_runs() const {
+    return codes.is_joined() ? codes.stored_runs(count, rows, stored_columns, joined()) : std::nullopt;
+  }
   /// Reads the activation order, if there is one. Refuses one that has changed since it was found.
   RowJoiner joiner(OriginalReader& reader) const;
   /// NVFP4's scale of one whole matrix of the stack; otherwise 1.
   float factor(OriginalReader& reader, size_t index) const;
   [[noreturn]] void refuse_values(std::string_view problem) const;
 
-  Packing packing = Packing::kByRow;
+  CodePacking packing = CodePacking::kByRow;
   ScaledForm form = {};
   size_t count = 1;
   size_t rows = 0;
