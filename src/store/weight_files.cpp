@@ -111,7 +111,7 @@ void fail_without_weights(std::span<const std::string> names, std::string_view p
   }
   const auto foreign = std::ranges::find_if(names, is_foreign_weight_name);
   if (foreign == names.end())
-    fail("{} has no .safetensors file at its top level; give a model that has", place);
+    fail("{} has no .safetensors or .gguf file at its top level; give a model that has", place);
   if (foreign->ends_with(".gguf")) {
     fail("{} has only GGUF weights ({}); give the safetensors model that they were made from", place,
          quote(*foreign));
@@ -137,6 +137,8 @@ void refuse_foreign_format(const File& file, bool takes_gguf) {
   if (start.starts_with("GGUF") && !takes_gguf) {
     fail("{} is a GGUF file under another name; give its own path as the model", name);
   }
+  if (file.path().filename().string().starts_with("sha256-") && !start.starts_with("GGUF"))
+    fail("{} is a blob that holds no weights; give the one that Ollama's manifest lists as the model", name);
   if (start.starts_with("PK\x03\x04") || starts_like_pickle(start)) {
     fail("{} is a {}, which can run code and is never loaded; convert it to safetensors", name,
          start[0] == 'P' ? "zip archive such as a PyTorch pickle" : "Python pickle");

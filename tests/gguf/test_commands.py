@@ -118,11 +118,13 @@ def test_a_model_is_found_by_content_and_in_a_folder(zubda, files, scoring, tmp_
         (tmp_path / name).mkdir()
     content = (files / "llama.gguf").read_bytes()
     (tmp_path / "blobs" / "sha256-0f3a").write_bytes(content[:4] + b"\2" + content[5:])  # Version 2.
-    (tmp_path / "download" / "model.gguf").write_bytes(content)
+    (tmp_path / "blobs" / "sha256-1c4e").write_text("{{ .Prompt }}")
+    assert "Ollama's manifest" in zubda.fails("run", tmp_path / "blobs" / "sha256-1c4e", "Sheep")
+    (tmp_path / "download" / "model.GGUF").write_bytes(content)
     (tmp_path / "download" / "mmproj-F16.gguf").write_bytes(b"GGUF")
     (tmp_path / "download" / "config.json").write_text('{"model_type": "llama"}')
     zubda.json("pack", tmp_path / "download", "-o", tmp_path / "packed")
-    for model in ("blobs/sha256-0f3a", "download", "packed", files / "llama-parts"):
+    for model in ("blobs/sha256-0f3a", "blobs", "download", "packed", files / "llama-parts"):
         assert zubda.json(*scoring(tmp_path / model))["logits_hash"] == expected, model
 
 

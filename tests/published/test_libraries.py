@@ -47,7 +47,15 @@ def test_a_real_model_that_compressed_tensors_has_quantized(zubda, hub_folder, l
         np.testing.assert_allclose(ours[name], expected[name], rtol=3e-7 if kind == "NVFP4" else 0)
 
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(tiny.TEXT).ids[:64]
-    logits = evaluate(zubda, folder, tiny.TEXT, tmp_path, 64, "--kv", "f32")[1]
+    report, logits = evaluate(zubda, folder, tiny.TEXT, tmp_path, 64, "--kv", "f32")
     divergence = kl_divergence(libraries.logits_with(original, expected, ids), logits).mean()
     print(f"{kind}: KL divergence {divergence:.2e}")
     assert divergence < (1e-8 if kind == "FP8" else 5e-3)
+
+    packed = tmp_path / "packed"
+    assert zubda.json("pack", folder, "-o", packed)["weights"] == 134_515_008
+    assert zubda.json("verify", packed, folder)["ok"]
+    assert (
+        evaluate(zubda, packed, tiny.TEXT, tmp_path, 64, "--kv", "f32")[0]["logits_hash"]
+        == report["logits_hash"]
+    )

@@ -113,6 +113,16 @@ def test_a_scheme_that_does_not_run_is_kept_as_it_is(zubda, written, pack, tmp_p
     assert version(pack(folder)) == "1" and zubda.json("verify", tmp_path / "packed", folder)["ok"]
 
 
+def test_a_nan_is_refused_only_where_panels_are_made(zubda, written, pack, tmp_path):
+    checkpoint, name = written("fp8-blocks")[0], "model.layers.0.mlp.up_proj.weight"
+    codes = checkpoint.tensors[name]
+    folder = checkpoint.write(
+        tmp_path / "model", checkpoint.tensors | {name: codes._replace(data=b"\xff" + codes.data[1:])}
+    )
+    assert f"'{name}' has a weight that is NaN" in zubda.fails("pack", folder, "-o", tmp_path / "out")
+    assert zubda.json("inspect", pack(folder, "archive", "--archive"))["weights"] > 0
+
+
 def test_damage_to_panels_and_orders(zubda, written, pack):
     path = pack(written("gptq-ordered")[1]) / "zubda.safetensors"
     intact, reader = path.read_bytes(), PackedReader(path)
