@@ -230,8 +230,8 @@ def write_all(program, folder):
             zubda("pack", file, "-o", models / "packed", "--force", *flags)
             packed.append((models / "packed" / "zubda.safetensors").read_bytes())
     gptq = Checkpoint("gptq-ordered")
-    folder = gptq.write(models / "gptq", gptq.parts["model.layers.0.self_attn.q_proj.weight"])
-    zubda("pack", folder, "-o", models / "packed", "--force")
+    gptq.write(models / "gptq", gptq.parts["model.layers.0.self_attn.q_proj.weight"])
+    zubda("pack", models / "gptq", "-o", models / "packed", "--force")
     packed.append((models / "packed" / "zubda.safetensors").read_bytes())
     packed.append(
         (
