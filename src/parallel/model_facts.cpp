@@ -13,8 +13,7 @@ constexpr uint64_t kSampleBytes = 64 << 10;
 
 void add_settings(const std::string& name, const Json& value, Facts& facts) {
   const Json::Object* members = value.get_if<Json::Object>();
-  if (members == nullptr)
-    facts[fmt::format("model setting {} (config.json)", quote(name))] = quote_whole(value.dump());
+  if (members == nullptr) facts[fmt::format("model setting {}", quote(name))] = quote_whole(value.dump());
   for (const auto& [key, member] : members != nullptr ? *members : Json::Object())
     add_settings(name.empty() ? key : fmt::format("{}.{}", name, key), member, facts);
 }
@@ -23,6 +22,8 @@ uint64_t sample_checksum(const ModelTensor& tensor, OriginalReader& reader) {
   const PackedFile* packed = tensor.file->packed;
   if (packed != nullptr && packed->index().form == PackedForm::kQuantized && tensor.info->bytes != 0)
     return packed->index().places[tensor.chunk_of(0, 0)].checksum;
+  if (tensor.info->name.ends_with(".qweight"))
+    return 0;  // Packed, any part takes reading all. Its scales tell.
   return checksum_of(tensor.read(reader, 0, std::min(kSampleBytes, tensor.info->bytes)));
 }
 
