@@ -7,7 +7,7 @@
 #include "backend/buffer.h"
 
 // Operations with a state of fixed size. A span's two pages hold the state before its rows, which is empty at
-// the start of a sequence, and the state after them.
+// the start of a sequence, and the state after them. The two may be one page.
 
 namespace zubda {
 

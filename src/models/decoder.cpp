@@ -91,10 +91,12 @@ SequenceState Decoder::new_state() {
   return state;
 }
 
-std::span<const Buffer> Decoder::advance(size_t block, SequenceState& state, size_t tokens) const {
+std::span<const Buffer> Decoder::advance(size_t block, SequenceState& state, size_t tokens,
+                                         bool begins_step) const {
   const std::optional<size_t> index = states_[block];
   if (!index) return {};
-  if (owners_[*index].block == block && tokens != 0) state[*index]->extend(tokens);
+  if (owners_[*index].block == block && tokens != 0)
+    begins_step ? state[*index]->extend(tokens) : state[*index]->extend_further(tokens);
   return state[*index]->buffers();
 }
 

@@ -46,7 +46,8 @@ class Decoder {
   /// Must not outlive the decoder.
   SequenceState new_state();
   /// The buffers that a block works on for a sequence's next tokens. Its own state grows by them.
-  std::span<const Buffer> advance(size_t block, SequenceState& state, size_t tokens) const;
+  std::span<const Buffer> advance(size_t block, SequenceState& state, size_t tokens,
+                                  bool begins_step = true) const;
   /// The most that a sequence holds on its way to `length` tokens, in steps of `batch`.
   StateBytes most_state(size_t length, size_t batch) const;
   /// The state that a token at `position` reads.

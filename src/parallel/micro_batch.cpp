@@ -134,7 +134,8 @@ std::vector<KvSpan> MicroBatch::find_pages() {
   for (KvSpan& span : spans) {
     const size_t entry = token(span.first_row).entry;
     span.pages = pages_[entry - token(0).entry] =
-        batch_.decoder.advance(block_, *batch_.entries[entry].state, span.rows);
+        batch_.decoder.advance(block_, *batch_.entries[entry].state, span.rows,
+                               span.first_position == batch_.entries[entry].position);
   }
   return spans;
 }

@@ -19,7 +19,7 @@ def holds(line, *parts):
     [
         (
             {"model_type": "mamba", "architectures": ["MambaForCausalLM"]},
-            ["MambaForCausalLM", "LlamaForCausalLM"],
+            ["MambaForCausalLM", "docs/models.md", "llama"],
         ),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["LlamaForSequenceClassification"]),
         ({"rope_scaling": {"rope_type": "spiral"}}, ["rope_scaling.rope_type", "spiral"]),

@@ -3,8 +3,10 @@
 #include "base/utf8.h"
 #include "encoders/running/data.h"
 #include "fuzz/parsers.h"
+#include "models/decoder_config.h"
 #include "server/dialect.h"
 #include "server/prompter.h"
+#include "store/gguf/source.h"
 #include "store/gguf/text_files.h"
 #include "store/weight_files.h"
 
@@ -52,6 +54,7 @@ void read_gguf(std::string_view bytes) {
     require(stays_inside_folder(name), "a text file lies outside the model's folder");
     gguf::text_file(header, name);
   }
+  if (header["general.architecture"].present()) DecoderConfig::load(*gguf::source_of_headers({header}));
 }
 
 void read_template(std::string_view bytes) {

@@ -1,4 +1,4 @@
-"""What the newer families add to test_tiny_models.py: state that goes back, other ways of saving, and refusals."""
+"""What the newer families add: state that goes back, other ways of saving, and refusals."""
 
 import json
 import re
@@ -88,7 +88,7 @@ def test_the_text_model_of_a_multimodal_checkpoint(
 
 
 def test_gpt_oss_in_mxfp4_as_published(zubda, tmp_path):
-    """Its down projections are square, as in the published models, so a wrong transposition would still fit."""
+    """Its down projections are square, as in the published models, so a wrong transposition would fit."""
     sizes, changes = {72: 64, 40: 64, 80: 128}, {"hidden_size": 64, "intermediate_size": 64}
     shapes = {name: [sizes.get(n, n) for n in shape] for name, shape in tiny.stored_shapes("gpt-oss").items()}
     plain = tiny.random_tensors("gpt-oss", shapes)

@@ -182,13 +182,28 @@ def tokenizers(models):
 
 def gguf_files(path):
     templates = {"tokenizer.chat_template": "{{ bos_token }}", "tokenizer.chat_template.tool_use": "tools"}
-    tensors = {"a": ("F32", (3,)), "b": ("Q8_0", (2, 32)), "c": ("Q4_K", (1, 1, 256))}
+    tensors = {
+        "a": ("F32", (3,)),
+        "b": ("Q8_0", (2, 32)),
+        "c": ("Q4_K", (1, 1, 256)),
+        "token_embd.weight": ("F32", (2, 4)),
+    }
+    sizes = [
+        "block_count",
+        "context_length",
+        "embedding_length",
+        "feed_forward_length",
+        "attention.head_count",
+    ]
+    llama = {f"llama.{key}": 1 if "count" in key else 4 for key in sizes}
+    llama |= {"general.architecture": "llama", "llama.attention.layer_norm_rms_epsilon": 1e-5}
     return [
         gguf_headers.write(path, fields, tensors).read_bytes()
         for fields in (
             {"general.alignment": 64, "numbers": [1.5, 2.0], "flag": True},
             gguf_headers.SMALL_BPE | templates,
             gguf_headers.SMALL_SENTENCEPIECE,
+            llama,
         )
     ]
 

@@ -47,7 +47,7 @@ void recur_head(const KernelTable& kernels, const RecurrenceRows& rows, const Re
   const bool is_delta_rule = recurrence.is_delta_rule();
   float* after = state_in(span.pages[1]);
   const float* before = span.pages[0].empty() ? after : state_in(span.pages[0]);
-  if (before == after) std::fill_n(after, recurrence.head_floats(), 0.0F);
+  if (span.pages[0].empty()) std::fill_n(after, recurrence.head_floats(), 0.0F);
   const size_t key = recurrence.key_head_of(head) * recurrence.key_width;
   const float skip = is_delta_rule ? 0 : floats(recurrence.skips)[head];
 

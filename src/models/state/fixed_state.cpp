@@ -20,6 +20,11 @@ void FixedState::extend(size_t count) {
   buffers_[1] = *snapshots_.emplace_back(Snapshot{length + count, pool_.take()}).page;
 }
 
+void FixedState::extend_further(size_t count) {
+  snapshots_.back().length += count;
+  buffers_[0] = buffers_[1];
+}
+
 void FixedState::checkpoint() {
   if (snapshots_.empty()) return;
   snapshots_.back().is_checkpoint = true;

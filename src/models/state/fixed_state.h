@@ -18,6 +18,8 @@ class FixedState final : public LayerState {
 
   StateBytes bytes_to_extend(size_t count) const override;
   void extend(size_t count) override;
+  /// In place.
+  void extend_further(size_t count) override;
   /// The state before the step, which is empty at the start of a sequence; and where the one after it goes.
   std::span<const Buffer> buffers() const override { return buffers_; }
   /// The oldest checkpoint gives way.

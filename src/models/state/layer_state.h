@@ -18,6 +18,8 @@ class LayerState {
   virtual StateBytes bytes_to_extend(size_t count) const = 0;
   /// Makes room for `count` more positions.
   virtual void extend(size_t count) = 0;
+  /// The same, as a further part of the last extend(). Ranks cut a step into such parts.
+  virtual void extend_further(size_t count) { extend(count); }
   /// What its block reads and writes for those. Valid until the state next changes.
   virtual std::span<const Buffer> buffers() const = 0;
 

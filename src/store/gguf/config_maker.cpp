@@ -23,9 +23,9 @@ Json ConfigMaker::finish() {
   settings.refuse_unread({"vision.", "deepstack_mapping", "ssm.", "vocab_size", "tensor_data_layout",
                           "rope.scaling.finetuned", "expert_shared_feed_forward_length",
                           "expert_feed_forward_length", "attention.temperature_length"});
-  set_layout("attention_bias", has_in_any_layer("attn_q.bias") || has_in_any_layer("attn_qkv.bias"));
-  set_layout("attention_out_bias", has_in_any_layer("attn_output.bias"));
-  set_layout("mlp_bias", has_in_any_layer("ffn_up.bias") || has_in_any_layer("ffn_up_shexp.bias"));
+  set_layout("attention_bias", has_bias("attn_q") || has_bias("attn_qkv"));
+  set_layout("attention_out_bias", has_bias("attn_output"));
+  set_layout("mlp_bias", has_bias("ffn_up") || has_bias("ffn_up_shexp"));
   set(kLayoutKey, std::move(layout_));
   return std::move(config_);
 }
@@ -57,12 +57,21 @@ std::vector<double> ConfigMaker::by_layer(std::string_view key) {
   return numbers;
 }
 
-int64_t ConfigMaker::first_size_or(std::string_view key, int64_t fallback) {
+int64_t ConfigMaker::first_size_or(std::string_view key, int64_t fallback, bool may_differ) {
+  double first = 0;
   for (const double size : by_layer(key)) {
     if (!(size >= 0 && size <= UINT32_MAX)) settings[key].refuse("must hold sizes");
-    if (size != 0) return static_cast<int64_t>(size);
+    if (first == 0) first = size;
+    if (size != 0 && size != first && !may_differ)
+      refuse_setting(settings[key], "not the same for all layers");
   }
-  return fallback;
+  return first != 0 ? static_cast<int64_t>(first) : fallback;
+}
+
+bool ConfigMaker::has_bias(std::string_view matrix) const {
+  int64_t layer = 0;
+  while (layer < layers && !has_in_layer(layer, fmt::format("{}.weight", matrix))) ++layer;
+  return has_in_layer(layer, fmt::format("{}.bias", matrix));
 }
 
 void ConfigMaker::set(std::string_view key, Json value) {
@@ -98,7 +107,7 @@ void ConfigMaker::read_sizes() {
         fmt::format("must be from 1 to {}, without the layers that predict", kMaxTensors));
   set("num_hidden_layers", layers);
   set("num_nextn_predict_layers", predictors);
-  set("intermediate_size", first_size_or("feed_forward_length", 1));
+  set("intermediate_size", first_size_or("feed_forward_length", 1, /*may_differ=*/true));
   set("num_attention_heads", heads = settings.size("attention.head_count"));
   set("max_position_embeddings", settings.size("context_length"));
   set("tie_word_embeddings", true);  // A head that is there and differs is used all the same.

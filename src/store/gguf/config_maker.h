@@ -39,8 +39,8 @@ class ConfigMaker {
   double nonzero_or(std::string_view key, double fallback);
   /// From a list, or from one number for all; zeros if it is absent.
   std::vector<double> by_layer(std::string_view key);
-  /// The first that is not 0 of by_layer().
-  int64_t first_size_or(std::string_view key, int64_t fallback);
+  /// The first of by_layer() that is not 0. Any other must be the same, unless they `may_differ`.
+  int64_t first_size_or(std::string_view key, int64_t fallback, bool may_differ = false);
 
   int64_t read_heads();
   void read_norm_and_rope();
@@ -65,6 +65,8 @@ class ConfigMaker {
  private:
   void refuse_other_models();
   void read_sizes();
+  /// In the first layer that has this matrix.
+  bool has_bias(std::string_view matrix) const;
   Json factors(std::string_view name) const;
   Json::Object read_yarn(double factor);
 

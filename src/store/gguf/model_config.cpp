@@ -159,6 +159,8 @@ void gpt2(ConfigMaker& maker) {
 }
 
 void gpt_oss(ConfigMaker& maker) {
+  // Its first files do not record this.
+  maker.more_rope = {{"truncate", maker.settings.number_or("rope.scaling.yarn_truncate", 0) != 0}};
   maker.read_usual_body();
   read_sliding_window(maker);
   maker.read_required_experts(/*normalized=*/true);

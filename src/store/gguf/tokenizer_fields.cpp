@@ -43,7 +43,8 @@ std::vector<TokenType> read_types(const Header& header, const Tokens& tokens) {
   }
   // Older converters gave many control tokens another type, with which they would be printed.
   for (size_t id = 0; id < tokens.size(); ++id) {
-    if (types[id] == TokenType::kUserDefined && tokens[id].starts_with("<|") && tokens[id].ends_with("|>"))
+    if (types[id] == TokenType::kUserDefined && tokens[id].starts_with("<|") && tokens[id].ends_with("|>") &&
+        tokens[id] != R"(<|"|>)")  // Gemma 4's quotation mark.
       types[id] = TokenType::kControl;
   }
   for (const char* role : {"bos", "eos", "eot", "eom"}) {
