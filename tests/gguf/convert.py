@@ -13,7 +13,7 @@ options = sys.argv[2:]
 # It knows a pre-tokenizer by a published vocabulary's ids. The tiny models have GPT-2's, with other ids.
 recognise = TextModel.get_vocab_base_pre
 TextModel.get_vocab_base_pre = lambda self, tokenizer: (
-    "gpt-2" if len(tokenizer) < 300 else recognise(self, tokenizer)
+    "gpt-2" if len(tokenizer) < 300 or options else recognise(self, tokenizer)
 )
 
 prepare = TextModel.prepare_metadata
