@@ -54,7 +54,8 @@ void read_gguf(std::string_view bytes) {
     require(stays_inside_folder(name), "a text file lies outside the model's folder");
     gguf::text_file(header, name);
   }
-  if (header["general.architecture"].present()) DecoderConfig::load(*gguf::source_of_headers({header}));
+  if (std::ranges::count(header.tensors, "token_embd.weight", &TensorInfo::name) != 0)
+    DecoderConfig::load(*gguf::source_of_headers({header}));
 }
 
 void read_template(std::string_view bytes) {

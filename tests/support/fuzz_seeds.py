@@ -182,12 +182,7 @@ def tokenizers(models):
 
 def gguf_files(path):
     templates = {"tokenizer.chat_template": "{{ bos_token }}", "tokenizer.chat_template.tool_use": "tools"}
-    tensors = {
-        "a": ("F32", (3,)),
-        "b": ("Q8_0", (2, 32)),
-        "c": ("Q4_K", (1, 1, 256)),
-        "token_embd.weight": ("F32", (2, 4)),
-    }
+    tensors = {"a": ("F32", (3,)), "b": ("Q8_0", (2, 32)), "c": ("Q4_K", (1, 1, 256))}
     sizes = [
         "block_count",
         "context_length",
@@ -196,14 +191,14 @@ def gguf_files(path):
         "attention.head_count",
     ]
     llama = {f"llama.{key}": 1 if "count" in key else 4 for key in sizes}
-    llama |= {"general.architecture": "llama", "llama.attention.layer_norm_rms_epsilon": 1e-5}
+    llama["llama.attention.layer_norm_rms_epsilon"] = 1e-5
     return [
-        gguf_headers.write(path, fields, tensors).read_bytes()
-        for fields in (
-            {"general.alignment": 64, "numbers": [1.5, 2.0], "flag": True},
-            gguf_headers.SMALL_BPE | templates,
-            gguf_headers.SMALL_SENTENCEPIECE,
-            llama,
+        gguf_headers.write(path, fields, tensors | more).read_bytes()
+        for fields, more in (
+            ({"general.alignment": 64, "numbers": [1.5, 2.0], "flag": True}, {}),
+            (gguf_headers.SMALL_BPE | templates, {}),
+            (gguf_headers.SMALL_SENTENCEPIECE, {}),
+            (llama, {"token_embd.weight": ("F32", (2, 4))}),
         )
     ]
 
