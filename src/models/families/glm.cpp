@@ -14,7 +14,7 @@ std::vector<std::string_view> read_indexer_kinds(const JsonField& config, size_t
   const size_t period = std::max<size_t>(config["index_topk_freq"].integer_or(1, 0, INT32_MAX), 1);
   const size_t offset = config["index_skip_topk_offset"].integer_or(2, 0, INT32_MAX);
   const JsonField listed = config["indexer_types"];
-  const auto kinds = read_layer_kinds(
+  auto kinds = read_layer_kinds(
       spelt ? listed : listed.or_else(pattern), layers, {"full", "shared"}, [&](size_t layer) {
         const bool is_full =
             spelt ? pattern.string()[layer] == 'F' : (std::max(layer + 1, offset) - offset) % period == 0;

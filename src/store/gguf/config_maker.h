@@ -23,7 +23,7 @@ class ConfigMaker {
   bool has_in_layer(int64_t layer, std::string_view tensor) const;
   bool has_in_any_layer(std::string_view tensor) const;
   /// A short vector of F32.
-  std::vector<float> values(std::string_view tensor) const;
+  std::vector<float> values(std::string_view name) const;
 
   void set(std::string_view key, Json value);
   /// Sets the key to the size that a setting holds.
