@@ -59,3 +59,18 @@ def test_real_weights_agree_and_give_one_hash(zubda, hub_folder, reference, tmp_
         ), flags
     for isa in runnable_instruction_sets(zubda, model):
         assert (evaluate(zubda, model, text, tmp_path, 40, "--isa", isa)[1] == logits[:40]).all(), isa
+
+
+def test_smollm3_agrees_and_answers_with_thinking_on_and_off(zubda, hub_folder, reference, tmp_path):
+    model, text = hub_folder("HuggingFaceTB/SmolLM3-3B"), PROSE.read_text(encoding="utf-8")[:20000]
+    ids = Tokenizer.from_file(str(model / "tokenizer.json")).encode(text).ids[:512]
+    logits = evaluate(zubda, model, text, tmp_path, 512)[1]
+    divergence = kl_divergence(reference.logits_of(reference.load(model), ids), logits)
+    print(f"SmolLM3-3B: KL divergence mean {divergence.mean():.2e}, median {np.median(divergence):.2e}")
+    assert divergence.mean() < 1e-4
+
+    question = ["run", model, "What is 17 + 25? Think briefly.", "--temperature", 0, "--weights", "q4"]
+    for thinking in ("off", "on"):
+        reply = zubda.json(*question, "--thinking", thinking, "--max-tokens", 700)
+        assert "42" in reply["text"] and "think>" not in reply["text"], reply
+        assert bool(reply.get("reasoning")) == (thinking == "on"), reply
