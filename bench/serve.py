@@ -94,7 +94,7 @@ def measure_clients(arguments: argparse.Namespace) -> None:
 
 
 def measure_cache(arguments: argparse.Namespace) -> None:
-    story = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")[:7600]
+    story = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")[: arguments.characters]
     first, second = [], []
     with serving(arguments) as url:
         for number in range(arguments.rounds):
@@ -166,6 +166,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--ram", default="1G", help="for the draft")
+    parser.add_argument("--characters", type=int, default=7600, help="of the prompt, for the cache")
     arguments = parser.parse_args()
     parts[arguments.part](arguments)
 
