@@ -79,7 +79,8 @@ std::optional<Path> find_model(const Path& folder_or_file) {
     return std::nullopt;
   // Ollama names its files by their hashes.
   std::erase_if(names, [&](const std::string& name) {
-    return !lower_case(name).ends_with(".gguf") && !(name.starts_with("sha256-") && is_gguf_file(path / name));
+    return !lower_case(name).ends_with(".gguf") &&
+           !(name.starts_with("sha256-") && is_gguf_file(path / name));
   });
   if (names.empty()) return std::nullopt;
   const auto is_projector = [](const std::string& name) {
