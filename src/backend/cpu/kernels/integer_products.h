@@ -147,8 +147,10 @@ void multiply_quantized(const std::byte* panel, size_t groups, const InputGroup*
     unrolled<quant::kQuads>([&](auto quad) ZUBDA_INLINE_LAMBDA {
       constexpr size_t kLines = divide_up(kGroupBytes, kCacheLineBytes);
       constexpr size_t kFirst = kLines * quad / quant::kQuads;
-      prefetch_weights<(kLines * (quad + 1) / quant::kQuads - kFirst) * kCacheLineBytes>(
-          group + kFirst * kCacheLineBytes);
+      constexpr size_t kBytes = (kLines * (quad + 1) / quant::kQuads - kFirst) * kCacheLineBytes;
+      prefetch_weights<kBytes>(group + kFirst * kCacheLineBytes);
+      // On from the L2 cache: with so much work for each line, the core does not reach the next one early.
+      prefetch<kBytes>(group + kFirst * kCacheLineBytes + kPrefetchBytes / 8);
       sums.add_quad(
           quad, [&](size_t part) ZUBDA_INLINE_LAMBDA { return Reader::template weights<quad>(group, part); });
     });
