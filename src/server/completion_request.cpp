@@ -166,16 +166,29 @@ void CompletionRequest::set_verbosity(const JsonField& verbosity) {
   const std::string word = verbosity.string_or("medium");
   if (word == "medium") return;
   if (word != "low" && word != "high") verbosity.refuse("must be low, medium or high");
-  const std::string wish = word == "low" ? "Keep your answers short." : "Answer in full detail.";
-  const bool has_system =
-      !chat.messages.empty() && JsonField(chat.messages[0], "")["role"].string() == "system";
-  if (!has_system)
-    return void(
-        chat.messages.insert(chat.messages.begin(), Json::Object{{"role", "system"}, {"content", wish}}));
-  Json::Object first = JsonField(chat.messages[0], "").object();
+  verbosity_wish = word == "low" ? "Keep your answers short." : "Answer in full detail.";
+}
+
+void CompletionRequest::open_chat(const Modelfile& modelfile) {
+  Json::Array& messages = chat.messages;
+  if (messages.empty()) return;
+  const auto message_of = [](const std::string& role, const std::string& text) {
+    return Json::Object{{"role", role}, {"content", text}};
+  };
+  const auto has_system = [&] { return JsonField(messages[0], "")["role"].string() == "system"; };
+  Json::Array opening;
+  if (!has_system() && !modelfile.system.empty())
+    opening.emplace_back(message_of("system", modelfile.system));
+  for (const JsonField& message : JsonField(modelfile.messages, "the Modelfile").items())
+    opening.emplace_back(message_of(message["role"].string(), message["content"].string()));
+  // Most templates take a system prompt only in the first place.
+  messages.insert(messages.begin() + (has_system() ? 1 : 0), opening.begin(), opening.end());
+  if (verbosity_wish.empty()) return;
+  if (!has_system()) return void(messages.insert(messages.begin(), message_of("system", verbosity_wish)));
+  Json::Object first = JsonField(messages[0], "").object();
   Json& content = std::ranges::find(first, "content", &Json::Member::first)->second;
-  content = JsonField(content, "").string() + "\n\n" + wish;
-  chat.messages[0] = std::move(first);
+  content = JsonField(content, "").string() + "\n\n" + verbosity_wish;
+  messages[0] = std::move(first);
 }
 
 void CompletionRequest::set_effort(const JsonField& effort) {
@@ -257,6 +270,16 @@ void CompletionRequest::read_common(const RequestFields& body) {
   set_language({body["guided_choice"], structured["choice"]}, grammar::compile_choice);
   if (structured["json_object"].boolean_or(false)) set_format({Json("json_object"), ""}, {Json(), ""});
   streams = body["stream"].boolean_or(false);
+}
+
+void CompletionRequest::read_ollama_options(const Json& given) {
+  const RequestFields fields(given);
+  read_common(fields);
+  read_stops(fields["stop"]);
+  // Below 0, it is as many as the context holds.
+  if (const JsonField most = fields["num_predict"]; most.present())
+    options.max_tokens = std::max<int64_t>(most.integer(-2, INT64_MAX), -1);
+  fields.refuse_unread();
 }
 
 void CompletionRequest::read_stops(const JsonField& stops) {

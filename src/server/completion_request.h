@@ -2,6 +2,7 @@
 
 #include "engine/generate/request_state.h"
 #include "server/request_fields.h"
+#include "store/local_models.h"
 #include "text/chat/reply_parser.h"
 #include "text/grammar/calls.h"
 
@@ -36,14 +37,18 @@ struct CompletionRequest {
   void set_thinking(bool on) { chat.variables.emplace_back("enable_thinking", on); }
   /// How hard to think: a word for the template, or else a budget. "none" switches thinking off.
   void set_effort(const JsonField& effort);
-  /// After the messages. No template takes it, so it becomes a sentence of the system prompt.
+  /// No template takes it, so it becomes a sentence of the system prompt.
   void set_verbosity(const JsonField& verbosity);
+  /// Last of all: puts the model's own system prompt and messages before the request's.
+  void open_chat(const Modelfile& modelfile);
 
   /// What every dialect takes: temperature and its kin, the seed, penalties, `logit_bias`, `stream`, and the
   /// fields that vLLM and llama.cpp add.
   void read_common(const RequestFields& body);
   /// What every dialect of chats takes beside its own fields.
   void read_template_fields(const RequestFields& body);
+  /// Those of a request, or a Modelfile's parameters.
+  void read_ollama_options(const Json& given);
   void read_stops(const JsonField& stops);
   /// -1, as in llama.cpp, is no limit.
   void read_limit(const JsonField& tokens) {
@@ -62,6 +67,7 @@ struct CompletionRequest {
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string forced_tool = {};
   std::string answer_start = {};
+  std::string verbosity_wish = {};
   bool one_call = false;
   size_t choices = 1;  ///< For each prompt.
   bool streams = false;

@@ -15,12 +15,15 @@ CompletionRequest completion_of(const Leased<LanguageTenant>& model, const Reque
                                 Dialect& dialect) {
   CompletionRequest completion = model->prompter().blank_request();
   completion.vocabulary = model->queue().stats().facts.vocabulary;
+  std::vector<std::string>& stops = completion.options.stop_strings;
+  const auto first_own = std::ssize(stops);
+  completion.read_ollama_options(model->modelfile.parameters);
+  const auto end_own = std::ssize(stops);
   completion.read_common(body);
   dialect.read(body, completion);
-  Json::Array& messages = completion.chat.messages;
-  if (!model->system_prompt.empty() && !messages.empty() &&
-      JsonField(messages[0], "")["role"].string() != "system")
-    messages.insert(messages.begin(), Json::Object{{"role", "system"}, {"content", model->system_prompt}});
+  // As in Ollama, a request's stops take the place of the Modelfile's.
+  if (std::ssize(stops) > end_own) stops.erase(stops.begin() + first_own, stops.begin() + end_own);
+  completion.open_chat(model->modelfile);
   body.refuse_unread();  // Before the costly part.
   return completion;
 }

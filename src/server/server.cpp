@@ -198,7 +198,7 @@ void Server::serve_several(api::ModelSetup& first, const std::vector<std::string
     if (!tenants[index]) continue;
     Tenant& tenant = *tenants[index];
     tenant.aliases = aliases_of(entry.given);
-    tenant.system_prompt = entry.system_prompt;
+    tenant.modelfile = entry.modelfile;
     if (entry.is_encoder && tenant.bytes_to_rise() > shared_bytes) {
       const std::string needs = format_bytes(runtime.ram.taken() + tenant.bytes_to_rise());
       if (!models.empty()) fail("{} alone takes {}; raise --ram, or quantize it", tenant.name, needs);

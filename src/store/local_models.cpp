@@ -73,9 +73,14 @@ void add_ollama_models(const Path& root, std::vector<LocalModel>& found) {
       if (!hub::is_sha256(hash)) digest.refuse("is not a SHA-256");
       return root / "blobs" / ("sha256-" + hash);
     };
-    const std::string system =
-        of_kind("system") != layers.end() ? read_file(blob_of("system"), kMaxJsonFileBytes) : "";
-    found.push_back({name, blob_of("model"), system});
+    const auto has = [&](std::string_view kind) { return of_kind(kind) != layers.end(); };
+    const auto text_of = [&](std::string_view kind, const char* absent) {
+      return has(kind) ? read_file(blob_of(kind), kMaxJsonFileBytes) : absent;
+    };
+    found.push_back({name,
+                     blob_of("model"),
+                     {text_of("system", ""), Json::parse(text_of("messages", "[]"), name),
+                      Json::parse(text_of("params", "{}"), name), has("template")}});
   });
 }
 

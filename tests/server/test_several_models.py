@@ -1,7 +1,9 @@
 """Several models and adapters behind one address, in one budget."""
 
+import hashlib
 import json
 import random
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -186,6 +188,46 @@ def test_a_device_takes_one_at_a_time(start, folders):
         assert answers[:2] == answers[2:] and answers[0][1] != answers[1][1] and len(names(server)) == 1
 
 
+def test_an_ollama_model_keeps_its_modelfile(start, tmp_path):
+    store = tmp_path / "ollama"
+    weights = gguf_models.make_model(tmp_path / "source", "llama").write(tmp_path / "a.gguf").read_bytes()
+
+    def create(name, **texts):
+        layers = []
+        for kind, data in ({"model": weights} | {key: text.encode() for key, text in texts.items()}).items():
+            digest = hashlib.sha256(data).hexdigest()
+            (store / "blobs").mkdir(parents=True, exist_ok=True)
+            (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+            layers.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"})
+        (folder := store / "manifests/registry.ollama.ai/library" / name).mkdir(parents=True)
+        (folder / "latest").write_text(json.dumps({"layers": layers}))
+
+    system, question = {"role": "system", "content": "Be a pirate."}, {"role": "user", "content": "Hi"}
+    examples = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Arr."}]
+    settings = {"temperature": 1.5, "seed": 7, "num_predict": 9, "num_ctx": 4096}
+    create("base")
+    create("pirate", system=system["content"], messages=json.dumps(examples), template="{{ .Prompt }}")
+    create("wild", params=json.dumps(settings))
+    create("brief", params=json.dumps(settings | {"stop": [chr(code) for code in range(64, 96)]}))
+    create("odd", params='{"mirostat": 2}')
+    env = {"HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub"), "OLLAMA_MODELS": str(store)}
+    with start(env=env) as server:
+        assert re.search("odd:latest is not served.*mirostat", server.notes())
+        assert re.search("pirate:latest.*TEMPLATE", server.notes())
+        for more in ({}, {"verbosity": "low"}):
+            expected = server.post("/tokenize", model="base", messages=[system, *examples, question], **more)
+            for messages in ([system, question], [question]):
+                assert server.post("/tokenize", model="pirate", messages=messages, **more) == expected
+
+        def text(model, **options):
+            reply = server.post("/api/generate", model=model, prompt="Hi", stream=False, options=options)
+            return reply["response"]
+
+        assert text("wild") == text("base", **settings) != text("wild", seed=8)
+        assert text("wild", temperature=0) == text("base", temperature=0, num_predict=9)
+        assert len(text("brief")) < len(text("wild")) and text("brief", stop=["never"]) == text("wild")
+
+
 def test_every_model_on_the_machine(start, zubda, folders, tmp_path):
     env = {
         "HOME": str(tmp_path),
@@ -213,19 +255,13 @@ def test_every_model_on_the_machine(start, zubda, folders, tmp_path):
     place(tmp_path / ".lmstudio/models/lab/mini-GGUF/mini-F16.gguf", file)
     place(tmp_path / "ollama/blobs" / f"sha256-{'b' * 64}", file)
     layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{'b' * 64}"}
-    system = {"mediaType": "application/vnd.ollama.image.system", "digest": f"sha256:{'c' * 64}"}
-    (tmp_path / "ollama/blobs" / f"sha256-{'c' * 64}").write_text("Be a pirate.")
-    (tmp_path / "manifest").write_text(json.dumps({"layers": [layer, system]}))
+    (tmp_path / "manifest").write_text(json.dumps({"layers": [layer]}))
     place(tmp_path / "ollama/manifests/registry.ollama.ai/library/wee/1b", tmp_path / "manifest")
     with start(env=env) as server:
         served = names(server, "/api/tags")
         assert sorted(served) == ["acme/small-GGUF:Q8_0", "acme/tiny", "lab/mini-GGUF:F16", "wee:1b"]
         assert not names(server) and "acme/odd is not served" in server.notes()
         assert [ask(server, name)[0] for name in served] == served
-        chat = [{"role": "system", "content": "Be a pirate."}, {"role": "user", "content": "Hi"}]
-        expected = server.post("/tokenize", model="lab/mini-GGUF", messages=chat)
-        for messages in (chat, chat[1:]):
-            assert server.post("/tokenize", model="wee:1b", messages=messages) == expected
         assert ask(server, "hf.co/acme/small-GGUF")[0] == "acme/small-GGUF:Q8_0"
         assert server.send("/v1/completions", {"model": "acme/partial", "prompt": "hi"}).status == 404
 

@@ -10,15 +10,8 @@ class OllamaDialect : public Dialect {
   using Dialect::Dialect;
 
   void read(const RequestFields& body, CompletionRequest& completion) final {
-    if (const JsonField given = body["options"]; given.present()) {
-      const RequestFields options(given.json());
-      completion.read_common(options);
-      completion.read_stops(options["stop"]);
-      // Below 0, it is as many as the context holds.
-      if (options["num_predict"].integer_or(-1, -2, INT64_MAX) >= 0)
-        completion.read_limit(options["num_predict"]);
-      options.refuse_unread();
-    }
+    if (const JsonField given = body["options"]; given.present())
+      completion.read_ollama_options(given.json());
     completion.streams = body["stream"].boolean_or(true);
     if (const JsonField format = body["format"]; !format.is_unset()) {
       if (format.is<std::string>() && format.string() != "json") format.refuse("must be json or a schema");

@@ -4,7 +4,7 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "encoders/graph/config.h"
-#include "store/local_models.h"
+#include "server/completion_request.h"
 #include "text/chat/chat_template.h"
 
 namespace zubda::server {
@@ -26,6 +26,17 @@ CatalogueEntry entry_for(std::string given, api::ModelSetup setup) {
   return entry;
 }
 
+/// What a request could not be given is refused now.
+void check_modelfile(const LocalModel& model, bool chats) {
+  CompletionRequest trial;
+  trial.read_ollama_options(model.modelfile.parameters);
+  trial.add_message("user", "");
+  trial.open_chat(model.modelfile);
+  if (!model.modelfile.has_template) return;
+  note("{}: Zubda cannot run its Modelfile's TEMPLATE, which is written for Go; {}", printable(model.name),
+       chats ? "chats use the template in its GGUF file" : "it only completes texts");
+}
+
 std::vector<CatalogueEntry> local_catalogue(api::ModelSetup& settings) {
   std::vector<CatalogueEntry> chatting;
   std::vector<CatalogueEntry> others;
@@ -36,7 +47,8 @@ std::vector<CatalogueEntry> local_catalogue(api::ModelSetup& settings) {
       CatalogueEntry entry = entry_for(model.name, settings.for_other(model.path.string()));
       const bool chats = !entry.is_encoder && ChatTemplate::load(entry.setup.source());
       entry.setup.close_source();
-      entry.system_prompt = model.system_prompt;
+      entry.modelfile = model.modelfile;
+      if (!entry.is_encoder) check_modelfile(model, chats);
       (chats ? chatting : others).push_back(std::move(entry));
     } catch (const Interrupted&) {
       throw;

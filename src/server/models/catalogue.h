@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/model_setup.h"
+#include "store/local_models.h"
 
 namespace zubda::server {
 
@@ -8,7 +9,7 @@ namespace zubda::server {
 struct CatalogueEntry {
   std::string given;      ///< As the user, or the program that downloaded it, calls it.
   api::ModelSetup setup;  ///< Its model is a path, so that nothing is downloaded later.
-  std::string system_prompt = {};
+  Modelfile modelfile = {};
   bool is_encoder = false;
   uint64_t source_bytes = 0;
   size_t context = 0;  ///< The most that it may get.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/generate/scheduler.h"
+#include "store/local_models.h"
 
 namespace zubda::server {
 
@@ -56,7 +57,7 @@ class Tenant {
   std::vector<std::string> aliases;   ///< What else requests may call it.
   std::vector<std::string> adapters;  ///< The names that choose them.
   Path home;                          ///< Clients are not told it.
-  std::string system_prompt;          ///< For a chat that does not begin with one.
+  Modelfile modelfile;
   uint64_t file_bytes = 0;
   State state = State::kClosed;  ///< Changed under the Shelf's lock.
   bool is_pinned = false;        ///< Whether it stays loaded, in memory of its own.
