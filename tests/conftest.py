@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,14 @@ class Command:
         done = self(*args, "--json", **options)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
+
+    def in_least_memory(self, *args):
+        """Runs `quantize` in the smallest --ram that it names, checks its peak, and returns that budget."""
+        least = int(re.search(r"--ram (\d+)M", self.fails(*args, "--ram", "8M"))[1]) * 10**6
+        done = self(*args, "--ram", least)
+        assert done.returncode == 0, done.stderr
+        assert int(re.search(r"Peak memory: ([\d,]+)", done.stderr)[1].replace(",", "")) <= least
+        return least
 
     def fails(self, *args, status=1, **options):
         """The error's one line."""

@@ -38,6 +38,12 @@ struct QuantizeGoal {
   std::optional<size_t> bits = {};
   std::optional<size_t> steps = {};
   std::optional<std::string> teacher = {};
+
+  // For language models, in place of max_size: the memory that it must run in, with a context of so many
+  // tokens.
+  std::optional<uint64_t> fit = {};
+  std::optional<size_t> context = {};
+  std::optional<uint64_t> ram = {};  ///< The most memory for the whole process, while it quantizes.
 };
 
 std::string inspect(const std::string& model, bool list_tensors = false);

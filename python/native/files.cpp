@@ -29,6 +29,9 @@ std::string quantize_folder(const Place& model, const Place& folder, const nb::d
   const Destination destination = destination_of(folder, given);
   QuantizeGoal goal;
   given.take("max_size", goal.max_size)
+      .take("fit", goal.fit)
+      .take("ram", goal.ram)
+      .take("context", goal.context)
       .take("max_kld", goal.max_kld)
       .take("max_drop", goal.max_drop)
       .take("method", goal.method)

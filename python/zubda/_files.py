@@ -44,6 +44,9 @@ def quantize(
     output: Place,
     *,
     max_size: Size | None = None,
+    fit: Size | None = None,
+    ram: Size | None = None,
+    context: int | None = None,
     max_kld: float | None = None,
     max_drop: str | None = None,
     method: Literal["dynamic", "static", "qat"] | None = None,
@@ -66,6 +69,9 @@ def quantize(
         raise UsageError(f'max_drop must be a percentage such as "2%", not {max_drop!r}')
     options = {
         "max_size": to_bytes("max_size", max_size),
+        "fit": to_bytes("fit", fit),
+        "ram": to_bytes("ram", ram),
+        "context": context,
         "max_kld": max_kld,
         "max_drop": None if max_drop is None else _native.parse_percent("max_drop", max_drop),
         "method": method,

@@ -5,6 +5,8 @@
 #include "api/option_values.h"
 #include "encoders/quantizing/ladder.h"
 #include "quantize/from_hub.h"
+#include "quantize/gguf/output.h"
+#include "quantize/model_card.h"
 #include "quantize/report.h"
 #include "store/hub/needed_files.h"
 
@@ -12,8 +14,8 @@ namespace zubda::api {
 namespace {
 
 void require_budget(const QuantizeGoal& goal) {
-  if (!goal.max_size && !goal.max_kld && !goal.max_drop)
-    fail_usage("give a budget: --max-size, --max-kld or --max-drop");
+  if (!goal.max_size && !goal.fit && !goal.max_kld && !goal.max_drop)
+    fail_usage("give a budget: --max-size, --fit, --max-kld or --max-drop");
 }
 
 void check_ranges(const QuantizeGoal& goal) {
@@ -23,6 +25,9 @@ void check_ranges(const QuantizeGoal& goal) {
   check_range("--training-tokens", goal.training_tokens, 1024, kMostQuantizingTokens);
   check_range("--epochs", goal.epochs, 1, kMostEpochs);
   check_range("--steps", goal.steps, 1, kMostTrainingSteps);
+  check_range("--context", goal.context, 1, INT32_MAX);
+  if (goal.fit && goal.max_size) fail_usage("--fit works out --max-size; give one of them");
+  if (goal.context && !goal.fit) fail_usage("--context is only for --fit; add that, or leave it out");
   if (goal.bits) index_of_choice("--bits", {"8", "4"}, std::to_string(*goal.bits));
 }
 
@@ -34,12 +39,13 @@ Options common_options(const WriteOptions& output, const QuantizeGoal& goal) {
   if (goal.method) options.method = value_of_choice("--method", kMethodNames, *goal.method);
   options.data = goal.data;
   options.cache = goal.cache.value_or("");
+  options.ram = goal.ram;
   options.output = output;
   return options;
 }
 
-Quantized quantize_language_model(hub::LocatedModel& model, const WriteOptions& output,
-                                  const QuantizeGoal& goal) {
+Quantized quantize_language_model(const std::string& name, hub::LocatedModel& model,
+                                  const WriteOptions& output, const QuantizeGoal& goal) {
   require_budget(goal);
   refuse_options({{"--bits", goal.bits.has_value()},
                   {"--steps", goal.steps.has_value()},
@@ -51,7 +57,12 @@ Quantized quantize_language_model(hub::LocatedModel& model, const WriteOptions& 
   options.calibration_tokens = goal.calibration_tokens;
   options.training_tokens = goal.training_tokens.value_or(options.training_tokens);
   options.epochs = goal.epochs.value_or(options.epochs);
-  if (model.shards && !can_quantize_from_hub(*model.shards, options)) model.download();
+  options.fit_bytes = goal.fit;
+  options.context = goal.context;
+  options.source_name = name;
+  if (model.shards && (!can_quantize_from_hub(*model.shards, options) ||
+                       QuantizationConfig::load(*open_source(hub::without_gguf(model.path)))))
+    model.download();
   const QuantizeResult result =
       model.shards ? quantize_from_hub(*model.shards, options) : quantize(model.path, options);
   const Candidate& chosen = result.candidates[result.chosen];
@@ -61,11 +72,14 @@ Quantized quantize_language_model(hub::LocatedModel& model, const WriteOptions& 
 
 Quantized quantize_encoder(const Path& path, const WriteOptions& output, const QuantizeGoal& goal) {
   refuse_options({{"--max-size", goal.max_size.has_value()},
+                  {"--fit", goal.fit.has_value()},
                   {"--max-kld", goal.max_kld.has_value()},
                   {"--calibration-tokens", goal.calibration_tokens.has_value()},
                   {"--training-tokens", goal.training_tokens.has_value()},
                   {"--epochs", goal.epochs.has_value()}},
                  fmt::format("{}, which take --max-drop, --bits and --steps", kEncoders));
+  if (lower_case(output.output.extension().string()) == ".gguf")
+    fail_usage("only language models are written as GGUF; give a folder as the output");
   auto options = common_options<encoders::LadderOptions>(output, goal);
   options.bits = static_cast<int>(goal.bits.value_or(options.bits));
   options.training.steps = goal.steps.value_or(options.training.steps);
@@ -102,9 +116,22 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   hub::LocatedModel located(model, check_runnable, may_stream);
   if (!encoders::Config::describes(
           *open_source(located.shards ? hub::without_gguf(located.path) : located.path)))
-    return quantize_language_model(located, output, goal);
+    return quantize_language_model(model, located, output, goal);
   located.download();
   return quantize_encoder(located.path, output, goal);
+}
+
+uint64_t export_gguf(const std::string& model, const Path& output, bool force) {
+  if (lower_case(output.extension().string()) != ".gguf")
+    fail_usage("--gguf {} must end in .gguf", output.string());
+  AtomicFile file(output, force ? IfExists::kKeepUnlessOurs : IfExists::kRefuse);
+  const auto source = open_source(
+      resolve_model(model, ModelParts::kAll, [](const ModelSource& early) { load_language_config(early); }));
+  load_language_config(*source);
+  gguf::refuse_replacing_source(*source, output);
+  const uint64_t bytes = gguf::export_model(*source, public_name(model), licence_of(*source), file.file());
+  file.commit();
+  return bytes;
 }
 
 }  // namespace zubda::api

@@ -23,5 +23,7 @@ struct Quantized {
 
 /// Takes the ladder that suits the model's kind.
 Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal);
+/// Writes a language model as it is, and returns the file's length.
+uint64_t export_gguf(const std::string& model, const Path& output, bool force);
 
 }  // namespace zubda::api

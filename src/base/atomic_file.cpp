@@ -92,6 +92,10 @@ void AtomicFile::append(std::span<const std::byte> bytes) {
   size_ += bytes.size();
 }
 
+Path AtomicFile::readable_path() const {
+  return temporary_.path() == partial_ ? partial_ : Path(link_to(temporary_));
+}
+
 void AtomicFile::commit() {
   temporary_.sync();
   mark_as_output(temporary_, path_.filename().string());

@@ -69,6 +69,10 @@ class AtomicFile {
 
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// For a writer that does not go in order.
+  const File& file() const { return temporary_; }
+  /// Where it can be opened before it is committed.
+  Path readable_path() const;
   /// If the name cannot be had, or has been written since the start, the error says where the file is kept.
   /// With kReplace, the last writer wins.
   void commit();

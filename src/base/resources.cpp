@@ -153,10 +153,10 @@ void relax_file_limits() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-void keep_freed_memory() {
+void keep_freed_memory([[maybe_unused]] bool keeps) {
 #ifdef __GLIBC__
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  mallopt(M_MMAP_THRESHOLD, keeps ? 32 << 20 : 512 << 10);
+  mallopt(M_TRIM_THRESHOLD, keeps ? 256 << 20 : 1 << 20);
 #endif
 }
 

@@ -36,8 +36,8 @@ std::optional<uint64_t> cgroup_memory_limit(const Path& root = "/");
 void relax_file_limits();
 
 /// For work that allocates and frees large blocks over and over: keeps them, instead of faulting them in
-/// again.
-void keep_freed_memory();
+/// again; or with `keeps` false, gives them back at once.
+void keep_freed_memory(bool keeps);
 
 /// For a process of many brief threads, each of which would keep what it has freed.
 void share_one_heap();

@@ -1,5 +1,6 @@
 #include "api/quantizing.h"
 #include "base/error.h"
+#include "base/progress.h"
 #include "base/resources.h"
 #include "base/terminal.h"
 #include "base/thread_pool.h"
@@ -21,8 +22,12 @@ class QuantizeCommand final : public Command {
 
   void declare(Arguments& arguments) override {
     declare_model(arguments, model_);
-    arguments.required("-o,--output", "DIR", output_, "The folder to write");
+    arguments.required("-o,--output", "PATH", output_,
+                       "The folder to write, or a .gguf file for llama.cpp and Ollama");
     arguments.size("--max-size", goal_.max_size, "The most that the weights file may take");
+    arguments.size("--fit", goal_.fit, "The memory that the model must run in, with its KV cache");
+    arguments.count("--context", goal_.context, 1, INT32_MAX,
+                    "For --fit: the tokens of that cache. Default: as in run");
     arguments.number("--max-kld", goal_.max_kld, 1e-9, 100,
                      "The most KL divergence from the original, in nats");
     arguments.text("--max-drop", "PERCENT",
@@ -51,17 +56,19 @@ class QuantizeCommand final : public Command {
                      [this](size_t index) { goal_.teacher = index == 1 ? "labels" : "original"; });
     arguments.text("--cache", "DIR", "Keeps statistics and training for later runs. Default: ~/.cache/zubda",
                    goal_.cache);
-    arguments.flag("--force", force_, "Replace the model that Zubda wrote in a folder that exists");
+    arguments.flag("--force", force_, "Replace a file, or the model that Zubda wrote in a folder");
+    arguments.size("--ram", goal_.ram,
+                   "The most memory for the whole process. Default: nearly all that is available");
     arguments.count("--threads", threads_, 1, kMaxThreads, "Default: the usable CPUs");
     declare_json(arguments, json_);
     metering_.declare(arguments);
   }
 
   void run() override {
-    keep_freed_memory();
     metering_.options().counts_gpus = false;
     const Metering::Scope metered = metering_.start();
     const api::Quantized result = api::quantize_any(model_, {output_, force_, threads_}, goal_);
+    if (goal_.ram) note("Peak memory: {} bytes", with_commas(peak_resident_bytes()));
     json_ ? print_json(metering_.with_report(result.report)) : write_output(result.table);
     if (!json_) metering_.note_report();
     result.require_met();

@@ -27,6 +27,9 @@ enum class FormatId : uint8_t {
   kQ5 = 6,
   kQ6 = 7,
   kQ8 = 8,
+  kT2 = 9,
+  kT3 = 10,
+  kT4 = 11,
   kFP8 = static_cast<uint8_t>(DType::kScaledFP8),
 };
 
@@ -53,14 +56,17 @@ constexpr std::optional<InputForm> input_form(FormatId id) {
     case kQ4:
     case kQ5:
     case kQ6:
-    case kQ8: return InputForm::kRotatedInt8;
+    case kQ8:
+    case kT2:
+    case kT3:
+    case kT4: return InputForm::kRotatedInt8;
   }
   if (block_type_row(static_cast<DType>(id)) < std::size(kBlockTypes)) return InputForm::kInt8;
   return std::nullopt;
 }
 
 /// Without kFP8 and those of block types, which only the CPU has.
-constexpr size_t kFormatCount = 9;
+constexpr size_t kFormatCount = 12;
 static_assert(input_form(static_cast<FormatId>(kFormatCount - 1)) &&
               !input_form(static_cast<FormatId>(kFormatCount)));
 
@@ -71,13 +77,14 @@ struct QuantizedFormat {
   int bits;
   /// The squared error that it leaves in normally distributed weights, over their variance.
   double relative_error;
+  bool is_trellis = false;  ///< Whether a code's level depends on the codes before it (quant/trellis.h).
 };
-/// From the fewest bits to the most.
-constexpr QuantizedFormat kQuantizedFormats[] = {{FormatId::kQ3, "q3", 3, 2.8e-2},
-                                                 {FormatId::kQ4, "q4", 4, 6.8e-3},
-                                                 {FormatId::kQ5, "q5", 5, 1.7e-3},
-                                                 {FormatId::kQ6, "q6", 6, 5.5e-4},
-                                                 {FormatId::kQ8, "q8", 8, 3.5e-5}};
+/// From the greatest error to the least.
+constexpr QuantizedFormat kQuantizedFormats[] = {
+    {FormatId::kT2, "t2", 2, 8.0e-2, true},  {FormatId::kQ3, "q3", 3, 2.8e-2},
+    {FormatId::kT3, "t3", 3, 2.05e-2, true}, {FormatId::kQ4, "q4", 4, 6.8e-3},
+    {FormatId::kT4, "t4", 4, 5.2e-3, true},  {FormatId::kQ5, "q5", 5, 1.7e-3},
+    {FormatId::kQ6, "q6", 6, 5.5e-4},        {FormatId::kQ8, "q8", 8, 3.5e-5}};
 constexpr size_t kQuantizedFormatCount = std::size(kQuantizedFormats);
 
 /// An array of make.operator()<its row>() for each quantized format.

@@ -46,8 +46,11 @@ DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader
   if (config.tied_head && !loader.has(embedding_name) && loader.has(head_name)) embedding_name = head_name;
   const bool tied = config.tied_head && (embedding_name == head_name || !loader.has(head_name) ||
                                          loader.skip_if_copy(head_name, embedding_name));
-  embedding = outside.matrix(loader.view(embedding_name, config.vocabulary, config.hidden),
-                             tied ? Care::kDelicate : Care::kUsual);
+  LayerReader last(config, 0, kv_type, loader, body, body);
+  const std::vector<float> head_inputs = last.norm_sizes(names.final_norm, config.hidden);
+  embedding =
+      outside.matrix(loader.view(embedding_name, config.vocabulary, config.hidden),
+                     tied ? Care::kDelicate : Care::kUsual, tied ? head_inputs : std::span<const float>());
   if (!names.positions.empty())
     positions = loader.matrix(loader.view(weight(body, names.positions),
                                           config.first_position_row + config.max_positions, config.hidden),
@@ -59,11 +62,10 @@ DecoderWeights::DecoderWeights(const DecoderConfig& config, WeightLoader& loader
     for (const BlockKind kind : config.layers[layer].blocks) blocks.push_back(kind(reader));
   }
   // The division by a cap is folded into the norm.
-  final_norm = LayerReader(config, 0, kv_type, loader, body, body)
-                   .norm(names.final_norm, config.hidden, config.logit_cap != 0 ? 1 / config.logit_cap : 1);
-  head.matrix =
-      tied ? embedding
-           : outside.matrix(loader.view(head_name, config.vocabulary, config.hidden), Care::kDelicate);
+  final_norm = last.norm(names.final_norm, config.hidden, config.logit_cap != 0 ? 1 / config.logit_cap : 1);
+  head.matrix = tied ? embedding
+                     : outside.matrix(loader.view(head_name, config.vocabulary, config.hidden),
+                                      Care::kDelicate, head_inputs);
   if (predicts) predictor = Predictor::read(config, loader, kv_type);
   loader.refuse_unused(names.ignored);
 }

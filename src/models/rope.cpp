@@ -87,17 +87,16 @@ Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) 
 
   const double base = positive_or(settings.theta, settings.default_theta);
   const size_t spanned = proportional ? head_dim : width;
-  for (size_t i = 0; i < spanned; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(spanned);
-    frequencies_.push_back(i + 1 < width ? 1 / static_cast<float>(portable::pow(base, exponent)) : 0);
-  }
+  origin_ = {settings.type, base, 1, parameters.present() ? parameters.json() : Json::Object()};
+  for (size_t i = 0; i < spanned; i += 2)
+    frequencies_.push_back(i + 1 < width ? plain_frequency(i / 2, spanned) : 0);
 
   const char* original = "original_max_position_embeddings";
   const auto limit = static_cast<double>(max_positions);
   original_context_ = static_cast<float>(
       positive_or(settings.config[original],
                   settings.default_original_context.value_or(positive_or(parameters[original], limit))));
-  const double stretch = positive_or(parameters["factor"], limit / original_context_);
+  const double stretch = origin_.stretch = positive_or(parameters["factor"], limit / original_context_);
   if (settings.type == "llama3") {
     scale_llama3(parameters);
   } else if (settings.type == "yarn") {
@@ -109,6 +108,18 @@ Rope::Rope(const RopeSettings& settings, size_t head_dim, size_t max_positions) 
   } else if (settings.type == "linear" || (proportional && parameters["factor"].present())) {
     for (float& frequency : frequencies_) frequency /= positive(parameters["factor"]);
   }
+}
+
+float Rope::plain_frequency(size_t pair, size_t spanned) const {
+  const float exponent = static_cast<float>(2 * pair) / static_cast<float>(spanned);
+  return 1 / static_cast<float>(portable::pow(origin_.base, exponent));
+}
+
+std::vector<float> Rope::divisors(bool is_long) const {
+  std::vector<float> all = is_long ? long_frequencies_ : frequencies_;
+  for (size_t pair = 0; pair < all.size(); ++pair)
+    all[pair] = all[pair] == 0 ? 1e30F : plain_frequency(pair, 2 * pairs()) / all[pair];
+  return all;
 }
 
 void Rope::slow_down(const JsonField& factors) {

@@ -54,11 +54,27 @@ class Rope {
   /// Writes [cos x pairs, sin x pairs].
   void angles_at(RopePosition position, float* out) const;
 
+  /// What it was made from, for writing it in another format.
+  struct Origin {
+    std::string type;
+    double base = 0;
+    double stretch = 1;
+    Json parameters;
+  };
+  const Origin& origin() const { return origin_; }
+  double original_context() const { return original_context_; }
+  float amplitude() const { return amplitude_; }
+  double sharpening() const { return beta_; }
+  /// What each pair's plain frequency has been divided by. 1e30 for a pair that stands still.
+  std::vector<float> divisors(bool is_long) const;
+
  private:
+  float plain_frequency(size_t pair, size_t spanned) const;
   void scale_llama3(const JsonField& parameters);
   void scale_yarn(const JsonField& parameters, double base, double stretch);
   void scale_longrope(const JsonField& parameters, double stretch);
 
+  Origin origin_;
   std::vector<float> frequencies_;  ///< Radians per position.
   std::vector<float> long_frequencies_;
   float original_context_ = 0;

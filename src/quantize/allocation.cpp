@@ -34,6 +34,9 @@ class Allocator {
  public:
   Allocator(const Inventory& inventory, std::span<const Sensitivity> sensitivities)
       : inventory_(inventory), sensitivities_(sensitivities) {
+    for (const FormatId id :
+         {FormatId::kT2, FormatId::kT3, FormatId::kT4, FormatId::kQ5, FormatId::kQ6, FormatId::kQ8})
+      books_.push_back(&Codebook::of(id));
     for (size_t index = 0; index < inventory.matrices.size(); ++index) {
       const MatrixFacts& facts = inventory.matrices[index];
       const MatrixView& view = facts.source.view;
@@ -97,11 +100,11 @@ class Allocator {
       for (size_t i = 0; unit.may_round && i < unit.matrices.size(); ++i) {
         const size_t matrix = unit.matrices[i];
         for (const float sensitivity : sensitivities_[matrix].panels) {
-          const auto cost = [&](const Codebook& book) {
-            return sensitivity * book.relative_error +
-                   price * static_cast<double>(panel_cost(book, columns_of(matrix)));
+          const auto cost = [&](const Codebook* book) {
+            return sensitivity * book->relative_error +
+                   price * static_cast<double>(panel_cost(*book, columns_of(matrix)));
           };
-          allocation.matrices[matrix].push_back(&*std::ranges::min_element(Codebook::all(), {}, cost));
+          allocation.matrices[matrix].push_back(std::ranges::min(books_, {}, cost));
         }
       }
       const auto [bytes, divergence] = tally(unit, allocation);
@@ -132,17 +135,18 @@ class Allocator {
       double value;
       uint64_t bytes;
       const Codebook** book;
+      const Codebook* wider;
     };
     std::vector<Move> moves;
     for (size_t matrix = 0; matrix < allocation.matrices.size(); ++matrix) {
       for (size_t panel = 0; panel < allocation.matrices[matrix].size(); ++panel) {
         const Codebook*& book = allocation.matrices[matrix][panel];
-        if (book == &Codebook::all().back()) continue;
-        const uint64_t bytes =
-            panel_cost(book[1], columns_of(matrix)) - panel_cost(*book, columns_of(matrix));
+        if (book == books_.back()) continue;
+        const Codebook* wider = *std::next(std::ranges::find(books_, book));
+        const uint64_t bytes = panel_cost(*wider, columns_of(matrix)) - panel_cost(*book, columns_of(matrix));
         moves.push_back({sensitivities_[matrix].panels[panel] *
-                             (book->relative_error - book[1].relative_error) / static_cast<double>(bytes),
-                         bytes, &book});
+                             (book->relative_error - wider->relative_error) / static_cast<double>(bytes),
+                         bytes, &book, wider});
       }
     }
     std::ranges::stable_sort(moves, std::greater(), &Move::value);
@@ -150,13 +154,14 @@ class Allocator {
     for (const Move& move : moves) {
       if (allocation.bytes + move.bytes > budget) continue;
       allocation.bytes += move.bytes;
-      ++*move.book;
+      *move.book = move.wider;
     }
     return allocation.bytes != before;
   }
 
   const Inventory& inventory_;
   std::span<const Sensitivity> sensitivities_;
+  std::vector<const Codebook*> books_;  ///< One for each width.
   std::vector<Unit> units_;
 };
 

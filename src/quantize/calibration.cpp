@@ -16,26 +16,26 @@
 
 namespace zubda {
 
-/// Longer spans of error feedback gain little, and cost time and memory by their square.
-constexpr size_t kMostSpan = 4096;
-constexpr size_t kMostLayerSumBytes = size_t{1} << 30;
 /// Every expert is treated as if it had also had this share of the average expert's tokens.
 constexpr float kExpertFallback = 0.25F;
 /// Pairs of sampled tokens in each position's gradient.
 constexpr size_t kSampledPairs = 8;
+/// The way back through a layer takes about so many times as long as the way forward.
+constexpr size_t kReverseCost = 4;
 
 class Calibration final : private Learner {
  public:
   Calibration(LayeredModel& model, const Inventory& inventory, const Algebra& algebra,
-              std::span<const Tokens> sequences, Statistics& out)
+              std::span<const Tokens> sequences, uint64_t sum_bytes, Statistics& out)
       : model_(model),
         inventory_(inventory),
         algebra_(algebra),
         sequences_(sequences),
+        sum_bytes_(sum_bytes),
         out_(out),
         layers_(model.config().layers.size()),
         spill_(out.cache_.temporary()),
-        progress_("Calibrating", 8 * layers_ * sequences.size(), Progress::Unit::kItems) {}
+        progress_("Calibrating", (1 + kReverseCost) * layers_ * sequences.size(), Progress::Unit::kItems) {}
 
   void run() {
     states_ = model_.embed(sequences_);
@@ -47,13 +47,17 @@ class Calibration final : private Learner {
       model_.advance(layer, states_);
       progress_.advance(states_.size());
     }
-    open(layers_);
+    for (const size_t site : sites_in(layers_)) open(site, SiteSums::span_in(inventory_, layers_));
     model_.hold_head();
     for (Activations& state : states_)
       gradients_.push_back({state.tokens, seed_gradient(std::exchange(state.hidden, {}))});
     model_.drop_weights();
     std::map<size_t, SiteSums> ends = std::exchange(sums_, {});
-    for (size_t layer = layers_; layer-- > 0;) reverse_layer(layer);
+    for (size_t layer = resume(); layer-- > 0;) {
+      reverse_layer(layer);
+      save(layer);
+    }
+    for (size_t i = 0; i < 2 * gradients_.size(); ++i) out_.cache_.drop(gradient_name(i % 2, i / 2));
 
     sums_ = std::move(ends);
     add_lookups(model_.weights().embedding, model_.config().embedding_scale, true);
@@ -71,65 +75,101 @@ class Calibration final : private Learner {
     return hidden;
   }
 
-  const Dense& weights_at(size_t matrix) {
-    const auto found = weights_.find(matrix);
-    return found != weights_.end() ? found->second
-                                   : weights_[matrix] = inventory_.read(matrix, algebra_.pool);
+  /// Two layers' gradients are kept in turn, so that one is always whole.
+  static std::string gradient_name(size_t layer, size_t sequence) {
+    return fmt::format("gradient-{}-{}", layer % 2, sequence);
   }
-  View weights_of(const Matrix& matrix) override { return weights_at(matrix.number); }
+
+  void save(size_t layer) const {
+    for (size_t i = 0; layer != 0 && i < gradients_.size(); ++i) {
+      Record record;
+      record.put(std::vector{layer});
+      gradients_[i].put_into(record);
+      out_.cache_.keep(gradient_name(layer, i), record);
+    }
+  }
+
+  /// The lowest layer that is done, or their count.
+  size_t resume() {
+    const auto layer_of = [&](size_t turn, size_t sequence) {
+      std::optional<Record> record = out_.cache_.find(gradient_name(turn, sequence));
+      return record ? record->take<size_t>().at(0) : layers_;
+    };
+    size_t done = layers_;
+    for (const size_t turn : {0, 1}) {
+      const size_t layer = layer_of(turn, 0);
+      bool is_whole = layer < done;
+      for (size_t i = 1; is_whole && i < gradients_.size(); ++i) is_whole = layer_of(turn, i) == layer;
+      if (is_whole) done = layer;
+    }
+    if (done == layers_ || !out_.load(inventory_, done, layers_)) return layers_;
+    for (size_t i = 0; i < gradients_.size(); ++i) {
+      Record record = out_.cache_.require(gradient_name(done, i));
+      record.take<size_t>();
+      gradients_[i] = Activations::take_from(record, sequences_[i]);
+    }
+    note("Going on with calibration, of which {} of {} layers are done", layers_ - done, layers_);
+    progress_.restart_at((layers_ + kReverseCost * (layers_ - done)) * gradients_.size());
+    return done;
+  }
+
+  void multiply(const Matrix& matrix, bool backward, const View& in, const View& out) override {
+    model_.multiply(matrix, backward, in, out);
+  }
 
   void on_products(const View& inputs, std::span<const ProductGradient> products) override {
     const std::optional<size_t> site = inventory_.matrices[products[0].matrix->number].site;
     if (!site) return;
-    SiteSums& sums = sums_.at(*site);
+    const auto sums = sums_.find(*site);
     const std::vector<size_t>& members = inventory_.sites[*site].matrices;
     std::vector<float> token_weights(inputs.rows);
     for (const auto& [matrix, outputs] : products) {
-      sums.add_gradients(algebra_, std::ranges::find(members, matrix->number) - members.begin(), outputs);
+      if (sums != sums_.end())
+        sums->second.add_gradients(algebra_, std::ranges::find(members, matrix->number) - members.begin(),
+                                   outputs);
       for (size_t token = 0; token < outputs.rows; ++token)
         token_weights[token] += dot(outputs.row(token), outputs.row(token));
     }
-    sums.add_inputs(algebra_, inputs, token_weights);
+    if (sums != sums_.end()) sums->second.add_inputs(algebra_, inputs, token_weights);
+    if (const auto pool = pooled_.find(inventory_.sites[*site].kind); pool != pooled_.end() && is_first_pass_)
+      add_energies(inputs, token_weights, pool->second);
   }
 
-  void open(size_t layer) {
-    uint64_t columns = 0;
-    for (const InputSite& site : inventory_.sites) {
-      if (site.layer != layer) continue;
-      columns += site.columns;
-      for (const size_t matrix : site.matrices) {
-        const size_t rows = inventory_.matrices[matrix].source.view.rows;
-        columns += site.kind == InputSite::Kind::kPlain && rows <= kMostSpan ? rows : 0;
-      }
+  std::vector<size_t> sites_in(size_t layer) const {
+    std::vector<size_t> sites;
+    for (size_t site = 0; site < inventory_.sites.size(); ++site) {
+      if (inventory_.sites[site].layer == layer) sites.push_back(site);
     }
-    const size_t span =
-        std::clamp<size_t>(std::bit_floor(kMostLayerSumBytes / sizeof(float) / columns), 64, kMostSpan);
-    for (size_t index = 0; index < inventory_.sites.size(); ++index) {
-      if (inventory_.sites[index].layer == layer)
-        sums_.try_emplace(index, inventory_, inventory_.sites[index], span);
-    }
+    return sites;
   }
+
+  void open(size_t site, size_t span) { sums_.try_emplace(site, inventory_, inventory_.sites[site], span); }
 
   void close() {
-    for (auto& [index, sums] : sums_) {
+    for (; !sums_.empty(); sums_.erase(sums_.begin())) {
+      auto& [index, sums] = *sums_.begin();
       const InputSite& site = inventory_.sites[index];
-      std::vector<View> weights;
-      for (const size_t matrix : site.matrices) weights.push_back(weights_at(matrix));
-      SiteStatistics found = sums.finish(algebra_, weights, states_.size() * sequences_[0].size());
+      if (const auto pool = pooled_.find(site.kind); pool != pooled_.end())
+        sums.add_to_diagonal(pool->second);
+      SiteStatistics found = sums.finish(algebra_, states_.size() * sequences_[0].size());
       Record record;
       found.feedback.put_into(record);
       out_.cache_.keep(fmt::format("feedback-{}", index), record);
+      record = {};
+      record.put(found.input_scales);
       out_.input_scales_[index] = std::move(found.input_scales);
-      for (size_t member = 0; member < weights.size(); ++member) {
-        if (!all_finite(found.matrices[member].panels)) {
+      for (size_t member = 0; member < site.matrices.size(); ++member) {
+        const Sensitivity& own = out_.sensitivities_[site.matrices[member]] =
+            std::move(found.matrices[member]);
+        if (!all_finite(own.panels)) {
           fail("{} has weights too large to calibrate; check the model, or use --method dynamic",
                quote(inventory_.matrices[site.matrices[member]].source.view.name()));
         }
-        out_.sensitivities_[site.matrices[member]] = std::move(found.matrices[member]);
+        record.put(own.panels);
+        record.put(std::vector{own.inputs});
       }
+      out_.cache_.keep(fmt::format("site-{}", index), record);
     }
-    sums_.clear();
-    weights_.clear();
   }
 
   /// The difference of two sampled tokens' rows has the covariance of the gradient at the head's input, twice
@@ -140,6 +180,7 @@ class Calibration final : private Learner {
     const float scale = model_.weights().logit_scale;
     Dense gradient(hidden.rows, hidden.columns);
     std::vector<double> cumulative(head.rows);
+    MatrixReader reader;
     for (size_t first = 0; first < hidden.rows; first += LayeredModel::kPredictedRows) {
       const View part = hidden.some_rows(first, std::min(LayeredModel::kPredictedRows, hidden.rows - first));
       const auto [inputs, logits] = model_.predict(part);
@@ -159,7 +200,8 @@ class Calibration final : private Learner {
         for (size_t draw = 0; draw < 2 * kSampledPairs; ++draw) {
           const double point = static_cast<double>(random_() >> 11) * 0x1p-53 * cumulative.back();
           const size_t row = std::ranges::lower_bound(cumulative, point) - cumulative.begin();
-          add_scaled(weights_of(head).some_rows(row, 1),
+          add_scaled({reader.read_floats(inventory_.matrices[head.number].source.view, row, 1), 1,
+                      head.columns, head.columns},
                      (draw % 2 == 0 ? scale : -scale) / std::sqrt(2.0F * kSampledPairs),
                      at_inputs.some_rows(token, 1));
         }
@@ -171,15 +213,52 @@ class Calibration final : private Learner {
   }
 
   void reverse_layer(size_t layer) {
-    weights_.clear();
-    open(layer);
+    const std::vector<size_t> sites = sites_in(layer);
+    const size_t span = SiteSums::span_in(inventory_, layer);
+    std::map<InputSite::Kind, size_t> experts;
+    for (const size_t index : sites) {
+      const InputSite& site = inventory_.sites[index];
+      if (site.kind != InputSite::Kind::kPlain && experts[site.kind]++ == 0)
+        pooled_[site.kind].resize(site.columns);
+    }
+    model_.hold_both_ways(layer);
+    is_first_pass_ = true;
+    for (size_t next = 0; is_first_pass_ || next < sites.size(); is_first_pass_ = false) {
+      for (uint64_t bytes = 0; next < sites.size(); open(sites[next++], span)) {
+        bytes += SiteSums::bytes_for(inventory_, inventory_.sites[sites[next]], span);
+        if (bytes > sum_bytes_ && !sums_.empty()) break;
+      }
+      next < sites.size() ? pass_again(layer) : pass_for_good(layer);
+      for (const auto& [kind, count] : std::exchange(experts, {})) share_out(kind, count);
+      close();
+    }
+    model_.drop_weights();
+    pooled_.clear();
+  }
+
+  Activations record(size_t layer, size_t sequence) {
+    states_[sequence].hidden = spilled(layer, sequence);
+    Activations outputs = model_.record(layer, states_[sequence], *this);
+    states_[sequence].hidden = {};
+    return outputs;
+  }
+
+  /// Leaves the gradients as they are, for another pass.
+  void pass_again(size_t layer) {
+    for (size_t i = 0; i < states_.size(); ++i) {
+      record(layer, i);
+      Activations gradients = {sequences_[i], Dense::copy_of(gradients_[i].hidden)};
+      for (const auto& [link, rows] : gradients_[i].shared) gradients.shared[link] = Dense::copy_of(rows);
+      model_.reverse(layer, gradients);
+    }
+  }
+
+  void pass_for_good(size_t layer) {
     const Dense metric(gradients_[0].hidden.columns, gradients_[0].hidden.columns);
     const auto twice_the_tokens = static_cast<float>(2 * states_.size() * sequences_[0].size());
     std::map<size_t, std::vector<float>> shared_costs;
     for (size_t i = 0; i < states_.size(); ++i) {
-      states_[i].hidden = spilled(layer, i);
-      const Activations outputs = model_.record(layer, states_[i], *this);
-      states_[i].hidden = {};
+      const Activations outputs = record(layer, i);
       const Dense relative = scale_rows(gradients_[i].hidden, [&](size_t token) {
         return std::sqrt(dot(outputs.hidden.row(token), outputs.hidden.row(token)) / twice_the_tokens);
       });
@@ -193,7 +272,7 @@ class Calibration final : private Learner {
         }
       }
       model_.reverse(layer, gradients_[i]);
-      progress_.advance(7);
+      progress_.advance(kReverseCost);
     }
     std::vector<float> lower;
     for (size_t row = 0; row < metric.rows; ++row)
@@ -205,29 +284,16 @@ class Calibration final : private Learner {
     record.put(lower);
     for (const auto& [link, costs] : shared_costs) record.put(costs);
     out_.cache_.keep(fmt::format("metric-{}", layer), record);
-    for (const InputSite::Kind kind : {InputSite::Kind::kExpertInput, InputSite::Kind::kExpertInner})
-      pool_experts(kind);
-    close();
   }
 
-  void pool_experts(InputSite::Kind kind) {
-    std::vector<SiteSums*> experts;
-    for (auto& [index, sums] : sums_) {
-      if (inventory_.sites[index].kind == kind) experts.push_back(&sums);
-    }
-    if (experts.empty()) return;
-    std::vector<float> pooled(experts[0]->diagonal().size());
-    for (const SiteSums* expert : experts) {
-      const std::vector<float> own = expert->diagonal();
-      for (size_t column = 0; column < own.size(); ++column)
-        pooled[column] += own[column] * kExpertFallback / static_cast<float>(experts.size());
-    }
-    if (kind == InputSite::Kind::kExpertInner) {  // Each expert's inner columns are its own, so only their
-                                                  // usual size carries over.
-      std::ranges::sort(pooled);
-      std::ranges::fill(pooled, float{pooled[pooled.size() / 2]});
-    }
-    for (SiteSums* expert : experts) expert->add_to_diagonal(pooled);
+  /// Turns all experts' energies into what each is given.
+  void share_out(InputSite::Kind kind, size_t experts) {
+    std::vector<float>& pooled = pooled_[kind];
+    for (float& energy : pooled) energy *= kExpertFallback / static_cast<float>(experts);
+    if (kind != InputSite::Kind::kExpertInner) return;
+    // Each expert's inner columns are its own, so only their usual size carries over.
+    std::ranges::sort(pooled);
+    std::ranges::fill(pooled, float{pooled[pooled.size() / 2]});
   }
 
   /// An error in a row that is looked up counts the same in every direction.
@@ -262,6 +328,7 @@ class Calibration final : private Learner {
   const Inventory& inventory_;
   const Algebra& algebra_;
   std::span<const Tokens> sequences_;
+  uint64_t sum_bytes_;
   Statistics& out_;
   size_t layers_;
   File spill_;
@@ -272,38 +339,37 @@ class Calibration final : private Learner {
   std::vector<Activations> states_;  ///< By sequence. On the way back, only what layers share stays here.
   std::vector<Activations> gradients_;
   std::map<size_t, SiteSums> sums_;
-  std::map<size_t, Dense> weights_;
+  std::map<InputSite::Kind, std::vector<float>> pooled_;  ///< The energies of a layer's experts' inputs.
+  bool is_first_pass_ = true;
 };
 
 Statistics::Statistics(LayeredModel& model, const Inventory& inventory, const Algebra& algebra,
-                       std::span<const Tokens> sequences, const WorkCache& model_cache)
-    : cache_(model_cache.with(as_text(sequences))),
+                       std::span<const Tokens> sequences, const WorkCache& model_cache, uint64_t sum_bytes)
+    : cache_(model_cache.with(as_text(sequences) + (inventory.sites[0].basis.is_rotated ? "" : "GGUF"))),
       sensitivities_(inventory.matrices.size()),
       input_scales_(inventory.sites.size()) {
-  const auto has_all = [&](std::string_view kind, size_t count) {
-    for (size_t index = 0; index < count; ++index) {
-      if (!cache_.find(fmt::format("{}-{}", kind, index))) return false;
-    }
-    return true;
-  };
-  if (std::optional<Record> record = cache_.find("summary");
-      record && has_all("feedback", inventory.sites.size()) &&
-      has_all("metric", model.config().layers.size())) {
-    for (Sensitivity& sensitivity : sensitivities_)
-      sensitivity = {record->take<float>(), record->take<float>().at(0)};
-    for (std::vector<float>& scales : input_scales_) scales = record->take<float>();
+  if (load(inventory, 0, model.config().layers.size() + 1)) {
     note("Reusing the statistics in {}", cache_.folder().string());
     return;
   }
-  Calibration(model, inventory, algebra, sequences, *this).run();
-  Record record;
-  for (const Sensitivity& sensitivity : sensitivities_) {
-    record.put(sensitivity.panels);
-    record.put(std::vector{sensitivity.inputs});
-  }
-  for (const std::vector<float>& scales : input_scales_) record.put(scales);
-  cache_.keep("summary", record);
+  Calibration(model, inventory, algebra, sequences, sum_bytes, *this).run();
   note("The statistics are kept in {}, for other budgets", cache_.folder().string());
+}
+
+bool Statistics::load(const Inventory& inventory, size_t first_layer, size_t end_layer) {
+  for (size_t layer = first_layer; layer < std::min(end_layer, inventory.sites.back().layer); ++layer) {
+    if (!cache_.find(fmt::format("metric-{}", layer))) return false;
+  }
+  for (size_t index = 0; index < inventory.sites.size(); ++index) {
+    const InputSite& site = inventory.sites[index];
+    if (site.layer < first_layer || site.layer >= end_layer) continue;
+    std::optional<Record> record = cache_.find(fmt::format("site-{}", index));
+    if (!record || !cache_.find(fmt::format("feedback-{}", index))) return false;
+    input_scales_[index] = record->take<float>();
+    for (const size_t matrix : site.matrices)
+      sensitivities_[matrix] = {record->take<float>(), record->take<float>().at(0)};
+  }
+  return true;
 }
 
 ErrorFeedback Statistics::feedback(size_t site) const {

@@ -14,10 +14,10 @@ struct OutputMetric {
 /// What calibration has found. The bulky parts stay in the cache.
 class Statistics {
  public:
-  /// Takes them from the cache if it has them. `model` may have rounded weights: gradients use the
-  /// inventory's.
+  /// Takes them from the cache if it has them, and goes on from the layer at which an earlier run stopped. A
+  /// layer whose sums exceed `sum_bytes` takes several passes, with the same result.
   Statistics(LayeredModel& model, const Inventory& inventory, const Algebra& algebra,
-             std::span<const Tokens> sequences, const WorkCache& model_cache);
+             std::span<const Tokens> sequences, const WorkCache& model_cache, uint64_t sum_bytes);
 
   const std::vector<Sensitivity>& sensitivities() const { return sensitivities_; }
   std::span<const float> input_scales(size_t site) const { return input_scales_[site]; }
@@ -27,6 +27,9 @@ class Statistics {
 
  private:
   friend class Calibration;
+
+  /// False unless the cache has all of these layers. The head counts as one more.
+  bool load(const Inventory& inventory, size_t first_layer, size_t end_layer);
 
   WorkCache cache_;
   std::vector<Sensitivity> sensitivities_;        ///< By matrix.

@@ -7,12 +7,33 @@
 namespace zubda {
 namespace {
 
-/// Runs that are made at a time, so that a table is never held whole.
-constexpr size_t kRunsAtOnce = 64;
-
 RunLayout layout_of(const MatrixFacts& facts, bool quantized) {
   const RunLayout& exact = facts.exact_layout;
   return quantized ? RunLayout(kQuantizedType, exact.rows, exact.columns) : exact;
+}
+
+using TakeRun = FunctionRef<void(std::span<const std::byte> run)>;
+
+void make_runs(ThreadPool& pool, const RunLayout& layout, size_t first, size_t end,
+               FunctionRef<size_t(size_t run, size_t thread, std::byte* out)> make, TakeRun take) {
+  for (; first < end; first += runs_at_once(pool.size())) {
+    throw_if_interrupted();
+    std::vector<std::vector<std::byte>> runs(std::min(runs_at_once(pool.size()), end - first));
+    pool.run(runs.size(), [&](size_t i, size_t thread) {
+      runs[i].resize(layout.max_run_bytes(first + i));
+      runs[i].resize(make(first + i, thread, runs[i].data()));
+    });
+    for (const auto& run : runs) take(run);
+  }
+}
+
+void pack_runs(ThreadPool& pool, const RunLayout& layout, const RoundedMatrix& piece, size_t first_run,
+               TakeRun take) {
+  const auto pack = [&](size_t run, size_t /*thread*/, std::byte* out) {
+    return piece.pack_run(layout, first_run * layout.panels_per_run, run, out);
+  };
+  make_runs(pool, layout, first_run, first_run + divide_up(piece.books.size(), layout.panels_per_run), pack,
+            take);
 }
 
 QuantizedFileWriter describe(const Ingredients& from, FunctionRef<bool(size_t matrix)> is_quantized) {
@@ -45,10 +66,19 @@ uint64_t Ingredients::other_bytes() const {
   return describe(*this, may_round).other_bytes() + kExactEntrySlack * (inventory.matrices.size() + 1);
 }
 
+std::vector<Sensitivity> Ingredients::sensitivities() const {
+  return statistics != nullptr ? statistics->sensitivities() : usual_sensitivities(inventory);
+}
+
+Allocation Ingredients::allocate_within(uint64_t bytes) const {
+  return allocate(inventory, sensitivities(), bytes - std::min(bytes, other_bytes()));
+}
+
 SiteRounder Ingredients::rounder_for(size_t site) const {
+  const InputBasis& basis = inventory.sites[site].basis;
   return statistics == nullptr
-             ? SiteRounder(algebra)
-             : SiteRounder(algebra, statistics->input_scales(site), statistics->feedback(site));
+             ? SiteRounder(algebra, basis)
+             : SiteRounder(algebra, basis, statistics->input_scales(site), statistics->feedback(site));
 }
 
 QuantizedFileWriter Ingredients::writer_for(const Allocation& allocation) const {
@@ -59,25 +89,28 @@ RunLayout Ingredients::layout_in(const Allocation& allocation, size_t matrix) co
   return layout_of(inventory.matrices[matrix], !allocation.matrices[matrix].empty());
 }
 
-void Ingredients::make_runs(size_t matrix, const std::optional<RoundedMatrix>& rounded,
-                            FunctionRef<void(std::span<const std::byte> run)> take) const {
+void Ingredients::round_runs(size_t matrix, std::span<const quant::Codebook* const> books,
+                             const SiteRounder& rounder,
+                             FunctionRef<void(std::span<const std::byte> run)> take) const {
   const MatrixFacts& facts = inventory.matrices[matrix];
-  const RunLayout layout = layout_of(facts, rounded.has_value());
-  std::vector<MatrixReader> readers(algebra.pool.size());
-  for (size_t done = 0; done < layout.runs(); done += kRunsAtOnce) {
-    throw_if_interrupted();
-    std::vector<std::vector<std::byte>> runs(std::min(kRunsAtOnce, layout.runs() - done));
-    algebra.pool.run(runs.size(), [&](size_t i, size_t thread) {
+  const RunLayout layout = layout_of(facts, !books.empty());
+  if (books.empty()) {
+    std::vector<MatrixReader> readers(algebra.pool.size());
+    const auto encode = [&](size_t run, size_t thread, std::byte* out) {
       const auto read_rows = [&](size_t first, size_t count) {
-        return readers[thread].read_rows(facts.source.view, first, count);
+        return facts.read_exact(readers[thread], first, count);
       };
-      const size_t run = done + i;
-      runs[i].resize(layout.max_run_bytes(run));
-      runs[i].resize(rounded
-                         ? rounded->pack_run(run, runs[i].data())
-                         : encode_run(layout, run, *lossless_format(layout.type), read_rows, runs[i].data()));
-    });
-    for (const auto& run : runs) take(run);
+      return encode_run(layout, run, *lossless_format(layout.type), read_rows, out);
+    };
+    return make_runs(algebra.pool, layout, 0, layout.runs(), encode, take);
+  }
+  const size_t together = rounder.ties_rows_of(matrix) ? layout.runs() : runs_at_once(algebra.pool.size());
+  for (size_t run = 0; run < layout.runs(); run += together) {
+    const size_t first = run * layout.panels_per_run;
+    const auto own = books.subspan(first, std::min(together * layout.panels_per_run, books.size() - first));
+    const size_t rows = std::min(own.size() * kPanelRows, layout.rows - first * kPanelRows);
+    const LoadedMatrix piece = {facts.source.view.slice(first * kPanelRows, rows), facts.source.matrix};
+    pack_runs(algebra.pool, layout, rounder.round(piece, {own.begin(), own.end()}, false), run, take);
   }
 }
 
@@ -93,13 +126,17 @@ uint64_t Ingredients::write(const Allocation& allocation, const Path& path,
   for (size_t index = 0; index < inventory.matrices.size(); ++index) {
     const MatrixFacts& facts = inventory.matrices[index];
     const bool quantized = !allocation.matrices[index].empty();
-    std::optional<RoundedMatrix> rounded = quantized ? trained(index) : std::nullopt;
-    if (quantized && !rounded) {
-      if (rounder_site != facts.site) rounder.emplace(rounder_for(*facts.site));
-      rounder_site = facts.site;
-      rounded = rounder->round(facts.source, allocation.matrices[index], false);
+    const auto append = [&](std::span<const std::byte> run) { writer.append_run(run); };
+    if (const std::optional<RoundedMatrix> rounded = quantized ? trained(index) : std::nullopt) {
+      pack_runs(algebra.pool, layout_in(allocation, index), *rounded, 0, append);
+    } else {
+      if (const auto site = quantized ? facts.site : std::nullopt; !rounder || site != rounder_site) {
+        rounder.reset();
+        rounder.emplace(site ? rounder_for(*site) : SiteRounder(algebra, inventory.sites[0].basis));
+        rounder_site = site;
+      }
+      round_runs(index, allocation.matrices[index], *rounder, append);
     }
-    make_runs(index, rounded, [&](std::span<const std::byte> run) { writer.append_run(run); });
     progress.advance(facts.source.view.rows * facts.source.view.columns);
   }
   return writer.finish();

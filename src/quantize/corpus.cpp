@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/prose_file.h"
-#include "base/resources.h"
 #include "base/units.h"
 #include "engine/generate/sampler.h"
 #include "engine/load_model.h"
+#include "quantize/openings.h"
 
 namespace zubda {
 namespace {
@@ -40,7 +40,7 @@ void drop_repeats(Corpus& corpus) {
   corpus.held_out = std::move(kept);
 }
 
-uint64_t room_to_write() { return available_memory_bytes().value_or(UINT64_MAX) / 4 * 3; }
+uint64_t room_to_write(const Runtime& runtime) { return runtime.ram.capacity() / 4 * 3; }
 
 void write_together(Engine& engine, size_t first, size_t length, std::span<Tokens> texts,
                     Progress& progress) {
@@ -51,14 +51,19 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
     samplers.emplace_back(SamplingOptions{.temperature = 1, .seed = first + i});
     texts[i].reserve(length);
   }
-  while (texts[0].size() < length) {
+  for (;;) {
     std::vector<Feed> feeds;
-    for (size_t i = 0; i < texts.size(); ++i)
+    std::vector<size_t> fed;
+    for (size_t i = 0; i < texts.size(); ++i) {
+      if (texts[i].size() == length) continue;
       feeds.push_back({&sequences[i], std::span(texts[i]).subspan(sequences[i].length()), 1});
+      fed.push_back(i);
+    }
+    if (feeds.empty()) return;
     engine.feed(feeds, [&](size_t i, size_t /*position*/, std::span<const float> logits) {
-      texts[i].push_back(samplers[i].sample(logits, texts[i]));
+      texts[fed[i]].push_back(samplers[fed[i]].sample(logits, texts[fed[i]]));
     });
-    progress.advance(texts.size());
+    progress.advance(feeds.size());
   }
 }
 
@@ -106,10 +111,12 @@ std::string Corpus::fingerprint() const {
   return fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(text))));
 }
 
-bool Writer::fits() const { return inventory.weight_count / 2 <= room_to_write(); }
+bool Writer::fits() const {
+  return inventory.weight_count / (inventory.is_of_8_bits ? 1 : 2) <= room_to_write(runtime);
+}
 
 std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) const {
-  const bool roomy = inventory.weight_count < room_to_write();
+  const bool roomy = inventory.weight_count < room_to_write(runtime);
   const std::string name = fmt::format("text-{}-{}-{}-{}-q{}", first, count, length,
                                        tokenizer.beginning_token().value_or(-1), roomy ? 8 : 4);
   std::vector<Tokens> texts(count);
@@ -117,7 +124,7 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
     for (Tokens& text : texts) text = record->take<TokenId>();
     return texts;
   }
-  const uint64_t available = available_memory_bytes().value_or(UINT64_MAX);
+  const uint64_t available = runtime.ram.capacity();
   if (!fits())
     fail("the model is too large to write its own text in {} of memory; give --data",
          format_bytes(available));
@@ -127,19 +134,21 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
         "Memory is short, so the model writes its text from 4-bit weights, and the result will differ from a "
         "larger machine's");
   runtime.count_process();
-  const std::unique_ptr<Engine> engine =
-      load_model(runtime, source, {.context = length, .weights = roomy ? WeightForm::kQ8 : WeightForm::kQ4});
+  const std::unique_ptr<Engine> engine = load_model(runtime, source,
+                                                    {.context = length,
+                                                     .weights = inventory.is_of_8_bits ? WeightForm::kLossless
+                                                                : roomy                ? WeightForm::kQ8
+                                                                                       : WeightForm::kQ4});
 
+  const Openings openings(source, tokenizer, config.vocabulary);
+  size_t to_write = 0;
   for (size_t i = 0; i < count; ++i) {
-    // A different first word keeps the sequences from all being alike. Low ids are common words.
-    std::mt19937_64 random(first + i);
-    if (const auto beginning = tokenizer.beginning_token()) texts[i].push_back(*beginning);
-    texts[i].push_back(
-        static_cast<TokenId>(config.vocabulary / 100 + random() % divide_up(config.vocabulary, 4)));
+    texts[i] = openings.at(first + i, std::max<size_t>(length / 2, 1));
+    to_write += length - texts[i].size();
   }
   const size_t together =
       std::clamp<uint64_t>(available / 8 / engine->decoder().state_bytes_at(length), 1, 48);
-  Progress progress("Writing text", count * (length - texts[0].size()), Progress::Unit::kItems);
+  Progress progress("Writing text", to_write, Progress::Unit::kItems);
   for (size_t done = 0; done < count; done += together)
     write_together(*engine, first + done, length,
                    std::span(texts).subspan(done, std::min(together, count - done)), progress);

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "quantize/candidate_file.h"
 #include "quantize/judge.h"
+#include "quantize/memory_needs.h"
 #include "quantize/report.h"
 #include "quantize/source_checks.h"
 #include "store/output/sweep.h"
@@ -27,18 +28,6 @@ uint64_t least_exact_bytes(const RunLayout& layout) {
   return (layout.runs() - 1) * length_of(0) + length_of(layout.runs() - 1);
 }
 
-void put_rows(Record& record, const Dense& rows) {
-  record.put(std::vector{rows.rows, rows.columns});
-  record.put(std::vector(rows.values().begin(), rows.values().end()));
-}
-
-Dense take_rows(Record& record) {
-  const auto shape = record.take<size_t>();
-  Dense rows(shape.at(0), shape.at(1));
-  std::ranges::copy(record.take<float>(), rows.data);
-  return rows;
-}
-
 /// With data, the first steps take the text through the original: one for the embedding, and one for each
 /// layer. Then each shard that those left out has a step, and the last one finishes and measures the file.
 class HubQuantizer {
@@ -47,17 +36,19 @@ class HubQuantizer {
       : shards_(shards),
         source_(source),
         options_(options),
-        config_(unquantized_config(source)),
+        config_(DecoderConfig::load(source)),
         length_(std::min(sequence_length(config_), kQuickCheckTokens)),
         output_(options.output.output, unquantized(source.tensors()).source(), options.output.force,
                 OutputFolder::Purpose::kResuming),
         corpus_(options.data ? Corpus::from_file(*options.data, Tokenizer::load(source), config_) : Corpus()),
-        runtime_({options.output.threads}),
+        runtime_({options.output.threads, options.ram}),
         algebra_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         original_(source.tensors(), config_, WeightForm::kLossless, algebra_, length_),
         inventory_(original_),
         from_{original_, inventory_, algebra_, nullptr} {
     for (Tokens& sequence : corpus_.held_out) sequence.resize(length_);
+    original_.limit_weights(
+        room_ = MemoryNeeds(runtime_, original_, inventory_, options, length_).check().judged_weights);
   }
 
   QuantizeResult run(uint64_t max_bytes) {
@@ -84,7 +75,7 @@ class HubQuantizer {
       measure(out.path(), writer.finish());
     };
     sweep.run(needs, allocation_.bytes + other_bytes, work, [&] { return save(); });
-    write_side_files(output_, source_, report_json(result_, options_));
+    write_side_files(output_, source_, result_, options_);
     output_.commit();
     return std::move(result_);
   }
@@ -189,15 +180,13 @@ class HubQuantizer {
       fail("a range request gave wrong bytes of {}; check HF_ENDPOINT and any proxy, and delete the work",
            quote(shard_of(matrix)));
     }
-    std::optional<RoundedMatrix> rounded;
-    if (!allocation_.matrices[matrix].empty())
-      rounded = SiteRounder(algebra_).round(facts.source, allocation_.matrices[matrix], false);
     Start next = starts_[matrix];
-    from_.make_runs(matrix, rounded, [&](std::span<const std::byte> run) {
-      places_[next.run++] = {first_offset + next.offset, run.size(), checksum_of(run)};
-      out.write_at(first_offset + next.offset, run);
-      next.offset += run.size();
-    });
+    from_.round_runs(matrix, allocation_.matrices[matrix], SiteRounder(algebra_, InputBasis()),
+                     [&](std::span<const std::byte> run) {
+                       places_[next.run++] = {first_offset + next.offset, run.size(), checksum_of(run)};
+                       out.write_at(first_offset + next.offset, run);
+                       next.offset += run.size();
+                     });
   }
 
   void carry_text(size_t step) {
@@ -210,7 +199,7 @@ class HubQuantizer {
     if (options_.data) {
       std::vector<Dense> expected;
       for (Activations& state : states_) expected.push_back(std::move(state.hidden));
-      quality = compare_with(original_, expected, algebra_, corpus_.held_out, path);
+      quality = compare_with(original_, expected, algebra_, corpus_.held_out, path, room_);
     }
     result_ = {inventory_.stored_weight_count,
                inventory_.fingerprint(),
@@ -228,13 +217,7 @@ class HubQuantizer {
     record.put(inventory_.checksums);
     record.put(places_);
     record.put(std::vector{states_.size()});
-    for (const Activations& state : states_) {
-      put_rows(record, state.hidden);
-      std::vector<size_t> links;
-      for (const auto& [link, rows] : state.shared) links.push_back(link);
-      record.put(links);
-      for (const auto& [link, rows] : state.shared) put_rows(record, rows);
-    }
+    for (const Activations& state : states_) state.put_into(record);
     return record;
   }
 
@@ -244,10 +227,8 @@ class HubQuantizer {
     is_sized_ = record.take<uint8_t>();
     inventory_.checksums = record.take<uint64_t>();
     places_ = record.take<ChunkPlace>();
-    for (const Tokens& tokens : std::span(corpus_.held_out).first(record.take<size_t>().at(0))) {
-      Activations& state = states_.emplace_back(Activations{tokens, take_rows(record)});
-      for (const size_t link : record.take<size_t>()) state.shared[link] = take_rows(record);
-    }
+    for (const Tokens& tokens : std::span(corpus_.held_out).first(record.take<size_t>().at(0)))
+      states_.push_back(Activations::take_from(record, tokens));
   }
 
   struct Start {
@@ -267,6 +248,7 @@ class HubQuantizer {
   LayeredModel original_;
   Inventory inventory_;
   Ingredients from_;
+  uint64_t room_ = 0;
   Allocation allocation_;
   std::vector<uint8_t>
       is_sized_;               ///< By matrix: whether its exact_bytes is known, and not only a lower bound.
@@ -280,7 +262,7 @@ class HubQuantizer {
 }  // namespace
 
 bool can_quantize_from_hub(const hub::Shards& shards, const QuantizeOptions& options) {
-  if (options.method != Method::kDynamic || !options.max_bytes) return false;
+  if (options.method != Method::kDynamic || !options.max_bytes || options.writes_gguf()) return false;
   // A single file takes the same disk either way, and with all of it the model can write its own text.
   return !options.has_quality_budget() && (options.data || shards.count() > 1);
 }

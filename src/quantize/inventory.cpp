@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "models/predictor.h"
+#include "quantize/source_checks.h"
 
 namespace zubda {
 namespace {
@@ -60,13 +61,34 @@ uint64_t checked_vector_sum(const ModelTensor& vector) {
 
 }  // namespace
 
+const std::byte* MatrixFacts::read_exact(MatrixReader& reader, size_t first, size_t count) const {
+  if (exact_layout.type == source.view.gathered_type()) return reader.read_rows(source.view, first, count);
+  return reinterpret_cast<const std::byte*>(reader.read_floats(source.view, first, count));
+}
+
+Dense InputBasis::in_order(const View& rows) const {
+  Dense moved(rows.rows, rows.columns);
+  for (size_t row = 0; row < rows.rows; ++row) {
+    for (size_t column = 0; column < rows.columns; ++column)
+      moved.at(row, column) = rows.at(row, order[column]);
+  }
+  return moved;
+}
+
 Inventory::Inventory(const LayeredModel& model)
     : weight_count(model.loader().weight_count()), stored_weight_count(weight_count) {
   if (Predictor::find(model.config(), model.loader()))
     note("The model's prediction layer is left out. It only guesses tokens, so no answer changes");
   const auto add = [&](const LoadedMatrix& loaded) -> RunLayout& {
     const MatrixView& view = loaded.view;
-    return matrices.emplace_back(MatrixFacts{loaded, {view.tensor.info->dtype, view.rows, view.columns}})
+    const bool is_coded = view.scaled || is_block_type(view.tensor.info->dtype);
+    if (view.scaled && code_bits(view.scaled->form.code) < 8)
+      refuse_quantized_input(model.loader().path().string(),
+                             model.config().quantization.value().name + " of 4 bits");
+    is_of_8_bits = is_of_8_bits || is_coded;
+    return matrices
+        .emplace_back(
+            MatrixFacts{loaded, {is_coded ? DType::kF32 : view.tensor.info->dtype, view.rows, view.columns}})
         .exact_layout;
   };
   for (const LoadedMatrix& loaded : model.loader().matrices()) add(loaded);
@@ -85,7 +107,7 @@ Inventory::Inventory(const LayeredModel& model)
   }
 }
 
-Inventory::Inventory(const LayeredModel& model, ThreadPool& pool) : Inventory(model) {
+void Inventory::check_all(ThreadPool& pool) {
   Progress progress("Checking matrices", matrices.size(), Progress::Unit::kItems);
   for (size_t matrix = 0; matrix < matrices.size(); ++matrix) {
     check(matrix, pool);
@@ -104,7 +126,7 @@ void Inventory::check(size_t matrix, ThreadPool& pool) {
     throw_if_interrupted();
     const auto read_rows = [&](size_t first, size_t count) {
       readers[thread].read_floats(view, first, count);
-      return readers[thread].read_rows(view, first, count);
+      return facts.read_exact(readers[thread], first, count);
     };
     rooms[thread].resize(layout.max_run_bytes(run));
     std::byte* room = rooms[thread].data();

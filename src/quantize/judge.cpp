@@ -3,11 +3,15 @@
 #include "base/error.h"
 #include "base/float16.h"
 #include "base/progress.h"
-#include "base/resources.h"
 #include "engine/benchmark.h"
 
 namespace zubda {
 namespace {
+
+/// A candidate in our own format is a bare file, with no config beside it yet.
+DecoderConfig config_of(const ModelTensors& candidate, const DecoderConfig& original) {
+  return candidate.quantized() ? original : DecoderConfig::load(*open_source(candidate.path()));
+}
 
 std::vector<Dense> read_through(LayeredModel& model, std::span<const Tokens> sequences,
                                 std::string_view label) {
@@ -27,10 +31,12 @@ std::vector<Dense> read_through(LayeredModel& model, std::span<const Tokens> seq
 }  // namespace
 
 Judge::Judge(const ModelTensors& original, const DecoderConfig& config, const Algebra& algebra,
-             std::vector<Tokens> sequences, const WorkCache& model_cache)
+             std::vector<Tokens> sequences, const WorkCache& model_cache, uint64_t room)
     : algebra_(algebra),
       sequences_(std::move(sequences)),
+      room_(room),
       original_(original, config, WeightForm::kLossless, algebra, sequences_[0].size()) {
+  original_.limit_weights(room);
   const WorkCache cache = model_cache.with(as_text(sequences_));
   if (std::optional<Record> record = cache.find("outputs")) {
     for (const Tokens& tokens : sequences_)
@@ -45,14 +51,15 @@ Judge::Judge(const ModelTensors& original, const DecoderConfig& config, const Al
 }
 
 Quality Judge::compare(const Path& candidate) {
-  return compare_with(original_, expected_, algebra_, sequences_, candidate);
+  return compare_with(original_, expected_, algebra_, sequences_, candidate, room_);
 }
 
 Quality compare_with(LayeredModel& original, std::span<const Dense> expected, const Algebra& algebra,
-                     std::span<const Tokens> sequences, const Path& candidate) {
+                     std::span<const Tokens> sequences, const Path& candidate, uint64_t room) {
   const ModelTensors tensors = ModelTensors::open(candidate);
   const size_t length = sequences[0].size();
-  LayeredModel model(tensors, original.config(), WeightForm::kLossless, algebra, length);
+  LayeredModel model(tensors, config_of(tensors, original.config()), WeightForm::kLossless, algebra, length);
+  model.limit_weights(room);
   const std::vector<Dense> hidden = read_through(model, sequences, "Running a candidate");
   model.hold_head();
   original.hold_head();
@@ -75,11 +82,11 @@ Quality compare_with(LayeredModel& original, std::span<const Dense> expected, co
 }
 
 std::optional<double> measure_decoding(const Path& candidate, const DecoderConfig& config, Runtime& runtime) {
-  if (File::open(candidate).size() > available_memory_bytes().value_or(UINT64_MAX) / 4 * 3)
-    return std::nullopt;
+  constexpr uint64_t kEngineBytes = 128 << 20;
   runtime.count_process();
-  // The candidate is a bare file, with no config beside it yet.
-  Engine engine(runtime, ModelTensors::open(candidate), config, {.batch = 1});
+  if (File::open(candidate).size() + kEngineBytes > runtime.ram.left() / 4 * 3) return std::nullopt;
+  const ModelTensors tensors = ModelTensors::open(candidate);
+  Engine engine(runtime, tensors, config_of(tensors, config), {.batch = 1});
   return run_benchmark(engine, {.prompt_tokens = 0, .new_tokens = std::min<size_t>(8, engine.context())})
       .decode.median;
 }

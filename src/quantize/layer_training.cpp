@@ -28,7 +28,7 @@ size_t checked_sequences(size_t all) { return std::clamp<size_t>(all / 16, 1, 4)
 std::string describe(const Allocation& allocation) {
   std::string text;
   for (const auto& books : allocation.matrices) {
-    for (const quant::Codebook* book : books) text += std::to_string(book->bits);
+    for (const quant::Codebook* book : books) text += book->name;
     text += ',';
   }
   return text;
@@ -166,9 +166,10 @@ class LayerTraining::Student final : public Learner {
     exact_.erase(last.number);
   }
 
-  View weights_of(const Matrix& matrix) override {
+  void multiply(const Matrix& matrix, bool backward, const View& in, const View& out) override {
     const size_t index = matrix.number;
-    return exact_.contains(index) ? View(exact_.at(index)) : learning_.at(index).weights();
+    const View weights = exact_.contains(index) ? View(exact_.at(index)) : learning_.at(index).weights();
+    from_.algebra.multiply(in, backward ? weights : weights.transposed(), out, Update::kAdd);
   }
 
   void on_inputs(const Matrix& matrix, const View& inputs) override {

@@ -14,11 +14,40 @@ struct Unobserved final : PassObserver {
 };
 
 struct NoProducts final : Learner {
-  View weights_of(const Matrix& /*matrix*/) override { fail("a norm has no matrices"); }
+  void multiply(const Matrix& /*matrix*/, bool /*backward*/, const View& /*in*/,
+                const View& /*out*/) override {
+    fail("a norm has no matrices");
+  }
   void on_products(const View& /*inputs*/, std::span<const ProductGradient> /*products*/) override {}
 };
 
+void put_rows(Record& record, const Dense& rows) {
+  record.put(std::vector{rows.rows, rows.columns});
+  record.put(std::vector(rows.values().begin(), rows.values().end()));
+}
+
+Dense take_rows(Record& record) {
+  const auto shape = record.take<size_t>();
+  Dense rows(shape.at(0), shape.at(1));
+  std::ranges::copy(record.take<float>(), rows.data);
+  return rows;
+}
+
 }  // namespace
+
+void Activations::put_into(Record& record) const {
+  put_rows(record, hidden);
+  std::vector<size_t> links;
+  for (const auto& [link, rows] : shared) links.push_back(link);
+  record.put(links);
+  for (const auto& [link, rows] : shared) put_rows(record, rows);
+}
+
+Activations Activations::take_from(Record& record, std::span<const TokenId> tokens) {
+  Activations taken = {tokens, take_rows(record)};
+  for (const size_t link : record.take<size_t>()) taken.shared[link] = take_rows(record);
+  return taken;
+}
 
 std::vector<const Matrix*> LayeredModel::matrices_of(size_t layer) const {
   std::vector<const Matrix*> all;
@@ -34,7 +63,8 @@ LayeredModel::LayeredModel(const ModelTensors& tensors, const DecoderConfig& con
       cpu_(make_cpu_backend({"cpu", &algebra.kernels}, algebra.pool)),
       tape_(*cpu_, algebra),
       arena_(tape_),
-      loader_(tensors, form, tape_, arena_, resident_, algebra.pool.size()) {
+      held_(algebra.pool),
+      loader_(tensors, form, tape_, arena_, held_.list(), algebra.pool.size()) {
   loader_.keep_parts_apart();
   decoder_ = std::make_unique<Decoder>(config, loader_, tape_, KvType::kF32);
   pass_ = std::make_unique<PassState>(*decoder_, arena_, context);
@@ -79,9 +109,41 @@ void LayeredModel::find_links(size_t context) {
 }
 
 void LayeredModel::hold(const std::vector<const Matrix*>& matrices) {
-  std::set<size_t> wanted;
-  for (const Matrix* matrix : matrices) wanted.insert(matrix->first_run);
-  resident_.load(algebra_.pool, [&](const Matrix& matrix) { return wanted.contains(matrix.first_run); });
+  held_.hold(matrices, room_);
+  loader_.origins().release();
+  cpu_->release_scratch();
+}
+
+void LayeredModel::hold_both_ways(size_t layer) {
+  const std::vector<const Matrix*> forward = matrices_of(layer);
+  std::vector<const Matrix*> all;
+  for (const Matrix* matrix : forward) {
+    if (!transposes_.contains(matrix->number))
+      transposes_[matrix->number] = held_.add_transpose(loader_.matrices()[matrix->number].view);
+    all.push_back(&transposes_[matrix->number]);  // First, since they are slower to make again.
+  }
+  all.insert(all.end(), forward.begin(), forward.end());
+  hold(all);
+}
+
+void LayeredModel::multiply(const Matrix& matrix, bool backward, const View& in, const View& out) {
+  if (in.rows == 0) return;
+  const size_t in_bytes = Arena::padded(Rows::bytes_for(in.rows, in.columns));
+  const size_t bytes = in_bytes + Arena::padded(Rows::bytes_for(out.rows, out.columns));
+  if (bytes > product_bytes_) product_rows_ = cpu_->allocate(product_bytes_ = bytes);
+  Arena rows(Buffer{product_rows_.get(), 0, bytes});
+  const Linear linear = {backward ? transposes_.at(matrix.number) : matrix, {}};
+  const Projection projection = {&linear, rows.take_rows(out.rows, out.columns)};
+  const ProjectionGroup group = {rows.take_rows(in.rows, in.columns), {&projection, 1}};
+  copy(in, Tape::values(group.in));
+  cpu_->project({&group, 1});
+  add_scaled(Tape::values(projection.out), 1, out);
+}
+
+size_t LayeredModel::shared_width() const {
+  size_t width = 0;
+  for (const Link& link : links_) width += link.rows.stride;
+  return width;
 }
 
 std::vector<RopePosition> LayeredModel::begin(std::span<const TokenId> tokens) {
@@ -147,6 +209,7 @@ std::vector<Activations> LayeredModel::embed(std::span<const Tokens> sequences) 
     pass_->embed(pass_->ngrams, positions);
     all.push_back({tokens, Dense::copy_of(Tape::values(hidden_before(0)))});
   }
+  drop_weights();
   return all;
 }
 

@@ -6,18 +6,20 @@
 #include "base/resources.h"
 #include "base/units.h"
 #include "quantize/corpus.h"
+#include "quantize/fitting.h"
 #include "quantize/judge.h"
 #include "quantize/layer_training.h"
+#include "quantize/memory_needs.h"
+#include "quantize/model_writer.h"
 #include "quantize/report.h"
 #include "quantize/source_checks.h"
 #include "store/cache_limit.h"
-#include "store/output/output_folder.h"
 
 namespace zubda {
 namespace {
 
 /// Raise it when cached results would come out differently.
-constexpr int kCacheVersion = 5;
+constexpr int kCacheVersion = 7;
 
 Path cache_root(const QuantizeOptions& options) {
   Path root = options.cache.empty() ? usual_cache_root() : options.cache;
@@ -35,42 +37,54 @@ class Ladder {
   Ladder(const ModelSource& source, const QuantizeOptions& options)
       : options_(options),
         source_(source),
-        tensors_(source.tensors()),
-        config_(unquantized_config(source)),
+        tensors_(unquantized(source.tensors())),
+        config_(DecoderConfig::load(source)),
         tokenizer_(Tokenizer::load(source)),
         length_(sequence_length(config_)),
-        output_(options.output.output, unquantized(tensors_).source(), options.output.force),
+        output_(ModelWriter::open(source, options)),
         corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_) : Corpus()),
-        runtime_({options.output.threads}),
+        runtime_({options.output.threads, options.ram}),
         algebra_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
-        inventory_(original_, runtime_.pool),
-        cache_(cache_root(options), fmt::format("{} {} {}", kCacheVersion, inventory_.fingerprint(),
+        inventory_(take_inventory()),
+        cache_(cache_root(options), fmt::format("{} {} {}", kCacheVersion, inventory_->fingerprint(),
                                                 source.config().json().dump())),
-        writer_{source, config_, tokenizer_, inventory_, cache_, runtime_} {
-    result_.weights = inventory_.stored_weight_count;
-    result_.model_fingerprint = inventory_.fingerprint();
+        writer_{source, config_, tokenizer_, *inventory_, cache_, runtime_} {
+    result_.weights = inventory_->stored_weight_count;
+    result_.model_fingerprint = inventory_->fingerprint();
+    result_.max_bytes = options.fit_bytes
+                            ? size_that_fits(source, config_, *options.fit_bytes, options.context)
+                            : options.max_bytes;
   }
 
   QuantizeResult run() {
-    // The range allows for the longest possible index, so a size just below it may yet be met.
-    const uint64_t least = size_range(Method::kDynamic).first - ingredients(Method::kDynamic).other_bytes();
-    const bool too_small = options_.max_bytes && least > *options_.max_bytes;
+    const uint64_t least = output_->least_bytes(ingredients(Method::kDynamic));
+    const bool too_small = result_.max_bytes && least > *result_.max_bytes;
     prepare_judge(too_small || (options_.method == Method::kDynamic && !options_.has_quality_budget()));
     if (too_small) {
       try_size(Method::kDynamic, 0);
     } else if (options_.method) {
-      options_.max_bytes ? void(try_size(*options_.method, *options_.max_bytes))
-                         : search_size(*options_.method);
+      result_.max_bytes ? void(try_size(*options_.method, *result_.max_bytes))
+                        : search_size(*options_.method);
     } else {
-      options_.max_bytes ? climb_at_size(*options_.max_bytes) : climb_for_quality();
+      result_.max_bytes ? climb_at_size(*result_.max_bytes) : climb_for_quality();
     }
-    if (best().meets_budget) publish();
+    if (best().meets_budget) output_->publish(result_);
     return std::move(result_);
   }
 
  private:
   const Candidate& best() const { return result_.candidates[result_.chosen]; }
+
+  /// What the output cannot hold is refused before the weights are read.
+  std::unique_ptr<Inventory> take_inventory() {
+    auto inventory = std::make_unique<Inventory>(original_);
+    output_->prepare(original_, *inventory);
+    rooms_ = MemoryNeeds(runtime_, original_, *inventory, options_, length_).check();
+    original_.limit_weights(std::min(rooms_.judged_weights, rooms_.calibrated_weights));
+    inventory->check_all(runtime_.pool);
+    return inventory;
+  }
 
   size_t calibration_sequences() const { return divide_up(options_.calibrated_tokens(), length_); }
 
@@ -82,7 +96,9 @@ class Ladder {
       return;
     try_size(Method::kStatic, bytes);
     // Training wins back a fraction, so it is not tried for a budget that is far out of reach.
-    if (!best().meets_budget && strain(best().quality) < 2) try_size(Method::kQat, bytes);
+    if (best().meets_budget || strain(best().quality) >= 2 || options_.writes_gguf()) return;
+    rooms_.trains ? void(try_size(Method::kQat, bytes))
+                  : note("Training is not tried, since it needs more memory");
   }
 
   void climb_for_quality() {
@@ -104,7 +120,7 @@ class Ladder {
       uint64_t high = passing;
       while (high - low > high / 1000) {
         const uint64_t middle = low + (high - low) / 2;
-        (plan(guide, middle).expected_divergence * strain_per_nat <= aim ? high : low) = middle;
+        (plan(guide, middle).divergence * strain_per_nat <= aim ? high : low) = middle;
       }
       // A guess at either end of the range would tell nothing new.
       if (const uint64_t margin = (passing - failing) / 50;
@@ -115,7 +131,7 @@ class Ladder {
       if (!best().meets_budget) aim *= 0.9;
       const double measured = strain(tried.quality);
       if (tried.meets_budget && measured > 0.88) break;
-      strain_per_nat = measured / std::max(plan(guide, high).expected_divergence, 1e-12);
+      strain_per_nat = measured / std::max(plan(guide, high).divergence, 1e-12);
     }
     if (!best().meets_budget) try_size(method, exact);
   }
@@ -133,7 +149,7 @@ class Ladder {
     if (!options_.data) corpus_.held_out = writer_.write(0, kHeldOutSequences, length);
     for (Tokens& sequence : corpus_.held_out) sequence.resize(length);
     result_.text_fingerprint = corpus_.fingerprint();
-    judge_.emplace(tensors_, config_, algebra_, corpus_.held_out, cache_);
+    judge_.emplace(tensors_, config_, algebra_, corpus_.held_out, cache_, rooms_.judged_weights);
   }
 
   Ingredients ingredients(Method method) {
@@ -141,24 +157,20 @@ class Ladder {
       const size_t count = calibration_sequences();
       if (!options_.data) corpus_.seen = writer_.write(kHeldOutSequences, count, length_);
       // 8-bit weights carry the text forward as well as the exact ones, and faster.
-      LayeredModel quick(tensors_, config_, WeightForm::kQ8, algebra_, length_);
-      statistics_.emplace(quick, inventory_, algebra_, corpus_.sample(count), cache_);
+      LayeredModel quick(tensors_, config_,
+                         inventory_->is_of_8_bits ? WeightForm::kLossless : WeightForm::kQ8, algebra_,
+                         length_);
+      quick.limit_weights(rooms_.calibrated_weights);
+      statistics_.emplace(quick, *inventory_, algebra_, corpus_.sample(count), cache_, rooms_.sums);
     }
-    return {original_, inventory_, algebra_, method == Method::kDynamic ? nullptr : &*statistics_};
+    return {original_, *inventory_, algebra_, method == Method::kDynamic ? nullptr : &*statistics_};
   }
 
-  Allocation plan(Method method, uint64_t bytes) {
-    const uint64_t for_runs = bytes - std::min(bytes, ingredients(method).other_bytes());
-    return allocate(
-        inventory_,
-        method == Method::kDynamic ? usual_sensitivities(inventory_) : statistics_->sensitivities(),
-        for_runs);
-  }
+  SizeEstimate plan(Method method, uint64_t bytes) { return output_->estimate(ingredients(method), bytes); }
 
   /// From the smallest model to the exact one.
   std::pair<uint64_t, uint64_t> size_range(Method method) {
-    const uint64_t other = ingredients(method).other_bytes();
-    return {plan(method, 0).bytes + other, plan(method, UINT64_MAX / 2).bytes + other};
+    return {plan(method, 0).bytes, plan(method, UINT64_MAX / 2).bytes};
   }
 
   /// What the data lacks, the model writes.
@@ -181,57 +193,49 @@ class Ladder {
 
   Candidate try_size(Method method, uint64_t bytes) {
     const Ingredients from = ingredients(method);
-    const Allocation allocation = plan(method, bytes);
-    const Path path = output_.scratch("candidate");
-    const uint64_t written =
-        from.write(allocation, path, [](size_t) { return std::optional<RoundedMatrix>(); });
-    if (method != Method::kQat) return consider(method, allocation, path, written);
+    const WrittenCandidate written =
+        output_->write(from, bytes, [](size_t) { return std::optional<RoundedMatrix>(); });
+    if (method != Method::kQat) return consider(method, written);
 
     const std::vector<Tokens> text = training_text();
+    const Allocation allocation = from.allocate_within(bytes);
     LayerTraining training(from, original_, allocation, text, options_.epochs);
-    training.run(path);
+    training.run(written.path);
     // Training on text unlike the held-out text can do harm, so what it started from competes too.
     const auto is_start = [&](const Candidate& other) {
-      return other.method == Method::kStatic && other.bytes == written;
+      return other.method == Method::kStatic && other.bytes == written.bytes;
     };
     const auto earlier = std::ranges::find_if(result_.candidates, is_start);
     const Candidate untrained =
-        earlier != result_.candidates.end() ? *earlier : consider(Method::kStatic, allocation, path, written);
-    const Candidate trained =
-        consider(method, allocation, path,
-                 from.write(allocation, path, [&](size_t matrix) { return training.trained(matrix); }));
+        earlier != result_.candidates.end() ? *earlier : consider(Method::kStatic, written);
+    const Candidate trained = consider(
+        method, output_->write(from, bytes, [&](size_t matrix) { return training.trained(matrix); }));
     return rank(trained) < rank(untrained) ? trained : untrained;
   }
 
   /// Measures a file, and keeps it if it is the best so far.
-  Candidate consider(Method method, const Allocation& allocation, const Path& path, uint64_t written) {
+  Candidate consider(Method method, const WrittenCandidate& written) {
     Candidate candidate = {method,
-                           written,
-                           judge_->compare(path),
-                           measure_decoding(path, config_, runtime_),
-                           allocation.weights_by_format(inventory_),
+                           written.bytes,
+                           judge_->compare(written.path),
+                           measure_decoding(written.path, config_, runtime_),
+                           written.weights_by_format,
                            false};
     candidate.meets_budget =
-        written <= options_.max_bytes.value_or(written) && strain(candidate.quality) <= 1;
+        written.bytes <= result_.max_bytes.value_or(written.bytes) && strain(candidate.quality) <= 1;
     note("{}: {}", kMethodNames.of(method), summarize(candidate));
     if (result_.candidates.empty() || rank(candidate) < rank(best())) {
       result_.chosen = result_.candidates.size();
-      rename_durably(path, output_.scratch("best"));
+      output_->keep_latest();
     }
     return result_.candidates.emplace_back(std::move(candidate));
   }
 
   /// Lower is better.
   std::tuple<bool, bool, double> rank(const Candidate& candidate) const {
-    const bool by_size = candidate.meets_budget && !options_.max_bytes;
-    return {!candidate.meets_budget, candidate.bytes > options_.max_bytes.value_or(candidate.bytes),
+    const bool by_size = candidate.meets_budget && !result_.max_bytes;
+    return {!candidate.meets_budget, candidate.bytes > result_.max_bytes.value_or(candidate.bytes),
             by_size ? static_cast<double>(candidate.bytes) : candidate.quality.divergence.mean()};
-  }
-
-  void publish() {
-    write_side_files(output_, source_, report_json(result_, options_));
-    output_.adopt(output_.scratch("best"), std::string(kPackedFileName));
-    output_.commit();
   }
 
   const QuantizeOptions& options_;
@@ -240,12 +244,13 @@ class Ladder {
   DecoderConfig config_;
   Tokenizer tokenizer_;
   size_t length_;
-  OutputFolder output_;
+  std::unique_ptr<ModelWriter> output_;
   Corpus corpus_;
   Runtime runtime_;
   Algebra algebra_;
   LayeredModel original_;
-  Inventory inventory_;
+  MemoryNeeds::Rooms rooms_ = {};
+  std::unique_ptr<Inventory> inventory_;
   WorkCache cache_;
   Writer writer_;
   std::optional<Judge> judge_;

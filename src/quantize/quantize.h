@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/names.h"
+#include "base/words.h"
 #include "engine/quality.h"
 #include "quantize/work_cache.h"
 #include "store/packed/pack.h"
@@ -14,6 +15,7 @@ inline const Names<Method> kMethodNames = {
 struct QuantizeOptions {
   static constexpr size_t kUsualCalibrationTokens = 12288;
 
+  bool writes_gguf() const { return lower_case(output.output.extension().string()) == ".gguf"; }
   bool has_quality_budget() const { return max_divergence || max_drop; }
   /// Training costs far more than calibration, which gains from the same text. Some is left unseen, to show
   /// whether training helps.
@@ -23,6 +25,9 @@ struct QuantizeOptions {
   }
 
   std::optional<uint64_t> max_bytes;
+  /// Stands for the `max_bytes` at which the model runs in so much memory, with this context.
+  std::optional<uint64_t> fit_bytes;
+  std::optional<size_t> context;
   std::optional<double> max_divergence;
   std::optional<double> max_drop;  ///< The rise in perplexity, as a share.
   std::optional<Method> method;
@@ -31,7 +36,9 @@ struct QuantizeOptions {
   size_t training_tokens = 65536;
   size_t epochs = 2;
   Path cache;  ///< Empty for the usual place.
+  std::optional<uint64_t> ram;
   WriteOptions output;
+  std::string source_name;  ///< As the user gave it.
 };
 
 struct Candidate {
@@ -53,9 +60,10 @@ struct QuantizeResult {
   std::vector<Candidate> candidates;
   /// The one that was written; or the nearest, if none meets the budget.
   size_t chosen = 0;
+  std::optional<uint64_t> max_bytes = {};  ///< As given, or as worked out from `fit_bytes`.
 };
 
-/// `options` has at least one budget. Writes the output folder only if a candidate meets the budget.
+/// `options` has at least one budget. Writes the output only if a candidate meets the budget.
 QuantizeResult quantize(const Path& model, const QuantizeOptions& options);
 
 }  // namespace zubda

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "quantize/model_card.h"
 #include "store/gguf/text_files.h"
 #include "store/support_files.h"
 #include "zubda/version.h"
@@ -40,7 +41,9 @@ Json report_json(const QuantizeResult& result, const QuantizeOptions& options) {
   report.emplace_back("candidates", std::move(candidates));
   report.emplace_back(
       "settings",
-      Json::Object{{"max_size_bytes", or_null(options.max_bytes)},
+      Json::Object{{"max_size_bytes", or_null(result.max_bytes ? result.max_bytes : options.max_bytes)},
+                   {"fit_bytes", or_null(options.fit_bytes)},
+                   {"context", or_null(options.context)},
                    {"max_kld", or_null(options.max_divergence)},
                    {"max_drop_share", or_null(options.max_drop)},
                    {"method", options.method ? Json(kMethodNames.of(*options.method)) : Json()},
@@ -101,13 +104,28 @@ void write_side_files(OutputFolder& output, const Path& original, const Json& re
   write_side_file(output, kQuantizationReportName, report.dump(2) + "\n");
 }
 
-void write_side_files(OutputFolder& output, const ModelSource& original, const Json& report) {
-  const gguf::Header* header = original.gguf_header();
-  if (header == nullptr) return write_side_files(output, original.home(), report);
-  std::vector<std::string> names = gguf::text_file_names(*header);
-  names.insert(names.end(), {"config.json", "generation_config.json"});
-  for (const std::string& name : names) write_side_file(output, name, original.read(name));
-  write_side_file(output, kQuantizationReportName, report.dump(2) + "\n");
+void write_side_files(OutputFolder& output, const ModelSource& original, const QuantizeResult& result,
+                      const QuantizeOptions& options) {
+  if (const gguf::Header* header = original.gguf_header()) {
+    std::vector<std::string> names = gguf::text_file_names(*header);
+    names.insert(names.end(), {"config.json", "generation_config.json"});
+    for (const std::string& name : names) write_side_file(output, name, original.read(name));
+  } else {
+    // The source's own quantization is gone.
+    Json::Object config = original.config().object();
+    const bool is_changed = std::erase_if(config, [](const Json::Member& member) {
+                              return member.first == "quantization_config";
+                            }) != 0;
+    for (const std::string& name : choose_support_files(list_model_folder(original.home()))) {
+      if (name == "config.json" && is_changed) {
+        write_side_file(output, name, Json(config).dump(2) + "\n");
+      } else if (name != "hf_quant_config.json") {
+        output.copy(original.home() / name, name);
+      }
+    }
+  }
+  write_side_file(output, kQuantizationReportName, report_json(result, options).dump(2) + "\n");
+  write_side_file(output, "MODEL_CARD.md", model_card(original, result, options));
 }
 
 }  // namespace zubda

@@ -18,6 +18,7 @@ std::string summarize(const Candidate& candidate);
 /// All of a quantized folder but its weights: the original's config and tokenizer, and the report.
 void write_side_files(OutputFolder& output, const Path& original, const Json& report);
 /// Those of a GGUF file are made from its metadata.
-void write_side_files(OutputFolder& output, const ModelSource& original, const Json& report);
+void write_side_files(OutputFolder& output, const ModelSource& original, const QuantizeResult& result,
+                      const QuantizeOptions& options);
 
 }  // namespace zubda

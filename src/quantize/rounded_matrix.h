@@ -17,9 +17,9 @@ struct RoundedMatrix {
 
   /// Its rotated weights.
   void decode_group(size_t panel, size_t index, quant::GroupValues& out) const;
-  /// Writes one run to `out`, and returns its length.
-  size_t pack_run(size_t run, std::byte* out) const;
-  RunLayout layout() const { return {kQuantizedType, rows, columns}; }
+  /// Writes one run of a layout to `out`, and returns its length. This matrix is the layout's from
+  /// `first_panel` on.
+  size_t pack_run(const RunLayout& layout, size_t first_panel, size_t run, std::byte* out) const;
 
   size_t rows;
   size_t columns;
@@ -31,25 +31,47 @@ struct RoundedMatrix {
   std::vector<float> unrounded;
 };
 
+/// How a format rounds a matrix, by panels and groups. Different panels may be rounded at the same time.
+class GroupRounding {
+ public:
+  virtual ~GroupRounding() = default;
+
+  /// Before a panel's groups, which come from the last to the first. `weights` is [padded columns][32].
+  virtual void begin(size_t panel, const View& weights) = 0;
+  /// `targets` are the weights with what later groups have passed on, and may be changed. `feedback` may be
+  /// null.
+  virtual void round(size_t panel, size_t group, const quant::GroupValues& weights,
+                     const quant::Feedback* feedback, quant::GroupValues& targets,
+                     quant::GroupValues& rounded) = 0;
+};
+
 /// Rounds the matrices of one site.
 class SiteRounder {
  public:
   /// With no statistics.
-  explicit SiteRounder(const Algebra& algebra) : algebra_(algebra) {}
+  SiteRounder(const Algebra& algebra, const InputBasis& basis) : algebra_(algebra), basis_(basis) {}
   /// Each error is made up for by the columns that are still to be rounded, as in GPTQ.
-  SiteRounder(const Algebra& algebra, std::span<const float> input_scales, ErrorFeedback feedback);
+  SiteRounder(const Algebra& algebra, const InputBasis& basis, std::span<const float> input_scales,
+              ErrorFeedback feedback);
 
+  /// Whether a matrix's rows make up for each other, so that it cannot be rounded in pieces.
+  bool ties_rows_of(size_t matrix) const { return rows_.contains(matrix); }
   /// `instead` may give other weights than the source's own.
+  void round(const LoadedMatrix& source, GroupRounding& format, const View& instead = {}) const;
+  /// In our own formats.
   RoundedMatrix round(const LoadedMatrix& source, std::vector<const quant::Codebook*> books,
                       bool keep_unrounded, const View& instead = {}) const;
 
  private:
-  /// [padded columns][the panels' rows], scaled and rotated.
+  /// [padded columns][the panels' rows], in the site's basis.
   Dense read_panels(MatrixReader& reader, const MatrixView& view, const View& instead,
                     std::span<const size_t> panels) const;
-  void round_panels(const View& rotated, std::span<const size_t> panels, RoundedMatrix& out) const;
+  /// Subtracts the rounded weights from `remainders`, unless that is empty.
+  void round_panels(const View& weights, std::span<const size_t> panels, GroupRounding& format,
+                    const View& remainders) const;
 
   const Algebra& algebra_;
+  const InputBasis& basis_;
   std::span<const float> input_scales_;
   size_t span_ = 0;
   std::vector<Dense> transfers_;        ///< By span: L, transposed.

@@ -6,13 +6,27 @@
 #include "base/error.h"
 #include "base/float16.h"
 #include "base/portable_math.h"
-#include "formats/quant/layout.h"
 #include "formats/quant/rotation.h"
+#include "formats/quant/rounding.h"
 
 namespace zubda {
 namespace {
 
 using quant::kGroupColumns;
+
+/// Longer spans of error feedback gain little, and cost time and memory by their square.
+constexpr size_t kMostSpan = 4096;
+constexpr size_t kMostLayerSumBytes = size_t{1} << 30;
+
+size_t even_span(const InputSite& site, size_t most) {
+  return round_up(divide_up(site.columns, divide_up(site.columns, most)), kGroupColumns);
+}
+
+/// The rows of a matrix that get feedback: all or none.
+size_t fed_rows(const Inventory& inventory, const InputSite& site, size_t matrix, size_t most_span) {
+  const size_t rows = inventory.matrices[matrix].source.view.rows;
+  return site.kind == InputSite::Kind::kPlain && rows <= most_span ? rows : 0;
+}
 
 /// The squared error that rounding to 8 bits leaves in a group of activations, over their variance.
 constexpr double kInputError = 3.5e-5;
@@ -43,12 +57,36 @@ Dense temper(const View& rows, std::span<const float> weights) {
   });
 }
 
+void share_among_heads(const InputBasis& basis, std::span<float> sums) {
+  const size_t stride = basis.head_width;
+  for (size_t first = 0; basis.sharing > 1 && first < sums.size(); first += stride * basis.sharing) {
+    for (size_t i = first + stride; i < first + stride * basis.sharing; ++i)
+      sums[first + i % stride] += sums[i];
+    for (size_t i = first + stride; i < first + stride * basis.sharing; ++i)
+      sums[i] = sums[first + i % stride];
+  }
+}
+
+void transpose(const View& square) {
+  for (size_t row = 0; row < square.rows; row += kGroupColumns) {
+    for (size_t column = 0; column <= row; column += kGroupColumns) {
+      const View lower = square.part(row, column, kGroupColumns, kGroupColumns);
+      const View upper = square.part(column, row, kGroupColumns, kGroupColumns);
+      const Dense turned = Dense::copy_of(lower.transposed());
+      if (column != row) copy(upper.transposed(), lower);
+      copy(turned, upper);
+    }
+  }
+}
+
 void rotate_rows(const Algebra& algebra, const View& matrix) {
   constexpr size_t kWidth = 128;
   algebra.pool.run(matrix.rows / kGroupColumns, [&](size_t group, size_t /*thread*/) {
     for (size_t first = 0; first < matrix.columns; first += kWidth) {
-      quant::rotate(&matrix.at(group * kGroupColumns, first), matrix.row_step,
-                    std::min(kWidth, matrix.columns - first), 1);
+      float* columns = &matrix.at(group * kGroupColumns, first);
+      const size_t width = std::min(kWidth, matrix.columns - first);
+      quant::rotate(columns, matrix.row_step, width, 1);
+      quant::put_in_places(columns, matrix.row_step, width);
     }
   });
 }
@@ -79,16 +117,56 @@ ErrorFeedback ErrorFeedback::take_from(Record& record) {
 }
 
 SiteSums::SiteSums(const Inventory& inventory, const InputSite& site, size_t most_span)
-    : site_(site),
-      span_(round_up(divide_up(site.columns, divide_up(site.columns, most_span)), kGroupColumns)) {
+    : inventory_(inventory), site_(site), span_(even_span(site, most_span)) {
   for (size_t first = 0; first < site.columns; first += span_) {
     const size_t size = round_up(std::min(span_, site.columns - first), kGroupColumns);
     products_.emplace_back(size, size);
   }
   for (const size_t matrix : site.matrices) {
-    const size_t rows = row_weights_.emplace_back(inventory.matrices[matrix].source.view.rows).size();
-    const size_t size = site.kind == InputSite::Kind::kPlain && rows <= most_span ? rows : 0;
+    row_weights_.emplace_back(inventory.matrices[matrix].source.view.rows);
+    const size_t size = fed_rows(inventory, site, matrix, most_span);
     row_products_.emplace_back(size, size);
+  }
+}
+
+uint64_t SiteSums::bytes_for(const Inventory& inventory, const InputSite& site, size_t most_span) {
+  uint64_t floats = round_up(site.columns, kGroupColumns) * even_span(site, most_span);
+  for (const size_t matrix : site.matrices) {
+    const size_t rows = round_up(fed_rows(inventory, site, matrix, most_span), kGroupColumns);
+    floats += rows * rows + inventory.matrices[matrix].source.view.rows;
+  }
+  return floats * sizeof(float);
+}
+
+size_t SiteSums::span_in(const Inventory& inventory, size_t layer) {
+  uint64_t columns = 0;
+  for (const InputSite& site : inventory.sites) {
+    if (site.layer != layer) continue;
+    columns += site.columns;
+    for (const size_t matrix : site.matrices) columns += fed_rows(inventory, site, matrix, kMostSpan);
+  }
+  return std::clamp<size_t>(
+      std::bit_floor(kMostLayerSumBytes / sizeof(float) / std::max<uint64_t>(columns, 1)), 64, kMostSpan);
+}
+
+void add_energies(const View& inputs, std::span<const float> token_weights, std::span<float> energies) {
+  const Dense weighted = temper(inputs, token_weights);
+  for (size_t token = 0; token < weighted.rows; ++token) {
+    const float* __restrict values = weighted.row(token).data();
+    for (size_t column = 0; column < energies.size(); ++column)
+      energies[column] += values[column] * values[column];
+  }
+}
+
+void SiteSums::for_each_row(size_t member, FunctionRef<void(size_t, std::span<const float>)> visit) const {
+  const MatrixView& view = inventory_.matrices[site_.matrices[member]].source.view;
+  MatrixReader reader;
+  for (size_t first = 0; first < view.rows; first += kPanelRows) {
+    const size_t count = std::min(kPanelRows, view.rows - first);
+    View rows = {reader.read_floats(view, first, count), count, view.columns, view.columns};
+    const Dense moved = site_.basis.order.empty() ? Dense() : site_.basis.in_order(rows);
+    if (moved.rows != 0) rows = moved;
+    for (size_t row = 0; row < count; ++row) visit(first + row, rows.row(row));
   }
 }
 
@@ -108,7 +186,8 @@ void SiteSums::add_gradients(const Algebra& algebra, size_t member, const View& 
 }
 
 void SiteSums::add_inputs(const Algebra& algebra, const View& inputs, std::span<const float> token_weights) {
-  const Dense weighted = temper(inputs, token_weights);
+  Dense weighted = temper(inputs, token_weights);
+  if (!site_.basis.order.empty()) weighted = site_.basis.in_order(weighted);
   for (size_t index = 0; index < products_.size(); ++index)
     algebra.add_products(weighted.some_columns(index * span_, products_[index].rows), products_[index]);
   tokens_ += inputs.rows;
@@ -144,23 +223,32 @@ void SiteSums::share_out_rows() {
 
 /// Rounding errors grow with the product of the weights' and the inputs' total energy. Giving each column the
 /// same energy on both sides makes that least.
-std::vector<float> SiteSums::choose_input_scales(std::span<const View> weights) const {
-  std::vector<float> scales(site_.columns);
-  for (size_t member = 0; member < weights.size(); ++member) {
-    for (size_t row = 0; row < weights[member].rows; ++row) {
-      const float* __restrict values = weights[member].row(row).data();
+std::vector<float> SiteSums::choose_input_scales() const {
+  const InputBasis& basis = site_.basis;
+  std::vector<float> scales(site_.columns, basis.is_scaled ? 0 : 1);
+  if (!basis.is_scaled) return scales;
+  for (size_t member = 0; member < site_.matrices.size(); ++member) {
+    for_each_row(member, [&](size_t row, std::span<const float> values) {
       const float share = row_weights_[member][row];
       for (size_t column = 0; column < scales.size(); ++column)
         scales[column] += share * values[column] * values[column];
-    }
+    });
   }
-  const std::vector<float> energies = diagonal();
+  std::vector<float> energies = diagonal();
+  for (std::vector<float>* sums : {&scales, &energies}) share_among_heads(basis, *sums);
+  // Other programs may hold activations as F16, whose range leaves less room.
+  const float limit = basis.is_rotated ? 64 : 16;
   const float usual_weight = typical(scales);
   const float usual_energy = typical(energies);
   for (size_t column = 0; column < scales.size(); ++column) {
+    const float weight = scales[column] / usual_weight + 0.02F;
+    const float energy = energies[column] / usual_energy;
+    // Without a rotation, a block's largest weight sets its step, so even weights count for more.
     const float balance =
-        std::sqrt(std::sqrt((scales[column] / usual_weight + 0.02F) / (energies[column] / usual_energy)));
-    scales[column] = bf16_to_float(float_to_bf16(std::clamp(balance, 1 / 64.0F, 64.0F)));
+        basis.is_rotated
+            ? std::sqrt(std::sqrt(weight / energy))
+            : static_cast<float>(portable::pow(weight, 1.0 / 3) / portable::pow(energy, 1.0 / 6));
+    scales[column] = bf16_to_float(float_to_bf16(std::clamp(balance, 1 / limit, limit)));
   }
   return scales;
 }
@@ -181,10 +269,12 @@ std::vector<float> SiteSums::factor_span(const Algebra& algebra, size_t index, s
   }
   const float padding = 1e-3F * typical(energies);
   for (size_t row = scales.size(); row < products.rows; ++row) products.at(row, row) = padding;
-  mirror_lower_triangle(products);
-  rotate_rows(algebra, products);
-  products = Dense::copy_of(products.transposed());
-  rotate_rows(algebra, products);
+  if (site_.basis.is_rotated) {
+    mirror_lower_triangle(products);
+    rotate_rows(algebra, products);
+    transpose(products);
+    rotate_rows(algebra, products);
+  }
 
   std::vector<float> group_energies(products.rows / kGroupColumns);
   for (size_t row = 0; row < products.rows; ++row)
@@ -205,8 +295,7 @@ std::vector<float> SiteSums::factor_span(const Algebra& algebra, size_t index, s
   return group_energies;
 }
 
-SiteStatistics SiteSums::finish(const Algebra& algebra, std::span<const View> weights,
-                                size_t calibration_tokens) {
+SiteStatistics SiteSums::finish(const Algebra& algebra, size_t calibration_tokens) {
   const std::vector<float> energies = diagonal();
   if (!all_finite(energies))
     fail("layer {} gave NaN or infinite activations on the calibration text; check the model", site_.layer);
@@ -215,7 +304,7 @@ SiteStatistics SiteSums::finish(const Algebra& algebra, std::span<const View> we
   add_to_diagonal(std::vector(energies.size(), silent ? 1e-20F : 0.03F * typical(energies)));
   share_out_rows();
 
-  SiteStatistics result = {choose_input_scales(weights), {}, {}};
+  SiteStatistics result = {choose_input_scales(), {}, {}};
   result.feedback.span = span_;
   std::vector<float> input_costs;
   for (size_t index = 0; index < products_.size(); ++index) {
@@ -227,17 +316,18 @@ SiteStatistics SiteSums::finish(const Algebra& algebra, std::span<const View> we
     weight_costs[column / kGroupColumns] += result.feedback.importance[column];
 
   // A group's rotated weights have a variance of their former sum of squares over 64^2.
-  const double unit = 0.5 / static_cast<double>(calibration_tokens) / (kGroupColumns * kGroupColumns);
+  const double unit = 0.5 / static_cast<double>(calibration_tokens) /
+                      static_cast<double>(kGroupColumns * (site_.basis.is_rotated ? kGroupColumns : 1));
   std::vector<float> scaled(site_.columns);
-  for (size_t member = 0; member < weights.size(); ++member) {
+  for (size_t member = 0; member < site_.matrices.size(); ++member) {
     Sensitivity& sensitivity = result.matrices.emplace_back();
-    sensitivity.panels.resize(divide_up(weights[member].rows, kPanelRows));
-    std::vector<float> remaining(weights[member].rows, 1);
+    sensitivity.panels.resize(divide_up(row_weights_[member].size(), kPanelRows));
+    std::vector<float> remaining(row_weights_[member].size(), 1);
     if (const Dense products = std::move(row_products_[member]); products.rows != 0)
       result.feedback.rows[site_.matrices[member]] =
           RowFeedback::from_gradients(algebra, products, tokens_, remaining);
-    for (size_t row = 0; row < weights[member].rows; ++row) {
-      std::ranges::transform(weights[member].row(row), result.input_scales, scaled.begin(), std::divides());
+    for_each_row(member, [&](size_t row, std::span<const float> weights) {
+      std::ranges::transform(weights, result.input_scales, scaled.begin(), std::divides());
       for (size_t group = 0; group < weight_costs.size(); ++group) {
         const auto values = std::span(scaled).subspan(
             group * kGroupColumns, std::min(kGroupColumns, scaled.size() - group * kGroupColumns));
@@ -246,7 +336,7 @@ SiteStatistics SiteSums::finish(const Algebra& algebra, std::span<const View> we
             static_cast<float>(variance * remaining[row] * weight_costs[group]);
         sensitivity.inputs += static_cast<float>(variance * input_costs[group] * kInputError);
       }
-    }
+    });
   }
   return result;
 }

@@ -33,30 +33,41 @@ struct SiteStatistics {
   std::vector<Sensitivity> matrices;
 };
 
+/// Adds what SiteSums::add_inputs() would add to the diagonal.
+void add_energies(const View& inputs, std::span<const float> token_weights, std::span<float> energies);
+
 /// Sums over the calibration tokens.
 class SiteSums {
  public:
   /// Matrices of at most `most_span` rows get row feedback, unless they are experts or tables.
   SiteSums(const Inventory& inventory, const InputSite& site, size_t most_span);
 
+  /// Of the sums that a site would have.
+  static uint64_t bytes_for(const Inventory& inventory, const InputSite& site, size_t most_span);
+  /// The span for all sites of a layer.
+  static size_t span_in(const Inventory& inventory, size_t layer);
+
   void add_inputs(const Algebra& algebra, const View& inputs, std::span<const float> token_weights);
   /// The gradients at the rows of one of the site's matrices, [tokens][rows].
   void add_gradients(const Algebra& algebra, size_t member, const View& gradients);
   /// The sum of squared gradients at each row of one of the site's matrices.
   std::span<float> row_weights(size_t member) { return row_weights_[member]; }
-  std::vector<float> diagonal() const;
   /// As if there had also been uncorrelated inputs of this energy.
   void add_to_diagonal(std::span<const float> energies);
 
-  /// `weights` are the site's matrices. Uses the sums up.
-  SiteStatistics finish(const Algebra& algebra, std::span<const View> weights, size_t calibration_tokens);
+  /// Uses the sums up.
+  SiteStatistics finish(const Algebra& algebra, size_t calibration_tokens);
 
  private:
+  std::vector<float> diagonal() const;
+  /// Of one of the site's matrices, with their columns in its order.
+  void for_each_row(size_t member, FunctionRef<void(size_t row, std::span<const float> values)> visit) const;
   void share_out_rows();
-  std::vector<float> choose_input_scales(std::span<const View> weights) const;
+  std::vector<float> choose_input_scales() const;
   std::vector<float> factor_span(const Algebra& algebra, size_t index, std::span<const float> scales,
                                  ErrorFeedback& feedback);
 
+  const Inventory& inventory_;
   const InputSite& site_;
   size_t span_;
   size_t tokens_ = 0;

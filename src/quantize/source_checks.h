@@ -8,7 +8,7 @@
 namespace zubda {
 
 const ModelTensors& unquantized(const ModelTensors& tensors);
-DecoderConfig unquantized_config(const ModelSource& source);
+[[noreturn]] void refuse_quantized_input(std::string_view model, std::string_view stored_as);
 /// The tokens in a sequence of the corpus.
 size_t sequence_length(const DecoderConfig& config);
 

@@ -23,6 +23,7 @@ class WorkCache {
   std::optional<Record> find(const std::string& name) const;
   Record require(const std::string& name) const;
   void keep(const std::string& name, const Record& record) const;
+  void drop(const std::string& name) const { std::filesystem::remove(folder_ / name); }
   /// A file with no name, which goes when it is closed.
   File temporary() const;
 

@@ -14,6 +14,7 @@ from logits import kl_divergence
 pytestmark = pytest.mark.live
 OPTIONS = {"qwen2": ["--fuse-qkv"], "llama-biased": ["--fuse-qkv"]}
 OPTIONS |= {"phi3-long": ["--split-max-tensors", "5", "--no-tensor-first-split"]}
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # llama.cpp converts neither of these.
 NEWER = [case for case in tiny.NEWER if case not in ("opt", "qwen4")]
 
@@ -83,6 +84,38 @@ def newer(tmp_path_factory):
 @pytest.mark.parametrize("case", NEWER)
 def test_every_newer_family(assert_same_model, newer, case):
     assert_same_model(newer / case, newer / f"{case}.gguf")
+
+
+def fields_of(file):
+    return {name: field.contents() for name, field in gguf.GGUFReader(file).fields.items()}
+
+
+def llama_logits(llama_cpp, file):
+    model = llama_cpp.Llama(str(file), n_ctx=256, logits_all=True, verbose=False)
+    model.eval(list(tiny.TEXT.encode()[:100]))
+    return model.scores[:100].copy()
+
+
+@pytest.mark.parametrize("case", [*gguf_models.CHANGES, *(case for case in NEWER if case != "qwen4-exp")])
+def test_llama_cpp_runs_an_export_as_its_own_conversion(zubda, request, tmp_path, case):
+    llama_cpp = pytest.importorskip("llama_cpp")
+    root = request.getfixturevalue("newer" if case in NEWER else "converted")
+    zubda.json("export", root / case, "--gguf", ours := tmp_path / "ours.gguf")
+    expected, logits = (llama_logits(llama_cpp, file) for file in (root / f"{case}.gguf", ours))
+    assert kl_divergence(expected, logits).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    "name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B", "openai-community/gpt2", GRANITE]
+)
+def test_an_export_has_the_converters_vocabulary(zubda, hub_folder, tmp_path, name):
+    convert([(folder := hub_folder(name), tmp_path / "theirs.gguf", "--vocab-only")])
+    zubda.json("export", folder, "--gguf", tmp_path / "ours.gguf")
+    theirs, ours = (fields_of(tmp_path / file) for file in ("theirs.gguf", "ours.gguf"))
+    for key in "model pre tokens token_type merges bos_token_id eos_token_id padding_token_id".split():
+        assert ours.get(f"tokenizer.ggml.{key}") == theirs.get(f"tokenizer.ggml.{key}"), key
+    assert ours.get("tokenizer.chat_template") == theirs.get("tokenizer.chat_template")
+    assert ours["tokenizer.ggml.add_bos_token"] == theirs.get("tokenizer.ggml.add_bos_token", False)
 
 
 def test_a_published_model(assert_same_model, hub_folder, tmp_path):

@@ -84,4 +84,4 @@ def test_a_format_that_is_not_listed_does_not_compile():
 
     header = (ROOT / "src/formats/format.h").read_text()
     assert "error" not in errors(header)
-    assert re.search("error: .*kNew.* not handled", errors(header.replace("kQ8 = 8", "kQ8 = 8, kNew = 9")))
+    assert re.search("error: .*kNew.* not handled", errors(header.replace("kT4 = 11", "kT4 = 11, kNew = 12")))

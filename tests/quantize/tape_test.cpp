@@ -9,7 +9,8 @@ namespace zubda::testing {
 namespace {
 
 struct Unlearning final : Learner {
-  View weights_of(const Matrix& /*matrix*/) override { return {}; }
+  void multiply(const Matrix& /*matrix*/, bool /*backward*/, const View& /*in*/,
+                const View& /*out*/) override {}
   void on_products(const View& /*inputs*/, std::span<const ProductGradient> /*products*/) override {}
 };
 

@@ -110,7 +110,7 @@ def test_an_interrupted_run_leaves_nothing_complete(zubda, model, data, tmp_path
     command = ["quantize", model, "-o", tmp_path / "out", "--max-size", SIZE, "--data", data]
     endless = [*command, "--method", "qat", "--epochs", 1000]
     with subprocess.Popen([zubda.path, *map(str, endless)], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(tmp_path.glob("cache/**/summary")):
+        while process.poll() is None and not list(tmp_path.glob("cache/**/site-0")):
             time.sleep(0.02)
         process.send_signal(how)
         assert process.wait(60) == (130 if how == signal.SIGINT else -how)

@@ -28,7 +28,10 @@ double inner_product(const View& a, const View& b) {
 struct Checker final : Learner {
   Checker(const Inventory& all, const Algebra& means) : inventory(all), algebra(means) {}
 
-  View weights_of(const Matrix& matrix) override {
+  void multiply(const Matrix& matrix, bool backward, const View& in, const View& out) override {
+    algebra.multiply(in, backward ? weights_of(matrix) : weights_of(matrix).transposed(), out, Update::kAdd);
+  }
+  View weights_of(const Matrix& matrix) {
     const size_t index = matrix.number;
     if (!weights.contains(index)) {
       weights[index] = inventory.read(index, algebra.pool);
@@ -58,7 +61,7 @@ void check(const Path& folder, size_t first, size_t last) {
   const ModelTensors tensors = ModelTensors::open(folder);
   LayeredModel model(tensors, DecoderConfig::load(*open_source(folder)), WeightForm::kLossless, algebra,
                      kTokens);
-  const Inventory inventory(model, pool);
+  const Inventory inventory(model);
   Checker checker(inventory, algebra);
   Tokens tokens(kTokens);
   for (size_t i = 0; i < kTokens; ++i) tokens[i] = static_cast<TokenId>(i * i % model.config().vocabulary);

@@ -33,6 +33,16 @@ LEVELS = {
     6: 2 * np.arange(64) - 64,
     8: np.arange(256).astype("u1").view("i1"),
 }
+TRELLIS_LEVELS = {
+    2: np.array([-63, -36, -21, -8, 4, 16, 30, 52]),
+    3: np.array([-63, -44, -33, -25, -19, -14, -8, -4, 1, 6, 11, 16, 22, 29, 38, 51]),
+    4: np.concatenate(
+        [
+            [-62, -51, -43, -36, -31, -27, -24, -21, -18, -15, -13, -11, -8, -6, -4, -2],
+            [0, 2, 4, 6, 8, 10, 12, 15, 17, 20, 22, 26, 29, 34, 39, 47],
+        ]
+    ),
+}
 ROTATION = np.array(
     [[(-1) ** ((j & k).bit_count() + (0x9E3779B97F4A7C15 >> j & 1)) for j in range(64)] for k in range(64)]
 )
@@ -67,18 +77,27 @@ def exact_panel(stream, columns):
     return np.concatenate(tiles).reshape(-1, 32)[:columns, np.argsort(ROW_AT_POSITION)].T.astype("<u2")
 
 
-def quantized_panel(stream, columns, bits):
+def trellis_levels(codes, bits):
+    """[32 rows, 64 columns]"""
+    steps = codes.reshape(32, 16, 4).swapaxes(1, 2).reshape(32, 64)
+    low = np.pad(steps & 1, ((0, 0), (3, 0)))
+    indices = 2 * (steps ^ low[:, 2:-1] ^ low[:, :-3]) + low[:, 1:-2]
+    return TRELLIS_LEVELS[bits][indices].reshape(32, 4, 16).swapaxes(1, 2).reshape(32, 64)
+
+
+def quantized_panel(stream, columns, bits, trellis):
     """In F32, before any input scales."""
     row_scales, groups = np.frombuffer(stream.read(128), "<f4"), []
-    low = {3: 2, 8: 8}.get(bits, 4)
+    low = {2: 2, 3: 2, 8: 8}.get(bits, 4)
     for _ in range(0, columns, 64):
         scale, codes = take(stream, "u1", 32), 0
         for width, first_bit in ((low, 0), (bits - low, low))[: 1 + (bits > low)]:
             shared = take(stream, "u1", 256 * width).reshape(-1, 1, 32, 4)
             quads = shared >> np.arange(0, 8, width).reshape(1, -1, 1, 1) & (1 << width) - 1
-            codes |= quads.reshape(16, 32, 4).transpose(1, 0, 2).reshape(32, 64) << first_bit
+            codes |= quads.swapaxes(0, int(trellis)).reshape(16, 32, 4).transpose(1, 0, 2).reshape(32, 64) << first_bit
         scales = (1 - 2 * (scale >> 7)) * (1 + (scale & 15) / 16) * 2.0 ** ((scale >> 4 & 7) - 7)
-        groups.append((row_scales * scales)[:, None] * LEVELS[bits][codes] @ ROTATION)
+        levels = trellis_levels(codes, bits) if trellis else LEVELS[bits][codes]
+        groups.append((row_scales * scales)[:, None] * levels @ ROTATION)
     return np.concatenate(groups, axis=1)[:, :columns].astype("<f4")
 
 
@@ -145,7 +164,7 @@ def decode_run(stored, rows, columns, joined=False):
             panels.append(exact_panel(stream, columns))
             continue
         if form > 3:
-            panels.append(quantized_panel(stream, columns, list(LEVELS)[form - 4]))
+            panels.append(quantized_panel(stream, columns, [*LEVELS, *TRELLIS_LEVELS][form - 4], form > 8))
             continue
         dtype = "<u4" if form == 2 else "<u2"
         values = take(stream, dtype, 32 * columns).reshape(columns, 32).T.astype(dtype)

@@ -23,8 +23,8 @@ void look_up(const Workers& workers, const Matrix& table, size_t row, float* blo
     return blocks::decode_row(table.layout.type, {loan.panel().data, kPanelRows, row % kPanelRows},
                               {out, table.columns});
   if (table.takes(InputForm::kRotatedInt8)) {
-    quant::decode_row(quant::Codebook::with_bits(format_of(loan.panel().format).quantized_bits),
-                      loan.panel().data, row % kPanelRows, {out, table.columns});
+    quant::decode_row(quant::Codebook::of(loan.panel().format), loan.panel().data, row % kPanelRows,
+                      {out, table.columns});
     for (size_t i = 0; !table.input_scales.empty() && i < table.columns; ++i)
       out[i] *= floats(table.input_scales)[i];
     return;

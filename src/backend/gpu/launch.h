@@ -41,7 +41,7 @@ struct Launch {
   Kernel kernel;
   Grid grid;
   size_t bytes;
-  std::array<uint64_t, 14> arguments = {};
+  std::array<uint64_t, 20> arguments = {};
 };
 
 /// Sizes and counts, as the kernels take them.

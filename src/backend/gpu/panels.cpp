@@ -222,6 +222,9 @@ Levels all_levels() {
   std::memcpy(levels.q3, quant::kLevels<3>.data(), sizeof levels.q3);
   std::memcpy(levels.q4, quant::kLevels<4>.data(), sizeof levels.q4);
   std::memcpy(levels.q5, quant::kLevels<5>.data(), sizeof levels.q5);
+  std::memcpy(levels.t2, quant::kTrellisLevels<2>.data(), sizeof levels.t2);
+  std::memcpy(levels.t3, quant::kTrellisLevels<3>.data(), sizeof levels.t3);
+  std::memcpy(levels.t4, quant::kTrellisLevels<4>.data(), sizeof levels.t4);
   return levels;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/quantizing.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/units.h"
@@ -15,13 +16,15 @@ namespace {
 class ExportCommand final : public Command {
  public:
   Help help() const override {
-    return {"export", "Write a classifier or a text encoder as ONNX",
+    return {"export", "Write a language model as GGUF, or a classifier or a text encoder as ONNX",
             "zubda export resnet-int8 --onnx resnet.onnx --target avx2"};
   }
 
   void declare(Arguments& arguments) override {
     declare_model(arguments, job_.model);
-    arguments.required("--onnx", "FILE", file_, "The file to write");
+    arguments.text("--gguf", "FILE", "The file to write for a language model, with its weights as they are",
+                   gguf_);
+    arguments.text("--onnx", "FILE", "The file to write for a classifier or a text encoder", onnx_);
     arguments.choice("--target", target_, encoders::kOnnxTargetNames,
                      "For a quantized model. avx2 (the default) is safe in ONNX Runtime on any CPU; vnni is "
                      "faster there, but saturates on x86 without VNNI; tensorrt is symmetric");
@@ -30,17 +33,27 @@ class ExportCommand final : public Command {
   }
 
   void run() override {
+    if (gguf_.has_value() == onnx_.has_value()) fail_usage("give either --gguf FILE or --onnx FILE");
+    if (onnx_) return write_onnx(*onnx_);
+    refuse_flags(*this, {"--target"}, "--gguf");
+    const uint64_t bytes = api::export_gguf(job_.model, *gguf_, force_);
+    job_.json ? print_json(Json::Object{{"file_bytes", bytes}})
+              : write_output(fmt::format("{}: {}\n", printable(*gguf_), format_bytes(bytes)));
+  }
+
+ private:
+  void write_onnx(const std::string& path) {
     const encoders::Model model = job_.open();
-    EncoderJob::check_output("--onnx", file_, model, {});
-    if (Path(file_).has_extension() && lower_case(Path(file_).extension().string()) != ".onnx")
-      fail_usage("--onnx {} must end in .onnx: export writes no other format", file_);
+    EncoderJob::check_output("--onnx", path, model, {});
+    if (Path(path).has_extension() && lower_case(Path(path).extension().string()) != ".onnx")
+      fail_usage("--onnx {} must end in .onnx", path);
     model.config.require_whole("export");
     if (model.graph.logits && model.lost_token_types())
       fail(
           "{} was quantized without its token types, so pairs would get wrong scores; quantize the original "
           "again",
           job_.model);
-    AtomicFile file(file_, force_ ? IfExists::kKeepUnlessOurs : IfExists::kRefuse);
+    AtomicFile file(path, force_ ? IfExists::kKeepUnlessOurs : IfExists::kRefuse);
     const uint64_t bytes = export_onnx(model.config, model.graph, target_, file);
     file.commit();
     const bool calibrated = std::ranges::any_of(
@@ -61,13 +74,13 @@ class ExportCommand final : public Command {
                                      {"weight_form", form},
                                      {"target", target},
                                      {"quantized_activations", calibrated}});
-    write_output(fmt::format("{}: {}, {}{}\n", printable(file_), format_bytes(bytes), form,
+    write_output(fmt::format("{}: {}, {}{}\n", printable(path), format_bytes(bytes), form,
                              model.quantized() ? fmt::format(" for {}", target) : ""));
   }
 
- private:
   EncoderJob job_;
-  std::string file_;
+  std::optional<std::string> gguf_;
+  std::optional<std::string> onnx_;
   encoders::OnnxTarget target_ = encoders::OnnxTarget::kAvx2;
   bool force_ = false;
 };

@@ -8,8 +8,10 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "encoders/graph/graph_file.h"
+#include "encoders/quantizing/ladder_memory.h"
 #include "encoders/running/latency.h"
 #include "engine/runtime.h"
+#include "quantize/memory_needs.h"
 #include "quantize/report.h"
 #include "store/cache_limit.h"
 #include "store/output/output_folder.h"
@@ -46,9 +48,12 @@ class Ladder {
       : options_(options),
         model_(open_original(path)),
         output_(options.output.output, OriginalFiles::open_model(path), options.output.force),
-        runtime_({.threads = options.output.threads}),
+        runtime_({.threads = options.output.threads, .ram = options.ram}),
         machine_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
-        split_(options.data ? Split::of(model_, *options.data, runtime_.pool) : Split()) {
+        split_(options.data ? Split::of(model_, *options.data, runtime_.pool,
+                                        [&](size_t items) { return plan_memory(items); })
+                            : Split()) {
+    if (!options.data) plan_memory(0);
     if (options.training.from_labels && split_.training.labels.empty())
       fail("--teacher labels needs a classifier, and labels in --data; add them, or leave it out");
     result_ = {{"original", "", model_.graph.stored_bytes()},
@@ -75,7 +80,8 @@ class Ladder {
     if (wanted(Method::kStatic) || wanted(Method::kQat)) {
       const Calibrated calibrated = calibrate(model_, split_.calibration.items, options_.bits, machine_);
       consider({"static", calibrated.choices}, calibrated.rounded);
-      if (wanted(Method::kQat)) try_training(calibrated);
+      if (wanted(Method::kQat))
+        can_train_ ? try_training(calibrated) : note("Training is not tried, since it needs more memory");
       if (!options_.method && !best().meets_budget) try_float_layers(calibrated);
     }
     if (best().meets_budget) publish();
@@ -85,6 +91,20 @@ class Ladder {
 
  private:
   const Rung& best() const { return result_.rungs[result_.chosen]; }
+
+  /// Returns the memory for preparing items.
+  uint64_t plan_memory(size_t items) {
+    const LadderMemory needs(model_, items, machine_);
+    const bool must_train = options_.method == Method::kQat;
+    require_memory(
+        runtime_, std::max(items != 0 ? needs.preparing : 0, must_train ? needs.training : needs.rounding),
+        fmt::format("{} with {}", must_train ? "--method qat" : "quantizing", counted(items, "example")),
+        must_train ? "use --method static" : "give fewer examples");
+    const uint64_t budget = runtime_.ram.capacity();
+    can_train_ = needs.training <= budget;
+    machine_.held_bytes = (budget - needs.rounding) / 2;
+    return budget - std::min(budget, needs.preparing) + runtime_.pool.size() * LadderMemory::kLeastToPrepare;
+  }
 
   /// Lower is better.
   static std::pair<bool, double> rank(const Rung& rung) {
@@ -97,8 +117,8 @@ class Ladder {
     if (judge_) rung.scores = judge_->score(graph);
     if (const std::optional<double> budget = options_.budget(); budget && rung.scores)
       rung.meets_budget = rung.scores->drop().value <= *budget + 1e-12;
-    Runner ours(graph, machine_.kernels, runtime_.pool, 1);
-    Runner original(model_.graph, machine_.kernels, runtime_.pool, 1);
+    Runner ours(graph, machine_.kernels, runtime_.pool, 1, machine_.held_bytes);
+    Runner original(model_.graph, machine_.kernels, runtime_.pool, 1, machine_.held_bytes);
     const auto [seconds, original_seconds] = time_in_turn(
         ours, original, model_.made_up_items(1, std::min(kUsualTimedTokens, model_.most_tokens())));
     rung.latency_ms = 1000 * seconds;
@@ -151,6 +171,7 @@ class Ladder {
   OutputFolder output_;
   Runtime runtime_;
   Machine machine_;
+  bool can_train_ = true;
   Split split_;
   std::optional<Judge> judge_;
   std::unique_ptr<WorkCache> cache_;

@@ -18,6 +18,7 @@ struct LadderOptions {
   int bits = 8;
   TrainingOptions training;
   Path cache;  ///< Empty for the usual place.
+  std::optional<uint64_t> ram;
   WriteOptions output;
 };
 

@@ -10,7 +10,6 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "encoders/running/data.h"
-#include "memory/memory_budget.h"
 
 namespace zubda::encoders {
 namespace {
@@ -27,9 +26,8 @@ uint64_t hash_of(const Item& item) {
 }
 
 std::vector<Item> prepare_all(const Model& model, std::span<const Example> examples, const Path& data,
-                              ThreadPool& pool) {
+                              ThreadPool& pool, uint64_t memory) {
   std::vector<Item> items(examples.size());
-  const uint64_t memory = MemoryBudget::available_ram() / pool.size();
   Progress progress("Reading", examples.size(), Progress::Unit::kItems);
   pool.run(items.size(), [&](size_t index, size_t /*thread*/) {
     throw_if_interrupted();
@@ -52,7 +50,8 @@ std::vector<Item> prepare_all(const Model& model, std::span<const Example> examp
 
 }  // namespace
 
-Split Split::of(const Model& model, const Path& data, ThreadPool& pool) {
+Split Split::of(const Model& model, const Path& data, ThreadPool& pool,
+                FunctionRef<uint64_t(size_t items)> room_for) {
   std::vector<Example> examples = read_examples(data, model, {.labelled = true});
   // Not std::shuffle, which differs between libraries.
   std::mt19937_64 random(1);
@@ -64,7 +63,7 @@ Split Split::of(const Model& model, const Path& data, ThreadPool& pool) {
   if (examples.size() > most)
     note("Taking {} of the {} examples, at random", with_commas(most), with_commas(examples.size()));
   examples.resize(std::min(examples.size(), most));
-  std::vector<Item> items = prepare_all(model, examples, data, pool);
+  std::vector<Item> items = prepare_all(model, examples, data, pool, room_for(examples.size()) / pool.size());
 
   Split split;
   std::vector<size_t> distinct;

@@ -14,7 +14,9 @@ struct Split {
   static constexpr size_t kFewestItems = 10;
 
   /// The same examples give the same sets. Names every example that cannot be used, and then fails.
-  static Split of(const Model& model, const Path& data, ThreadPool& pool);
+  /// `room_for` is told how many will be held, and gives the memory for preparing them.
+  static Split of(const Model& model, const Path& data, ThreadPool& pool,
+                  FunctionRef<uint64_t(size_t items)> room_for);
 
   ItemSet check;
   ItemSet calibration;

@@ -6,10 +6,13 @@ namespace zubda::encoders {
 
 /// What the ladder's parts run on.
 struct Machine {
-  Runner runner_for(const Graph& graph) const { return {graph, kernels, pool, Runner::usual_batch(graph)}; }
+  Runner runner_for(const Graph& graph) const {
+    return {graph, kernels, pool, Runner::usual_batch(graph), held_bytes};
+  }
 
   const cpu::KernelTable& kernels;
   ThreadPool& pool;
+  uint64_t held_bytes = UINT64_MAX;  ///< Of a runner's weights.
 };
 
 struct Range {

@@ -16,11 +16,15 @@ Codebook::Codebook(const QuantizedFormat& format, std::span<const int8_t> levels
 }
 
 std::span<const Codebook> Codebook::all() {
-  static const auto books = for_each_quantized_format(
-      []<size_t kRow>() { return Codebook(kQuantizedFormats[kRow], kLevels<kQuantizedFormats[kRow].bits>); });
+  static const auto books = for_each_quantized_format([]<size_t kRow>() {
+    constexpr QuantizedFormat kFormat = kQuantizedFormats[kRow];
+    if constexpr (kFormat.is_trellis) {
+      return Codebook(kFormat, kTrellisLevels<kFormat.bits>);
+    } else {
+      return Codebook(kFormat, kLevels<kFormat.bits>);
+    }
+  });
   return books;
 }
-
-const Codebook& Codebook::with_bits(int bits) { return *std::ranges::find(all(), bits, &Codebook::bits); }
 
 }  // namespace zubda::quant

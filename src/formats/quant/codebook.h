@@ -10,9 +10,9 @@ namespace zubda::quant {
 /// One of the quantized formats, as its encoders need it.
 class Codebook : public QuantizedFormat {
  public:
-  /// From the fewest bits to the most.
+  /// As kQuantizedFormats.
   static std::span<const Codebook> all();
-  static const Codebook& with_bits(int bits);
+  static const Codebook& of(FormatId id) { return all()[quantized_row(id)]; }
 
   Codebook(const QuantizedFormat& format, std::span<const int8_t> levels);
 
@@ -21,6 +21,7 @@ class Codebook : public QuantizedFormat {
     return static_cast<int32_t>(std::min(kSlots - 1.0F, std::max(0.0F, 2 * value + kSlots / 2.0F)));
   }
   [[gnu::always_inline]] float nearest(int32_t slot) const { return nearest_[slot]; }
+  /// In a trellis, these two have a level's index in place of a code.
   uint8_t code_of(int8_t level) const { return codes_[level + 128]; }
   int8_t level_of(uint8_t code) const { return levels_[bits == 8 ? code ^ 0x80 : code]; }
   /// The level farthest from zero, which is negative.

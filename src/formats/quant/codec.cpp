@@ -4,24 +4,26 @@
 #include <vector>
 
 #include "formats/quant/rotation.h"
+#include "formats/quant/trellis.h"
 
 namespace zubda::quant {
 namespace {
 
 /// Where a quad lies in a plane of `bits` a code.
 struct Place {
-  Place(size_t quad, int bits)
-      : offset(quad * bits / 8 * kQuadBytes),
-        shift(static_cast<int>(quad * bits % 8)),
+  Place(const Codebook& book, size_t quad, int bits)
+      : offset((book.is_trellis ? quad % (2 * static_cast<size_t>(bits)) : quad * bits / 8) * kQuadBytes),
+        shift(static_cast<int>(book.is_trellis ? quad / (2 * static_cast<size_t>(bits)) * bits
+                                               : quad * bits % 8)),
         mask((1 << bits) - 1) {}
   size_t offset;
   int shift;
   int mask;
 };
 
-template <int kBits>
+template <size_t kRow>
 size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
-  const Codebook& book = Codebook::with_bits(kBits);
+  const Codebook& book = Codebook::all()[kRow];
   const size_t groups = groups_in(shape.columns);
   std::vector<float> rotated(groups * kGroupColumns * kPanelRows);
   const auto group_at = [&](size_t group) -> GroupValues& {
@@ -37,6 +39,7 @@ size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
       }
     }
     rotate(weights[0], kPanelRows, kPanelRows, kWeightRotationScale);
+    put_in_places(weights[0], kPanelRows, kPanelRows);
     for (const auto& column : weights) {
       for (size_t row = 0; row < kPanelRows; ++row)
         row_scales[row] = std::max(row_scales[row], std::abs(column[row]));
@@ -47,25 +50,26 @@ size_t encode(const std::byte* values, PanelShape shape, std::byte* panel) {
   for (size_t group = 0; group < groups; ++group) {
     Group rounded;
     round_group(book, group_at(group), row_scales, rounded);
-    pack_group(book, rounded, panel + kPanelHeaderBytes + group * group_bytes(kBits));
+    pack_group(book, rounded, panel + kPanelHeaderBytes + group * group_bytes(book.bits));
   }
-  return panel_bytes(kBits, shape.columns);
+  return panel_bytes(book.bits, shape.columns);
 }
 
-template <int kBits>
+template <size_t kRow>
 void decode(const std::byte* panel, PanelShape shape, std::byte* values) {
   for (size_t row = 0; row < shape.rows; ++row) {
-    decode_row(Codebook::with_bits(kBits), panel, row,
+    decode_row(Codebook::all()[kRow], panel, row,
                {reinterpret_cast<float*>(values) + row * shape.columns, shape.columns});
   }
 }
 
-template <int kBits>
-constexpr Format format(FormatId id, std::string_view name) {
+template <size_t kRow>
+constexpr Format format() {
+  constexpr QuantizedFormat kFormat = kQuantizedFormats[kRow];
   const auto fits = [](std::span<const std::byte> panel, size_t columns) {
-    return panel.size() >= panel_bytes(kBits, columns);
+    return panel.size() >= panel_bytes(kQuantizedFormats[kRow].bits, columns);
   };
-  return {id, name, DType::kF32, encode<kBits>, decode<kBits>, fits, kBits};
+  return {kFormat.id, kFormat.name, DType::kF32, encode<kRow>, decode<kRow>, fits, kFormat.bits};
 }
 
 }  // namespace
@@ -75,18 +79,21 @@ void pack_group(const Codebook& book, const Group& group, std::byte* out) {
   const int low = low_bits(book.bits);
   auto* planes = reinterpret_cast<uint8_t*>(out + kPanelRows);
   std::memset(planes, 0, plane_bytes(book.bits));
-  for (size_t quad = 0; quad < kQuads; ++quad) {
-    uint8_t codes[kQuadBytes];
-    for (size_t column = 0; column < 4; ++column) {
-      for (size_t row = 0; row < kPanelRows; ++row)
-        codes[4 * row + column] = book.code_of(group.levels[4 * quad + column][row]);
+  uint8_t codes[kQuads][kQuadBytes];
+  TrellisState states[kPanelRows];
+  for (size_t step = 0; step < kGroupColumns; ++step) {
+    const size_t column = column_at_step(step);
+    for (size_t row = 0; row < kPanelRows; ++row) {
+      uint8_t& code = codes[column / 4][4 * row + column % 4] = book.code_of(group.levels[column][row]);
+      if (book.is_trellis) states[row] = states[row].after(code = states[row].code_of(code));
     }
-    const Place first(quad, low);
-    for (size_t i = 0; i < kQuadBytes; ++i)
-      planes[first.offset + i] |= (codes[i] & first.mask) << first.shift;
-    const Place second(quad, book.bits - low);
-    for (size_t i = 0; second.mask != 0 && i < kQuadBytes; ++i)
-      planes[plane_bytes(low) + second.offset + i] |= codes[i] >> low << second.shift;
+  }
+  for (int first = 0, bits = low; bits != 0; first += bits, bits = book.bits - first) {
+    for (size_t quad = 0; quad < kQuads; ++quad) {
+      const Place place(book, quad, bits);
+      uint8_t* __restrict to = planes + plane_bytes(first) + place.offset;
+      for (size_t i = 0; i < kQuadBytes; ++i) to[i] |= (codes[quad][i] >> first & place.mask) << place.shift;
+    }
   }
 }
 
@@ -96,16 +103,18 @@ void decode_row(const Codebook& book, const std::byte* panel, size_t row, std::s
   for (size_t first = 0; first < out.size(); first += kGroupColumns, group += group_bytes(book.bits)) {
     const float scale = scale_value(group[row]) * load<float>(panel + row * sizeof(float));
     const auto field = [&](size_t plane, size_t column, int bits) {
-      const Place place(column / 4, bits);
-      return bits == 0 ? 0
-                       : group[kPanelRows + plane + place.offset + 4 * row + column % 4] >> place.shift &
-                             place.mask;
+      if (bits == 0) return 0;
+      const Place place(book, column / 4, bits);
+      return group[kPanelRows + plane + place.offset + 4 * row + column % 4] >> place.shift & place.mask;
     };
     float values[kGroupColumns];
-    for (size_t column = 0; column < kGroupColumns; ++column) {
+    TrellisState state;
+    for (size_t step = 0; step < kGroupColumns; ++step) {
+      const size_t column = column_at_step(step);
+      const unsigned code = field(0, column, low) | field(plane_bytes(low), column, book.bits - low) << low;
       values[column] =
-          scale * static_cast<float>(book.level_of(field(0, column, low) |
-                                                   field(plane_bytes(low), column, book.bits - low) << low));
+          scale * static_cast<float>(book.level_of(book.is_trellis ? state.index_of(code) : code));
+      state = state.after(code);
     }
     rotate_back(values, 1, 1);
     std::copy_n(values, std::min(kGroupColumns, out.size() - first), &out[first]);
@@ -113,8 +122,6 @@ void decode_row(const Codebook& book, const std::byte* panel, size_t row, std::s
 }
 
 constinit const std::array<Format, kQuantizedFormatCount> kFormats =
-    for_each_quantized_format([]<size_t kRow>() {
-      return format<kQuantizedFormats[kRow].bits>(kQuantizedFormats[kRow].id, kQuantizedFormats[kRow].name);
-    });
+    for_each_quantized_format([]<size_t kRow>() { return format<kRow>(); });
 
 }  // namespace zubda::quant

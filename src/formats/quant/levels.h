@@ -34,4 +34,19 @@ inline constexpr std::array<int8_t, 64> kLevels<6> = evenly_spaced<64>(-64, 2);
 template <>
 inline constexpr std::array<int8_t, 256> kLevels<8> = evenly_spaced<256>(-128, 1);
 
+/// A trellis format has two levels for each code, and which of them applies depends on earlier codes.
+template <int kBits>
+inline constexpr std::array<int8_t, 2 << kBits> kTrellisLevels = {};
+template <>
+inline constexpr std::array<int8_t, 8> kTrellisLevels<2> = {-63, -36, -21, -8, 4, 16, 30, 52};
+template <>
+inline constexpr std::array<int8_t, 16> kTrellisLevels<3> = {-63, -44, -33, -25, -19, -14, -8, -4,
+                                                             1,   6,   11,  16,  22,  29,  38, 51};
+template <>
+inline constexpr std::array<int8_t, 32> kTrellisLevels<4> = {
+    -62, -51, -43, -36, -31, -27, -24, -21, -18, -15, -13, -11, -8, -6, -4, -2,
+    0,   2,   4,   6,   8,   10,  12,  15,  17,  20,  22,  26,  29, 34, 39, 47};
+/// The standard deviation of the weights that those levels suit, by bits.
+inline constexpr std::array<float, 5> kTrellisDeviations = {0, 0, 31, 24, 20};
+
 }  // namespace zubda::quant

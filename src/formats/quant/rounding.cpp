@@ -3,27 +3,18 @@
 #include <cmath>
 
 #include "base/wide_vectors.h"
+#include "formats/quant/trellis.h"
 
 namespace zubda::quant {
 namespace {
 
-constexpr uint8_t kSign = 0x80;
-constexpr int kLargestCode = 0x7F;
-
-/// A scale to try: steps from the one that maps a row's peak to the extreme level, and whether to turn its
-/// sign.
-struct Trial {
-  int steps;
-  bool turned = false;
-};
-
-/// The most useful first, as found on normally distributed weights. With feedback, every trial has luck of
-/// its own.
-std::span<const Trial> trials_for(int bits, bool feedback) {
-  static constexpr Trial kThree[] = {{-2}, {1}, {-4}, {0, true}, {-1}, {-6}, {0}};
-  static constexpr Trial kFour[] = {{0}, {-1}, {1}, {2, true}, {1, true}, {-2}, {2}};
-  static constexpr Trial kFive[] = {{0}, {1}, {2, true}, {1, true}, {4}, {-1}, {2}};
-  static constexpr Trial kEven[] = {{1}, {0}, {2}, {3}};
+/// From the scale that maps a row's peak to the extreme level. The most useful come first, as found on
+/// normally distributed weights. With feedback, every trial has luck of its own.
+std::span<const ScaleTrial> trials_for(int bits, bool feedback) {
+  static constexpr ScaleTrial kThree[] = {{-2}, {1}, {-4}, {0, true}, {-1}, {-6}, {0}};
+  static constexpr ScaleTrial kFour[] = {{0}, {-1}, {1}, {2, true}, {1, true}, {-2}, {2}};
+  static constexpr ScaleTrial kFive[] = {{0}, {1}, {2, true}, {1, true}, {4}, {-1}, {2}};
+  static constexpr ScaleTrial kEven[] = {{1}, {0}, {2}, {3}};
   if (bits >= 6) return std::span(kEven).first((bits == 8 ? 1 : 2) * (feedback ? 2 : 1));
   return std::span(bits == 3 ? kThree : bits == 4 ? kFour : kFive).first(feedback ? 7 : 4);
 }
@@ -85,18 +76,13 @@ struct Search {
     int base[kPanelRows];  // The largest code that is not above the peak's scale.
     for (size_t row = 0; row < kPanelRows; ++row) {
       const float scale = std::max(highest[row], -lowest[row]) / (-book.extreme() * row_scales[row]);
-      base[row] =
-          row_scales[row] == 0
-              ? 0
-              : (std::bit_cast<int32_t>(std::abs(scale)) - std::bit_cast<int32_t>(scale_value(0))) >> 19;
+      base[row] = row_scales[row] == 0 ? 0 : scale_code_below(scale);
     }
     float best[kPanelRows];
-    const std::span<const Trial> trials = trials_for(book.bits, feedback != nullptr);
-    for (const Trial& trial : trials) {
-      for (size_t row = 0; row < kPanelRows; ++row) {
-        codes[row] = std::clamp(base[row] + trial.steps, 0, kLargestCode) |
-                     ((highest[row] > -lowest[row]) != trial.turned ? kSign : 0);
-      }
+    const std::span<const ScaleTrial> trials = trials_for(book.bits, feedback != nullptr);
+    for (const ScaleTrial& trial : trials) {
+      for (size_t row = 0; row < kPanelRows; ++row)
+        codes[row] = trial.from(base[row], highest[row] > -lowest[row]);
       try_codes();
       for (size_t row = 0; row < kPanelRows; ++row) {
         if (&trial != trials.data() && !(costs[row] < best[row])) continue;
@@ -110,7 +96,7 @@ struct Search {
     }
     for (size_t column = 0; column < kGroupColumns; ++column) {
       for (size_t row = 0; row < kPanelRows; ++row)
-        out.levels[column][row] = static_cast<int8_t>(levels[column][row]);
+        out.levels[column_at_place(column)][row] = static_cast<int8_t>(levels[column][row]);
     }
   }
 
@@ -125,17 +111,29 @@ struct Search {
 
 }  // namespace
 
+void put_in_places(float* columns, size_t stride, size_t width) {
+  for (size_t first = 0; first < width; first += kPanelRows) {
+    const size_t count = std::min(kPanelRows, width - first);
+    GroupValues held;
+    for (size_t place = 0; place < kGroupColumns; ++place)
+      std::copy_n(columns + column_at_place(place) * stride + first, count, held[place]);
+    for (size_t place = 0; place < kGroupColumns; ++place)
+      std::copy_n(held[place], count, columns + place * stride + first);
+  }
+}
+
 float row_scale_for(const Codebook& book, float peak) { return peak < 1e-30F ? 0 : peak / -book.extreme(); }
 
 void round_group(const Codebook& book, const GroupValues& weights, const float* row_scales, Group& out) {
+  if (book.is_trellis) return round_in_trellis(book, weights, row_scales, nullptr, weights, out);
   Search(book, weights, row_scales, nullptr, weights).run(out);
 }
 
 void round_group(const Codebook& book, const GroupValues& weights, const float* row_scales,
-                 const Feedback& feedback, GroupValues& targets, GroupValues& errors, Group& out) {
-  Search search(book, weights, row_scales, &feedback, targets);
+                 const Feedback* feedback, GroupValues& targets, Group& out) {
+  if (book.is_trellis) return round_in_trellis(book, weights, row_scales, feedback, targets, out);
+  Search search(book, weights, row_scales, feedback, targets);
   search.run(out);
-  std::memcpy(errors, search.errors, sizeof errors);
   std::memcpy(targets, search.moved_targets, sizeof targets);
 }
 

@@ -104,7 +104,12 @@ class HeadsAttention final : public AttentionBlock {
     if (!names.query.empty() && !reader.has(names.query_key_value)) {
       query_ = linear(names.query, query_width);
       if (!shares_cache()) key_ = linear(names.key, kv_width);
-      if (!shares_cache() && !config_.layers[layer].keys_as_values) value_ = linear(names.value, kv_width);
+      if (!shares_cache() && !config_.layers[layer].keys_as_values) {
+        // Where several query heads share each, the values are few and matter most.
+        const Care care = 2 * kv_heads <= config_.query_heads ? Care::kDelicate : Care::kWeighty;
+        value_ = reader.linear(names.value, kv_width, config_.hidden, config_.attention_bias,
+                               reader.unless_draft(care));
+      }
     } else {
       const auto parts = reader.fused(names.query_key_value, {query_width, kv_width, kv_width},
                                       config_.hidden, config_.attention_bias);

@@ -1,5 +1,6 @@
 #include "models/blocks/layer_reader.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "base/error.h"
@@ -18,6 +19,19 @@ Norm LayerReader::norm(std::string_view name, size_t width, NormKind kind, float
   std::vector<float> bias = loader.values(fmt::format("{}{}.bias", prefix, name), width);
   for (float& value : bias) value *= scale;
   return {loader.upload(gain), loader.upload(bias), width, config.norm_epsilon};
+}
+
+std::vector<float> LayerReader::norm_sizes(std::string_view name, size_t width) {
+  if (name.empty() || !loader.quantizes()) return {};
+  std::vector<float> sizes = loader.values(weight_of(name), width);
+  const std::vector<float> bias = config.norm == NormKind::kLayer
+                                      ? values(fmt::format("{}.bias", name), width)
+                                      : std::vector<float>(width);
+  for (size_t i = 0; i < width; ++i) {
+    const float gain = config.norm == NormKind::kRmsAroundOne ? sizes[i] + 1 : sizes[i];
+    sizes[i] = std::sqrt(gain * gain + bias[i] * bias[i]);
+  }
+  return sizes;
 }
 
 Convolution LayerReader::convolution(std::string_view name, Convolution shape, bool biased) {
@@ -48,8 +62,8 @@ float LayerReader::factor_of(const MatrixView& view) {
   return factors[view.first_element / (info->elements() / count)];
 }
 
-Matrix LayerReader::matrix(const MatrixView& view, Care care) {
-  Matrix made = loader.matrix(view, care);
+Matrix LayerReader::matrix(const MatrixView& view, Care care, std::span<const float> input_sizes) {
+  Matrix made = loader.matrix(view, care, input_sizes);
   made.scale *= factor_of(view);
   return made;
 }
@@ -105,7 +119,8 @@ Mlp LayerReader::mlp(std::string_view stem, size_t width) {
     }
     weights.up = linear(up, width, config.hidden, config.mlp_bias, care);
   }
-  weights.down = linear(name(config.names.down), config.hidden, width, config.mlp_bias);
+  weights.down =
+      linear(name(config.names.down), config.hidden, width, config.mlp_bias, unless_draft(Care::kWeighty));
   return checked(weights);
 }
 

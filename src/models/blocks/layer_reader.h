@@ -29,6 +29,10 @@ class LayerReader {
     return norm(name, width, config.norm, scale);
   }
   Norm norm(std::string_view name, size_t width, NormKind kind, float scale = 1);
+  /// How large each of a norm's results tends to be. Empty unless the loader quantizes.
+  std::vector<float> norm_sizes(std::string_view name, size_t width);
+  /// For a matrix that a draft, which must be small, treats as usual.
+  Care unless_draft(Care care) const { return loader.quantizes() ? care : Care::kUsual; }
   /// RMSNorm with one gain for all.
   Norm even_norm(size_t width, float gain, float epsilon) {
     return {loader.upload(std::vector(width, gain)), {}, width, epsilon};
@@ -45,7 +49,7 @@ class LayerReader {
   /// GGUF keeps a factor of all of an NVFP4 matrix's weights in NAME.scale. Else 1.
   float factor_of(const MatrixView& view);
   /// With that factor.
-  Matrix matrix(const MatrixView& view, Care care = Care::kUsual);
+  Matrix matrix(const MatrixView& view, Care care = Care::kUsual, std::span<const float> input_sizes = {});
   std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
   Mlp mlp(std::string_view stem, size_t width);
   /// What makes a gate and its up projection take their input alike, where only one is stored in blocks.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/json_field.h"
 #include "models/decoder_config.h"
 
@@ -53,6 +55,8 @@ DecoderConfig read_smollm3(const JsonField& config);
 /// tensors.
 /// What a model that is not GGUF would call its tensors there.
 TensorNames gguf_names_of(const DecoderConfig& model);
+/// From the name of each part that a model has, but for its MLPs, routers and experts, to GGUF's usual one.
+std::map<std::string_view, std::string_view> gguf_renaming(const DecoderConfig& model);
 void adopt_gguf_layout(const JsonField& config, const JsonField& layout, DecoderConfig& model);
 
 }  // namespace zubda

@@ -156,6 +156,14 @@ TensorNames gguf_names_of(const DecoderConfig& model) {
   return converted.names;
 }
 
+std::map<std::string_view, std::string_view> gguf_renaming(const DecoderConfig& model) {
+  const TensorNames converted = gguf_names_of(model);
+  std::map<std::string_view, std::string_view> renaming = {
+      {model.names.query_key_value, converted.query_key_value}};
+  for (const auto& entry : kGgufNames) renaming.emplace(model.names.*entry.first, converted.*entry.first);
+  return renaming;
+}
+
 void adopt_gguf_layout(const JsonField& config, const JsonField& layout, DecoderConfig& model) {
   model.original_names = model.names;
   respell_for_gguf(model.names);

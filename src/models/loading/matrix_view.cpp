@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/float16.h"
+#include "store/scaled/scaled_reader.h"
 
 namespace zubda {
 namespace {
@@ -13,6 +14,24 @@ void gather_rows(const MatrixView& view, const std::byte* from, size_t rows, std
       store(to + (row * view.columns + column) * sizeof(Element),
             load<Element>(from + (column * view.column_step + row * view.row_step) * sizeof(Element)));
     }
+  }
+}
+
+/// Rows of a view of a quantized checkpoint, as F32. A transposed view's are columns of the stored rows.
+void widen_rows(const MatrixView& view, size_t first, size_t count, OriginalReader& reader, float* out) {
+  const ScaledTensor& tensor = *view.scaled;
+  const size_t first_stored = view.first_element / tensor.form.columns;
+  const float factor = tensor.factor(reader, first_stored / tensor.rows);
+  RowJoiner joiner = tensor.joiner(reader);
+  const bool is_plain = view.is_contiguous();
+  const size_t stored_rows = is_plain ? count : view.columns;
+  ScaledReader stored(tensor, reader, first_stored + (is_plain ? first : 0), stored_rows);
+  std::vector<float> values(is_plain ? view.columns : count);
+  for (size_t row = 0; row < stored_rows; ++row) {
+    if (const char* problem = joiner.widen(stored.row(row), factor, is_plain ? 0 : first, values))
+      tensor.refuse_values(problem);
+    for (size_t i = 0; i < values.size(); ++i)
+      out[is_plain ? row * view.columns + i : i * view.columns + row] = values[i];
   }
 }
 
@@ -63,6 +82,11 @@ float* MatrixReader::read_floats(const MatrixView& view, size_t first, size_t co
 }
 
 const std::byte* MatrixReader::read_rows(const MatrixView& view, size_t first, size_t count) {
+  if (view.scaled) {
+    rows_.resize(count * view.columns * sizeof(float));
+    widen_rows(view, first, count, original(), reinterpret_cast<float*>(rows_.data()));
+    return rows_.data();
+  }
   const DType type = view.tensor.info->dtype;
   if (!supplied_.empty()) return &supplied_[dtype_bytes(type, (first - first_supplied_) * view.columns)];
   const auto read = [&](size_t element, size_t elements) {

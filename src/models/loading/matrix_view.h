@@ -15,7 +15,8 @@ struct MatrixView {
   size_t spanned_elements() const { return (rows - 1) * row_step + (columns - 1) * column_step + 1; }
   /// The type that its rows are read in. Blocks cannot be cut across, so those are then widened.
   DType gathered_type() const {
-    return is_block_type(tensor.info->dtype) && !is_contiguous() ? DType::kF32 : tensor.info->dtype;
+    return scaled || (is_block_type(tensor.info->dtype) && !is_contiguous()) ? DType::kF32
+                                                                             : tensor.info->dtype;
   }
   /// Whether the two, loaded as they are, take their input in one form.
   bool shares_input_with(const MatrixView& other) const;

@@ -1,8 +1,10 @@
 #include "models/loading/weight_loader.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
+#include "base/percentile.h"
 #include "formats/quant/layout.h"
 #include "store/packed/quantized_file.h"
 
@@ -16,12 +18,26 @@ const Format& format_for(WeightForm form, DType type, Care care) {
     case WeightForm::kF16: return format_of(FormatId::kF16);
     case WeightForm::kBF16: return format_of(FormatId::kBF16);
     case WeightForm::kQ8: return format_of(FormatId::kQ8);
-    case WeightForm::kQ4: return format_of(care == Care::kDelicate ? FormatId::kQ6 : FormatId::kQ4);
+    case WeightForm::kQ4:
+      return format_of(care == Care::kDelicate  ? FormatId::kQ6
+                       : care == Care::kWeighty ? FormatId::kQ5
+                                                : FormatId::kQ4);
     case WeightForm::kQ5: return format_of(care == Care::kDelicate ? FormatId::kQ6 : FormatId::kQ5);
     case WeightForm::kQ3: return format_of(care == Care::kDelicate ? FormatId::kQ5 : FormatId::kQ3);
     case WeightForm::kPlain: break;
   }
   return *plain_format(type);
+}
+
+/// Rounding spreads its error evenly over a group of columns, so a few large inputs would magnify it.
+std::vector<float> evening_scales(std::span<const float> sizes) {
+  const auto usual = static_cast<float>(median(std::vector<double>(sizes.begin(), sizes.end())));
+  std::vector<float> scales(round_up(sizes.size(), quant::kGroupColumns));
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const float scale = usual / std::sqrt(sizes[i] * sizes[i] + usual * usual / 10);
+    scales[i] = std::isnormal(scale) ? scale : 1;
+  }
+  return scales;
 }
 
 /// GGUF leaves out a leading dimension of 1.
@@ -120,7 +136,7 @@ Matrix WeightLoader::add_scaled(const MatrixView& view, Care care) {
   return made;
 }
 
-Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
+Matrix WeightLoader::matrix(const MatrixView& view, Care care, std::span<const float> input_sizes) {
   if (tensors_.quantized() || view.scaled) {
     return matrices_
         .emplace_back(LoadedMatrix{view, view.scaled ? add_scaled(view, care) : add_from_quantized(view)})
@@ -133,10 +149,13 @@ Matrix WeightLoader::matrix(const MatrixView& view, Care care) {
   if (care != Care::kExact) formats_.insert(format_for(form_, type, Care::kUsual).name);
   const RunLayout layout(layout_type(format), view.rows, view.columns);
   lossy_ = lossy_ || (layout.type != type && !widened);
-  const Buffer scales =
-      layout.quantized() && !draft_scales_.empty() ? draft_scales_[matrices_.size()] : Buffer();
+  Buffer scales = layout.quantized() && !draft_scales_.empty() ? draft_scales_[matrices_.size()] : Buffer();
   const auto* divisors =
       scales.empty() ? nullptr : reinterpret_cast<const float*>(backend_.host_address(scales));
+  if (layout.quantized() && !input_sizes.empty()) {
+    scales = upload(divisors_.emplace_back(evening_scales(input_sizes)));
+    divisors = divisors_.back().data();
+  }
   Matrix made = layout.type == type ? add_lossless(view, format)
                                     : weights_.add(layout, origins_.encoded(view, layout, format, divisors));
   made.input_scales = scales;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <set>
 #include <string>
@@ -27,6 +28,7 @@ enum class WeightForm {
 /// How a matrix fares under the forms that round.
 enum class Care {
   kUsual,
+  kWeighty,   ///< A bit more than 4: its errors usually cost the most for its size.
   kDelicate,  ///< At least 6 bits: no later layer averages out its errors, or every layer inherits them.
   kExact,
   kFloat,  ///< As usual, but blocks are widened to F32, so that it can share its input with a matrix of
@@ -67,7 +69,8 @@ class WeightLoader {
   MatrixView view(const std::string& name, size_t rows, size_t columns);
   /// One of `count` matrices in a tensor.
   MatrixView stacked_view(const std::string& name, size_t count, size_t index, size_t rows, size_t columns);
-  Matrix matrix(const MatrixView& view, Care care = Care::kUsual);
+  /// `input_sizes`, if known, say how large each of its inputs tends to be.
+  Matrix matrix(const MatrixView& view, Care care = Care::kUsual, std::span<const float> input_sizes = {});
   /// Consecutive matrices with these numbers of rows.
   std::vector<Matrix> split(const MatrixView& view, const std::vector<size_t>& parts);
 
@@ -97,6 +100,11 @@ class WeightLoader {
   const ModelTensors& tensors() const { return tensors_; }
   const Path& path() const { return tensors_.path(); }
   const std::optional<QuantizationConfig>& quantization() const { return quantization_; }
+  /// Whether it rounds to 8 bits or fewer, for the model itself and not a draft.
+  bool quantizes() const {
+    return (form_ == WeightForm::kQ8 || form_ == WeightForm::kQ4) && draft_scales_.empty() &&
+           !tensors_.quantized();
+  }
   bool lossy() const { return lossy_; }
 
   uint64_t weight_count() const { return weight_count_; }
@@ -133,6 +141,7 @@ class WeightLoader {
   std::set<std::string_view> formats_;
   std::map<std::string, Buffer> input_scales_;
   std::map<uint64_t, Buffer> input_orders_;  ///< By checksum.
+  std::deque<std::vector<float>> divisors_;
   std::vector<LoadedMatrix> matrices_;
   std::vector<ModelTensor> vectors_;
   std::vector<MatrixView> tables_;

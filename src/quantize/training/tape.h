@@ -16,12 +16,12 @@ struct ProductGradient {
   Dense outputs;  ///< The gradient at the product's outputs, [tokens][rows].
 };
 
-/// Supplies the weights of a recorded pass, and receives what its gradients are made from.
+/// Does the products of a recorded pass, and receives what its gradients are made from.
 class Learner {
  public:
   virtual ~Learner() = default;
-  /// [rows][columns]
-  virtual View weights_of(const Matrix& matrix) = 0;
+  /// Adds to `out` the product of `in` and the matrix's transpose, or if `backward`, the matrix itself.
+  virtual void multiply(const Matrix& matrix, bool backward, const View& in, const View& out) = 0;
   /// Shows what a matrix is about to be multiplied with.
   virtual void on_inputs(const Matrix& /*matrix*/, const View& /*inputs*/) {}
   /// A matrix's gradient is the transpose of its `outputs` times `inputs`.

@@ -47,7 +47,7 @@ void Tape::record_group(const ProjectionGroup& group) {
     learner_->on_inputs(linear.matrix, record->inputs);
     Dense result(group.tokens(), linear.matrix.rows);
     if (!linear.bias.empty()) zubda::copy({cpu::floats(linear.bias), result.rows, result.columns, 0}, result);
-    algebra_.multiply(record->inputs, learner_->weights_of(linear.matrix).transposed(), result, Update::kAdd);
+    learner_->multiply(linear.matrix, false, record->inputs, result);
     return result;
   };
   for (const Projection& projection : group.projections) {
@@ -105,7 +105,7 @@ void Tape::reverse_group(RecordedGroup& group) {
 
   const Dense at_inputs(group.inputs.rows, group.inputs.columns);
   for (const ProductGradient& product : products)
-    algebra_.multiply(product.outputs, learner_->weights_of(*product.matrix), at_inputs, Update::kAdd);
+    learner_->multiply(*product.matrix, true, product.outputs, at_inputs);
   const View to = gradient(group.in);
   for (size_t token = 0; token < at_inputs.rows; ++token)
     add_scaled(at_inputs.some_rows(token, 1), 1, to.some_rows(group.picks[token], 1));

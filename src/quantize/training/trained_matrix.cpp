@@ -75,6 +75,7 @@ void TrainedMatrix::step_panel(size_t panel, float code_rate, float scale_rate) 
         at_scales[row] += at_level * static_cast<float>(group.levels[column][row]);
         latent[row] -= code_rate * spacing * moments[row].update(at_level, clock);
       }
+      if (book.is_trellis) continue;  // No code can move alone, so only the scales learn.
       for (size_t row = 0; row < kPanelRows; ++row) slots[row] = Codebook::slot_of(latent[row]);
       for (size_t row = 0; row < kPanelRows; ++row)
         group.levels[column][row] = static_cast<int8_t>(book.nearest(slots[row]));

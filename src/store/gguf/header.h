@@ -58,6 +58,9 @@ class Field {
   /// From an array of numbers or booleans.
   std::vector<double> numbers() const;
 
+  /// As the file has them; of an array, only the items.
+  std::string_view bytes() const { return bytes_; }
+
   [[noreturn]] void refuse(std::string_view problem) const;
 
  private:

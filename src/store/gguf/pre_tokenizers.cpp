@@ -45,22 +45,20 @@ std::string cased_words(std::string_view digits, std::string_view marks, bool co
                      contractions ? fmt::format("{}?", kContraction) : "", digits, marks, kSpaceRuns);
 }
 
-}  // namespace
-
-std::optional<PreTokenizer> find_pre_tokenizer(std::string_view name) {
+std::vector<std::pair<std::string_view, PreTokenizer>> all_pre_tokenizers() {
   const std::string digit(kEachDigit);
   const std::string gpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
   const std::string gpt4 = plain_words(kThreeDigits);
   const std::string bloom = R"( ?[^(\s|.,!?\u2026\u3002\uFF0C\u3001\u0964\u06D4\u060C)]+)";
   const std::string east_asian = R"([\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+)";
-  const std::pair<std::string_view, PreTokenizer> table[] = {
+  return {
       {"gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4 jais trillion granite-docling", {{gpt2}}},
       {"olmo mpt", {{gpt2}, kComposes}},
       {"smollm refact starcoder codeshell exaone minerva-7b mellum2", {{digit, gpt2}}},
       {"command-r", {{digit, gpt2}, kComposes}},
       {"falcon", {{R"([\p{P}$+<=>^~|`]+)", gpt2, "[0-9][0-9][0-9]"}}},
       {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2", {{gpt4}, kWholeWords | kAddsBos}},
-      {"glm4 glm5 smaug-bpe", {{gpt4}, kWholeWords}},
+      {"smaug-bpe glm4 glm5", {{gpt4}, kWholeWords}},
       {"dbrx chatglm-bpe", {{gpt4}}},
       {"minicpm5", {{std::string(kThreeDigits), plain_words(R"(\p{N}+)")}, kWholeWords}},
       {"qwen2 deepseek-r1-qwen", {{plain_words(digit)}, kComposes}},
@@ -86,7 +84,33 @@ std::optional<PreTokenizer> find_pre_tokenizer(std::string_view name) {
       {"viking", {{bloom, digit}}},
       {"gemma4 granite-embed-multi-311m", {{}, kMarksSpaces | kAddsBos}},
   };
-  for (const auto& [names, pre_tokenizer] : table) {
+}
+
+}  // namespace
+
+Json::Array PreTokenizer::steps() const {
+  using Object = Json::Object;
+  Json::Array all;
+  for (const std::string_view expression : splits) {
+    all.emplace_back(expression == kEachDigit ? Object{{"type", "Digits"}, {"individual_digits", true}}
+                                              : Object{{"type", "Split"},
+                                                       {"pattern", Object{{"Regex", expression}}},
+                                                       {"behavior", "Isolated"},
+                                                       {"invert", false}});
+  }
+  all.emplace_back(Object{
+      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}});
+  return all;
+}
+
+std::vector<std::string_view> pre_tokenizer_names() {
+  std::vector<std::string_view> usual;
+  for (const auto& row : all_pre_tokenizers()) usual.push_back(split(row.first, ' ')[0]);
+  return usual;
+}
+
+std::optional<PreTokenizer> find_pre_tokenizer(std::string_view name) {
+  for (const auto& [names, pre_tokenizer] : all_pre_tokenizers()) {
     if (std::ranges::count(split(names, ' '), name) != 0) return pre_tokenizer;
   }
   return std::nullopt;

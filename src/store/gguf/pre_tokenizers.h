@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
+
 namespace zubda::gguf {
 
 // What a pre-tokenizer's name implies, where the file does not say.
@@ -25,9 +27,13 @@ struct PreTokenizer {
   std::vector<std::string> splits = {};
   unsigned traits = 0;
 
+  /// As a sequence in tokenizer.json.
+  Json::Array steps() const;
   bool has(unsigned trait) const { return (traits & trait) != 0; }
 };
 
 std::optional<PreTokenizer> find_pre_tokenizer(std::string_view name);
+/// The usual name of each different one.
+std::vector<std::string_view> pre_tokenizer_names();
 
 }  // namespace zubda::gguf

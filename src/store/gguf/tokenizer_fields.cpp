@@ -20,8 +20,6 @@ constexpr std::string_view kSpaceMark = "\u2581";
 /// Each costs a kilobyte while it loads. Gemma 3 has 6,415.
 constexpr size_t kMaxAddedTokens = 1 << 18;
 
-enum class TokenType : uint8_t { kUndefined, kNormal, kUnknown, kControl, kUserDefined, kUnused, kByte };
-
 bool flag_or(const Header& header, std::string_view name, bool fallback) {
   const Field field = header[fmt::format("tokenizer.ggml.{}", name)];
   return field.present() ? field.boolean() : fallback;
@@ -163,20 +161,8 @@ struct Stages {
   Json::Array decoders;
 
   void spell_bytes(const PreTokenizer& named) {
-    for (const std::string_view expression : named.splits) {
-      if (expression == kEachDigit) {
-        pre_tokenizers.emplace_back(Object{{"type", "Digits"}, {"individual_digits", true}});
-      } else {
-        pre_tokenizers.emplace_back(Object{{"type", "Split"},
-                                           {"pattern", Object{{"Regex", expression}}},
-                                           {"behavior", "Isolated"},
-                                           {"invert", false}});
-      }
-    }
-    const Object byte_level = {
-        {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-    pre_tokenizers.emplace_back(byte_level);
-    decoders.emplace_back(byte_level);
+    pre_tokenizers = named.steps();
+    decoders = {pre_tokenizers.back()};
   }
 
   void mark_spaces(const Header& header, bool prefix_by_default) {

@@ -9,6 +9,8 @@
 
 namespace zubda::gguf {
 
+enum class TokenType : uint8_t { kUndefined, kNormal, kUnknown, kControl, kUserDefined, kUnused, kByte };
+
 constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
 
 /// From "tokenizer.ggml.ROLE_token_id". Nothing if the file names no such token.

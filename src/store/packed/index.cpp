@@ -23,13 +23,17 @@ constexpr const char* kGgufRole = "gguf";
 constexpr uint64_t kMaxIndexBytes = 1 << 30;
 constexpr int kPackedVersion = 2;
 
-/// Version 2 adds joined codes to the layouts. A file that has none is written in version 1.
+/// Version 2 adds joined codes to the layouts, and the trellis formats to quantized files. Any other file is
+/// written in version 1.
 size_t layout_bytes_in(int version) {
   return version == 1 ? offsetof(TensorLayout, joined) : sizeof(TensorLayout);
 }
 
-int version_for(std::span<const TensorLayout> layouts) {
-  return std::ranges::any_of(layouts, [](const TensorLayout& layout) { return bool(layout.joined); }) ? 2 : 1;
+int version_for(PackedForm form, std::span<const TensorLayout> layouts) {
+  return form == PackedForm::kQuantized ||
+                 std::ranges::any_of(layouts, [](const TensorLayout& layout) { return bool(layout.joined); })
+             ? 2
+             : 1;
 }
 
 template <typename Row>
@@ -155,14 +159,14 @@ PackedIndex PackedIndex::read(const SafetensorsFile& file) {
 std::string PackedIndex::tail() const {
   Json::Array entries;
   for (const FileRecord& file : files) entries.push_back(file_to_json(file));
-  return bytes_of(places) + bytes_of(layouts, layout_bytes_in(version_for(layouts))) +
+  return bytes_of(places) + bytes_of(layouts, layout_bytes_in(version_for(form, layouts))) +
          Json(std::move(entries)).dump();
 }
 
 void PackedIndex::finish(const File& file) const {
   const std::string bytes = tail();
   const uint64_t place_bytes = places.size() * sizeof(ChunkPlace);
-  const int version = version_for(layouts);
+  const int version = version_for(form, layouts);
   const uint64_t layout_bytes = layouts.size() * layout_bytes_in(version);
   const std::string header = header_for(
       version, form,

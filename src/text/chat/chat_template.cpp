@@ -182,7 +182,7 @@ struct ChatTemplate::Impl {
   jinja::Template plain;
   std::optional<jinja::Template> with_tools;
   SpecialTokens special_tokens;
-  std::string plain_source;
+  std::map<std::string, std::string> sources;
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
@@ -219,13 +219,17 @@ std::optional<ChatTemplate> ChatTemplate::load(const ModelSource& source) {
     fail("{}: no template is named 'default'; save the one to use as chat_template.jinja",
          templates.begin()->second.origin);
   }
+  std::map<std::string, std::string> sources;
+  for (const auto& [name, given] : templates) sources[name] = given.text;
   return ChatTemplate(std::make_shared<const Impl>(
-      Impl{std::move(*plain), parse("tool_use"), std::move(special_tokens), templates["default"].text}));
+      Impl{std::move(*plain), parse("tool_use"), std::move(special_tokens), std::move(sources)}));
 }
 
 bool ChatTemplate::mentions(std::string_view text) const {
-  return impl_->plain_source.find(text) != std::string::npos;
+  return sources().at("default").find(text) != std::string::npos;
 }
+
+const std::map<std::string, std::string>& ChatTemplate::sources() const { return impl_->sources; }
 
 ChatPrompt ChatTemplate::render(const ChatRequest& request) const {
   const std::optional<jinja::Template>& with_tools = impl_->with_tools;

@@ -45,6 +45,8 @@ class ChatTemplate {
   ChatPrompt render(const ChatRequest& request) const;
   /// Whether the default template's source has this text.
   bool mentions(std::string_view text) const;
+  /// By name. One is "default".
+  const std::map<std::string, std::string>& sources() const;
 
  private:
   struct Impl;

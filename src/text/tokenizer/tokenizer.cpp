@@ -126,6 +126,11 @@ Tokenizer Tokenizer::load(const ModelSource& source) {
   return Tokenizer(parts);
 }
 
+JsonField Tokenizer::describe(const ModelSource& source) {
+  const std::string_view file = tokenizer_file_of(source);
+  return JsonField::owning(read_tokenizer_file(source, file), source.name_of(file));
+}
+
 Tokenizer Tokenizer::load(const gguf::Header& header) {
   gguf::TokenizerFields fields(header);
   const Json steps = std::move(fields.steps);

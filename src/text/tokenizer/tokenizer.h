@@ -24,6 +24,8 @@ class Tokenizer {
   /// is an error that names it.
   static Tokenizer load(const ModelSource& source);
   static Tokenizer load(const gguf::Header& header);
+  /// What load() reads, in the terms of tokenizer.json.
+  static JsonField describe(const ModelSource& source);
   /// About how much memory it takes, by a formula that needs no loading.
   static uint64_t usual_bytes(const ModelSource& source);
 

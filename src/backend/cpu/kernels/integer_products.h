@@ -1,78 +1,15 @@
 #pragma once
 
-#include "backend/cpu/kernels/integer_input.h"
-#include "backend/cpu/kernels/plain_readers.h"
+#include "backend/cpu/kernels/quant_readers.h"
 
 // For these an instruction set adds:
 //
 //   kIntegerTileRows     tokens in a register tile
-//   look_up(table, i)    table[i] for each byte, from 16 entries
 //   dot(sum, w, a)       adds four products of bytes to each 32-bit lane; w is from 0 to 127, and a is signed
 //   kDotTakesUnsigned    whether w may be up to 255. If not, it also needs:
 //   dot_signed           the same for w from -127 to 127
 
 namespace zubda::cpu {
-
-template <typename Isa, int kBits>
-struct QuantReader {
-  using Bytes = typename Isa::Bytes;
-  using U32 = typename Isa::U32;
-  static constexpr int kLow = quant::low_bits(kBits);
-  static constexpr int kHigh = kBits - kLow;
-
-  struct Table {
-    uint8_t levels[32];
-  };
-  static constexpr Table kTable = [] {
-    Table table{};
-    for (size_t code = 0; kBits <= 5 && code < quant::kLevels<kBits>.size(); ++code)
-      table.levels[code] = quant::kLevels<kBits>[code] + quant::kLevelOffset;
-    return table;
-  }();
-
-  /// A quad's bits from a plane, moved to begin at bit kTo.
-  template <size_t kQuad, int kWidth, int kTo>
-  ZUBDA_INLINE static Bytes field(const std::byte* plane) {
-    constexpr int kShift = static_cast<int>(kQuad * kWidth % 8) - kTo;
-    const auto bytes = load<U32>(plane + kQuad * kWidth / 8 * quant::kQuadBytes);
-    return Bytes(bytes >> (kShift > 0 ? kShift : 0) << (kShift < 0 ? -kShift : 0)) &
-           (((1 << kWidth) - 1) << kTo);
-  }
-
-  /// One vector of the weights of quad `from` + kQuad, as the instruction set's dot product takes them.
-  /// `from` is 0 or 8.
-  template <size_t kQuad>
-  ZUBDA_INLINE static Bytes weights(const std::byte* group, size_t part, size_t from = 0) {
-    const std::byte* planes = group + kPanelRows + part * sizeof(Bytes);
-    const std::byte* low = planes + from * (quant::plane_bytes(kLow) / quant::kQuads);
-    const std::byte* high =
-        planes + quant::plane_bytes(kLow) + from * (quant::plane_bytes(kHigh) / quant::kQuads);
-    if constexpr (kBits == 8) {
-      return load<Bytes>(low + kQuad * quant::kQuadBytes) ^ (Isa::kDotTakesUnsigned ? 0x80 : 0);
-    } else if constexpr (kBits == 6) {
-      return field<kQuad, kLow, 1>(low) | field<kQuad, kHigh, kLow + 1>(high);  // Twice the code.
-    } else if constexpr (kBits == 5) {
-      const Bytes index = field<kQuad, kLow, 0>(low);
-      if constexpr (requires { &Isa::select_by_top_bit; }) {
-        const auto fifth = Bytes(load<U32>(high + kQuad / 8 * quant::kQuadBytes) << (7 - kQuad % 8));
-        return Isa::select_by_top_bit(Isa::look_up(kTable.levels, index),
-                                      Isa::look_up(kTable.levels + 16, index), fifth);
-      }
-      return field<kQuad, 1, kQuad % 8>(high) == 0 ? Isa::look_up(kTable.levels, index)
-                                                   : Isa::look_up(kTable.levels + 16, index);
-    } else if constexpr (kBits == 4) {
-      return Isa::look_up(kTable.levels, field<kQuad, kLow, 0>(low));
-    } else {
-      return Isa::look_up(kTable.levels, field<kQuad, kLow, 0>(low) | field<kQuad, kHigh, kLow>(high));
-    }
-  }
-
-  ZUBDA_INLINE static typename Isa::F32 scales(const std::byte* panel, const std::byte* group, size_t part) {
-    using F32 = typename Isa::F32;
-    return F32(quant::scale_bits(Isa::extend_signs(group + part * Isa::kLanes))) *
-           load<F32>(panel + part * sizeof(F32));
-  }
-};
 
 /// The integer sums of one group for kTokens tokens and kParts vectors of rows. kFull is for weights of 8
 /// bits.
@@ -140,13 +77,15 @@ struct GroupSums {
 
 /// Where the registers cannot hold the sums of all 32 rows, it passes over each group once for each share of
 /// them.
-template <typename Isa, int kBits, size_t kTokens>
+template <typename Isa, size_t kRow, size_t kTokens>
 void multiply_quantized(const std::byte* panel, size_t groups, const InputGroup* in, float* out) {
-  using Reader = QuantReader<Isa, kBits>;
+  using Reader = QuantReader<Isa, kRow>;
+  constexpr int kBits = kQuantizedFormats[kRow].bits;
   constexpr size_t kGroupBytes = quant::group_bytes(kBits);
-  constexpr size_t kParts = smaller(Isa::kPerColumn, (Isa::kManyRegisters ? 16 : 8) / std::bit_ceil(kTokens));
-  // Each plane's shifts repeat after 8 quads. One token's code is short enough to unroll further.
-  constexpr size_t kRoundQuads = kTokens == 1 ? quant::kQuads : 8;
+  constexpr size_t kParts =
+      smaller(Reader::kMostParts, (Isa::kManyRegisters ? 16 : 8) / std::bit_ceil(kTokens));
+  // One token's code is short enough to unroll further.
+  constexpr size_t kRoundQuads = kTokens == 1 ? quant::kQuads : Reader::kPeriod;
   constexpr size_t kRoundBytes = kGroupBytes * kParts / Isa::kPerColumn * kRoundQuads / quant::kQuads;
   std::memset(out, 0, kTokens * kPanelRows * sizeof(float));
   prefetch_weights<quant::kPanelHeaderBytes>(panel);
@@ -166,31 +105,33 @@ void multiply_quantized(const std::byte* panel, size_t groups, const InputGroup*
           // On from the L2 cache: with so much work for each line, the core does not reach the next one
           // early.
           prefetch<Lines::kBytes>(fetched + Lines::kOffset + kPrefetchBytes / (kTokens == 1 ? 8 : 4));
-          sums.add_quad(from + quad, [&](size_t part) ZUBDA_INLINE_LAMBDA {
-            return Reader::template weights<quad>(group, share + part, from);
+          sums.add_quad(from + Reader::quad_at(quad), [&](size_t part) ZUBDA_INLINE_LAMBDA {
+            return Reader::template weights<Reader::quad_at(quad)>(group, share + part, from);
           });
         });
       }
-      sums.finish([&](size_t part) ZUBDA_INLINE_LAMBDA { return Reader::scales(panel, group, share + part); },
+      sums.finish([&](size_t part)
+                      ZUBDA_INLINE_LAMBDA { return group_scales<Isa>(panel, group, share + part); },
                   out + share * Isa::kLanes);
     }
   }
 }
 
-template <typename Isa, int kBits>
+template <typename Isa, size_t kRow>
 void decode_groups(const std::byte* panel, size_t first, size_t groups, DecodedGroup* out) {
-  using Reader = QuantReader<Isa, kBits>;
+  using Reader = QuantReader<Isa, kRow>;
+  constexpr int kBits = kQuantizedFormats[kRow].bits;
   constexpr size_t kPartBytes = quant::group_bytes(kBits) / Isa::kPerColumn;
   const std::byte* group = panel + quant::kPanelHeaderBytes + first * quant::group_bytes(kBits);
   for (DecodedGroup* end = out + groups; out != end; ++out, group += quant::group_bytes(kBits)) {
 #pragma GCC unroll 1
     for (size_t part = 0; part < Isa::kPerColumn; ++part) {
-      store(out->scales + part * Isa::kLanes, Reader::scales(panel, group, part));
+      store(out->scales + part * Isa::kLanes, group_scales<Isa>(panel, group, part));
       unrolled<quant::kQuads>([&](auto quad) ZUBDA_INLINE_LAMBDA {
         using Lines = LineShare<kPartBytes, quant::kQuads, quad>;
         prefetch_again<Lines::kBytes>(group + part * kPartBytes + Lines::kOffset);
-        store(out->quads[quad] + part * sizeof(typename Isa::Bytes),
-              Reader::template weights<quad>(group, part));
+        store(out->quads[Reader::quad_at(quad)] + part * sizeof(typename Isa::Bytes),
+              Reader::template weights<Reader::quad_at(quad)>(group, part));
       });
     }
   }
@@ -236,17 +177,16 @@ void multiply_integer_block(const DecodedGroup* block, size_t groups, const Inpu
   }
 }
 
-template <typename Isa, int kBits>
+template <typename Isa, size_t kRow>
 constexpr IntegerFormatKernels kIntegerFormatKernels = {
-    {multiply_quantized<Isa, kBits, 1>, multiply_quantized<Isa, kBits, 2>, multiply_quantized<Isa, kBits, 3>,
-     multiply_quantized<Isa, kBits, 4>},
-    decode_groups<Isa, kBits>,
-    multiply_integer_block<Isa, kBits == 8>};
+    {multiply_quantized<Isa, kRow, 1>, multiply_quantized<Isa, kRow, 2>, multiply_quantized<Isa, kRow, 3>,
+     multiply_quantized<Isa, kRow, 4>},
+    decode_groups<Isa, kRow>,
+    multiply_integer_block<Isa, kQuantizedFormats[kRow].bits == 8>};
 
 template <typename Isa>
-constexpr IntegerKernels kIntegerKernels = {for_each_quantized_format([]<size_t kRow>() {
-                                              return kIntegerFormatKernels<Isa, kQuantizedFormats[kRow].bits>;
-                                            }),
-                                            round_input<Isa>};
+constexpr IntegerKernels kIntegerKernels = {
+    for_each_quantized_format([]<size_t kRow>() { return kIntegerFormatKernels<Isa, kRow>; }),
+    round_input<Isa>};
 
 }  // namespace zubda::cpu

@@ -29,7 +29,7 @@ enum {
 };
 
 /// As FormatId, and one more.
-enum { kBF16, kF16, kF32, kExact, kQ3, kQ4, kQ5, kQ6, kQ8, kExact12 };
+enum { kBF16, kF16, kF32, kExact, kQ3, kQ4, kQ5, kQ6, kQ8, kT2, kT3, kT4, kExact12 };
 /// As Activation.
 enum { kNoActivation, kSilu, kGelu, kGeluTanh, kRelu, kSquaredRelu, kSigmoid, kTanh };
 /// As KvType.
@@ -42,6 +42,9 @@ struct Levels {
   uint q3[2];
   uint q4[4];
   uint q5[8];
+  uint t2[2];
+  uint t3[4];
+  uint t4[8];
 };
 
 struct CopyArguments {

@@ -8,9 +8,11 @@ enum { kCorrectionVectors = 4 * kThreads };
 #define PANEL_AT(entry) AT(uchar, (entry) & ~(Address)kFormatBits)
 // Without the min(), LLVM switches on a 6-bit integer, which Oclgrind gets wrong.
 INLINE uint format_in(Address entry) { return min((uint)entry & kFormatBits, (uint)kExact12); }
-INLINE int is_quantized(uint format) { return format >= kQ3 && format <= kQ8; }
+INLINE int is_quantized(uint format) { return format >= kQ3 && format <= kT4; }
 INLINE int is_exact(uint format) { return format == kExact || format == kExact12; }
-INLINE uint quantized_bits(uint format) { return format == kQ8 ? 8 : format - kQ3 + 3; }
+INLINE uint quantized_bits(uint format) {
+  return format >= kT2 ? format - kT2 + 2 : format == kQ8 ? 8 : format - kQ3 + 3;
+}
 
 INLINE uint tile_bytes(uint format) {
   if (is_quantized(format)) return kRows + kRows * 8 * quantized_bits(format);
@@ -180,6 +182,38 @@ INLINE uint q6_levels(uint low, uint high) {
   return (((low & 0x0F0F0F0FU) << 1 | (high & 0x03030303U) << 5 | 0x80808080U) - 0x40404040U) ^ 0x80808080U;
 }
 
+// The lowest bits of the codes that come `delay` steps before a quad's. A plane's codes have `low` bits.
+INLINE uint trellis_field(const uint* words, const uint low, const uint quad, const uint delay) {
+  const uint word = quad % (2 * low);
+  return words[(word + 2 * low - delay) % (2 * low)] << (delay > word ? low : 0) >> quad / (2 * low) * low;
+}
+
+// The index of each of a quad's levels, as formats/quant/trellis.h gives it.
+INLINE uint trellis_indices(const uint* words, const uint bits, const uint quad) {
+  const uint low = bits == 4 ? 4 : 2;
+  uint codes = trellis_field(words, low, quad, 0) & (bits == 4 ? 0x0F0F0F0FU : 0x03030303U);
+  codes ^= (trellis_field(words, low, quad, 1) ^ trellis_field(words, low, quad, 3)) & 0x01010101U;
+  if (bits == 3) codes |= (words[4 + quad % 2] >> quad / 2 & 0x01010101U) << 2;
+  return codes << 1 | (trellis_field(words, low, quad, 2) & 0x01010101U);
+}
+
+INLINE void decode_trellis(GLOBAL const uchar* lines, const uint bits, const uint* table, uint* out) {
+  uint words[16];
+  load_words(lines, 2 * bits, words);
+#pragma unroll
+  for (uint i = 0; i < 16; ++i) {
+    const uint first = trellis_indices(words, bits, i / 2 * 2) >> i % 2 * 16;
+    const uint second = trellis_indices(words, bits, i / 2 * 2 + 1) >> i % 2 * 16;
+    const uint nibbles = (first & 0x0F0F) | (second & 0x0F0F) << 4;
+    if (bits == 2) out[i] = pick_bytes(table[0], table[1], nibbles);
+    if (bits == 3) out[i] = look_up_16(table, nibbles);
+    if (bits == 4) {
+      out[i] = choose_bytes(look_up_16(table, nibbles), look_up_16(table + 4, nibbles),
+                            (first & 0x1010) >> 2 | (second & 0x1010) << 2);
+    }
+  }
+}
+
 // Fills out[16] with signed bytes, and returns their scale.
 INLINE float decode_levels(GLOBAL const uchar* panel, uint format, uint tile, const struct Levels* levels,
                            uint* out) {
@@ -206,6 +240,12 @@ INLINE float decode_levels(GLOBAL const uchar* panel, uint format, uint tile, co
       const uint nibbles = (low & 0x03030303U) | (low & 0x0C0C0C0CU) << 2 | nibble_bits(words + 4, i / 2);
       out[i] = pick_bytes(levels->q3[0], levels->q3[1], nibbles >> i % 2 * 16);
     }
+  } else if (format == kT2) {
+    decode_trellis(lines, 2, levels->t2, out);
+  } else if (format == kT3) {
+    decode_trellis(lines, 3, levels->t3, out);
+  } else if (format == kT4) {
+    decode_trellis(lines, 4, levels->t4, out);
   } else if (format == kQ6) {
     load_words(lines, 12, words);
 #pragma unroll
