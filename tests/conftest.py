@@ -36,8 +36,12 @@ class Command:
 
     def in_least_memory(self, *args):
         """Runs `quantize` in the smallest --ram that it names, checks its peak, and returns that budget."""
-        least = int(re.search(r"--ram (\d+)M", self.fails(*args, "--ram", "8M"))[1]) * 10**6
-        done = self(*args, "--ram", least)
+        least = 8 * 10**6
+        for _ in range(3):  # Reading the text has a check of its own.
+            done = self(*args, "--ram", least)
+            if not (named := re.search(r"--ram (\d+)M", done.stderr)):
+                break
+            least = int(named[1]) * 10**6
         assert done.returncode == 0, done.stderr
         assert int(re.search(r"Peak memory: ([\d,]+)", done.stderr)[1].replace(",", "")) <= least
         return least

@@ -25,6 +25,7 @@ struct Unit {
   uint64_t exact_bytes = 0;
   uint64_t run_bytes = 0;  ///< What it takes beside its panels, if quantized.
   bool may_round = true;
+  bool must_round = false;  ///< A source of 8 bits would grow fourfold as F32.
   bool exact = false;
 };
 
@@ -43,6 +44,7 @@ class Allocator {
       Unit& unit = facts.follows ? units_.back() : units_.emplace_back();
       unit.matrices.push_back(index);
       unit.may_round = facts.site.has_value();
+      unit.must_round = unit.may_round && facts.is_coded;
       unit.exact_bytes += facts.exact_bytes + facts.exact_layout.runs() * QuantizedFileWriter::kBytesPerRun;
       const RunLayout layout(kQuantizedType, view.rows, view.columns);
       unit.run_bytes += directory_bytes(layout) + layout.runs() * QuantizedFileWriter::kBytesPerRun;
@@ -64,7 +66,7 @@ class Allocator {
     });
     for (Unit* unit : order) {
       const auto [bytes, divergence] = tally(*unit, allocation);
-      if (allocation.bytes - bytes + unit->exact_bytes > budget) continue;
+      if (unit->must_round || allocation.bytes - bytes + unit->exact_bytes > budget) continue;
       allocation.bytes += unit->exact_bytes - bytes;
       for (const size_t matrix : unit->matrices) allocation.matrices[matrix].clear();
     }
@@ -108,7 +110,7 @@ class Allocator {
         }
       }
       const auto [bytes, divergence] = tally(unit, allocation);
-      if (choose_exact)
+      if (choose_exact && !unit.must_round)
         unit.exact =
             price * static_cast<double>(unit.exact_bytes) <= divergence + price * static_cast<double>(bytes);
       for (size_t i = 0; unit.exact && i < unit.matrices.size(); ++i)

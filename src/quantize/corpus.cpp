@@ -6,9 +6,11 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/prose_file.h"
+#include "base/resources.h"
 #include "base/units.h"
 #include "engine/generate/sampler.h"
 #include "engine/load_model.h"
+#include "quantize/memory_needs.h"
 #include "quantize/openings.h"
 
 namespace zubda {
@@ -18,6 +20,8 @@ constexpr size_t kFewestTokens = 2048;
 constexpr size_t kFewestDistinctTokens = 20;
 /// Far more than calibration and training take.
 constexpr size_t kMostTextBytes = 256 << 20;
+/// The text, and a token for each byte in a vector that grows.
+constexpr uint64_t kReadingBytesPerByte = 16;
 
 /// Leaves out held-out sequences of which more than a quarter also stands in the seen ones.
 void drop_repeats(Corpus& corpus) {
@@ -39,8 +43,6 @@ void drop_repeats(Corpus& corpus) {
   }
   corpus.held_out = std::move(kept);
 }
-
-uint64_t room_to_write(const Runtime& runtime) { return runtime.ram.capacity() / 4 * 3; }
 
 void write_together(Engine& engine, size_t first, size_t length, std::span<Tokens> texts,
                     Progress& progress) {
@@ -69,8 +71,20 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
 
 }  // namespace
 
-Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config) {
-  const Tokens tokens = tokenizer.encode(read_prose(path, kMostTextBytes));
+Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config,
+                         const Runtime& runtime) {
+  const auto require_room = [&](uint64_t text_bytes) {
+    require_memory(runtime, resident_bytes() + kReadingBytesPerByte * text_bytes, "reading " + path.string(),
+                   "give less text");
+  };
+  if (std::error_code ignored; is_regular_file(path, ignored) && file_size(path) <= kMostTextBytes)
+    require_room(file_size(path));
+  const Tokens tokens = [&] {
+    const std::string text = read_prose(path, kMostTextBytes);
+    require_room(text.size() -
+                 text.size() / kReadingBytesPerByte);  // For a pipe. The text itself is now held.
+    return tokenizer.encode(text);
+  }();
   if (tokens.size() < kFewestTokens) {
     fail("{} has {}, too little to calibrate on; give at least {} tokens, better 20,000, or leave out --data",
          path.string(), counted(tokens.size(), "token"), with_commas(kFewestTokens));
@@ -111,24 +125,27 @@ std::string Corpus::fingerprint() const {
   return fmt::format("{:016x}", checksum_of(std::as_bytes(std::span(text))));
 }
 
-bool Writer::fits() const {
-  return inventory.weight_count / (inventory.is_of_8_bits ? 1 : 2) <= room_to_write(runtime);
+uint64_t Writer::least_bytes(const Inventory& inventory) {
+  return inventory.weight_count / (inventory.is_of_8_bits ? 1 : 2) / 3 * 4 + (64 << 20);
 }
 
 std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) const {
-  const bool roomy = inventory.weight_count < room_to_write(runtime);
-  const std::string name = fmt::format("text-{}-{}-{}-{}-q{}", first, count, length,
-                                       tokenizer.beginning_token().value_or(-1), roomy ? 8 : 4);
+  const bool roomy = inventory.weight_count / 3 * 4 + (64 << 20) <= runtime.ram.capacity();
+  const Openings openings(source, tokenizer, config.vocabulary);
   std::vector<Tokens> texts(count);
+  size_t to_write = 0;
+  for (size_t i = 0; i < count; ++i) {
+    texts[i] = openings.at(first + i, std::max<size_t>(length / 2, 1));
+    to_write += length - texts[i].size();
+  }
+  const std::string starts = as_text(texts);
+  const std::string name =
+      fmt::format("text-{}-{}-{}-q{}", first, length, checksum_of(std::as_bytes(std::span(starts))), roomy ? 8 : 4);
   if (std::optional<Record> record = cache.find(name)) {
     for (Tokens& text : texts) text = record->take<TokenId>();
     return texts;
   }
   const uint64_t available = runtime.ram.capacity();
-  if (!fits())
-    fail("the model is too large to write its own text in {} of memory; give --data",
-         format_bytes(available));
-
   if (!roomy)
     note(
         "Memory is short, so the model writes its text from 4-bit weights, and the result will differ from a "
@@ -140,12 +157,6 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
                                                                 : roomy                ? WeightForm::kQ8
                                                                                        : WeightForm::kQ4});
 
-  const Openings openings(source, tokenizer, config.vocabulary);
-  size_t to_write = 0;
-  for (size_t i = 0; i < count; ++i) {
-    texts[i] = openings.at(first + i, std::max<size_t>(length / 2, 1));
-    to_write += length - texts[i].size();
-  }
   const size_t together =
       std::clamp<uint64_t>(available / 8 / engine->decoder().state_bytes_at(length), 1, 48);
   Progress progress("Writing text", to_write, Progress::Unit::kItems);

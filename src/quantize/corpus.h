@@ -9,7 +9,8 @@ namespace zubda {
 /// Sequences of one length. Nothing is both held out and seen.
 struct Corpus {
   /// The end of the text is held out.
-  static Corpus from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config);
+  static Corpus from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config,
+                          const Runtime& runtime);
 
   /// `count` of the seen sequences, evenly spaced; or all, if there are fewer.
   std::vector<Tokens> sample(size_t count) const;
@@ -26,8 +27,9 @@ constexpr size_t kQuickCheckTokens = 96;
 
 /// A model that writes its own text, by sampling at temperature 1.
 struct Writer {
-  /// Whether there is memory enough.
-  bool fits() const;
+  /// The memory that it needs, which callers must check.
+  static uint64_t least_bytes(const Inventory& inventory);
+  bool fits() const { return least_bytes(inventory) <= runtime.ram.capacity(); }
   /// Sequences [first, first + count) of an endless, repeatable series.
   std::vector<Tokens> write(size_t first, size_t count, size_t length) const;
 

@@ -40,15 +40,17 @@ class HubQuantizer {
         length_(std::min(sequence_length(config_), kQuickCheckTokens)),
         output_(options.output.output, unquantized(source.tensors()).source(), options.output.force,
                 OutputFolder::Purpose::kResuming),
-        corpus_(options.data ? Corpus::from_file(*options.data, Tokenizer::load(source), config_) : Corpus()),
         runtime_({options.output.threads, options.ram}),
+        corpus_(options.data ? Corpus::from_file(*options.data, Tokenizer::load(source), config_, runtime_)
+                             : Corpus()),
         algebra_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         original_(source.tensors(), config_, WeightForm::kLossless, algebra_, length_),
         inventory_(original_),
         from_{original_, inventory_, algebra_, nullptr} {
     for (Tokens& sequence : corpus_.held_out) sequence.resize(length_);
     original_.limit_weights(
-        room_ = MemoryNeeds(runtime_, original_, inventory_, options, length_).check().judged_weights);
+        room_ =
+            MemoryNeeds(runtime_, original_, inventory_, options, length_, 0).check(false).judged_weights);
   }
 
   QuantizeResult run(uint64_t max_bytes) {
@@ -242,8 +244,8 @@ class HubQuantizer {
   DecoderConfig config_;
   size_t length_;
   OutputFolder output_;
-  Corpus corpus_;
   Runtime runtime_;
+  Corpus corpus_;
   Algebra algebra_;
   LayeredModel original_;
   Inventory inventory_;

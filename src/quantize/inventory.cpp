@@ -86,10 +86,10 @@ Inventory::Inventory(const LayeredModel& model)
       refuse_quantized_input(model.loader().path().string(),
                              model.config().quantization.value().name + " of 4 bits");
     is_of_8_bits = is_of_8_bits || is_coded;
-    return matrices
-        .emplace_back(
-            MatrixFacts{loaded, {is_coded ? DType::kF32 : view.tensor.info->dtype, view.rows, view.columns}})
-        .exact_layout;
+    MatrixFacts& facts = matrices.emplace_back(
+        MatrixFacts{loaded, {is_coded ? DType::kF32 : view.tensor.info->dtype, view.rows, view.columns}});
+    facts.is_coded = is_coded;
+    return facts.exact_layout;
   };
   for (const LoadedMatrix& loaded : model.loader().matrices()) add(loaded);
   for (const MatrixView& table : model.loader().tables()) {

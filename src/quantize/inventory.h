@@ -40,6 +40,7 @@ struct MatrixFacts {
   /// A guess at how much its rounding matters, for when there are no statistics.
   double usual_weight = 1;
   uint64_t exact_bytes = 0;
+  bool is_coded = false;  ///< In 8 bits with scales.
   size_t first_checksum = 0;
 };
 

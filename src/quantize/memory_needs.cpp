@@ -21,8 +21,10 @@ struct LayerSizes {
 }  // namespace
 
 MemoryNeeds::MemoryNeeds(const Runtime& runtime, const LayeredModel& model, const Inventory& inventory,
-                         const QuantizeOptions& options, size_t length)
-    : runtime_(runtime), method_(options.method) {
+                         const QuantizeOptions& options, size_t length, size_t given)
+    : runtime_(runtime),
+      method_(options.method),
+      writing_(resident_bytes() + Writer::least_bytes(inventory)) {
   const DecoderConfig& config = model.config();
   const size_t threads = runtime.pool.size();
   const size_t layers = config.layers.size();
@@ -85,7 +87,8 @@ MemoryNeeds::MemoryNeeds(const Runtime& runtime, const LayeredModel& model, cons
   rounding_ = base + 2 * runs_at_once(threads) * run + threads * 2 * kFloat * 6 * kPanelRows * columns +
               (calibrates ? 2 * least_sums_ + (kFloat + 2) * tied : 0);
   calibrating_ = base + running +
-                 round_up(options.calibrated_tokens(), length) * (state + kFloat * model.shared_width()) +
+                 std::min(divide_up(options.calibrated_tokens(), length), options.data ? given : SIZE_MAX) *
+                     length * (state + kFloat * model.shared_width()) +
                  sizes.back().sums + least_sums_ + (threads + 1) * transposing +
                  std::max(tape + metric, least_sums_ + model.own_bytes() + length * kFloat * product);
   // A weight in training has a latent value, two moments, a gradient, its rounded value and two codes.
@@ -94,10 +97,12 @@ MemoryNeeds::MemoryNeeds(const Runtime& runtime, const LayeredModel& model, cons
               inventory.matrices[model.weights().embedding.number].exact_layout.rows * config.hidden * 2;
 }
 
-MemoryNeeds::Rooms MemoryNeeds::check() const {
+MemoryNeeds::Rooms MemoryNeeds::check(bool writes_text) const {
   uint64_t least = std::max(judging_, rounding_);
   if (method_ != Method::kDynamic) least = std::max(least, calibrating_);
   if (method_ == Method::kQat) least = std::max(least, training_);
+  if (writes_text && writing_ > least)
+    require_memory(runtime_, writing_, "a model that writes its own text", "give --data");
   require_memory(runtime_, least,
                  fmt::format("--method {}", kMethodNames.of(method_.value_or(Method::kStatic))),
                  method_ == Method::kDynamic ? "lower --threads"

@@ -17,16 +17,17 @@ class MemoryNeeds {
     bool trains;  ///< Whether qat fits.
   };
 
-  /// `length` is that of the sequences.
+  /// `length` is that of the sequences, of which --data has `given` to calibrate on.
   MemoryNeeds(const Runtime& runtime, const LayeredModel& model, const Inventory& inventory,
-              const QuantizeOptions& options, size_t length);
+              const QuantizeOptions& options, size_t length, size_t given);
 
   /// Refuses a budget that is too small for the method, or with no method, for calibration.
-  Rooms check() const;
+  Rooms check(bool writes_text) const;
 
  private:
   const Runtime& runtime_;
   std::optional<Method> method_;
+  uint64_t writing_;
   uint64_t judging_ = 0;
   uint64_t rounding_ = 0;
   uint64_t calibrating_ = 0;

@@ -1,6 +1,5 @@
 #include "quantize/model_card.h"
 
-#include "base/text_file.h"
 #include "base/units.h"
 #include "quantize/report.h"
 #include "store/gguf/header.h"
@@ -36,18 +35,22 @@ std::string licence_of(const ModelSource& source) {
     return field.present() && !field.is_array() ? printable(field.string()) : "";
   }
   if (!source.has("README.md")) return "";
-  const std::string text = decode_text(source.read("README.md"), source.name_of("README.md"));
+  // Only the front matter counts, so the rest may be in any encoding.
+  const std::string text = source.read("README.md");
   constexpr std::string_view kKey = "license:";
-  size_t rules = 0;
-  for (std::string_view line : split(text, '\n')) {
-    rules += trim(line) == "---" ? 1 : 0;
+  std::string licence;
+  bool is_in_value = false;
+  for (size_t rules = 0; const std::string_view line : split(text, '\n')) {
+    rules += trim(line).ends_with("---") ? 1 : 0;
     if (rules != 1) break;
-    if (!line.starts_with(kKey)) continue;
-    std::string licence = printable(trim(line.substr(kKey.size())));
-    std::erase_if(licence, [](char letter) { return letter == '"' || letter == '\''; });
-    return licence;
+    is_in_value = line.starts_with(kKey) || (is_in_value && trim(line).starts_with("- "));
+    if (is_in_value)
+      licence += (licence.empty() ? "" : ", ") +
+                 printable(trim(line.starts_with(kKey) ? line.substr(kKey.size()) : trim(line).substr(2)));
   }
-  return "";
+  std::erase_if(licence,
+                [](char letter) { return std::string_view("\"'[]").find(letter) != std::string_view::npos; });
+  return licence;
 }
 
 std::string model_card(const ModelSource& source, const QuantizeResult& result,

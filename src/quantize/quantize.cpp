@@ -42,8 +42,8 @@ class Ladder {
         tokenizer_(Tokenizer::load(source)),
         length_(sequence_length(config_)),
         output_(ModelWriter::open(source, options)),
-        corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_) : Corpus()),
         runtime_({options.output.threads, options.ram}),
+        corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_, runtime_) : Corpus()),
         algebra_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
         inventory_(take_inventory()),
@@ -80,7 +80,8 @@ class Ladder {
   std::unique_ptr<Inventory> take_inventory() {
     auto inventory = std::make_unique<Inventory>(original_);
     output_->prepare(original_, *inventory);
-    rooms_ = MemoryNeeds(runtime_, original_, *inventory, options_, length_).check();
+    rooms_ = MemoryNeeds(runtime_, original_, *inventory, options_, length_, corpus_.seen.size())
+                 .check(!options_.data);
     original_.limit_weights(std::min(rooms_.judged_weights, rooms_.calibrated_weights));
     inventory->check_all(runtime_.pool);
     return inventory;
@@ -178,7 +179,9 @@ class Ladder {
     const size_t wanted = std::max<size_t>(2, divide_up(options_.training_tokens, length_));
     const std::vector<Tokens> given = corpus_.sample(wanted);
     std::vector<Tokens> text;
-    if (given.size() < wanted && given.size() >= 2 && !writer_.fits()) {
+    if (given.size() < wanted && !writer_.fits()) {
+      if (given.size() < 2)
+        fail("--data is too short to train on, and the model is too large to write text here; give more");
       note("The model is too large to write more text here, so training has only --data");
     } else if (given.size() < wanted) {
       text = writer_.write(kHeldOutSequences + corpus_.seen.size(), wanted - given.size(), length_);
@@ -245,8 +248,8 @@ class Ladder {
   Tokenizer tokenizer_;
   size_t length_;
   std::unique_ptr<ModelWriter> output_;
-  Corpus corpus_;
   Runtime runtime_;
+  Corpus corpus_;
   Algebra algebra_;
   LayeredModel original_;
   MemoryNeeds::Rooms rooms_ = {};

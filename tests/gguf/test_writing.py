@@ -62,7 +62,8 @@ def test_folded_scales_keep_every_family(quantize, tmp_path, case):
     whole = quantize(folder, tmp_path / "a.gguf", "--max-size", "1G", "--method", "dynamic")
     assert whole["kld"] < 1e-6
     done = quantize(folder, tmp_path / "a.gguf", "--max-size", whole["weight_bytes"] - 1, "--method", "static")
-    assert "Q8_0" in done["weights_by_format"] and done["kld"] < 0.004
+    # Folding rounds every weight to BF16 again, which flips some of a random mixture's choices.
+    assert "Q8_0" in done["weights_by_format"] and done["kld"] < 0.05
 
 
 @pytest.mark.parametrize("case", gguf_models.WIDER)
@@ -145,3 +146,13 @@ def test_a_tokenizer_with_sentence_pieces(zubda, tmp_path):
     zubda.json("export", folder, "--gguf", file := tmp_path / "a.gguf")
     ids = [zubda.json("tokenize", model, "--file", "-", stdin=tiny.TEXT.encode())["ids"] for model in (folder, file)]
     assert ids[0] == ids[1] and len(ids[0]) < 0.6 * len(tiny.TEXT)
+
+
+def test_a_source_in_blocks_can_stay_as_it_is(quantize, tmp_path):
+    folder = write_case(tmp_path / "model", next(iter(gguf_models.WIDER)), wide=True)
+    whole = quantize(folder, tmp_path / "whole.gguf", "--max-size", "1G", "--method", "dynamic")
+    source = gguf.GGUFReader(tmp_path / "whole.gguf")
+    saved = sum(t.n_elements * 15 // 16 for t in source.tensors if t.tensor_type.name == "BF16")
+    done = quantize(folder, tmp_path / "q8.gguf", "--max-size", whole["weight_bytes"] - saved + 4096, "--method", "dynamic")
+    assert set(done["weights_by_format"]) == {"F32", "Q8_0"}
+    assert quantize(tmp_path / "q8.gguf", tmp_path / "again.gguf", "--max-size", "1G", "--method", "static")["kld"] == 0

@@ -42,16 +42,16 @@ def test_clearing_takes_all_of_ours_that_is_not_in_use(zubda, model, quantize, t
     quantize(0, "--cache", shared, "--training-tokens", 1024, "--epochs", 1, method="qat")
     written = ["--max-size", 115_000, "--method", "dynamic", "--cache", shared]
     zubda.json("quantize", model, "-o", tmp_path / "other", *written)
-    [summary] = shared.rglob("summary")
-    mine = {shared / "summary", shared / "photos/layer-1", summary.parent / "text-of-mine"}
+    [record] = shared.rglob("site-0")
+    mine = {shared / "site-0", shared / "photos/layer-1", record.parent / "text-of-mine"}
     for file in mine:
         file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
-    folder = os.open(summary.parent, os.O_RDONLY)
+    folder = os.open(record.parent, os.O_RDONLY)
     fcntl.flock(folder, fcntl.LOCK_SH)
     report = zubda.json("cache", "--cache", shared, "--clear")
     os.close(folder)
-    assert summary.exists() and report["removed_bytes"] > 0 and report["cached_bytes"] > 0
+    assert record.exists() and report["removed_bytes"] > 0 and report["cached_bytes"] > 0
     assert zubda.json("cache", "--cache", shared, "--clear")["cached_bytes"] == 0
     assert {file for file in shared.rglob("*") if file.is_file()} == mine
 

@@ -30,7 +30,7 @@ def widened(folder, case, **sizes):
 )
 def test_the_least_memory_holds_and_gives_the_same_bytes(zubda, data, tmp_path, case, method, name):
     model = widened(tmp_path / "model", case, intermediate_size=2048, vocab_size=20000)
-    size = (model / "model.safetensors").stat().st_size * (15 if name.endswith(".gguf") else 6) // 16
+    size = (model / "model.safetensors").stat().st_size * (98 if name.endswith(".gguf") else 38) // 100
     flags = ["--max-size", size, "--data", data, "--method", method, "--calibration-tokens", 1024]
     flags += ["--training-tokens", 1024, "--epochs", 1] * (method == "qat")
     free, tight = (tmp_path / f"{kind}-{name}" for kind in ("free", "tight"))
@@ -56,3 +56,13 @@ def test_calibration_goes_on_where_it_stopped(zubda, tmp_path, data, how):
         process.send_signal(how)
     assert "Going on with calibration" in zubda(*command, tmp_path / "out").stderr
     assert len({(tmp_path / name / "zubda.safetensors").read_bytes() for name in ("whole", "out")}) == 1
+
+
+def test_a_long_text_is_refused_before_it_is_read(zubda, model, tmp_path):
+    (data := tmp_path / "long.txt").write_text(tiny.TEXT * (10**7 // len(tiny.TEXT)))
+    flags = ["--max-size", "1M", "--data", data, "--ram", "100M"]
+    assert "give less text" in zubda.fails("quantize", model, "-o", tmp_path / "out", *flags)
+
+
+def test_the_least_memory_holds_without_data(zubda, model, tmp_path):
+    zubda.in_least_memory("quantize", model, "-o", tmp_path / "out", "--max-size", "120k", "--method", "dynamic")

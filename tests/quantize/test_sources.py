@@ -41,3 +41,25 @@ def test_the_card_has_the_source_its_licence_and_the_table(zubda, model, data, t
     card = (tmp_path / "out" / "MODEL_CARD.md").read_text()
     assert card.startswith('---\nlicense: "mit"\n') and "`model`" in card and str(tmp_path) not in card
     assert f"{report['kld']:.5f}" in card and "data.txt" in card
+
+
+def test_a_licence_in_a_list_and_a_readme_in_latin_1(zubda, model, data, tmp_path):
+    (model / "README.md").write_bytes(b"---\nlicense:\n  - mit\n  - apache-2.0\ntags:\n- x\n---\ncaf\xe9\n")
+    zubda.json("quantize", model, "-o", tmp_path / "out", "--max-size", "1M", "--data", data)
+    assert 'license: "mit, apache-2.0"' in (tmp_path / "out" / "MODEL_CARD.md").read_text()
+
+
+def test_8_bits_do_not_grow_into_floats(zubda, data, tmp_path):
+    source = Checkpoint("gptq-8").write(tmp_path / "source")
+    report = zubda.json("quantize", source, "-o", tmp_path / "out", "--max-size", "1G", "--data", data)
+    assert "q8" in report["weights_by_format"] and report["bits_per_weight"] < 20
+
+
+def test_the_written_text_follows_the_template(zubda, model, tmp_path):
+    def text_for(template):
+        (model / "chat_template.jinja").write_text(template + "{{ messages[0].content }}")
+        flags = ["--max-size", "120k", "--method", "dynamic", "--force"]
+        zubda.json("quantize", model, "-o", tmp_path / "out", *flags)
+        return len(list(tmp_path.glob("cache/**/text-*")))
+
+    assert [text_for(template) for template in ("A", "A", "B")] == [1, 1, 2]

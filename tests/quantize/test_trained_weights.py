@@ -1,10 +1,8 @@
 """Quality on SmolLM2-135M. Random weights have no outliers, so they would not show most faults."""
 
-from pathlib import Path
-
 import pytest
 
-LICENCE = Path(__file__).resolve().parents[2] / "LICENSE"
+LICENCE = "/usr/share/common-licenses/GPL-3"  # Prose that does not change, on every Debian.
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

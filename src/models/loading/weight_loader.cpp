@@ -31,11 +31,12 @@ const Format& format_for(WeightForm form, DType type, Care care) {
 
 /// Rounding spreads its error evenly over a group of columns, so a few large inputs would magnify it.
 std::vector<float> evening_scales(std::span<const float> sizes) {
+  constexpr float kLeast = 1.0F / 16;  // A tied table's other columns pay for it when they are looked up.
   const auto usual = static_cast<float>(median(std::vector<double>(sizes.begin(), sizes.end())));
   std::vector<float> scales(round_up(sizes.size(), quant::kGroupColumns));
   for (size_t i = 0; i < sizes.size(); ++i) {
     const float scale = usual / std::sqrt(sizes[i] * sizes[i] + usual * usual / 10);
-    scales[i] = std::isnormal(scale) ? scale : 1;
+    scales[i] = std::isnormal(scale) ? std::max(scale, kLeast) : 1;
   }
   return scales;
 }

@@ -165,6 +165,11 @@ TypeChoice Output::choose(std::span<const Sensitivity> sensitivities, uint64_t b
     choice.bytes += option.bytes;
     choice.expected_divergence += option.divergence;
   }
+  // A source in blocks is best copied as it is, if there is room for all of it.
+  const auto is_as_before = [&](const auto& entry) {
+    return entry.second->type == layout_.tensors[entry.first].dtype;
+  };
+  if (std::ranges::all_of(choice.rounded, is_as_before)) return {{}, choice.bytes};
   return choice;
 }
 
