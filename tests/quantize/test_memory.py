@@ -30,7 +30,7 @@ def widened(folder, case, **sizes):
 )
 def test_the_least_memory_holds_and_gives_the_same_bytes(zubda, data, tmp_path, case, method, name):
     model = widened(tmp_path / "model", case, intermediate_size=2048, vocab_size=20000)
-    size = (model / "model.safetensors").stat().st_size * (98 if name.endswith(".gguf") else 38) // 100
+    size = 4_700_000 if name.endswith(".gguf") else (model / "model.safetensors").stat().st_size * 3 // 8
     flags = ["--max-size", size, "--data", data, "--method", method, "--calibration-tokens", 1024]
     flags += ["--training-tokens", 1024, "--epochs", 1] * (method == "qat")
     free, tight = (tmp_path / f"{kind}-{name}" for kind in ("free", "tight"))

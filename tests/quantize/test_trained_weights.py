@@ -1,14 +1,17 @@
 """Quality on SmolLM2-135M. Random weights have no outliers, so they would not show most faults."""
 
+from pathlib import Path
+
 import pytest
 
-LICENCE = "/usr/share/common-licenses/GPL-3"  # Prose that does not change, on every Debian.
+LICENCE = Path("/usr/share/common-licenses/GPL-3")  # Prose that does not change, on every Debian.
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.parametrize(("name", "size", "most"), [("out", "59M", 0.3), ("out.gguf", "95M", 0.1)])
 def test_calibrated_quality(zubda, hub_folder, tmp_path, name, size, most):
-    flags = ["--max-size", size, "--method", "static", "--data", LICENCE, "--calibration-tokens", 2048]
+    (data := tmp_path / "data.txt").write_text(LICENCE.read_text()[:13000])
+    flags = ["--max-size", size, "--method", "static", "--data", data, "--calibration-tokens", 1536]
     assert zubda.json("quantize", hub_folder(MODEL), "-o", tmp_path / name, *flags)["kld"] < most
     assert "Paris" in zubda.json("run", tmp_path / name, "What is the capital of France?", "--max-tokens", 12)["text"]
 
