@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.budget
+
 
 @pytest.mark.parametrize("method", ["static", "qat"])
 @pytest.mark.parametrize("case", ["bert", "resnet-basic"])

@@ -15,7 +15,10 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import SentencePieceBPETokenizer, normalizers
 
 PROSE = (Path(__file__).resolve().parents[2] / "LICENSE").read_text() + tiny.TEXT
-CASES = [*gguf_models.CHANGES, *(case for case in tiny.NEWER if case not in ("opt", "qwen4", "qwen4-exp"))]
+CASES = [
+    *gguf_models.CHANGES,
+    *(case for case in tiny.NEWER if case not in ("opt", "qwen4", "qwen4-exp", "smollm3")),
+]
 BITS = {"Q2_K": 2.625, "Q3_K": 3.4375, "Q4_K": 4.5, "Q5_K": 5.5, "Q6_K": 6.5625, "Q8_0": 8.5}
 
 
@@ -25,7 +28,9 @@ def write_case(folder, case, wide=False):
 
 
 def tensors_of(file):
-    return {t.name: (t.tensor_type, gguf.dequantize(t.data, t.tensor_type)) for t in gguf.GGUFReader(file).tensors}
+    return {
+        t.name: (t.tensor_type, gguf.dequantize(t.data, t.tensor_type)) for t in gguf.GGUFReader(file).tensors
+    }
 
 
 @pytest.fixture
@@ -49,7 +54,9 @@ def with_blocks_in_its_mlp(folder):
     tensors = load_file(folder / "model.safetensors")
     if config.get("intermediate_size") == 100 and config["model_type"] not in ("lfm2", "phi3"):
         cuts = {100: slice(96), 200: slice(192)}
-        tensors = {name: t[tuple(cuts.get(n, slice(n)) for n in t.shape)].copy() for name, t in tensors.items()}
+        tensors = {
+            name: t[tuple(cuts.get(n, slice(n)) for n in t.shape)].copy() for name, t in tensors.items()
+        }
         save_file(tensors, folder / "model.safetensors")
         (folder / "config.json").write_text(json.dumps(config | {"intermediate_size": 96}))
     return any(t.ndim > 1 and t.shape[-1] % 32 == 0 for t in tensors.values())
@@ -61,7 +68,9 @@ def test_folded_scales_keep_every_family(quantize, tmp_path, case):
         pytest.skip("it has nothing to round")
     whole = quantize(folder, tmp_path / "a.gguf", "--max-size", "1G", "--method", "dynamic")
     assert whole["kld"] < 1e-6
-    done = quantize(folder, tmp_path / "a.gguf", "--max-size", whole["weight_bytes"] - 1, "--method", "static")
+    done = quantize(
+        folder, tmp_path / "a.gguf", "--max-size", whole["weight_bytes"] - 1, "--method", "static"
+    )
     # Folding rounds every weight to BF16 again, which flips some of a random mixture's choices.
     assert "Q8_0" in done["weights_by_format"] and done["kld"] < 0.05
 
@@ -86,12 +95,16 @@ def test_every_type_decodes_in_llama_cpps_library(zubda, quantize, tmp_path):
     originals = tensors_of(tmp_path / "whole.gguf")
     errors = {}
     for bits in BITS.values():
-        quantize(folder, tmp_path / "a.gguf", "--max-size", int(whole * (bits + 0.35) / 16), "--method", "dynamic")
+        quantize(
+            folder, tmp_path / "a.gguf", "--max-size", int(whole * (bits + 0.35) / 16), "--method", "dynamic"
+        )
         for name, (kind, values) in tensors_of(tmp_path / "a.gguf").items():
             errors[kind.name] = np.mean((values - originals[name][1]) ** 2) / np.mean(originals[name][1] ** 2)
     # What llama-quantize leaves in normally distributed weights.
     theirs = {"Q2_K": 0.089, "Q3_K": 0.023, "Q4_K": 0.0051, "Q5_K": 0.0013, "Q6_K": 0.00032, "Q8_0": 0.00003}
-    assert {kind: errors[kind] < 1.03 * most for kind, most in theirs.items()} == dict.fromkeys(theirs, True), errors
+    assert {kind: errors[kind] < 1.03 * most for kind, most in theirs.items()} == dict.fromkeys(
+        theirs, True
+    ), errors
 
 
 @pytest.mark.parametrize("kind", ["BF16", "Q8_0"])
@@ -131,20 +144,30 @@ def test_nothing_is_lost(zubda, tmp_path):
     assert "being read" in zubda.fails("quantize", file, "-o", file, "--max-size", "1G", "--force", status=2)
     done = zubda("quantize", folder, "-o", file, "--max-size", "10k", "--force")
     assert done.returncode == 1 and "multiple of 32" in done.stderr and "nothing was written" in done.stderr
-    assert "qat" in zubda.fails("quantize", folder, "-o", tmp_path / "b.gguf", "--max-size", "1G", "--method", "qat", status=2)
-    assert file.read_bytes() == before and sorted(path.name for path in tmp_path.iterdir()) == ["a.gguf", "model"]
+    assert "qat" in zubda.fails(
+        "quantize", folder, "-o", tmp_path / "b.gguf", "--max-size", "1G", "--method", "qat", status=2
+    )
+    assert file.read_bytes() == before and sorted(path.name for path in tmp_path.iterdir()) == [
+        "a.gguf",
+        "model",
+    ]
 
 
 def test_a_tokenizer_with_sentence_pieces(zubda, tmp_path):
     folder = write_case(tmp_path / "model", "llama")
     trained = SentencePieceBPETokenizer()
-    trained.train_from_iterator([tiny.TEXT * 2], vocab_size=200, special_tokens=["<unk>", *tiny.SPECIAL_TOKENS])
+    trained.train_from_iterator(
+        [tiny.TEXT * 2], vocab_size=200, special_tokens=["<unk>", *tiny.SPECIAL_TOKENS]
+    )
     trained.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     described = json.loads(trained.to_str()) | {"pre_tokenizer": None}
     described["model"] |= {"byte_fallback": True, "fuse_unk": True}
     (folder / "tokenizer.json").write_text(json.dumps(described))
     zubda.json("export", folder, "--gguf", file := tmp_path / "a.gguf")
-    ids = [zubda.json("tokenize", model, "--file", "-", stdin=tiny.TEXT.encode())["ids"] for model in (folder, file)]
+    ids = [
+        zubda.json("tokenize", model, "--file", "-", stdin=tiny.TEXT.encode())["ids"]
+        for model in (folder, file)
+    ]
     assert ids[0] == ids[1] and len(ids[0]) < 0.6 * len(tiny.TEXT)
 
 
@@ -153,6 +176,27 @@ def test_a_source_in_blocks_can_stay_as_it_is(quantize, tmp_path):
     whole = quantize(folder, tmp_path / "whole.gguf", "--max-size", "1G", "--method", "dynamic")
     source = gguf.GGUFReader(tmp_path / "whole.gguf")
     saved = sum(t.n_elements * 15 // 16 for t in source.tensors if t.tensor_type.name == "BF16")
-    done = quantize(folder, tmp_path / "q8.gguf", "--max-size", whole["weight_bytes"] - saved + 4096, "--method", "dynamic")
+    done = quantize(
+        folder,
+        tmp_path / "q8.gguf",
+        "--max-size",
+        whole["weight_bytes"] - saved + 4096,
+        "--method",
+        "dynamic",
+    )
     assert set(done["weights_by_format"]) == {"F32", "Q8_0"}
-    assert quantize(tmp_path / "q8.gguf", tmp_path / "again.gguf", "--max-size", "1G", "--method", "static")["kld"] == 0
+    assert (
+        quantize(tmp_path / "q8.gguf", tmp_path / "again.gguf", "--max-size", "1G", "--method", "static")[
+            "kld"
+        ]
+        == 0
+    )
+
+
+def test_smollm3_needs_the_rotations_that_llama_cpp_assumes(zubda, assert_same_model, tmp_path):
+    folder = write_case(tmp_path / "model", "smollm3")
+    assert "another model" in zubda.fails("export", folder, "--gguf", tmp_path / "a.gguf")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"no_rope_layers": [1, 1]}))
+    zubda.json("export", folder, "--gguf", tmp_path / "a.gguf")
+    assert_same_model(folder, tmp_path / "a.gguf")

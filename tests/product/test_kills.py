@@ -28,6 +28,7 @@ COMMANDS = {
 WHOLE = {
     ".json": lambda content: bool(json.loads(content)),
     ".csv": lambda content: content.endswith(b"\n") and content.count(b"\n") >= 2,
+    ".md": lambda content: content.endswith(b"\n") and b"## Settings" in content,
 }
 
 

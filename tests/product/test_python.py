@@ -245,7 +245,7 @@ def test_the_meter_counts_only_what_is_inside(package, tmp_path):
         ("z.pack(llama, 'x' * 300)", "Error", "too long"),
         ("model.logits([-1])", "UsageError", "vocabulary"),
         ("z.quantize(llama, 'out', max_drop=2)", "UsageError", "percentage"),
-        ("z.quantize(llama, 'out')", "UsageError", "max_size, max_kld"),
+        ("z.quantize(llama, 'out')", "UsageError", "max_size, fit"),
         ("z.Meter(region='Frnace')", "UsageError", "France"),
         ("z.Meter(pue=0)", "UsageError", "^pue must"),
         ("z.Meter(watts=(5, 1))", "UsageError", "^watts must"),

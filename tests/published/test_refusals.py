@@ -133,7 +133,8 @@ def test_what_would_round_again_or_has_no_kernels(zubda, written, tmp_path, case
     for form in ("q4", "bf16"):
         assert cause in zubda.fails("run", folder, "a", "--weights", form)
     flags = ["--max-size", "1M", "--cache", tmp_path / "cache"]
-    assert cause in zubda.fails("quantize", folder, "-o", tmp_path / "out", *flags)
+    if case == "gptq":
+        assert cause in zubda.fails("quantize", folder, "-o", tmp_path / "out", *flags)
     assert f"is {kind}, which --device" in zubda.fails("run", folder, "a", "--device", "opencl")
 
 

@@ -8,6 +8,8 @@ import time
 import pytest
 import tiny_models as tiny
 
+pytestmark = pytest.mark.budget
+
 
 def widened(folder, case, **sizes):
     """`sizes` maps a field of the config to its new value. No other dimension may equal its old one."""
@@ -45,7 +47,9 @@ def test_calibration_goes_on_where_it_stopped(zubda, tmp_path, data, how):
     shapes = tiny.stored_shapes("llama") | {
         name.replace(".0.", f".{i}."): shape for name, shape in layer.items() for i in range(12)
     }
-    model = tiny.write_model(tmp_path / "m", "llama", tiny.random_tensors("llama", shapes), num_hidden_layers=12)
+    model = tiny.write_model(
+        tmp_path / "m", "llama", tiny.random_tensors("llama", shapes), num_hidden_layers=12
+    )
     command = ["quantize", model, "--max-size", "400k", "--data", data, "--method", "static", "-o"]
     zubda.json(*command, tmp_path / "whole")
     assert not list(tmp_path.glob("cache/**/gradient-*"))
@@ -65,4 +69,6 @@ def test_a_long_text_is_refused_before_it_is_read(zubda, model, tmp_path):
 
 
 def test_the_least_memory_holds_without_data(zubda, model, tmp_path):
-    zubda.in_least_memory("quantize", model, "-o", tmp_path / "out", "--max-size", "120k", "--method", "dynamic")
+    zubda.in_least_memory(
+        "quantize", model, "-o", tmp_path / "out", "--max-size", "120k", "--method", "dynamic"
+    )

@@ -15,7 +15,10 @@ def test_8_bits_are_quantized_as_their_exact_values(zubda, data, tmp_path, case)
     flags = ["--data", data, "--max-size", size, "--method"]
     for model in (source, widened):
         zubda.json("quantize", model, "-o", tmp_path / f"{model.name}-out", *flags, "dynamic")
-    runs = [zubda.json("eval", tmp_path / f"{name}-out", "--text", data, "--chunks", 1) for name in ("source", "widened")]
+    runs = [
+        zubda.json("eval", tmp_path / f"{name}-out", "--text", data, "--chunks", 1)
+        for name in ("source", "widened")
+    ]
     assert runs[0]["logits_hash"] == runs[1]["logits_hash"]
     assert "quantization_config" not in json.loads((tmp_path / "source-out" / "config.json").read_text())
     assert zubda.json("quantize", source, "-o", tmp_path / "static", *flags, "static")["kld"] < 0.2

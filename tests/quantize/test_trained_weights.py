@@ -13,7 +13,10 @@ def test_calibrated_quality(zubda, hub_folder, tmp_path, name, size, most):
     (data := tmp_path / "data.txt").write_text(LICENCE.read_text()[:13000])
     flags = ["--max-size", size, "--method", "static", "--data", data, "--calibration-tokens", 1536]
     assert zubda.json("quantize", hub_folder(MODEL), "-o", tmp_path / name, *flags)["kld"] < most
-    assert "Paris" in zubda.json("run", tmp_path / name, "What is the capital of France?", "--max-tokens", 12)["text"]
+    assert (
+        "Paris"
+        in zubda.json("run", tmp_path / name, "What is the capital of France?", "--max-tokens", 12)["text"]
+    )
 
 
 def test_rounding_at_load_protects_large_inputs(zubda, hub_folder):

@@ -94,7 +94,10 @@ def quantized_panel(stream, columns, bits, trellis):
         for width, first_bit in ((low, 0), (bits - low, low))[: 1 + (bits > low)]:
             shared = take(stream, "u1", 256 * width).reshape(-1, 1, 32, 4)
             quads = shared >> np.arange(0, 8, width).reshape(1, -1, 1, 1) & (1 << width) - 1
-            codes |= quads.swapaxes(0, int(trellis)).reshape(16, 32, 4).transpose(1, 0, 2).reshape(32, 64) << first_bit
+            codes |= (
+                quads.swapaxes(0, int(trellis)).reshape(16, 32, 4).transpose(1, 0, 2).reshape(32, 64)
+                << first_bit
+            )
         scales = (1 - 2 * (scale >> 7)) * (1 + (scale & 15) / 16) * 2.0 ** ((scale >> 4 & 7) - 7)
         levels = trellis_levels(codes, bits) if trellis else LEVELS[bits][codes]
         groups.append((row_scales * scales)[:, None] * levels @ ROTATION)

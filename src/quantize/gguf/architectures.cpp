@@ -149,12 +149,6 @@ void as_llama(Describer& out) {
   out.describe_window();
 }
 
-void as_smollm3(Describer& out) {
-  with_paired_rows(out);
-  out.set_by_layer<bool>("attention.rope_pattern",
-                         [](const LayerConfig& layer) { return layer.rope.has_value(); });
-}
-
 void as_mistral3(Describer& out) {
   as_llama(out);
   if (!out.model.query_rope) return;
@@ -227,7 +221,7 @@ void as_deepseek2(Describer& out) {
   out.set("attention.key_length_mla", latent.qk_nope_head_dim + latent.qk_rope_head_dim);
   out.set("attention.value_length_mla", latent.value_width);
   out.set("attention.kv_lora_rank", latent.rank);
-  if (latent.query_rank != 0) out.set("attention.q_lora_rank", latent.query_rank);
+  out.set("attention.q_lora_rank", latent.query_rank);
   if (const double strength = out.rope_parameter("mscale_all_dim", 0); strength != 0)
     out.set("rope.scaling.yarn_log_multiplier", 0.1 * strength);
 }
@@ -263,6 +257,7 @@ void as_nemotron(Describer& out) {
   out.conventions.mlp_norm = "attn_norm";
   out.recurrence();
   out.kv_heads_by_layer();
+  out.set("attention.layer_norm_epsilon", model.norm_epsilon);
   out.set("rope.scaling.finetuned", false);
   out.set_by_layer<int32_t>("feed_forward_length", [&](const LayerConfig& layer) {
     return layer.has(mlp_block) ? model.mlp_width : layer.has_experts() ? model.expert_width : 0;
@@ -325,7 +320,7 @@ constexpr Writable kWritable[] = {
     {"qwen3 qwen3_moe", "qwen3", as_usual, "qwen3moe"},
     {"qwen3_5 qwen3_5_moe", "qwen35", as_qwen3_5, "qwen35moe"},
     {"qwen3_next", "qwen3next", as_qwen3_next},
-    {"smollm3", "smollm3", as_smollm3},
+    {"smollm3", "smollm3", with_paired_rows},
 };
 
 bool is_near(double first, double second) { return std::abs(first - second) <= 1e-5 * std::abs(first); }

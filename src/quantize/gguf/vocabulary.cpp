@@ -179,6 +179,8 @@ class VocabularyWriter {
   void write_roles() {
     const JsonField settings = source_.json("tokenizer_config.json");
     const JsonField& config = source_.config();
+    // Without this, llama.cpp may drop spaces before punctuation.
+    set("clean_spaces", settings["clean_up_tokenization_spaces"].boolean_or(false));
     std::map<std::string_view, size_t> roles;
     for (const auto& [key, name] : {std::pair("bos", "bos"),
                                     {"eos", "eos"},
