@@ -16,6 +16,7 @@ constexpr std::string_view kQuestions[] = {
     "Write a short story about a lighthouse keeper who receives a strange letter."};
 
 /// A model goes on in the language that it is given, if it knows it. If not, these tokens at least are seen.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): long texts take several lines.
 constexpr std::string_view kForeignTexts[] = {
     "تقع مدينة القاهرة على ضفاف نهر النيل، وهي من أكبر المدن في أفريقيا. وقد شهدت خلال القرن الماضي نموا "
     "سريعا في عدد "
@@ -36,6 +37,7 @@ constexpr std::string_view kPrograms[] = {
     "#include <stdio.h>\n#include <stdlib.h>\n\ntypedef struct node {\n",
     "import { useEffect, useState } from \"react\";\n\nexport function SearchBox({ onResults }) {\n",
     "#!/bin/bash\n# Backs up each database, and removes copies older than a week.\nset -euo pipefail\n"};
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 }  // namespace
 

@@ -36,7 +36,6 @@ class Ladder {
  public:
   Ladder(const ModelSource& source, const QuantizeOptions& options)
       : options_(options),
-        source_(source),
         tensors_(unquantized(source.tensors())),
         config_(DecoderConfig::load(source)),
         tokenizer_(Tokenizer::load(source)),
@@ -242,7 +241,6 @@ class Ladder {
   }
 
   const QuantizeOptions& options_;
-  const ModelSource& source_;
   ModelTensors tensors_;
   DecoderConfig config_;
   Tokenizer tokenizer_;

@@ -71,10 +71,11 @@ class SpanSearch {
         try_near(found, static_cast<float>(scale), static_cast<float>(minimum));
     } else {
       const int trials = type_.highest > 64 ? 3 : 9;
+      const int inside = trials / 3;
       const float spread = type_.highest > 8 ? 0.4F : 0.8F * reach;
       for (int trial = 0; trial < trials; ++trial) {
-        try_peak(range, type_.lowest, static_cast<float>(trials / 3 - trial) * -spread);
-        if (trial % 2 == 0) try_peak(range, type_.highest, static_cast<float>(trial - trials / 3) * spread);
+        try_peak(range, type_.lowest, static_cast<float>(inside - trial) * -spread);
+        if (trial % 2 == 0) try_peak(range, type_.highest, static_cast<float>(trial - inside) * spread);
       }
     }
     measure(best);
