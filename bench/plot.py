@@ -15,7 +15,7 @@ def rows_of(name: str) -> list[dict[str, str]]:
 
 def draw_quality() -> None:
     title = "SmolLM2-1.7B: KL divergence on WikiText-2, by size (lower is better)"
-    chart = Chart(title, [tenths / 10 for tenths in range(8, 21, 2)], [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1])
+    chart = Chart(title, [tenths / 10 for tenths in range(4, 21, 2)], [0.0003, 0.003, 0.03, 0.3, 1])
     rows = rows_of("quality.csv")
     for name in dict.fromkeys(row["name"] for row in rows):
         points = [(int(row["bytes"]) / 1e9, float(row["kld"])) for row in rows if row["name"] == name]
