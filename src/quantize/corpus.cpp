@@ -139,8 +139,8 @@ std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) con
     to_write += length - texts[i].size();
   }
   const std::string starts = as_text(texts);
-  const std::string name =
-      fmt::format("text-{}-{}-{}-q{}", first, length, checksum_of(std::as_bytes(std::span(starts))), roomy ? 8 : 4);
+  const std::string name = fmt::format("text-{}-{}-{}-q{}", first, length,
+                                       checksum_of(std::as_bytes(std::span(starts))), roomy ? 8 : 4);
   if (std::optional<Record> record = cache.find(name)) {
     for (Tokens& text : texts) text = record->take<TokenId>();
     return texts;

@@ -18,9 +18,9 @@ namespace {
 
 constexpr uint64_t kUsualCacheBytes = 20'000'000'000;
 /// A record's name is one of these; or, for those that end in a dash, that and numbers.
-constexpr std::array<std::string_view, 13> kRecordKinds = {"summary", "site-", "gradient-",   "outputs", "training", "feedback-",
-                                                           "metric-",    "layer-",  "trained-", "text-",
-                                                           "temporary-", "draft",   "usage"};
+constexpr std::array<std::string_view, 13> kRecordKinds = {
+    "summary", "site-",    "gradient-", "outputs",    "training", "feedback-", "metric-",
+    "layer-",  "trained-", "text-",     "temporary-", "draft",    "usage"};
 
 bool is_record_name(std::string_view name) {
   // One that was being written is .NAME.NUMBER.partial.
