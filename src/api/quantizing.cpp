@@ -63,6 +63,7 @@ Quantized quantize_language_model(const std::string& name, hub::LocatedModel& mo
   if (model.shards && (!can_quantize_from_hub(*model.shards, options) ||
                        QuantizationConfig::load(*open_source(hub::without_gguf(model.path)))))
     model.download();
+  fetch_licence(name);
   const QuantizeResult result =
       model.shards ? quantize_from_hub(*model.shards, options) : quantize(model.path, options);
   const Candidate& chosen = result.candidates[result.chosen];
@@ -129,6 +130,7 @@ uint64_t export_gguf(const std::string& model, const Path& output, bool force) {
       resolve_model(model, ModelParts::kAll, [](const ModelSource& early) { load_language_config(early); }));
   load_language_config(*source);
   gguf::refuse_replacing_source(*source, output);
+  fetch_licence(model);
   const uint64_t bytes = gguf::export_model(*source, public_name(model), licence_of(*source), file.file());
   file.commit();
   return bytes;

@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "quantize/report.h"
 #include "store/gguf/header.h"
-#include "store/hub/model_name.h"
+#include "store/hub/snapshot.h"
 #include "zubda/version.h"
 
 namespace zubda {
@@ -29,14 +29,18 @@ std::string public_name(const std::string& given) {
   return printable((whole.has_filename() ? whole : whole.parent_path()).filename().string());
 }
 
+void fetch_licence(const std::string& given) {
+  if (is_on_hub(given)) hub::obtain_card(hub::ModelName::parse(given).value());
+}
+
 std::string licence_of(const ModelSource& source) {
   if (const gguf::Header* header = source.gguf_header()) {
     const gguf::Field field = (*header)["general.license"];
     return field.present() && !field.is_array() ? printable(field.string()) : "";
   }
-  if (!source.has("README.md")) return "";
+  if (!source.has(hub::kModelCard)) return "";
   // Only the front matter counts, so the rest may be in any encoding.
-  const std::string text = source.read("README.md");
+  const std::string text = source.read(hub::kModelCard);
   constexpr std::string_view kKey = "license:";
   std::string licence;
   bool is_in_value = false;
@@ -65,7 +69,7 @@ std::string model_card(const ModelSource& source, const QuantizeResult& result,
       "base_model_relation: quantized\n---\n\n# {0}, quantized\n\nZubda {1} made this model from {0}. {2} "
       "{3}\n\n",
       as_code(name), version(),
-      licence.empty() ? "The source's licence applies, though its files did not name one."
+      licence.empty() ? "The source's licence applies. Zubda did not find its name, so look at the source."
                       : fmt::format("The source's licence applies, which is {}.", as_code(licence)),
       options.writes_gguf() ? "It is a standard GGUF file, for llama.cpp, Ollama and Zubda."
                             : "Only Zubda runs it.");

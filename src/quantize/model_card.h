@@ -6,6 +6,8 @@ namespace zubda {
 
 /// A hub name as it is, and of a path only its last part, since the rest is of one machine.
 std::string public_name(const std::string& given);
+/// For a hub model that has been located: downloads the file that licence_of() reads.
+void fetch_licence(const std::string& given);
 /// From the metadata, or from the front matter of README.md. Empty if neither says.
 std::string licence_of(const ModelSource& source);
 /// Markdown, with the front matter that the hub reads.

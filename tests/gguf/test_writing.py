@@ -71,8 +71,9 @@ def test_folded_scales_keep_every_family(quantize, tmp_path, case):
     done = quantize(
         folder, tmp_path / "a.gguf", "--max-size", whole["weight_bytes"] - 1, "--method", "static"
     )
-    # Folding rounds every weight to BF16 again, which flips some of a random mixture's choices.
-    assert "Q8_0" in done["weights_by_format"] and done["kld"] < 0.05
+    # In these, the least rounding can flip a choice of experts or positions.
+    most = 0.05 if case in ("deepseek-v3", "moonlight", "glm5", "nemotron-moe") else 0.004
+    assert "Q8_0" in done["weights_by_format"] and done["kld"] < most
 
 
 @pytest.mark.parametrize("case", gguf_models.WIDER)
@@ -200,3 +201,12 @@ def test_smollm3_needs_the_rotations_that_llama_cpp_assumes(zubda, assert_same_m
     (folder / "config.json").write_text(json.dumps(config | {"no_rope_layers": [1, 1]}))
     zubda.json("export", folder, "--gguf", tmp_path / "a.gguf")
     assert_same_model(folder, tmp_path / "a.gguf")
+
+
+def test_a_copy_of_blocks_keeps_its_file_type(zubda, quantize, tmp_path):
+    folder = write_case(tmp_path / "model", "llama", wide=True)
+    size = (folder / "model.safetensors").stat().st_size // 3
+    quantize(folder, tmp_path / "a.gguf", "--max-size", size, "--method", "dynamic")
+    zubda.json("export", tmp_path / "a.gguf", "--gguf", tmp_path / "b.gguf")
+    files = [gguf.GGUFReader(tmp_path / name) for name in ("a.gguf", "b.gguf")]
+    assert [file.fields["general.file_type"].contents() for file in files] == [17, 17]  # Q5_K_M

@@ -196,3 +196,12 @@ def test_codes_and_scales_in_different_shards(zubda, hub, tmp_path, scheme):
     zubda.json(*PACK, folder, "-o", tmp_path / "expected")
     zubda.json(*PACK, MODEL, "-o", tmp_path / "out")
     assert weights(tmp_path / "out") == weights(tmp_path / "expected")
+
+
+@pytest.mark.parametrize("method", ["dynamic", "static"])
+def test_the_card_names_a_hub_models_licence(zubda, hub, tmp_path, method):
+    (write_sharded(tmp_path / "model") / "README.md").write_text("---\nlicense: mit\n---\n")
+    publish(hub, tmp_path / "model")
+    flags = ["--method", method, "--max-size", "110K", "--calibration-tokens", 512]
+    zubda.json("quantize", MODEL, "-o", tmp_path / "out", *flags)
+    assert 'license: "mit"' in (tmp_path / "out" / "MODEL_CARD.md").read_text()

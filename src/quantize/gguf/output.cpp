@@ -94,6 +94,9 @@ Output::Output(const ModelSource& source, const LayeredModel& model, Inventory& 
   if (!name.empty() && source.gguf_header() == nullptr) metadata_.set("general.name", name.c_str());
   if (!licence.empty()) metadata_.set("general.license", licence.c_str());
   metadata_.set("general.quantization_version", size_t{2});
+  const Header* original = source.gguf_header();
+  if (original != nullptr && (*original)[kFileTypeKey].present())
+    source_file_type_ = (*original)[kFileTypeKey].integer(0, INT32_MAX);
   metadata_.set(kFileTypeKey, size_t{0});
   std::iota(leaders_.begin(), leaders_.end(), 0);
   for (size_t matrix = 0; matrix < layout_.matrices.size(); ++matrix) {
@@ -225,7 +228,10 @@ uint64_t Output::write(const TypeChoice& choice, const Algebra& algebra, const S
   std::map<DType, uint64_t> counts;
   for (const TensorInfo& tensor : tensors) counts[tensor.dtype] += tensor.elements();
   const DType usual = std::ranges::max_element(counts, {}, &std::pair<const DType, uint64_t>::second)->first;
-  size_t file_type = usual == DType::kBF16 ? 32 : usual == DType::kF16 ? 1 : 0;
+  size_t file_type = usual == DType::kBF16  ? 32
+                     : usual == DType::kF16 ? 1
+                     : is_block_type(usual) ? source_file_type_
+                                            : 0;
   for (const auto& entry : choice.rounded)
     file_type = entry.second->type == usual ? entry.second->file_type : file_type;
   metadata.set(kFileTypeKey, file_type);
@@ -234,12 +240,18 @@ uint64_t Output::write(const TypeChoice& choice, const Algebra& algebra, const S
   const uint64_t length = round_up(tensors.back().offset + tensors.back().bytes, Metadata::kAlignment);
   file.resize(length);
 
-  // Scales would round the weights of a file that keeps them all.
-  const bool folds = statistics != nullptr && !choice.rounded.empty();
+  // Scales would round weights that are to be kept, so a site has them only if it is rounded anyway.
+  const auto scales_of = [&](std::optional<size_t> site) {
+    const auto is_rounded = [&](size_t matrix) {
+      return choice.rounded.contains(layout_.matrices[matrix].tensor);
+    };
+    const bool folds =
+        statistics != nullptr && site && std::ranges::any_of(inventory_.sites[*site].matrices, is_rounded);
+    return folds ? statistics->input_scales(*site) : std::span<const float>();
+  };
   for (auto [tensor, values] : layout_.vectors) {
-    if (const auto site = folding_.vectors.find(tensor); folds && site != folding_.vectors.end())
-      std::ranges::transform(values, statistics->input_scales(site->second), values.begin(),
-                             std::multiplies());
+    if (const auto site = folding_.vectors.find(tensor); site != folding_.vectors.end())
+      std::ranges::transform(values, scales_of(site->second), values.begin(), std::multiplies());
     file.write_at(tensors[tensor].offset, std::as_bytes(std::span(values)));
   }
   OriginalReader reader;
@@ -255,18 +267,19 @@ uint64_t Output::write(const TypeChoice& choice, const Algebra& algebra, const S
     const MatrixFacts& facts = inventory_.matrices[matrix];
     const Placement& place = layout_.matrices[matrix];
     const size_t site = facts.site.value_or(0);
-    const auto scales = folds && facts.site ? statistics->input_scales(site) : std::span<const float>();
+    const auto scales = scales_of(facts.site);
     std::vector<float> gains;
-    if (const auto fed = folding_.rows.find(matrix); folds && fed != folding_.rows.end())
-      gains = gains_of(inventory_.sites[fed->second].basis, statistics->input_scales(fed->second));
+    if (const auto fed = folding_.rows.find(matrix); fed != folding_.rows.end())
+      gains = gains_of(inventory_.sites[fed->second].basis, scales_of(fed->second));
     if (const auto type = choice.rounded.find(place.tensor); type == choice.rounded.end()) {
       copy_matrix(matrix, scales, gains, tensors, algebra.pool, file);
     } else {
       const InputBasis& basis = inventory_.sites[site].basis;
       if (rounder && rounder->first != site) rounder.reset();
       if (!rounder)
-        rounder.emplace(site, folds ? SiteRounder(algebra, basis, scales, statistics->feedback(site))
-                                    : SiteRounder(algebra, basis));
+        rounder.emplace(site, statistics != nullptr
+                                  ? SiteRounder(algebra, basis, scales, statistics->feedback(site))
+                                  : SiteRounder(algebra, basis));
       BlockRounding format(*type->second, facts.source.view.rows, facts.source.view.columns, gains,
                            [&](size_t row, std::span<const std::byte> bytes) {
                              write_row(file, tensors[place.row(row).tensor], place.row(row).index, bytes);

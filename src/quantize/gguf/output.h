@@ -41,6 +41,7 @@ class Output {
   Folding folding_;
   std::vector<size_t> leaders_;  ///< By tensor: the one whose type it has.
   uint64_t header_bytes_ = 0;
+  size_t source_file_type_ = 0;  ///< For blocks that are copied.
 };
 
 void refuse_replacing_source(const ModelSource& source, const Path& output);

@@ -14,10 +14,11 @@ constexpr std::string_view kMagic = "GGUF";
 /// By ValueType; 0 where it varies.
 constexpr size_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
+constexpr std::pair<uint32_t, DType> kElementTypes[] = {
+    {0, DType::kF32},  {1, DType::kF16},  {24, DType::kI8},   {25, DType::kI16},   {26, DType::kI32},
+    {27, DType::kI64}, {28, DType::kF64}, {30, DType::kBF16}, {43, DType::kF8E4M3}};
+
 std::optional<DType> tensor_type(uint32_t number) {
-  constexpr std::pair<uint32_t, DType> kElementTypes[] = {
-      {0, DType::kF32},  {1, DType::kF16},  {24, DType::kI8},   {25, DType::kI16},   {26, DType::kI32},
-      {27, DType::kI64}, {28, DType::kF64}, {30, DType::kBF16}, {43, DType::kF8E4M3}};
   for (const auto& [listed, type] : kElementTypes) {
     if (listed == number) return type;
   }
@@ -274,6 +275,13 @@ std::vector<double> Field::numbers() const {
   std::vector<double> items(count_);
   for (size_t i = 0; i < count_; ++i) items[i] = number_at(i);
   return items;
+}
+
+uint32_t type_number(DType type) {
+  for (const auto& [number, listed] : kElementTypes) {
+    if (listed == type) return number;
+  }
+  return kBlockTypes[block_type_row(type)].number;
 }
 
 bool is_gguf_file(const Path& path) {

@@ -113,6 +113,9 @@ class Header {
   std::map<std::string, Place, std::less<>> fields_;
 };
 
+/// Of a type that a GGUF file can have.
+uint32_t type_number(DType type);
+
 /// Whether it is a regular file that begins as GGUF does, whatever its name.
 bool is_gguf_file(const Path& path);
 

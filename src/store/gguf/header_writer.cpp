@@ -19,11 +19,6 @@ std::string_view stored_items(const std::vector<Value>& values) {
 
 std::string stored_text(std::string_view text) { return stored<uint64_t>(text.size()).append(text); }
 
-uint32_t type_number(DType type) {
-  if (is_block_type(type)) return kBlockTypes[block_type_row(type)].number;
-  return type == DType::kF32 ? 0 : type == DType::kF16 ? 1 : 30;
-}
-
 }  // namespace
 
 void Metadata::put(std::string_view key, ValueType type, std::optional<size_t> count,

@@ -28,13 +28,7 @@ class SnapshotFiller {
 
   /// Gives what to open.
   Path fill(ModelParts parts, const EarlyCheck& check, PartialSnapshot* partial) {
-    if (std::optional<Listing> stored = cache_.read_listing(commit_)) {
-      listing_ = *std::move(stored);
-    } else {
-      listing_ = repository_.list(commit_);
-      record_listing();  // First, so that a snapshot cut short is seen to be short.
-    }
-
+    load_listing();
     const std::vector<std::string> names = listing_.top_level_names();
     if (parts == ModelParts::kAdapter && name_.tag.empty() && listing_.contains(kAdapterWeights) &&
         listing_.contains(kAdapterConfig)) {
@@ -65,7 +59,21 @@ class SnapshotFiller {
     return parts == ModelParts::kAll ? cache_.snapshot(commit_) : without_gguf(cache_.snapshot(commit_));
   }
 
+  void add_card() {
+    load_listing();
+    if (listing_.contains(kModelCard)) add({kModelCard});
+  }
+
  private:
+  void load_listing() {
+    if (std::optional<Listing> stored = cache_.read_listing(commit_)) {
+      listing_ = *std::move(stored);
+    } else {
+      listing_ = repository_.list(commit_);
+      record_listing();  // First, so that a snapshot cut short is seen to be short.
+    }
+  }
+
   /// Takes the shards that would have to be downloaded out of `weights`.
   void leave_missing(std::span<const std::string> names, std::vector<std::string>& weights,
                      PartialSnapshot& partial) {
@@ -192,6 +200,11 @@ class SnapshotFiller {
   std::map<std::string, Blob> fetched_;    ///< In the blobs, and still to be linked.
 };
 
+/// Empty if the cache has not seen the revision.
+std::string known_commit(const ModelCache& cache, const ModelName& name) {
+  return is_git_hash(name.revision) ? name.revision : cache.read_ref(name.revision).value_or("");
+}
+
 void note_stand_in(std::string_view reason, const ModelName& name, const std::string& commit,
                    const SnapshotState& state) {
   note("{}; using the cached copy of {} (commit {}){}", reason, name.repository, commit.substr(0, 7),
@@ -204,9 +217,8 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
                      PartialSnapshot* partial) {
   const Settings settings;
   const ModelCache cache(settings.cache, name.repository);
-  const bool pinned = is_git_hash(name.revision);
-  const bool refresh = name.revision_given && !pinned && !settings.offline;
-  const std::string known = pinned ? name.revision : cache.read_ref(name.revision).value_or("");
+  const bool refresh = name.revision_given && !is_git_hash(name.revision) && !settings.offline;
+  const std::string known = known_commit(cache, name);
   const auto examine = [&] {
     return known.empty() ? SnapshotState{"this model", {}} : examine_snapshot(cache, known, name.tag, parts);
   };
@@ -244,6 +256,21 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
     note_stand_in(error.what(), name, known, state);
     return state.path;
   }
+}
+
+void obtain_card(const ModelName& name) try {
+  const Settings settings;
+  const ModelCache cache(settings.cache, name.repository);
+  const std::string commit = known_commit(cache, name);
+  if (settings.offline || commit.empty() || size_if_present(cache.snapshot(commit) / kModelCard)) return;
+  Repository repository(settings, name);
+  repository.try_only_once();
+  SnapshotFiller(repository, cache, name, commit).add_card();
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error& error) {
+  note("{} of {}, which names its licence, was not downloaded: {}", kModelCard, name.repository,
+       error.what());
 }
 
 }  // namespace zubda::hub

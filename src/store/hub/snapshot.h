@@ -6,6 +6,8 @@
 
 namespace zubda::hub {
 
+constexpr const char* kModelCard = "README.md";
+
 /// A snapshot that has all of a model's files but some of its safetensors shards.
 struct PartialSnapshot {
   Path folder;
@@ -18,5 +20,8 @@ struct PartialSnapshot {
 /// Given `partial`, it downloads no safetensors shard, and fills that in if any is missing.
 Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& check,
                      PartialSnapshot* partial = nullptr);
+
+/// Adds the model card to a snapshot that has been obtained. A failure is only noted.
+void obtain_card(const ModelName& name);
 
 }  // namespace zubda::hub
