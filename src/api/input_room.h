@@ -3,12 +3,11 @@
 #include "base/file.h"
 #include "base/function_ref.h"
 #include "memory/memory_budget.h"
+#include "text/tokenizer/tokenizer.h"
 
 // What reading a text or a schema may take of a memory budget, so that it can be refused before it does.
 namespace zubda::api {
 
-/// The text, its normalized copies, and at worst a token for each byte in a list that is copied as it grows.
-constexpr uint64_t kTokenizingBytesPerByte = 16;
 /// A message, a chat template's values, and the prompt that it builds.
 constexpr uint64_t kRenderingBytesPerByte = 12;
 /// What every plan leaves free beside the engine.

@@ -100,8 +100,7 @@ bool Model::takes_pictures() const {
 }
 
 void Model::check_room_for_text(size_t bytes) const {
-  state().require_room(api::kTokenizingBytesPerByte * std::min<uint64_t>(bytes, uint64_t{1} << 48),
-                       "the text");
+  state().require_room(kTokenizingBytesPerByte * std::min<uint64_t>(bytes, uint64_t{1} << 48), "the text");
 }
 
 Reply Model::generate(std::string_view prompt, const GenerateOptions& options) {

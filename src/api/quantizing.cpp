@@ -79,7 +79,7 @@ Quantized quantize_encoder(const Path& path, const WriteOptions& output, const Q
                   {"--training-tokens", goal.training_tokens.has_value()},
                   {"--epochs", goal.epochs.has_value()}},
                  fmt::format("{}, which take --max-drop, --bits and --steps", kEncoders));
-  if (lower_case(output.output.extension().string()) == ".gguf")
+  if (has_gguf_name(output.output))
     fail_usage("only language models are written as GGUF; give a folder as the output");
   auto options = common_options<encoders::LadderOptions>(output, goal);
   options.bits = static_cast<int>(goal.bits.value_or(options.bits));
@@ -123,8 +123,7 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
 }
 
 uint64_t export_gguf(const std::string& model, const Path& output, bool force) {
-  if (lower_case(output.extension().string()) != ".gguf")
-    fail_usage("--gguf {} must end in .gguf", output.string());
+  if (!has_gguf_name(output)) fail_usage("--gguf {} must end in .gguf", output.string());
   AtomicFile file(output, force ? IfExists::kKeepUnlessOurs : IfExists::kRefuse);
   const auto source = open_source(
       resolve_model(model, ModelParts::kAll, [](const ModelSource& early) { load_language_config(early); }));

@@ -41,7 +41,7 @@ class TokenizeCommand final : public Command {
     const Tokenizer tokenizer = Tokenizer::load(*open_source(resolve_model(model_, ModelParts::kTokenizer)));
     if (later) {
       if (file_bytes <= kMaxTextFileBytes)
-        api::require_room(ram, api::kTokenizingBytesPerByte * file_bytes, source());
+        api::require_room(ram, kTokenizingBytesPerByte * file_bytes, source());
       text = read_text(ram);
     }
     api::require_room(ram, api::tokenizing_bytes(text) - text.size(), source());

@@ -20,8 +20,6 @@ constexpr size_t kFewestTokens = 2048;
 constexpr size_t kFewestDistinctTokens = 20;
 /// Far more than calibration and training take.
 constexpr size_t kMostTextBytes = 256 << 20;
-/// The text, and a token for each byte in a vector that grows.
-constexpr uint64_t kReadingBytesPerByte = 16;
 
 /// Leaves out held-out sequences of which more than a quarter also stands in the seen ones.
 void drop_repeats(Corpus& corpus) {
@@ -43,6 +41,9 @@ void drop_repeats(Corpus& corpus) {
   }
   corpus.held_out = std::move(kept);
 }
+
+/// For an engine that holds so many bytes of weights.
+uint64_t memory_to_write(uint64_t weight_bytes) { return weight_bytes / 3 * 4 + (64 << 20); }
 
 void write_together(Engine& engine, size_t first, size_t length, std::span<Tokens> texts,
                     Progress& progress) {
@@ -74,15 +75,15 @@ void write_together(Engine& engine, size_t first, size_t length, std::span<Token
 Corpus Corpus::from_file(const Path& path, const Tokenizer& tokenizer, const DecoderConfig& config,
                          const Runtime& runtime) {
   const auto require_room = [&](uint64_t text_bytes) {
-    require_memory(runtime, resident_bytes() + kReadingBytesPerByte * text_bytes, "reading " + path.string(),
-                   "give less text");
+    require_memory(runtime, resident_bytes() + kTokenizingBytesPerByte * text_bytes,
+                   "reading " + path.string(), "give less text");
   };
   if (std::error_code ignored; is_regular_file(path, ignored) && file_size(path) <= kMostTextBytes)
     require_room(file_size(path));
   const Tokens tokens = [&] {
     const std::string text = read_prose(path, kMostTextBytes);
     require_room(text.size() -
-                 text.size() / kReadingBytesPerByte);  // For a pipe. The text itself is now held.
+                 text.size() / kTokenizingBytesPerByte);  // For a pipe. The text itself is now held.
     return tokenizer.encode(text);
   }();
   if (tokens.size() < kFewestTokens) {
@@ -126,11 +127,11 @@ std::string Corpus::fingerprint() const {
 }
 
 uint64_t Writer::least_bytes(const Inventory& inventory) {
-  return inventory.weight_count / (inventory.is_of_8_bits ? 1 : 2) / 3 * 4 + (64 << 20);
+  return memory_to_write(inventory.weight_count / (inventory.is_of_8_bits ? 1 : 2));
 }
 
 std::vector<Tokens> Writer::write(size_t first, size_t count, size_t length) const {
-  const bool roomy = inventory.weight_count / 3 * 4 + (64 << 20) <= runtime.ram.capacity();
+  const bool roomy = memory_to_write(inventory.weight_count) <= runtime.ram.capacity();
   const Openings openings(source, tokenizer, config.vocabulary);
   std::vector<Tokens> texts(count);
   size_t to_write = 0;

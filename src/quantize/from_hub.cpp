@@ -77,6 +77,7 @@ class HubQuantizer {
       measure(out.path(), writer.finish());
     };
     sweep.run(needs, allocation_.bytes + other_bytes, work, [&] { return save(); });
+    result_.max_bytes = max_bytes;
     write_side_files(output_, source_, result_, options_);
     output_.commit();
     return std::move(result_);

@@ -12,10 +12,12 @@ enum class Method { kDynamic, kStatic, kQat };
 inline const Names<Method> kMethodNames = {
     {Method::kDynamic, "dynamic"}, {Method::kStatic, "static"}, {Method::kQat, "qat"}};
 
+inline bool has_gguf_name(const Path& file) { return lower_case(file.extension().string()) == ".gguf"; }
+
 struct QuantizeOptions {
   static constexpr size_t kUsualCalibrationTokens = 12288;
 
-  bool writes_gguf() const { return lower_case(output.output.extension().string()) == ".gguf"; }
+  bool writes_gguf() const { return has_gguf_name(output.output); }
   bool has_quality_budget() const { return max_divergence || max_drop; }
   /// Training costs far more than calibration, which gains from the same text. Some is left unseen, to show
   /// whether training helps.

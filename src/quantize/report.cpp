@@ -41,7 +41,7 @@ Json report_json(const QuantizeResult& result, const QuantizeOptions& options) {
   report.emplace_back("candidates", std::move(candidates));
   report.emplace_back(
       "settings",
-      Json::Object{{"max_size_bytes", or_null(result.max_bytes ? result.max_bytes : options.max_bytes)},
+      Json::Object{{"max_size_bytes", or_null(result.max_bytes)},
                    {"fit_bytes", or_null(options.fit_bytes)},
                    {"context", or_null(options.context)},
                    {"max_kld", or_null(options.max_divergence)},

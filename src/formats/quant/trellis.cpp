@@ -13,8 +13,8 @@ constexpr size_t kLanes = 16;
 using Lanes = std::array<float, kLanes>;
 using Choices = std::array<int32_t, kLanes>;
 
-/// From the scale that suits a row's deviation. Each has luck of its own, so the best of 8 is 7% better than
-/// that of 2.
+/// From the scale that suits a row's deviation. Each has luck of its own, so the best of 8 is 3 to 9% better
+/// than that of 2.
 constexpr ScaleTrial kTrials[] = {{0}, {0, true}, {1}, {-1, true}, {-1}, {1, true}, {2}, {-2, true}};
 
 template <int kBits>

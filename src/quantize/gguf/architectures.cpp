@@ -17,14 +17,8 @@ class Describer {
   Describer(const DecoderConfig& config, std::string_view architecture, Metadata& metadata)
       : model(config), conventions{architecture}, metadata_(metadata) {}
 
-  template <typename Value>
-  void set(std::string_view key, const Value& value) {
-    const std::string whole = fmt::format("{}.{}", conventions.architecture, key);
-    if constexpr (std::same_as<Value, float>) {
-      metadata_.set(whole, double{value});
-    } else {
-      metadata_.set(whole, value);
-    }
+  void set(std::string_view key, const auto& value) {
+    metadata_.set(fmt::format("{}.{}", conventions.architecture, key), value);
   }
 
   template <typename Item>

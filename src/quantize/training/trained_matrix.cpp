@@ -70,12 +70,13 @@ void TrainedMatrix::step_panel(size_t panel, float code_rate, float scale_rate) 
       float* __restrict latent = &latent_[number * kGroupValues + column * kPanelRows];
       Moments* __restrict moments = &code_moments_[number * kGroupValues + column * kPanelRows];
       int32_t slots[kPanelRows];
-      for (size_t row = 0; row < kPanelRows; ++row) {
-        const float at_level = at_weights[column][row] * scales[row];
-        at_scales[row] += at_level * static_cast<float>(group.levels[column][row]);
-        latent[row] -= code_rate * spacing * moments[row].update(at_level, clock);
-      }
+      for (size_t row = 0; row < kPanelRows; ++row)
+        at_scales[row] +=
+            at_weights[column][row] * scales[row] * static_cast<float>(group.levels[column][row]);
       if (book.is_trellis) continue;  // No code can move alone, so only the scales learn.
+      for (size_t row = 0; row < kPanelRows; ++row)
+        latent[row] -=
+            code_rate * spacing * moments[row].update(at_weights[column][row] * scales[row], clock);
       for (size_t row = 0; row < kPanelRows; ++row) slots[row] = Codebook::slot_of(latent[row]);
       for (size_t row = 0; row < kPanelRows; ++row)
         group.levels[column][row] = static_cast<int8_t>(book.nearest(slots[row]));

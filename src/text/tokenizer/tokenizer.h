@@ -17,6 +17,9 @@ namespace zubda {
 
 using TokenId = int32_t;
 
+/// The text, its normalized copies, and at worst a token for each byte in a list that is copied as it grows.
+constexpr uint64_t kTokenizingBytesPerByte = 16;
+
 /// A BPE, SentencePiece or WordPiece tokenizer. Its const methods are thread-safe.
 class Tokenizer {
  public:
