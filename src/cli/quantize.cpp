@@ -41,8 +41,7 @@ class QuantizeCommand final : public Command {
         "Text to calibrate and check on (default: text that the model writes), or a classifier's examples",
         goal_.data);
     arguments.count("--calibration-tokens", goal_.calibration_tokens, 512, api::kMostQuantizingTokens,
-                    fmt::format("Default: {}; with --method qat, up to 5/8 of --training-tokens",
-                                QuantizeOptions::kUsualCalibrationTokens));
+                    "Default: 12288 to 49152, by the model's width and the size");
     arguments.count("--training-tokens", goal_.training_tokens, 1024, api::kMostQuantizingTokens,
                     fmt::format("For qat. Default: {}", QuantizeOptions().training_tokens));
     arguments.count("--epochs", goal_.epochs, 1, api::kMostEpochs,

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/float16.h"
 #include "base/progress.h"
+#include "base/units.h"
 #include "quantize/corpus.h"
 
 // One pass forward keeps each layer's inputs on disk. One pass backward carries a random gradient whose
@@ -21,7 +22,7 @@ constexpr float kExpertFallback = 0.25F;
 /// Pairs of sampled tokens in each position's gradient.
 constexpr size_t kSampledPairs = 8;
 /// The way back through a layer takes about so many times as long as the way forward.
-constexpr size_t kReverseCost = 4;
+constexpr size_t kReverseCost = 3;
 
 class Calibration final : private Learner {
  public:
@@ -44,7 +45,9 @@ class Calibration final : private Learner {
     for (size_t layer = 0; layer < layers_; ++layer) {
       for (size_t i = 0; i < states_.size(); ++i)
         spill_.write_at(spill_offset(layer, i), std::as_bytes(states_[i].hidden.values()));
+      const Stopwatch clock;
       model_.advance(layer, states_);
+      if (layer == 0) note_forecast(clock.seconds());
       progress_.advance(states_.size());
     }
     for (const size_t site : sites_in(layers_)) open(site, SiteSums::span_in(inventory_, layers_));
@@ -66,6 +69,16 @@ class Calibration final : private Learner {
   }
 
  private:
+  void note_forecast(double layer_seconds) const {
+    // Rounding and checking a size take about as long as a pass forward over so many tokens.
+    constexpr double kSizeTokens = 30000;
+    const double pass = layer_seconds * static_cast<double>(layers_);
+    const double size = pass * kSizeTokens / static_cast<double>(sequences_.size() * sequences_[0].size());
+    if (pass < 10) return;
+    note("Calibrating will take about {}, and each size that is tried about {} more",
+         format_duration((1 + kReverseCost) * pass), format_duration(size));
+  }
+
   uint64_t spill_offset(size_t layer, size_t sequence) const {
     return (layer * states_.size() + sequence) * spilled_bytes_;
   }
@@ -127,8 +140,7 @@ class Calibration final : private Learner {
       if (sums != sums_.end())
         sums->second.add_gradients(algebra_, std::ranges::find(members, matrix->number) - members.begin(),
                                    outputs);
-      for (size_t token = 0; token < outputs.rows; ++token)
-        token_weights[token] += dot(outputs.row(token), outputs.row(token));
+      std::ranges::transform(token_weights, algebra_.energies(outputs), token_weights.begin(), std::plus());
     }
     if (sums != sums_.end()) sums->second.add_inputs(algebra_, inputs, token_weights);
     if (const auto pool = pooled_.find(inventory_.sites[*site].kind); pool != pooled_.end() && is_first_pass_)
@@ -259,10 +271,9 @@ class Calibration final : private Learner {
     std::map<size_t, std::vector<float>> shared_costs;
     for (size_t i = 0; i < states_.size(); ++i) {
       const Activations outputs = record(layer, i);
-      const Dense relative = scale_rows(gradients_[i].hidden, [&](size_t token) {
-        return std::sqrt(dot(outputs.hidden.row(token), outputs.hidden.row(token)) / twice_the_tokens);
-      });
-      algebra_.add_products(relative, metric);
+      std::vector<float> sizes = algebra_.energies(outputs.hidden);
+      for (float& size : sizes) size = std::sqrt(size / twice_the_tokens);
+      algebra_.add_rounded_products(gradients_[i].hidden, sizes, metric);
       for (const auto& [link, values] : outputs.shared) {
         const Dense& gradient = gradients_[i].shared.at(link);
         std::vector<float>& costs = shared_costs.try_emplace(link, values.columns).first->second;

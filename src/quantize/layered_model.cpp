@@ -135,9 +135,12 @@ void LayeredModel::multiply(const Matrix& matrix, bool backward, const View& in,
   const Linear linear = {backward ? transposes_.at(matrix.number) : matrix, {}};
   const Projection projection = {&linear, rows.take_rows(out.rows, out.columns)};
   const ProjectionGroup group = {rows.take_rows(in.rows, in.columns), {&projection, 1}};
-  copy(in, Tape::values(group.in));
+  algebra_.for_each_row(
+      in.rows, [&](size_t row) { copy(in.some_rows(row, 1), Tape::values(group.in).some_rows(row, 1)); });
   cpu_->project({&group, 1});
-  add_scaled(Tape::values(projection.out), 1, out);
+  algebra_.for_each_row(in.rows, [&](size_t row) {
+    add_scaled(Tape::values(projection.out).some_rows(row, 1), 1, out.some_rows(row, 1));
+  });
 }
 
 size_t LayeredModel::shared_width() const {

@@ -21,7 +21,7 @@ struct LayerSizes {
 }  // namespace
 
 MemoryNeeds::MemoryNeeds(const Runtime& runtime, const LayeredModel& model, const Inventory& inventory,
-                         const QuantizeOptions& options, size_t length, size_t given)
+                         const QuantizeOptions& options, size_t length, size_t sequences)
     : runtime_(runtime),
       method_(options.method),
       writing_(resident_bytes() + Writer::least_bytes(inventory)) {
@@ -86,9 +86,7 @@ MemoryNeeds::MemoryNeeds(const Runtime& runtime, const LayeredModel& model, cons
   judging_ = base + 2 * running + 3 * held_out;
   rounding_ = base + 2 * runs_at_once(threads) * run + threads * 2 * kFloat * 6 * kPanelRows * columns +
               (calibrates ? 2 * least_sums_ + (kFloat + 2) * tied : 0);
-  calibrating_ = base + running +
-                 std::min(divide_up(options.calibrated_tokens(), length), options.data ? given : SIZE_MAX) *
-                     length * (state + kFloat * model.shared_width()) +
+  calibrating_ = base + running + sequences * length * (state + kFloat * model.shared_width()) +
                  sizes.back().sums + least_sums_ + (threads + 1) * transposing +
                  std::max(tape + metric, least_sums_ + model.own_bytes() + length * kFloat * product);
   // A weight in training has a latent value, two moments, a gradient, its rounded value and two codes.

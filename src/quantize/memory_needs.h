@@ -17,9 +17,9 @@ class MemoryNeeds {
     bool trains;  ///< Whether qat fits.
   };
 
-  /// `length` is that of the sequences, of which --data has `given` to calibrate on.
+  /// `length` is that of the sequences, of which calibration takes `sequences`.
   MemoryNeeds(const Runtime& runtime, const LayeredModel& model, const Inventory& inventory,
-              const QuantizeOptions& options, size_t length, size_t given);
+              const QuantizeOptions& options, size_t length, size_t sequences);
 
   /// Refuses a budget that is too small for the method, or with no method, for calibration.
   Rooms check(bool writes_text) const;

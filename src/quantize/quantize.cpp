@@ -19,7 +19,7 @@ namespace zubda {
 namespace {
 
 /// Raise it when cached results would come out differently.
-constexpr int kCacheVersion = 7;
+constexpr int kCacheVersion = 8;
 
 Path cache_root(const QuantizeOptions& options) {
   Path root = options.cache.empty() ? usual_cache_root() : options.cache;
@@ -29,6 +29,15 @@ Path cache_root(const QuantizeOptions& options) {
   if (whole(root).starts_with(whole(options.output.output)))
     fail_usage("the cache {} lies inside the output folder; give --cache another place", root.string());
   return root;
+}
+
+/// A covariance needs tokens in proportion to its width. Below 4 bits, its errors cost enough to be worth
+/// twice the time.
+size_t usual_calibration_tokens(const QuantizeOptions& options, size_t hidden, bool under_4_bits) {
+  const size_t tokens = std::clamp<size_t>(12 * hidden, 12288, 24576) * (under_4_bits ? 2 : 1);
+  // Training costs far more than calibration, which gains from the same text. Some is left unseen, to show
+  // whether training helps.
+  return options.method == Method::kQat ? std::max<size_t>(12288, options.training_tokens / 8 * 5) : tokens;
 }
 
 /// Tries candidates, from the quickest method up, and keeps the file of the best.
@@ -45,15 +54,12 @@ class Ladder {
         corpus_(options.data ? Corpus::from_file(*options.data, tokenizer_, config_, runtime_) : Corpus()),
         algebra_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         original_(tensors_, config_, WeightForm::kLossless, algebra_, length_),
-        inventory_(take_inventory()),
+        inventory_(take_inventory(source)),
         cache_(cache_root(options), fmt::format("{} {} {}", kCacheVersion, inventory_->fingerprint(),
                                                 source.config().json().dump())),
         writer_{source, config_, tokenizer_, *inventory_, cache_, runtime_} {
     result_.weights = inventory_->stored_weight_count;
     result_.model_fingerprint = inventory_->fingerprint();
-    result_.max_bytes = options.fit_bytes
-                            ? size_that_fits(source, config_, *options.fit_bytes, options.context)
-                            : options.max_bytes;
   }
 
   QuantizeResult run() {
@@ -76,17 +82,23 @@ class Ladder {
   const Candidate& best() const { return result_.candidates[result_.chosen]; }
 
   /// What the output cannot hold is refused before the weights are read.
-  std::unique_ptr<Inventory> take_inventory() {
+  std::unique_ptr<Inventory> take_inventory(const ModelSource& source) {
     auto inventory = std::make_unique<Inventory>(original_);
     output_->prepare(original_, *inventory);
-    rooms_ = MemoryNeeds(runtime_, original_, *inventory, options_, length_, corpus_.seen.size())
+    result_.max_bytes = options_.fit_bytes
+                            ? size_that_fits(source, config_, *options_.fit_bytes, options_.context)
+                            : options_.max_bytes;
+    calibration_tokens_ = options_.calibration_tokens.value_or(usual_calibration_tokens(
+        options_, config_.hidden, result_.max_bytes.value_or(UINT64_MAX) < inventory->weight_count / 2));
+    if (options_.data) calibration_tokens_ = std::min(calibration_tokens_, corpus_.seen.size() * length_);
+    rooms_ = MemoryNeeds(runtime_, original_, *inventory, options_, length_, calibration_sequences())
                  .check(!options_.data);
     original_.limit_weights(std::min(rooms_.judged_weights, rooms_.calibrated_weights));
     inventory->check_all(runtime_.pool);
     return inventory;
   }
 
-  size_t calibration_sequences() const { return divide_up(options_.calibrated_tokens(), length_); }
+  size_t calibration_sequences() const { return divide_up(calibration_tokens_, length_); }
 
   void climb_at_size(uint64_t bytes) {
     const Candidate first = try_size(Method::kDynamic, bytes);
@@ -155,6 +167,7 @@ class Ladder {
   Ingredients ingredients(Method method) {
     if (method != Method::kDynamic && !statistics_) {
       const size_t count = calibration_sequences();
+      result_.calibration_tokens = calibration_tokens_;
       if (!options_.data) corpus_.seen = writer_.write(kHeldOutSequences, count, length_);
       // 8-bit weights carry the text forward as well as the exact ones, and faster.
       LayeredModel quick(tensors_, config_,
@@ -250,13 +263,14 @@ class Ladder {
   Corpus corpus_;
   Algebra algebra_;
   LayeredModel original_;
+  QuantizeResult result_;
+  size_t calibration_tokens_ = 0;
   MemoryNeeds::Rooms rooms_ = {};
   std::unique_ptr<Inventory> inventory_;
   WorkCache cache_;
   Writer writer_;
   std::optional<Judge> judge_;
   std::optional<Statistics> statistics_;
-  QuantizeResult result_;
 };
 
 }  // namespace

@@ -15,16 +15,8 @@ inline const Names<Method> kMethodNames = {
 inline bool has_gguf_name(const Path& file) { return lower_case(file.extension().string()) == ".gguf"; }
 
 struct QuantizeOptions {
-  static constexpr size_t kUsualCalibrationTokens = 12288;
-
   bool writes_gguf() const { return has_gguf_name(output.output); }
   bool has_quality_budget() const { return max_divergence || max_drop; }
-  /// Training costs far more than calibration, which gains from the same text. Some is left unseen, to show
-  /// whether training helps.
-  size_t calibrated_tokens() const {
-    return calibration_tokens.value_or(
-        std::max(kUsualCalibrationTokens, method == Method::kQat ? training_tokens / 8 * 5 : 0));
-  }
 
   std::optional<uint64_t> max_bytes;
   /// Stands for the `max_bytes` at which the model runs in so much memory, with this context.
@@ -63,6 +55,7 @@ struct QuantizeResult {
   /// The one that was written; or the nearest, if none meets the budget.
   size_t chosen = 0;
   std::optional<uint64_t> max_bytes = {};  ///< As given, or as worked out from `fit_bytes`.
+  size_t calibration_tokens = 0;           ///< 0 if no candidate was calibrated.
 };
 
 /// `options` has at least one budget. Writes the output only if a candidate meets the budget.

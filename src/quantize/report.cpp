@@ -48,7 +48,7 @@ Json report_json(const QuantizeResult& result, const QuantizeOptions& options) {
                    {"max_drop_share", or_null(options.max_drop)},
                    {"method", options.method ? Json(kMethodNames.of(*options.method)) : Json()},
                    {"data", options.data ? Json(printable(options.data->filename().string())) : Json()},
-                   {"calibration_tokens", options.calibrated_tokens()},
+                   {"calibration_tokens", result.calibration_tokens},
                    {"training_tokens", options.training_tokens},
                    {"epochs", options.epochs},
                    {"model_fingerprint", result.model_fingerprint},

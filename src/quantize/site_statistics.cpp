@@ -45,16 +45,17 @@ float typical(std::span<const float> values) {
 
 /// Each token's share of a covariance is the root of its weight, at the same total. A few tokens have most of
 /// the weight, and would otherwise leave too little evidence of what other text does.
-Dense temper(const View& rows, std::span<const float> weights) {
+std::vector<float> tempered_factors(std::span<const float> weights) {
   double total = 0;
   double roots = 1e-30;
   for (const float weight : weights) {
     total += weight;
     roots += std::sqrt(weight);
   }
-  return scale_rows(rows, [&](size_t token) {
-    return static_cast<float>(std::sqrt(std::sqrt(weights[token]) * total / roots));
-  });
+  std::vector<float> factors;
+  for (const float weight : weights)
+    factors.push_back(static_cast<float>(std::sqrt(std::sqrt(weight) * total / roots)));
+  return factors;
 }
 
 void share_among_heads(const InputBasis& basis, std::span<float> sums) {
@@ -150,11 +151,12 @@ size_t SiteSums::span_in(const Inventory& inventory, size_t layer) {
 }
 
 void add_energies(const View& inputs, std::span<const float> token_weights, std::span<float> energies) {
-  const Dense weighted = temper(inputs, token_weights);
-  for (size_t token = 0; token < weighted.rows; ++token) {
-    const float* __restrict values = weighted.row(token).data();
+  const std::vector<float> factors = tempered_factors(token_weights);
+  for (size_t token = 0; token < inputs.rows; ++token) {
+    const float* __restrict values = inputs.row(token).data();
+    const float weight = factors[token] * factors[token];
     for (size_t column = 0; column < energies.size(); ++column)
-      energies[column] += values[column] * values[column];
+      energies[column] += weight * values[column] * values[column];
   }
 }
 
@@ -178,18 +180,19 @@ void SiteSums::add_gradients(const Algebra& algebra, size_t member, const View& 
   }
   if (row_products_[member].rows == 0) return;
   // Here too, a token counts by the root of its energy.
-  const Dense tempered = scale_rows(gradients, [&](size_t token) {
-    const float energy = dot(gradients.row(token), gradients.row(token));
-    return 1 / std::sqrt(std::sqrt(energy + 1e-20F));
-  });
-  algebra.add_products(tempered, row_products_[member]);
+  std::vector<float> factors = algebra.energies(gradients);
+  for (float& factor : factors) factor = 1 / std::sqrt(std::sqrt(factor + 1e-20F));
+  algebra.add_rounded_products(gradients, factors, row_products_[member]);
 }
 
 void SiteSums::add_inputs(const Algebra& algebra, const View& inputs, std::span<const float> token_weights) {
-  Dense weighted = temper(inputs, token_weights);
-  if (!site_.basis.order.empty()) weighted = site_.basis.in_order(weighted);
-  for (size_t index = 0; index < products_.size(); ++index)
-    algebra.add_products(weighted.some_columns(index * span_, products_[index].rows), products_[index]);
+  const std::vector<float> factors = tempered_factors(token_weights);
+  const Dense moved = site_.basis.order.empty() ? Dense() : site_.basis.in_order(inputs);
+  const View ordered = site_.basis.order.empty() ? inputs : View(moved);
+  for (size_t first = 0; first < site_.columns; first += span_) {
+    algebra.add_rounded_products(ordered.some_columns(first, std::min(span_, site_.columns - first)), factors,
+                                 products_[first / span_]);
+  }
   tokens_ += inputs.rows;
 }
 

@@ -30,6 +30,24 @@ TEST(Algebra, MultipliesAnyShapeEitherWayRound) {
   EXPECT_EQ(std::ranges::count(c.values(), 0.0F), std::ssize(c.values()));
 }
 
+TEST(Algebra, RoundedProductsAreNearAndTheSameOnEveryInstructionSet) {
+  ThreadPool pool(3);
+  const Dense x = random_matrix(600, 301);
+  const std::vector<float> factors = normal_floats(x.rows, 5);
+  const auto summed = [&](const char* instructions) {
+    Dense sums(x.columns, x.columns);
+    Algebra{*cpu::choose_instruction_set(instructions).kernels, pool}.add_rounded_products(x, factors, sums);
+    return sums;
+  };
+  const Dense sums = summed("auto");
+  EXPECT_TRUE(std::ranges::equal(sums.values(), summed("portable").values()));
+  const Dense columns = Dense::copy_of(scale_rows(x, [&](size_t row) { return factors[row]; }).transposed());
+  for (size_t row = 0; row < sums.rows; ++row) {
+    for (size_t column = 0; column <= row; ++column)
+      ASSERT_NEAR(sums.at(row, column), dot(columns.row(row), columns.row(column)), 2);  // Of about 600.
+  }
+}
+
 TEST(Algebra, FactorsWhatItSummed) {
   ThreadPool pool(2);
   const Algebra algebra = {*cpu::choose_instruction_set("auto").kernels, pool};

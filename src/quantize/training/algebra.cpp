@@ -127,6 +127,19 @@ void Algebra::factor(const View& matrix) const {
   }
 }
 
+void Algebra::for_each_row(size_t rows, FunctionRef<void(size_t)> visit) const {
+  constexpr size_t kTogether = 16;
+  pool.run(divide_up(rows, kTogether), [&](size_t task, size_t /*thread*/) {
+    for (size_t row = task * kTogether; row < std::min(rows, (task + 1) * kTogether); ++row) visit(row);
+  });
+}
+
+std::vector<float> Algebra::energies(const View& rows) const {
+  std::vector<float> sums(rows.rows);
+  for_each_row(rows.rows, [&](size_t row) { sums[row] = dot(rows.row(row), rows.row(row)); });
+  return sums;
+}
+
 void mirror_lower_triangle(const View& matrix) {
   constexpr size_t kBlock = 64;
   for (size_t first = 0; first < matrix.rows; first += kBlock) {

@@ -17,9 +17,17 @@ struct Algebra {
   void multiply_here(const View& a, const View& b, const View& c, Update update) const;
   /// Adds the transpose of `x` times `x` to the lower triangle of `sums`. Some of the rest changes too.
   void add_products(const View& x, const View& sums) const;
+  /// The same in 8 bits, four times as fast, with each row of `x` multiplied by its factor first. The rows of
+  /// `sums` are padded as in Dense.
+  void add_rounded_products(const View& x, std::span<const float> factors, const View& sums) const;
   /// Replaces the lower triangle of a positive definite matrix by C, where the matrix is C times its
   /// transpose.
   void factor(const View& matrix) const;
+
+  /// Shares out work on single rows.
+  void for_each_row(size_t rows, FunctionRef<void(size_t row)> visit) const;
+  /// The sum of squares in each row.
+  std::vector<float> energies(const View& rows) const;
 
   const cpu::KernelTable& kernels;
   ThreadPool& pool;

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "backend/cpu/workers.h"
 #include "quantize/training/tape.h"
 
@@ -13,6 +15,26 @@ void copy_elements(const View& from, const View& to) {
   for (size_t row = 0; row < from.rows; ++row) {
     for (size_t column = 0; column < from.columns; ++column) to.at(row, column) = from.at(row, column);
   }
+}
+
+/// For one token: turns the gradient at activation(linear) * factor into that at `linear`, and `factor`, if
+/// there is one, into its own gradient. Uses `linear` up.
+void reverse_activation(const cpu::KernelTable& kernels, Activation activation, float* linear, float* factor,
+                        std::span<float> gradient) {
+  if (factor != nullptr) {
+    std::vector<float> activated(linear, linear + gradient.size());
+    kernels.activate(activation, activated.data(), nullptr, activated.size());
+    if (activation == Activation::kClampedSwiglu) {
+      for (size_t i = 0; i < gradient.size(); ++i) {
+        if (std::abs(factor[i]) > kSwigluLimit) activated[i] = 0;
+        factor[i] = std::clamp(factor[i], -kSwigluLimit, kSwigluLimit) + 1;
+      }
+    }
+    for (size_t i = 0; i < gradient.size(); ++i)
+      gradient[i] *= std::exchange(factor[i], activated[i] * gradient[i]);
+  }
+  kernels.differentiate(activation, linear, gradient.size());
+  kernels.activate(Activation::kNone, gradient.data(), linear, gradient.size());
 }
 
 }  // namespace
@@ -39,10 +61,11 @@ void Tape::record_group(const ProjectionGroup& group) {
   const auto record = std::make_shared<RecordedGroup>();
   record->in = group.in;
   record->inputs = Dense(group.tokens(), group.in.width);
-  for (size_t token = 0; token < group.tokens(); ++token) {
+  for (size_t token = 0; token < group.tokens(); ++token)
     record->picks.push_back(group.picks.empty() ? token : group.picks[token]);
-    std::ranges::copy(values(group.in).row(record->picks.back()), record->inputs.row(token).begin());
-  }
+  algebra_.for_each_row(group.tokens(), [&](size_t token) {
+    std::ranges::copy(values(group.in).row(record->picks[token]), record->inputs.row(token).begin());
+  });
   const auto apply = [&](const Linear& linear) {
     learner_->on_inputs(linear.matrix, record->inputs);
     Dense result(group.tokens(), linear.matrix.rows);
@@ -60,40 +83,39 @@ void Tape::record_group(const ProjectionGroup& group) {
       copy_elements(alternate_columns(pairs, 1), output.factor);
     }
     if (projection.factor != nullptr) output.factor = apply(*projection.factor);
-    if (projection.factor != nullptr || projection.activation != Activation::kNone) {
-      output.linear = Dense::copy_of(result);
-      algebra_.kernels.activate(projection.activation, result.data, output.factor.data,
-                                result.values().size());
-    }
-    const View out = values(projection.out);
-    for (size_t token = 0; !projection.accumulate && token < result.rows; ++token)
-      std::ranges::fill(out.row(token), 0.0F);
-    add_scaled(result, projection.scale, out);
+    const bool is_linear = projection.factor == nullptr && projection.activation == Activation::kNone;
+    algebra_.for_each_row(result.rows, [&](size_t token) {
+      std::vector<float> row(result.row_step);
+      std::ranges::copy(result.row(token), row.begin());
+      if (!is_linear) {
+        algebra_.kernels.activate(projection.activation, row.data(),
+                                  output.factor.data != nullptr ? output.factor.row(token).data() : nullptr,
+                                  row.size());
+      }
+      const View out = values(projection.out).some_rows(token, 1);
+      if (!projection.accumulate) std::ranges::fill(out.row(0), 0.0F);
+      add_scaled({row.data(), 1, result.columns}, projection.scale, out);
+    });
+    if (!is_linear) output.linear = std::move(result);
   }
   steps_.emplace_back([this, record] { reverse_group(*record); });
 }
 
 void Tape::reverse_group(RecordedGroup& group) {
   std::vector<ProductGradient> products;
-  for (auto& [projection, linear, factor] : group.outputs) {
-    Dense outputs =
-        projection.accumulate ? Dense::copy_of(gradient(projection.out)) : take_gradient(projection.out);
-    const std::span<float> flat = outputs.values();
-    for (size_t i = 0; projection.scale != 1 && i < flat.size(); ++i) flat[i] *= projection.scale;
-    Dense at_factor;
-    if (factor.data != nullptr) {
-      at_factor = Dense::copy_of(linear);
-      algebra_.kernels.activate(projection.activation, at_factor.data, nullptr, flat.size());
-      const bool clamps = projection.activation == Activation::kClampedSwiglu;
-      for (size_t i = 0; i < flat.size(); ++i) {
-        at_factor.data[i] *= clamps && std::abs(factor.data[i]) > kSwigluLimit ? 0 : flat[i];
-        flat[i] *= clamps ? std::clamp(factor.data[i], -kSwigluLimit, kSwigluLimit) + 1 : factor.data[i];
-      }
-    }
-    if (linear.data != nullptr) {
-      algebra_.kernels.differentiate(projection.activation, linear.data, flat.size());
-      algebra_.kernels.activate(Activation::kNone, flat.data(), linear.data, flat.size());
-    }
+  for (RecordedGroup::Output& output : group.outputs) {
+    const Projection& projection = output.projection;
+    const View from = gradient(projection.out);
+    Dense outputs(from.rows, from.columns);
+    Dense at_factor = std::move(output.factor);
+    algebra_.for_each_row(from.rows, [&](size_t token) {
+      add_scaled(from.some_rows(token, 1), projection.scale, outputs.some_rows(token, 1));
+      if (!projection.accumulate) std::ranges::fill(from.row(token), 0.0F);
+      if (output.linear.data == nullptr) return;
+      reverse_activation(algebra_.kernels, projection.activation, output.linear.row(token).data(),
+                         at_factor.data != nullptr ? at_factor.row(token).data() : nullptr,
+                         {outputs.row(token).data(), outputs.row_step});
+    });
     if (projection.linear->paired) {
       const Dense at_gate = std::exchange(outputs, Dense(outputs.rows, 2 * outputs.columns));
       copy_elements(at_gate, alternate_columns(outputs, 0));
