@@ -22,7 +22,7 @@ constexpr float kExpertFallback = 0.25F;
 /// Pairs of sampled tokens in each position's gradient.
 constexpr size_t kSampledPairs = 8;
 /// The way back through a layer takes about so many times as long as the way forward.
-constexpr size_t kReverseCost = 3;
+constexpr size_t kReverseCost = 4;
 
 class Calibration final : private Learner {
  public:
@@ -42,6 +42,7 @@ class Calibration final : private Learner {
     states_ = model_.embed(sequences_);
     spilled_bytes_ = states_[0].hidden.values().size_bytes();
     spilled_columns_ = states_[0].hidden.columns;
+    require_disk_room();
     for (size_t layer = 0; layer < layers_; ++layer) {
       for (size_t i = 0; i < states_.size(); ++i)
         spill_.write_at(spill_offset(layer, i), std::as_bytes(states_[i].hidden.values()));
@@ -69,6 +70,17 @@ class Calibration final : private Learner {
   }
 
  private:
+  void require_disk_room() const {
+    // Each layer's inputs, and two layers' gradients.
+    const uint64_t needed = spill_offset(layers_ + 2, 0);
+    const uint64_t available = std::filesystem::space(out_.cache_.folder()).available;
+    if (needed > available)
+      fail(
+          "calibration needs at least {} in {}, whose disk has {} free; give --cache another place, or lower "
+          "--calibration-tokens",
+          format_bytes(needed), out_.cache_.folder().string(), format_bytes(available));
+  }
+
   void note_forecast(double layer_seconds) const {
     // Rounding and checking a size take about as long as a pass forward over so many tokens.
     constexpr double kSizeTokens = 30000;

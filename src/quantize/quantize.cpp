@@ -34,7 +34,9 @@ Path cache_root(const QuantizeOptions& options) {
 /// A covariance needs tokens in proportion to its width. Below 4 bits, its errors cost enough to be worth
 /// twice the time.
 size_t usual_calibration_tokens(const QuantizeOptions& options, size_t hidden, bool under_4_bits) {
-  const size_t tokens = std::clamp<size_t>(12 * hidden, 12288, 24576) * (under_4_bits ? 2 : 1);
+  const size_t per_dimension = options.writes_gguf() ? 12 : 10;  // GGUF's types leave more time for it.
+  const size_t tokens =
+      std::max<size_t>(per_dimension * std::min<size_t>(hidden, 2048), 12288) * (under_4_bits ? 2 : 1);
   // Training costs far more than calibration, which gains from the same text. Some is left unseen, to show
   // whether training helps.
   return options.method == Method::kQat ? std::max<size_t>(12288, options.training_tokens / 8 * 5) : tokens;
