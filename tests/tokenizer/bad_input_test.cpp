@@ -28,7 +28,9 @@ TEST(TokenizerInput, NamesTheWayOutOfAFolderWithoutTheFile) {
 
 TEST(TokenizerInput, RefusesStepsByName) {
   constexpr BadFile kFiles[] = {
-      {R"(, "normalizer": {"type": "Precompiled"})", "normalizer.type", "Precompiled"},
+      {R"(, "normalizer": {"type": "Nmt"})", "normalizer.type", "Nmt"},
+      {R"(, "normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"})", "charsmap",
+       "damaged"},
       {R"(, "normalizer": {"type": "Replace", "pattern": {"String": ""}, "content": ""})", "String", "empty"},
       {R"(, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}]})",
        "pretokenizers[0].type", "Whitespace"},
@@ -47,7 +49,10 @@ TEST(TokenizerInput, RefusesStepsByName) {
                                "special_tokens": {"x": {"ids": [13]}}})",
        "x.ids[0]", "0 to 12"},
       {R"(, "added_tokens": [{"content": "x"}])", "added_tokens[0].special", "missing"},
-      {R"(, "model": {"vocab": [["a", 0.5]]})", "model", "only BPE"},
+      {R"(, "model": {"vocab": {"a": 0}})", "model", "only BPE"},
+      {R"(, "model": {"vocab": [["a", 0.5], ["b"]]})", "model.vocab", "entry 1"},
+      {R"(, "model": {"vocab": [["a", "b"]]})", "model.vocab", "not a number"},
+      {R"(, "model": {"vocab": [["a", 0.5]], "unk_id": 1})", "model.unk_id", "0 to 0"},
   };
   for (const BadFile& file : kFiles) {
     EXPECT_TRUE(fails_with([&] { load_sample(file.members); }, {"tokenizer.json", file.field, file.problem}));
@@ -56,7 +61,7 @@ TEST(TokenizerInput, RefusesStepsByName) {
 
 TEST(TokenizerInput, RefusesBadModels) {
   constexpr BadFile kFiles[] = {
-      {R"(, "type": "Unigram")", "model.type", "Unigram"},
+      {R"(, "type": "WordLevel")", "model.type", "WordLevel"},
       {R"(, "dropout": 0.1)", "model.dropout", "null"},
       {R"(, "end_of_word_suffix": "</w>")", "model.end_of_word_suffix", "</w>"},
       {R"(, "vocab": {})", "model.vocab", "no tokens"},

@@ -13,10 +13,10 @@ namespace {
 const JsonField& supported(const JsonField& model) {
   model.object();
   const JsonField type = model["type"];
-  if (type.string_or("BPE") != "BPE") refuse_unsupported(type, "BPE, WordPiece");
+  if (type.string_or("BPE") != "BPE") refuse_unsupported(type, "BPE, Unigram, WordPiece");
   // Older files name no type.
   if (!type.present() && !model["merges"].present())
-    model.refuse("has no merges; only BPE and WordPiece are supported");
+    model.refuse("has no merges; only BPE, Unigram and WordPiece are supported");
   if (model["dropout"].number_or(0) != 0) {
     model["dropout"].refuse("would make the tokens random; set it to null");
   }

@@ -7,6 +7,7 @@
 
 #include "base/utf8.h"
 #include "text/tokenizer/bounds.h"
+#include "text/tokenizer/character_map.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/step_fields.h"
 #include "text/tokenizer/unicode.h"
@@ -142,10 +143,14 @@ Normalizer::Step strip(const JsonField& step) {
 Normalizer::Step read_step(const JsonField& step) {
   const std::string& type = step["type"].string();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") return normal_form(type);
+  if (type == "Lowercase") return by_character(append_lower_case);
+  if (type == "Precompiled") return read_character_map(step["precompiled_charsmap"]);
   if (type == "Prepend") return prepend(step);
   if (type == "Replace") return replace(step);
   if (type == "Strip") return strip(step);
-  refuse_unsupported(step["type"], "BertNormalizer, NFC, NFD, NFKC, NFKD, Prepend, Replace, Sequence, Strip");
+  refuse_unsupported(
+      step["type"],
+      "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Sequence, Strip");
 }
 
 }  // namespace

@@ -138,12 +138,15 @@ PreTokenizer::PreTokenizer(const JsonField& field) {
     } else if (type == "Split") {
       steps_.emplace_back(
           Split{Pattern::read(step["pattern"]), read_behavior(step["behavior"]), step["invert"].boolean()});
+    } else if (type == "WhitespaceSplit") {
+      steps_.emplace_back(Split{Pattern::regex(R"(\s+)"), Behavior::kRemoved});
     } else if (type == "Digits") {
       const bool individual = step["individual_digits"].boolean();
       steps_.emplace_back(
           Split{Pattern::regex(kDigit), individual ? Behavior::kIsolated : Behavior::kContiguous});
     } else {
-      refuse_unsupported(step["type"], "BertPreTokenizer, ByteLevel, Digits, Metaspace, Sequence, Split");
+      refuse_unsupported(step["type"],
+                         "BertPreTokenizer, ByteLevel, Digits, Metaspace, Sequence, Split, WhitespaceSplit");
     }
   }
 }

@@ -8,6 +8,7 @@
 #include "text/tokenizer/bounds.h"
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/step_fields.h"
 #include "text/tokenizer/unicode.h"
 
 namespace zubda::tokenization {
@@ -23,22 +24,6 @@ constexpr std::string_view kOldTekkenSpecials =
 
 std::string pattern_named(std::string_view name) {
   return gguf::find_pre_tokenizer(name).value_or(gguf::PreTokenizer()).splits.at(0);
-}
-
-/// Empty if `text` is not base64.
-std::string from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (text.size() % 4 != 0) return "";
-  for (int padding = 0; padding < 2 && text.ends_with('='); ++padding) text.remove_suffix(1);
-  std::string bytes;
-  uint32_t bits = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const size_t digit = kDigits.find(text[at]);
-    if (digit == std::string_view::npos) return "";
-    bits = bits << 6 | digit;
-    if (at % 4 != 0) bytes += static_cast<char>(bits >> (6 - 2 * (at % 4)));
-  }
-  return bytes;
 }
 
 /// Tokens in the order of their ids.

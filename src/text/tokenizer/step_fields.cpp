@@ -31,6 +31,21 @@ const std::string& read_character(const JsonField& field) {
   return text;
 }
 
+std::string from_base64(std::string_view text) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  if (text.size() % 4 != 0) return "";
+  for (int padding = 0; padding < 2 && text.ends_with('='); ++padding) text.remove_suffix(1);
+  std::string bytes;
+  uint32_t bits = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const size_t digit = kDigits.find(text[at]);
+    if (digit == std::string_view::npos) return "";
+    bits = bits << 6 | digit;
+    if (at % 4 != 0) bytes += static_cast<char>(bits >> (6 - 2 * (at % 4)));
+  }
+  return bytes;
+}
+
 Metaspace::Metaspace(const JsonField& step) : replacement(read_character(step["replacement"])) {
   const JsonField scheme = step["prepend_scheme"];
   const std::string name = scheme.string_or("always");

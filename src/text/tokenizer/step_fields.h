@@ -17,6 +17,9 @@ std::vector<JsonField> flatten_steps(const JsonField& stage, std::string_view li
 /// A string of exactly one character.
 const std::string& read_character(const JsonField& field);
 
+/// Empty if `text` is not base64.
+std::string from_base64(std::string_view text);
+
 /// The settings that the Metaspace pre-tokenizer and decoder share.
 struct Metaspace {
   enum class Prepend { kAlways, kFirst, kNever };

@@ -15,6 +15,7 @@
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/rank_files.h"
+#include "text/tokenizer/unigram.h"
 #include "text/tokenizer/word_piece.h"
 
 namespace zubda {
@@ -55,10 +56,11 @@ Json read_tokenizer_file(const ModelSource& source, std::string_view file) {
   return root;
 }
 
-using Model = std::variant<Bpe, WordPiece>;
+using Model = std::variant<Bpe, Unigram, WordPiece>;
 
 Model read_model(const JsonField& field, const gguf::TokenizerFields* lists) {
   if (WordPiece::describes(field)) return Model(std::in_place_type<WordPiece>, field);
+  if (Unigram::describes(field)) return Model(std::in_place_type<Unigram>, field);
   return Model(std::in_place_type<Bpe>, field, lists);
 }
 
@@ -159,9 +161,16 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, std::span<const By
   const Bpe* bpe = std::get_if<Bpe>(&parts_->model);
   std::optional<Merger> merger;
   if (bpe != nullptr) merger.emplace(bpe->make_merger());
+  const Unigram* unigram = std::get_if<Unigram>(&parts_->model);
+  // A Unigram model has the special tokens among its pieces too.
+  const auto is_barred = [&](TokenId id) {
+    const auto found = parts_->added.by_id.find(id);
+    return !literal.empty() && found != parts_->added.by_id.end() && found->second.special;
+  };
   size_t words = 0;
   const PreTokenizer::Emit encode_word = [&](const Passage& word) {
     if (++words % 65536 == 0) throw_if_interrupted();
+    if (unigram != nullptr) return unigram->encode(word.text, is_barred, ids);
     merger ? bpe->encode(word.text, *merger, ids) : std::get<WordPiece>(parts_->model).encode(word.text, ids);
   };
   const auto encode_part = [&](const Passage& raw) {
