@@ -66,7 +66,7 @@ struct Reply {
   std::string reasoning = {};  ///< What a chat's model thought. It is in `tokens`, but not in `text`.
 };
 
-/// A text; or for a model of pictures, the path of a JPEG or PNG file.
+/// A text; or for a model of pictures, the path of a picture's file.
 struct Input {
   std::string content;
   bool holds_picture = false;                 ///< `content` is the file itself.

@@ -4,8 +4,12 @@
 
 namespace zubda::images {
 
+Image decode_bmp(std::string_view bytes, uint64_t memory_bytes);
+Image decode_gif(std::string_view bytes, uint64_t memory_bytes);
 Image decode_jpeg(std::string_view bytes, uint64_t memory_bytes);
 Image decode_png(std::string_view bytes, uint64_t memory_bytes);
+Image decode_tiff(std::string_view bytes, uint64_t memory_bytes);
+Image decode_webp(std::string_view bytes, uint64_t memory_bytes);
 
 /// Gives an image its size, or refuses it. The decoder itself takes `more_per_pixel` bytes.
 void allocate(Image& image, uint64_t width, uint64_t height, uint64_t more_per_pixel, uint64_t memory_bytes);

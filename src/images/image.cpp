@@ -1,8 +1,33 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "images/decoders.h"
 
 namespace zubda::images {
+namespace {
+
+using Decoder = Image (*)(std::string_view bytes, uint64_t memory_bytes);
+
+/// Null if there is none. Text may begin with the letters of a mark, so each test also asks for bytes that
+/// text lacks.
+Decoder decoder_for(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  const auto has = [&](size_t offset, std::string_view mark) {
+    return bytes.substr(std::min(offset, bytes.size())).starts_with(mark);
+  };
+  if (has(0, "\xFF\xD8")) return decode_jpeg;
+  if (has(0, "\x89PNG")) return decode_png;
+  if (has(0, "RIFF") && has(8, "WEBPVP8")) return decode_webp;
+  if (has(0, "BM") && has(12, "\0\0"sv)) return decode_bmp;
+  if (has(0, "II*\0"sv) || has(0, "MM\0*"sv) || has(0, "II+\0"sv) || has(0, "MM\0+"sv)) return decode_tiff;
+  const auto is_binary = [](char byte) { return static_cast<uint8_t>(byte) < '\t'; };
+  if ((has(0, "GIF87a") || has(0, "GIF89a")) && std::ranges::any_of(bytes.substr(0, 16), is_binary))
+    return decode_gif;
+  return nullptr;
+}
+
+}  // namespace
 
 void allocate(Image& image, uint64_t width, uint64_t height, uint64_t more_per_pixel, uint64_t memory_bytes) {
   if (width > kMaxSide || height > kMaxSide || width * height > kMaxPixels) {
@@ -50,15 +75,12 @@ Image Image::load(const Path& path, uint64_t memory_bytes) {
   return decode(bytes, memory_bytes - size);
 }
 
-bool Image::is_one(std::string_view bytes) {
-  return bytes.starts_with("\xFF\xD8") || bytes.starts_with("\x89PNG");
-}
+bool Image::is_one(std::string_view bytes) { return decoder_for(bytes) != nullptr; }
 
 Image Image::decode(std::string_view bytes, uint64_t memory_bytes) {
-  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, memory_bytes);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, memory_bytes);
+  if (const Decoder decoder = decoder_for(bytes)) return decoder(bytes, memory_bytes);
   if (bytes.empty()) fail("it is empty; copy it again");
-  fail("it is neither a JPEG nor a PNG; convert it to one");
+  fail("it is not a JPEG, PNG, WebP, BMP, TIFF or GIF; convert it to one");
 }
 
 ImageView Image::upright() const {

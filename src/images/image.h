@@ -33,11 +33,11 @@ struct ImageView {
 };
 
 struct Image {
-  /// A JPEG or a PNG, whatever its name says. Alpha is dropped. One whose decoding would take more than
-  /// `memory_bytes` is refused. Errors do not name the file.
+  /// A JPEG, PNG, WebP, BMP, TIFF or GIF, whatever its name says. Only the first frame is read, without
+  /// alpha. One whose decoding would take more than `memory_bytes` is refused. Errors do not name the file.
   static Image load(const Path& path, uint64_t memory_bytes);
   static Image decode(std::string_view bytes, uint64_t memory_bytes);
-  /// Whether these are the first bytes of a JPEG or a PNG.
+  /// Whether these are the first bytes of such a file. It needs 16.
   static bool is_one(std::string_view bytes);
 
   /// As it is meant to be seen.

@@ -35,7 +35,7 @@ std::string picture_of(const JsonField& input) {
   const int size =
       EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
                       reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  if (size < 0) input.refuse("must be a JPEG or a PNG in base64, or a data: URL of one");
+  if (size < 0) input.refuse("must be a picture in base64, or a data: URL of one");
   bytes.resize(size);
   return bytes;
 }

@@ -48,6 +48,25 @@ FILES = {
     "grey-alpha.png": saved(with_alpha("L"), "PNG"),
     "one-pixel.png": saved(PICTURE.resize((1, 1)), "PNG"),
     "turned.png": turned(6, "PNG", "<"),
+    "lossy.webp": saved(kind="WEBP"),
+    "alpha.webp": saved(with_alpha("RGB"), "WEBP", lossless=True, exact=True),
+    "moving.webp": saved(kind="WEBP", save_all=True, append_images=[PICTURE.rotate(30)], lossless=True),
+    "turned.webp": turned(8, "WEBP", ">"),
+    "plain.bmp": saved(kind="BMP"),
+    "palette.bmp": saved(PICTURE.quantize(200), "BMP"),
+    "one-bit.bmp": saved(PICTURE.convert("1"), "BMP"),
+    "alpha.bmp": saved(with_alpha("RGB"), "BMP"),
+    "plain.tif": saved(kind="TIFF"),
+    "packed.tiff": saved(kind="TIFF", compression="tiff_lzw"),
+    "grey.tiff": saved(PICTURE.convert("L"), "TIFF", compression="tiff_adobe_deflate"),
+    "fax.tiff": saved(PICTURE.convert("1"), "TIFF", compression="group4"),
+    "alpha.tiff": saved(with_alpha("RGB"), "TIFF"),
+    "pages.tiff": saved(kind="TIFF", save_all=True, append_images=[PICTURE.rotate(30)]),
+    **{f"turned-{turn}.tiff": turned(turn, "TIFF", "<") for turn in (3, 6)},
+    "interlaced.gif": saved(kind="GIF", interlace=True),
+    "moving.gif": saved(
+        kind="GIF", save_all=True, append_images=[PICTURE.rotate(30)], transparency=3, comment="a"
+    ),
     **{f"turned-{turn}.jpg": turned(turn, "JPEG", "<>"[turn % 2]) for turn in range(1, 9)},
 }
 
@@ -59,7 +78,7 @@ def test_a_picture_is_what_pillow_sees(encoder, outputs, tmp_path, name):
     Image.fromarray(np.asarray(seen)).save(tmp_path / "seen.png")
     actual, expected = outputs("classify", encoder("vit"), tmp_path / name, tmp_path / "seen.png")
     # Builds of libjpeg may differ by a level here and there.
-    np.testing.assert_allclose(actual, expected, atol=0 if name.endswith("png") else 3e-3)
+    np.testing.assert_allclose(actual, expected, atol=3e-3 if name.lower().endswith("jpg") else 0)
 
 
 def test_16_bits_keep_their_upper_half(encoder, outputs, tmp_path):
@@ -87,7 +106,13 @@ BAD = {
     "cut.png": (saved(kind="PNG")[:-200], "ends too soon"),
     "astray.jpg": (saved()[:-2] + b"abc" * 99 + saved()[-2:], "damaged"),
     "empty.png": (b"", "empty"),
-    "other.gif": (saved(kind="GIF"), "neither a JPEG nor a PNG"),
+    "other.ppm": (saved(kind="PPM"), "not a JPEG, PNG"),
+    **{f"cut.{kind}": (saved(kind=kind)[:-200], "damaged") for kind in ("webp", "bmp", "tiff", "gif")},
+    "huge.gif": (b"GIF87a" + struct.pack("<HH", 60000, 60000) + saved(kind="GIF")[10:], "60000 by 60000"),
+    "huge.bmp": (
+        saved(kind="BMP")[:18] + struct.pack("<ii", 60000, -60000) + saved(kind="BMP")[26:],
+        "60000 by 60000",
+    ),
     "huge.png": (huge_png(), "60000 by 60000"),
     "huge.jpg": (huge_jpeg(), "60000 by 60000"),
 }
@@ -105,7 +130,9 @@ def test_bad_files_are_named_and_lose_no_others(zubda, encoder, outputs, tmp_pat
         "classify", encoder("vit"), folder, tmp_path / "absent.jpg", "--json", "-o", tmp_path / "all.npy"
     )
     assert (
-        done.returncode == 1 and "8 of 9 inputs" in done.stderr and "absent.jpg does not exist" in done.stderr
+        done.returncode == 1
+        and f"{len(BAD) + 1} of {len(BAD) + 2} inputs" in done.stderr
+        and "absent.jpg does not exist" in done.stderr
     )
     for name, (_, words) in BAD.items():
         assert any(name in line and words in line for line in done.stderr.splitlines()), name
@@ -134,3 +161,12 @@ def test_random_damage_gives_a_result_or_an_error(zubda, encoder, tmp_path):
         (tmp_path / f"{number}.png").write_bytes(content)
     done = zubda("classify", encoder("vit"), tmp_path, "--json", "--ram", "200M")
     assert done.returncode == 1 and len(json.loads(done.stdout)["results"]) == 400
+
+
+@pytest.mark.parametrize("start", ["BMW makes cars", "GIF89a is a format", "RIFF is a container"])
+def test_a_text_that_begins_like_a_picture_is_a_text(encoder, outputs, tmp_path, start):
+    (tmp_path / "lines.txt").write_text(start + "\n")
+    assert (
+        outputs("classify", encoder("bert"), tmp_path / "lines.txt")
+        == outputs("classify", encoder("bert"), "--text", start)
+    ).all()

@@ -120,7 +120,7 @@ class Reader {
     is_directory(path, error) ? read_folder(path) : read_one(path);
     if (examples_.empty())
       fail("{} holds no {}; give the file itself, or a folder that does", path.string(),
-           takes_images() ? "JPEG or PNG pictures" : "texts");
+           takes_images() ? "pictures" : "texts");
     const bool has_labels =
         std::ranges::any_of(labels_, [](const std::string& label) { return !trim(label).empty(); });
     if (options_.labelled && !has_labels && model_.chooses()) explain_missing_labels(path);
@@ -270,7 +270,7 @@ class Reader {
   static bool is_picture(const Path& path) try {
     if (ends_in(path, kPictureEndings)) return true;
     if (std::error_code gone; !is_regular_file(path, gone)) return false;
-    std::string start(4, '\0');
+    std::string start(16, '\0');
     File::open(path).read_at(0, std::as_writable_bytes(std::span(start)));
     return images::Image::is_one(start);
   } catch (const Error&) {
