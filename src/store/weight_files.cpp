@@ -111,14 +111,14 @@ void fail_without_weights(std::span<const std::string> names, std::string_view p
   }
   const auto foreign = std::ranges::find_if(names, is_foreign_weight_name);
   if (foreign == names.end())
-    fail("{} has no .safetensors or .gguf file at its top level; give a model that has", place);
+    fail("{} has no .safetensors, .gguf or PyTorch file at its top level; give a model that has", place);
   if (foreign->ends_with(".gguf")) {
     fail("{} has only GGUF weights ({}); give the safetensors model that they were made from", place,
          quote(*foreign));
   }
   fail(
-      "{} has only pickled weights ({}), which can run code and are never loaded; convert them to "
-      "safetensors",
+      "{} has only pickled weights ({}), of which a hub model must have pytorch_model.bin; download the file "
+      "and give its path",
       place, quote(*foreign));
 }
 
@@ -140,7 +140,7 @@ void refuse_foreign_format(const File& file, bool takes_gguf) {
   if (file.path().filename().string().starts_with("sha256-") && !start.starts_with("GGUF"))
     fail("{} is a blob that holds no weights; give the one that Ollama's manifest lists as the model", name);
   if (start.starts_with("PK\x03\x04") || starts_like_pickle(start)) {
-    fail("{} is a {}, which can run code and is never loaded; convert it to safetensors", name,
+    fail("{} is a {}, where safetensors is needed; convert it to safetensors", name,
          start[0] == 'P' ? "zip archive such as a PyTorch pickle" : "Python pickle");
   }
   if (start.starts_with("version https://git-lfs")) {

@@ -46,6 +46,12 @@ void read_safetensors(std::string_view bytes) {
   read_tensors(OriginalFiles::open_model(scratch().write("model.safetensors", bytes)));
 }
 
+void read_pytorch(std::string_view bytes) {
+  read_tensors(OriginalFiles::open_model(scratch().write("model.pt", bytes)));
+}
+
+void read_picture(std::string_view bytes) { images::Image::decode(bytes, kMostDecodedBytes); }
+
 void read_packed(std::string_view bytes) {
   const PackedFile file(
       SafetensorsFile::open(scratch().write(kPackedFileName, resealed(std::string(bytes)))));

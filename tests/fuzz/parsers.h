@@ -9,6 +9,8 @@
 namespace zubda::fuzz {
 
 void read_safetensors(std::string_view bytes);
+void read_pytorch(std::string_view bytes);
+void read_picture(std::string_view bytes);
 void read_packed(std::string_view bytes);
 void read_gguf(std::string_view bytes);
 void read_config(std::string_view bytes);
@@ -26,7 +28,8 @@ inline bool run_parser(const std::string& name, std::string_view bytes) {
       {"configs", read_config},          {"traces", read_trace},
       {"tokenizers", read_tokenizer},    {"templates", read_template},
       {"schemas", read_schema},          {"tables", read_table},
-      {"requests", read_request},        {"gguf", read_gguf}};
+      {"requests", read_request},        {"gguf", read_gguf},
+      {"pytorch", read_pytorch},         {"pictures", read_picture}};
   try {
     parsers.at(name)(bytes);
     return true;

@@ -18,6 +18,8 @@ PARSERS = [
     "tables",
     "traces",
     "requests",
+    "pytorch",
+    "pictures",
 ]
 FINDINGS = sorted(Path(__file__).with_name("findings").glob("*"))
 

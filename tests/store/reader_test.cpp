@@ -177,7 +177,7 @@ TEST_F(Folder, SaysWhyThereAreNoWeights) {
   EXPECT_TRUE(fails_with([&] { open_checkpoint(folder.path() / "none"); }, {"none does not exist"}));
   EXPECT_TRUE(refused({"is empty"}));
   folder.write("training_args.bin", "PK\3\4");
-  EXPECT_TRUE(refused({"no .safetensors or .gguf file"}));
+  EXPECT_TRUE(refused({"no .safetensors, .gguf or PyTorch file"}));
   folder.write("adapter_model.safetensors", file_of("a"));
   EXPECT_TRUE(refused({"only an adapter"}));
 }

@@ -191,7 +191,7 @@ def test_local_paths_come_first(client, hub):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"pytorch_model.bin": b"PK"}, "only pickled"),
+        ({"weights.pth": b"PK"}, "only pickled"),
         ({"adapter_model.safetensors": b"x"}, "only an adapter"),
         ({"a.safetensors": b"a", "b.safetensors": b"b"}, "no index"),
         (sharded({}), "which the repository lacks"),

@@ -1,5 +1,6 @@
 """fuzz_seeds ZUBDA FOLDER writes sound inputs for each parser, and the tiny models that some of them need."""
 
+import io
 import json
 import random
 import shutil
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import gguf_headers
+import pytorch_files
 import tiny_encoders
 import tiny_models
 from quantized_models import Checkpoint
@@ -203,6 +205,20 @@ def gguf_files(path):
     ]
 
 
+def checkpoints(file):
+    values = tiny_models.random_values("w", (3, 4)).astype("float32")
+    saved = {"epoch": 1, "model": {"a": values, "b": pytorch_files.with_last_axis_outermost(values)}}
+    return [pytorch_files.save(saved, file, form).read_bytes() for form in ("stored", "deflated", "old")]
+
+
+def pictures():
+    for kind in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"):
+        for mode in ("RGB", "L"):
+            file = io.BytesIO()
+            tiny_encoders.picture(1, (9, 7)).convert(mode).save(file, kind)
+            yield file.getvalue()
+
+
 def write_all(program, folder):
     def zubda(*words):
         subprocess.run([program, *map(str, words)], check=True, capture_output=True)
@@ -268,6 +284,8 @@ def write_all(program, folder):
         ],
         "tables": TABLES,
         "requests": requests(),
+        "pytorch": checkpoints(models / "seed.pt"),
+        "pictures": list(pictures()),
     }
     for parser, files in inputs.items():
         (seeds / parser).mkdir(parents=True)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/words.h"
+#include "store/torch/pytorch_files.h"
 #include "store/weight_files.h"
 
 namespace zubda::hub {
@@ -13,6 +14,7 @@ namespace {
 template <typename IsWhole>
 std::string missing_weights(const Path& snapshot, std::span<const std::string> names, IsWhole is_whole) try {
   WeightFiles weights = choose_weight_files(names, snapshot.string());
+  if (weights.empty()) weights = torch::choose_transformers_files(names);
   if (weights.empty()) return "safetensors weights";
   if (!weights.index.empty()) {
     if (!size_if_present(snapshot / weights.index)) return quote(weights.index);
@@ -70,7 +72,8 @@ SnapshotState examine_unlisted(const ModelCache& cache, const std::string& commi
   }
   // Weights under other names may be only some of the shards of an index that was never fetched.
   const auto names_all_weights = [](const std::string& name) {
-    return name == "model.safetensors" || name.ends_with(kIndexSuffix);
+    return name == "model.safetensors" || name.ends_with(kIndexSuffix) ||
+           !torch::choose_transformers_files({&name, 1}).empty();
   };
   if (parts == ModelParts::kAll && state.is_complete() && std::ranges::none_of(names, names_all_weights)) {
     state.uncertain = "further shards";
@@ -156,7 +159,8 @@ bool is_cached(const Path& snapshot, const std::string& file, const Listing& lis
   const std::optional<uint64_t> size = size_if_present(snapshot / file);
   const std::optional<Blob> listed = listing.blob(file);
   if (!size || !listed) return size.has_value();
-  const bool is_weights = file.ends_with(".safetensors") || lower_case(file).ends_with(".gguf");
+  const bool is_weights =
+      file.ends_with(".safetensors") || file.ends_with(".bin") || lower_case(file).ends_with(".gguf");
   return *size == listed->bytes || (*size != 0 && !is_weights);
 }
 

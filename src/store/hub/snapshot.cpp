@@ -12,6 +12,7 @@
 #include "store/hub/needed_files.h"
 #include "store/hub/retry.h"
 #include "store/output/file_tree.h"
+#include "store/torch/pytorch_files.h"
 #include "store/weight_files.h"
 
 namespace zubda::hub {
@@ -82,7 +83,7 @@ class SnapshotFiller {
     const auto is_missing = [&](const std::string& file) {
       return !is_cached(folder, file, listing_) && !cache_.has_blob(blob_of(file));
     };
-    if (std::erase_if(weights, is_missing) == 0) return;
+    if (choose_weight_files(names, model_).empty() || std::erase_if(weights, is_missing) == 0) return;
     make_folders(folder);
     const std::string index = choose_weight_files(names, model_).index;
     partial = {folder, commit_, index.empty() ? Path() : folder / index, {}};
@@ -143,7 +144,8 @@ class SnapshotFiller {
   }
 
   std::vector<std::string> weight_files(std::span<const std::string> names) {
-    const WeightFiles weights = choose_weight_files(names, model_);
+    WeightFiles weights = choose_weight_files(names, model_);
+    if (weights.empty()) weights = torch::choose_transformers_files(names);
     if (weights.empty()) fail_without_weights(names, model_);
     if (weights.index.empty()) {
       if (weights.files.size() == 1 || weights.numbered) return weights.files;

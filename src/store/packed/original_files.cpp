@@ -7,6 +7,7 @@
 #include "store/checkpoint.h"
 #include "store/gguf/parts.h"
 #include "store/support_files.h"
+#include "store/torch/pytorch_files.h"
 #include "store/weight_files.h"
 
 namespace zubda {
@@ -225,7 +226,9 @@ OriginalFiles OriginalFiles::open_around(const Path& folder, std::vector<Origina
 
 OriginalFiles OriginalFiles::open_model(const Path& folder_or_file) {
   OriginalFiles model;
-  if (model.add_if_packed(folder_or_file, true) || model.add_if_gguf(folder_or_file)) return model;
+  if (torch::add_if_pytorch(folder_or_file, model) || model.add_if_packed(folder_or_file, true) ||
+      model.add_if_gguf(folder_or_file))
+    return model;
   for (SafetensorsFile& file : open_checkpoint(folder_or_file)) {
     const Path& path = file.file().path();
     std::string name = path.has_parent_path() ? path.lexically_relative(model_folder(folder_or_file)) : path;
