@@ -93,7 +93,11 @@ class TorchGraph:
                 return self.functions.layer_norm(x, gain.shape, gain, bias, node["epsilon"])
             case "attend":
                 heads = x.view(len(x), 3, node["heads"], -1).permute(1, 2, 0, 3)
-                x = self.functions.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1)
+                if bias is not None:
+                    table, places = bias.view(node["heads"], -1), self.torch.arange(len(x))
+                    reach = table.shape[1] // 2
+                    bias = table[:, (places - places[:, None]).clamp(-reach, reach) + reach]
+                x = self.functions.scaled_dot_product_attention(*heads, bias).transpose(0, 1).flatten(1)
                 return x[:1] if node.get("first_only") else x
             case "mean":
                 return x.mean((2, 3)) if x.dim() == 4 else x.mean(0, keepdim=True)

@@ -127,3 +127,23 @@ def test_onnx_runtime_agrees_on_int8_exports(zubda, hub_folder, outputs, tmp_pat
     same = (theirs == outputs("classify", model, *inputs).argmax(1)).sum()
     print(f"{name}: ONNX Runtime has the same top-1 on {same} of {len(inputs)}")
     assert same >= 0.98 * len(inputs)
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("name", ["all-mpnet-base-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
+def test_more_embedders_agree(reference, hub_folder, outputs, name):
+    name = f"sentence-transformers/{name}"
+    texts = [*tiny.TEXTS, "\u0642\u0627\u0631\u0628 \uff21\u2460", "A long and winding sentence. " * 30]
+    actual = outputs("embed", name, *texts)  # This also downloads the pooling's settings.
+    np.testing.assert_allclose(actual, reference.outputs_of(hub_folder(name), texts), atol=1e-4)
+
+
+@pytest.mark.live
+def test_xlm_roberta_agrees(hub_folder, outputs):
+    import transformers
+
+    folder = hub_folder("FacebookAI/xlm-roberta-base")
+    model = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    expected = [model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0) for text in tiny.TEXTS]
+    np.testing.assert_allclose(outputs("embed", folder, *tiny.TEXTS), np.stack(expected), atol=1e-4)

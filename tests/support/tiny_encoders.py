@@ -87,6 +87,13 @@ CONFIGS = {
         "type_vocab_size": 1,
         "layer_norm_eps": 0.01,
     },
+    "mpnet": NAMED
+    | BERT
+    | {
+        "model_type": "mpnet",
+        "architectures": ["MPNetForSequenceClassification"],
+        "max_position_embeddings": 130,
+    },
     **{f"embedder-{mode}": BERT | {"architectures": ["BertModel"]} for mode in ("mean", "cls", "max")},
 }
 # timm's ResNets have one width, and so millions of weights.
@@ -163,8 +170,11 @@ def write_settings(folder, case, **config_changes):
     elif case == "roberta":
         write_roberta_tokenizer(folder)
     elif not takes_pictures(case):
-        (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
-        write_json(folder / "tokenizer_config.json", {"do_lower_case": True})
+        # MPNet always pads with token 1.
+        tokens = [*VOCABULARY[1::-1], *VOCABULARY[2:]] if case == "mpnet" else VOCABULARY
+        (folder / "vocab.txt").write_text("\n".join(tokens) + "\n")
+        kind = {"tokenizer_class": "BertTokenizer"} if case == "mpnet" else {}
+        write_json(folder / "tokenizer_config.json", {"do_lower_case": True} | kind)
     if case.startswith("embedder"):
         write_pooling(folder, case.split("-")[1])
 

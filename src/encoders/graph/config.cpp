@@ -17,9 +17,11 @@ struct Family {
   void (*build)(const Config& config, Builder& builder);
 };
 
-constexpr Family kFamilies[] = {{"bert", false, build_bert},       {"distilbert", false, build_distilbert},
-                                {"roberta", false, build_roberta}, {"resnet", true, build_resnet},
-                                {"timm", true, build_timm_resnet}, {"vit", true, build_vit}};
+constexpr Family kFamilies[] = {
+    {"bert", false, build_bert},           {"distilbert", false, build_distilbert},
+    {"mpnet", false, build_mpnet},         {"roberta", false, build_roberta},
+    {"xlm-roberta", false, build_roberta}, {"resnet", true, build_resnet},
+    {"timm", true, build_timm_resnet},     {"vit", true, build_vit}};
 
 const Family* family_of(const JsonField& config) {
   const std::string type = config["pretrained_cfg"].present() ? "timm" : config["model_type"].string_or("");
@@ -87,7 +89,7 @@ Config Config::load(const ModelSource& source) {
   if (family == nullptr) {
     config["model_type"].refuse(
         fmt::format("is {}, which is not a supported classifier or text encoder; supported: bert, "
-                    "distilbert, resnet, roberta, vit, and timm's ResNets",
+                    "distilbert, mpnet, resnet, roberta, vit, xlm-roberta, and timm's ResNets",
                     quote(config["model_type"].string_or(""))));
   }
   refuse_if_set(config["quantization_config"]);

@@ -11,6 +11,7 @@ void build_timm_resnet(const Config& config, Builder& builder);
 void build_vit(const Config& config, Builder& builder);
 void build_bert(const Config& config, Builder& builder);
 void build_distilbert(const Config& config, Builder& builder);
+void build_mpnet(const Config& config, Builder& builder);
 void build_roberta(const Config& config, Builder& builder);
 
 }  // namespace zubda::encoders

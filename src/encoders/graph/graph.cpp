@@ -75,6 +75,8 @@ Shape shape_after(const Node& node, const Shape& in) {
     case Op::kAttend:
       require(in.kind == Kind::kTokens && node.heads >= 1 && in.channels % (3 * node.heads) == 0, node,
               "has heads that do not divide its width");
+      require(node.bias.empty() || node.bias.size() % (2 * node.heads) == node.heads, node,
+              "has a bias that does not fit its heads");
       return node.first_only ? one_row(in.channels / 3) : with_channels(in, in.channels / 3);
     case Op::kMean:
     case Op::kMax:

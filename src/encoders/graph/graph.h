@@ -29,7 +29,7 @@ enum class Op {
               ///< layer.
   kMaxPool,
   kNormalize,  ///< Layer normalization.
-  kAttend,     ///< From queries, keys and values, side by side.
+  kAttend,     ///< From queries, keys and values, side by side. Any `bias` is by distance: see DistanceBias.
   kMean,       ///< These three make one row of all of an item's.
   kMax,
   kFirst,

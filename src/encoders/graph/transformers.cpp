@@ -27,6 +27,11 @@ constexpr LayerNames kDistilBert = {
     "attention.out_lin", "sa_layer_norm",
     "ffn.lin1",          "ffn.lin2",
     "output_layer_norm"};
+constexpr LayerNames kMpnet = {
+    "encoder.layer",      {"attention.attn.q", "attention.attn.k", "attention.attn.v"},
+    "attention.attn.o",   "attention.LayerNorm",
+    "intermediate.dense", "output.dense",
+    "output.LayerNorm"};
 constexpr LayerNames kVit = {
     "encoder.layer",
     {"attention.attention.query", "attention.attention.key", "attention.attention.value"},
@@ -43,6 +48,7 @@ struct Encoder {
   Activation activation;
   float epsilon;
   bool norms_first = false;
+  std::vector<float> distance_bias = {};
 };
 
 Encoder read_encoder(const JsonField& config, const LayerNames& names) {
@@ -63,8 +69,11 @@ size_t add_layers(const Encoder& encoder, Op pooling, size_t latest, Builder& bu
     const size_t inputs =
         builder.linear({named(names.inputs[0]), named(names.inputs[1]), named(names.inputs[2])},
                        norm_if(encoder.norms_first, names.attention_norm, latest));
-    const size_t attended =
-        builder.add({.op = Op::kAttend, .input = inputs, .heads = encoder.heads, .first_only = first_only});
+    const size_t attended = builder.add({.op = Op::kAttend,
+                                         .input = inputs,
+                                         .bias = encoder.distance_bias,
+                                         .heads = encoder.heads,
+                                         .first_only = first_only});
     if (first_only) latest = builder.add({.op = Op::kFirst, .input = latest});
     latest = norm_if(!encoder.norms_first, names.attention_norm,
                      builder.linear({named(names.mix)}, attended, Activation::kNone, latest));
@@ -93,9 +102,10 @@ void build_text(const Config& config, const Encoder& encoder, size_t first_posit
   refuse_if_set(field["is_decoder"]);
   if (field["position_embedding_type"].string_or("absolute") != "absolute")
     field["position_embedding_type"].refuse("must be absolute");
-  builder.allow_prefix(config.family + ".");
+  builder.allow_prefix(config.family == "xlm-roberta" ? "roberta." : config.family + ".");
   const Weights words = builder.matrix("embeddings.word_embeddings.weight", 0);
   Weights positions = builder.matrix("embeddings.position_embeddings.weight", words.columns);
+  if (!has_types && first_position != 0) positions = shifted(positions, first_position, {0}, 0);
   // The first token type is added to the positions, and a pair's second text gets the difference.
   std::vector<float> second_type;
   if (has_types) {
@@ -121,6 +131,21 @@ void build_text(const Config& config, const Encoder& encoder, size_t first_posit
   builder.graph.features = config.unit_length ? builder.add({.op = Op::kUnit, .input = latest}) : latest;
 }
 
+/// MPNet's table has 16 buckets for keys up to the query, and 16 for later ones. Of each, 8 are for single
+/// distances, and the others begin at 8 times the powers of the root of 2.
+std::vector<float> bias_by_distance(const std::vector<float>& buckets, size_t heads) {
+  constexpr int kBucketStarts[] = {1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91};
+  constexpr int kReach = 91;
+  std::vector<float> bias;
+  for (size_t head = 0; head < heads; ++head) {
+    for (int distance = -kReach; distance <= kReach; ++distance) {
+      const auto bucket = std::ranges::upper_bound(kBucketStarts, std::abs(distance)) - kBucketStarts;
+      bias.push_back(buckets[(bucket + (distance > 0 ? 16 : 0)) * heads + head]);
+    }
+  }
+  return bias;
+}
+
 void add_tanh_head(const Config& config, const std::string& hidden, const std::string& head,
                    Builder& builder) {
   if (!config.classifies) return;
@@ -139,6 +164,18 @@ void build_bert(const Config& config, Builder& builder) {
 void build_roberta(const Config& config, Builder& builder) {
   build_text(config, read_encoder(config.json, kBert),
              config.json["pad_token_id"].integer_or(1, 0, kMaxTokens) + 1, true, builder);
+  add_tanh_head(config, "classifier.dense", "classifier.out_proj", builder);
+}
+
+void build_mpnet(const Config& config, Builder& builder) {
+  constexpr int64_t kBuckets = 32;
+  constexpr size_t kFirstPosition = 2;  // Whatever pad_token_id is.
+  config.json["relative_attention_num_buckets"].integer_or(kBuckets, kBuckets, kBuckets);
+  Encoder encoder = read_encoder(config.json, kMpnet);
+  builder.allow_prefix("mpnet.");
+  encoder.distance_bias = bias_by_distance(
+      builder.floats("encoder.relative_attention_bias.weight", kBuckets * encoder.heads), encoder.heads);
+  build_text(config, encoder, kFirstPosition, false, builder);
   add_tanh_head(config, "classifier.dense", "classifier.out_proj", builder);
 }
 

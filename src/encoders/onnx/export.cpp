@@ -5,6 +5,7 @@
 
 #include "base/interrupt.h"
 #include "encoders/onnx/document.h"
+#include "encoders/operators/full_attention.h"
 
 namespace zubda::encoders {
 namespace {
@@ -167,12 +168,27 @@ class Exporter {
     };
     std::string scores = with("Div", op("MatMul", {part(0, {0, 2, 1, 3}), part(1, {0, 2, 3, 1})}),
                               std::sqrt(static_cast<float>(head_dim)));
+    if (!node.bias.empty()) scores = op("Add", {scores, distance_bias(node, value)});
     if (!mask_.empty())
       scores = op("Add", {scores, op("Unsqueeze", {penalties_, document.integers({1, 2})})});
     const std::string mixed = op("MatMul", {op("Softmax", {scores}, {{"axis", -1}}), part(2, {0, 2, 1, 3})});
     const std::string joined =
         reshape(op("Transpose", {mixed}, {{"perm", Integers{0, 2, 1, 3}}}), {0, 0, width});
     return node.first_only ? first_token(joined) : joined;
+  }
+
+  /// [head][query][key]. Layers with the same table share it.
+  std::string distance_bias(const Node& node, const std::string& tokens) {
+    std::string& made = distance_biases_[node.bias];
+    if (!made.empty()) return made;
+    const int64_t reach = whole(cpu::DistanceBias{node.bias, node.heads}.reach());
+    const std::string count = op("Gather", {op("Shape", {tokens}), document.integer(1)});
+    const std::string places = op("Range", {document.integer(0), count, document.integer(1)});
+    const std::string distances = op("Sub", {places, op("Unsqueeze", {places, document.integers({1})})});
+    const std::string columns = op("Clip", {op("Add", {distances, document.integer(reach)}),
+                                            document.integer(0), document.integer(2 * reach)});
+    return made = op("Gather", {document.floats({whole(node.heads), 2 * reach + 1}, node.bias), columns},
+                     {{"axis", 1}});
   }
 
   std::string mean_of_tokens(const std::string& value) {
@@ -250,6 +266,7 @@ class Exporter {
   std::vector<std::string> values_;  ///< By node.
   std::string mask_;                 ///< [batch][token]: 1, or 0 for padding.
   std::string penalties_;            ///< The same, as 0 or far below it.
+  std::map<std::vector<float>, std::string> distance_biases_;
 };
 
 }  // namespace

@@ -43,12 +43,16 @@ class Head {
     }
   }
 
-  void attend(const float* queries, size_t stride, size_t count, float* out, size_t out_stride) const {
+  void attend(const float* queries, size_t stride, size_t count,
+              FunctionRef<void(size_t row, std::span<float> scores)> adjust, float* out,
+              size_t out_stride) const {
     multiply(queries, stride, count, width_, keys_, tokens_, scores_, all_tokens_);
     const float scale = 1 / std::sqrt(static_cast<float>(width_));
     float masses[kQueries];
-    for (size_t row = 0; row < count; ++row)
+    for (size_t row = 0; row < count; ++row) {
+      adjust(row, {scores_ + row * all_tokens_, tokens_});
       masses[row] = kernels_.soften(scores_ + row * all_tokens_, tokens_, scale);
+    }
     multiply(scores_, all_tokens_, count, tokens_, values_, width_, mixed_, all_width_);
     for (size_t row = 0; row < count; ++row) {
       const float share = 1 / masses[row];
@@ -94,6 +98,17 @@ class Head {
 
 }  // namespace
 
+void DistanceBias::add_to(std::span<float> scores, size_t head, size_t query, float factor) const {
+  if (table.empty()) return;
+  const size_t side = reach();
+  const float* own = &table[head * (2 * side + 1)];
+  const size_t begin = query - std::min(query, side);
+  const size_t end = std::min(scores.size(), query + side);
+  for (size_t key = 0; key < begin; ++key) scores[key] += own[0] * factor;
+  for (size_t key = begin; key < end; ++key) scores[key] += own[key + side - query] * factor;
+  for (size_t key = end; key < scores.size(); ++key) scores[key] += own[2 * side] * factor;
+}
+
 size_t attention_bytes(const FullAttention& attention, size_t tokens) {
   const size_t all_tokens = round_up(tokens, kChannelMultiple);
   const size_t all_width = round_up(attention.head_dim, kChannelMultiple);
@@ -116,7 +131,11 @@ void attend_fully(Workers& workers, const FullAttention& attention, std::span<co
     const size_t count = attention.first_only ? 1 : tokens;
     float* to = floats_at(out, attention.first_only ? sequence : starts[sequence]);
     for (size_t first = 0; first < count; first += kQueries) {
-      head.attend(queries + first * in.stride, in.stride, std::min(kQueries, count - first),
+      const auto add_bias = [&](size_t row, std::span<float> scores) {
+        attention.bias.add_to(scores, task % attention.heads, first + row,
+                              std::sqrt(static_cast<float>(attention.head_dim)));
+      };
+      head.attend(queries + first * in.stride, in.stride, std::min(kQueries, count - first), add_bias,
                   to + first * out.stride + offset, out.stride);
     }
     for (size_t row = 0; offset == 0 && row < count; ++row)

@@ -4,11 +4,23 @@
 
 namespace zubda::cpu {
 
+/// Added to attention's scores: [head][a key's place less the query's, from -reach to reach]. Keys farther
+/// away get the value at the end.
+struct DistanceBias {
+  size_t reach() const { return table.size() / heads / 2; }
+  /// Adds it, times `factor`, to one query's scores.
+  void add_to(std::span<float> scores, size_t head, size_t query, float factor) const;
+
+  std::span<const float> table = {};  ///< Empty for none.
+  size_t heads = 1;
+};
+
 /// Attention in which every token sees all of its sequence.
 struct FullAttention {
   size_t heads;
   size_t head_dim;
   bool first_only;  ///< One row of output for each sequence: its first token's.
+  DistanceBias bias = {};
 };
 
 /// Of each thread's scratch, for sequences of up to `tokens`.

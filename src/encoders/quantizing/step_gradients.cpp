@@ -54,7 +54,10 @@ void reverse_attending(const Algebra& algebra, std::span<const size_t> starts, c
                                1 / std::sqrt(static_cast<float>(head_dim))};
   reverse_attention(algebra, attention, spans, step.in.some_columns(0, width),
                     step.node.first_only ? spread : step.out_gradient, record,
-                    step.in_gradient.some_columns(0, width), /*causal=*/false);
+                    step.in_gradient.some_columns(0, width), /*causal=*/false,
+                    [&](std::span<float> scores, size_t head, size_t query) {
+                      attention_of(step.node).bias.add_to(scores, head, query, 1 / attention.scale);
+                    });
   add_scaled(record.key_gradients, 1, step.in_gradient.some_columns(width, width));
   add_scaled(record.value_gradients, 1, step.in_gradient.some_columns(2 * width, width));
 }

@@ -25,7 +25,7 @@ class Batch {
 };
 
 inline cpu::FullAttention attention_of(const Node& node) {
-  return {node.heads, node.shape.channels / node.heads, node.first_only};
+  return {node.heads, node.shape.channels / node.heads, node.first_only, {node.bias, node.heads}};
 }
 
 /// Any node but kConvolve. `in_shape` and `in` are unused for the first.

@@ -57,7 +57,8 @@ void reverse_norm(const float* gain, bool centred, float epsilon, std::span<floa
 
 void reverse_attention(const Algebra& algebra, const Attention& attention, std::span<const KvSpan> spans,
                        const View& queries, const View& outputs, AttentionRecord& record,
-                       const View& query_gradients, bool causal) {
+                       const View& query_gradients, bool causal,
+                       const std::function<void(std::span<float>, size_t, size_t)>& add_bias) {
   constexpr size_t kQueries = 128;
   const KvLayout& layout = attention.layout;
   const size_t group = attention.query_heads / layout.heads;
@@ -87,6 +88,7 @@ void reverse_attention(const Algebra& algebra, const Attention& attention, std::
                               Update::kSet);
         for (size_t i = 0; i < count; ++i) {
           const size_t end = causal ? first + i + 1 : seen;
+          if (add_bias) add_bias(weights.row(i), head, first + i);
           hide_unselected(attention.selection, span.first_row + first + i, first + i, weights.row(i));
           reverse_softmax(algebra.kernels, attention.scale,
                           attention.sinks.empty() ? -INFINITY : cpu::floats(attention.sinks)[head],

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "backend/backend.h"
 #include "quantize/training/algebra.h"
 
@@ -24,9 +26,10 @@ struct AttentionRecord {
 };
 
 /// From the gradient at attention's outputs, adds those at its queries, keys and values. The spans are whole
-/// sequences.
-void reverse_attention(const Algebra& algebra, const Attention& attention, std::span<const KvSpan> spans,
-                       const View& queries, const View& outputs, AttentionRecord& record,
-                       const View& query_gradients, bool causal = true);
+/// sequences. `add_bias`, if given, adds to a query's scores before they are scaled.
+void reverse_attention(
+    const Algebra& algebra, const Attention& attention, std::span<const KvSpan> spans, const View& queries,
+    const View& outputs, AttentionRecord& record, const View& query_gradients, bool causal = true,
+    const std::function<void(std::span<float> scores, size_t head, size_t query)>& add_bias = {});
 
 }  // namespace zubda
