@@ -14,9 +14,8 @@ using Lanes = std::array<float, kLanes>;
 using Choices = std::array<int32_t, kLanes>;
 
 /// From the scale that suits a row's deviation. Each has luck of its own, so the best of 8 is 3 to 9% better
-/// than that of 2. The other 8 gain 1 to 4%, which is worth their time below 4 bits.
-constexpr ScaleTrial kTrials[] = {{0},  {0, true}, {1}, {-1, true}, {-1}, {1, true}, {2}, {-2, true},
-                                  {-2}, {2, true}, {3}, {-3, true}, {-3}, {3, true}, {4}, {-4, true}};
+/// than that of 2.
+constexpr ScaleTrial kTrials[] = {{0}, {0, true}, {1}, {-1, true}, {-1}, {1, true}, {2}, {-2, true}};
 
 template <int kBits>
 class Viterbi {
@@ -42,8 +41,7 @@ class Viterbi {
           1.022F * std::sqrt(squares[i] / kGroupColumns) / kTrellisDeviations[kBits], peaks[i] / 128));
     }
     Lanes best;
-    const size_t trials = feedback_ == nullptr ? 4 : kBits == 4 ? 8 : std::size(kTrials);
-    for (size_t trial = 0; trial < trials; ++trial) {
+    for (size_t trial = 0; trial < std::size(kTrials) / (feedback_ != nullptr ? 1 : 2); ++trial) {
       for (size_t i = 0; i < kLanes; ++i) {
         scales_[i] = scale_value(kTrials[trial].from(bases[i], false)) * row_scales[first_row_ + i];
         inverses_[i] = scales_[i] == 0 ? 0 : 1 / scales_[i];
