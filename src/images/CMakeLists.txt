@@ -1,4 +1,3 @@
 zubda_layer(images zubda_base)
 target_link_libraries(zubda_images PRIVATE GIF::GIF JPEG::JPEG PNG::PNG TIFF::TIFF PkgConfig::WEBP)
-target_include_directories(zubda_images SYSTEM PRIVATE ${ZUBDA_STB_HEADERS})
 target_compile_options(zubda_images PRIVATE ${ZUBDA_O3})

@@ -33,6 +33,16 @@ def with_alpha(mode):
     return picture
 
 
+def bmp(header, table):
+    """8 by 6 pixels of up to 16 bits."""
+    start = 14 + len(header) + len(table)
+    return b"BM" + struct.pack("<III", start + 96, 0, start) + header + table + random.Random(1).randbytes(96)
+
+
+def windows_header(bits, height=6, compression=0, colours=0):
+    return struct.pack("<IiiHHIIiiII", 40, 8, height, 1, bits, compression, 0, 0, 0, colours, 0)
+
+
 FILES = {
     "plain.jpg": saved(),
     "progressive.jpg": saved(progressive=True, subsampling=0),
@@ -56,6 +66,11 @@ FILES = {
     "palette.bmp": saved(PICTURE.quantize(200), "BMP"),
     "one-bit.bmp": saved(PICTURE.convert("1"), "BMP"),
     "alpha.bmp": saved(with_alpha("RGB"), "BMP"),
+    "short-palette.bmp": bmp(windows_header(8, colours=100), random.Random(2).randbytes(400)),
+    "top-down.bmp": bmp(windows_header(4, height=-6), random.Random(2).randbytes(64)),
+    "masks.bmp": bmp(windows_header(16, compression=3), struct.pack("<III", 0xF800, 0x7E0, 0x1F)),
+    "gap.bmp": bmp(windows_header(16), bytes(2)),
+    "os2.bmp": bmp(struct.pack("<IHHHH", 12, 8, 6, 1, 8), random.Random(2).randbytes(768)),
     "plain.tif": saved(kind="TIFF"),
     "packed.tiff": saved(kind="TIFF", compression="tiff_lzw"),
     "grey.tiff": saved(PICTURE.convert("L"), "TIFF", compression="tiff_adobe_deflate"),
@@ -170,3 +185,9 @@ def test_a_text_that_begins_like_a_picture_is_a_text(encoder, outputs, tmp_path,
         outputs("classify", encoder("bert"), tmp_path / "lines.txt")
         == outputs("classify", encoder("bert"), "--text", start)
     ).all()
+
+
+def test_a_cameras_raw_files_are_passed_over(zubda, encoder, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(saved())
+    (tmp_path / "a.NEF").write_bytes(saved(kind="TIFF"))
+    assert len(zubda.json("classify", encoder("vit"), tmp_path)["results"]) == 1

@@ -61,7 +61,9 @@ def test_shards(zubda, check, folder, tensors):
     for shard in set(shard_of.values()):
         save({name: tensor for name, tensor in tensors.items() if shard_of[name] == shard}, folder / shard)
     (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    (folder / "adapter_model.safetensors").write_bytes(b"x")
     check(folder)
+    check(folder / "pytorch_model.bin.index.json")
     (folder / "pytorch_model-00002-of-00002.bin").unlink()
     assert "00002-of-00002.bin" in zubda.fails("run", folder, "a")
 
@@ -81,6 +83,22 @@ def test_a_training_checkpoint_runs_none_of_its_code(check, folder, tensors, tmp
     assert not (tmp_path / "made").exists()
 
 
+def test_a_checkpoint_of_lightning(check, folder, tensors):
+    wrapped = {"model." + name: tensor for name, tensor in tensors.items()}
+    check(save({"pytorch-lightning_version": "2.5", "state_dict": wrapped}, folder / "last.ckpt"))
+
+
+def test_a_large_transposed_tensor_is_copied_within_the_budget(zubda, tmp_path):
+    model = tiny_encoders.write_encoder(tmp_path, "embedder-mean")
+    tensors, name = load_file(model / "model.safetensors"), "embeddings.word_embeddings.weight"
+    expected = zubda.json("embed", model, *tiny_encoders.TEXTS)["results"]
+    (model / "model.safetensors").unlink()
+    table = np.pad(tensors[name], [(0, 400_000), (0, 0)])
+    save(tensors | {name: with_last_axis_outermost(table)}, model / "weights.pt")
+    report = zubda.json("embed", model, *tiny_encoders.TEXTS, "--ram", "100M")
+    assert report["results"] == expected and report["peak_rss_bytes"] < 100e6 < table.nbytes
+
+
 def test_a_classifier_is_quantized_to_the_same_file(zubda, tmp_path):
     model = tiny_encoders.write_encoder(tmp_path / "model", "resnet-basic")
     zubda.json("quantize", model, "--method", "dynamic", "-o", tmp_path / "first")
@@ -92,10 +110,13 @@ def test_a_classifier_is_quantized_to_the_same_file(zubda, tmp_path):
     assert first == second
 
 
-def test_a_hub_model_is_downloaded_once(check, folder, tensors, hub, tmp_path):
+def test_a_hub_model_is_downloaded_once(zubda, check, folder, tensors, hub, tmp_path):
     save(tensors, folder / "pytorch_model.bin")
     hub.publish({file.name: file.read_bytes() for file in folder.iterdir()} | {"optimizer.pt": b"x"})
-    check(MODEL, env={"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub")})
+    env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub")}
+    assert "cannot be packed" in zubda.fails("pack", MODEL, "-o", tmp_path / "packed", env=env)
+    assert "pytorch_model.bin" not in hub.downloads()
+    check(MODEL, env=env)
     assert hub.downloads().count("pytorch_model.bin") == 1 and "optimizer.pt" not in hub.downloads()
 
 
@@ -111,9 +132,10 @@ BAD = {
     "beyond its data": ({"w": Strided(ONE.ravel(), 1, (2, 3), (3, 1))}, "'w' reaches beyond"),
     "huge strides": ({"w": Strided(ONE.ravel(), 0, (2**32 + 1, 2), (2**32, 1))}, "'w' reaches beyond"),
     "repeated": ({"w": Strided(ONE.ravel(), 0, (2**40, 2**40), (0, 0))}, "inflate to more than 64"),
-    "endless": (b"\x80\x02" + b"N" * 4_100_000, "more than 4,000,000 values"),
-    "deep": (b"\x80\x02)" + b"\x85" * 1_000_000 + b".", "no named tensors"),
+    "endless": (b"\x80\x02" + b"N" * 1_100_000, "more than 1,000,000 values"),
+    "deep": (b"\x80\x02)" + b"\x85" * 900_000 + b".", "no named tensors"),
     "circular": (b"\x80\x02}q\x00Nh\x00s.", "no named tensors"),
+    "repeated names": (b"\x80\x02U\xc8" + b"a" * 200 + b"q\0" + b"h\0h\0\x930" * 200_000, "of text"),
     "a long text": (b"\x80\x02X\xff\xff\xff\x7f", "ends too soon"),
 }
 

@@ -272,7 +272,9 @@ class Reader {
     if (std::error_code gone; !is_regular_file(path, gone)) return false;
     std::string start(16, '\0');
     File::open(path).read_at(0, std::as_writable_bytes(std::span(start)));
-    return images::Image::is_one(start);
+    // A camera's raw files begin as a TIFF does.
+    const bool may_be_raw = path.has_extension() && (start.starts_with("II") || start.starts_with("MM"));
+    return images::Image::is_one(start) && !may_be_raw;
   } catch (const Error&) {
     return false;
   }

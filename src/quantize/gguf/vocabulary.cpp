@@ -56,7 +56,7 @@ class VocabularyWriter {
         types_(size, static_cast<int32_t>(TokenType::kUnused)) {}
 
   void write() {
-    if (root_["model"]["type"].string_or("BPE") != "BPE")
+    if (root_["model"]["type"].string_or("BPE") != "BPE" || root_["model"]["vocab"].is<Json::Array>())
       root_["model"]["type"].refuse("is not BPE, which GGUF needs; give a folder as the output");
     const bool marks_spaces = root_["model"]["byte_fallback"].boolean_or(false);
     read_tokens(marks_spaces);

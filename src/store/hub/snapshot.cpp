@@ -83,7 +83,12 @@ class SnapshotFiller {
     const auto is_missing = [&](const std::string& file) {
       return !is_cached(folder, file, listing_) && !cache_.has_blob(blob_of(file));
     };
-    if (choose_weight_files(names, model_).empty() || std::erase_if(weights, is_missing) == 0) return;
+    if (std::erase_if(weights, is_missing) == 0) return;
+    if (choose_weight_files(names, model_).empty())
+      fail(
+          "{} has only PyTorch weights, which cannot be packed or read shard by shard; to quantize it, run "
+          "it once first, which downloads it",
+          model_);
     make_folders(folder);
     const std::string index = choose_weight_files(names, model_).index;
     partial = {folder, commit_, index.empty() ? Path() : folder / index, {}};

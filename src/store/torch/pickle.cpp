@@ -188,6 +188,8 @@ class PickleMachine {
   }
 
   bool push(Value value) {
+    if ((text_bytes_ += value.text.size()) > Pickle::kMaxBytes)
+      fail("its pickle makes more than {} of text", format_bytes(Pickle::kMaxBytes));
     stack_.push_back(values_.size());
     values_.push_back(std::move(value));
     return true;
@@ -222,6 +224,7 @@ class PickleMachine {
   std::vector<uint32_t> stack_;
   std::vector<size_t> marks_;
   std::unordered_map<uint64_t, uint32_t> memo_;
+  uint64_t text_bytes_ = 0;
   size_t gathered_ = 0;  ///< Items of all lists and dicts.
 };
 

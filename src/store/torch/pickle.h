@@ -10,8 +10,8 @@ namespace zubda::torch {
 /// What a Python pickle describes. Nothing in it is run: a call is only written down.
 class Pickle {
  public:
-  static constexpr uint64_t kMaxBytes = 100'000'000;
-  static constexpr size_t kMaxValues = 4'000'000;
+  static constexpr uint64_t kMaxBytes = 50'000'000;
+  static constexpr size_t kMaxValues = 1'000'000;
 
   struct Value {
     enum class Kind {

@@ -1,9 +1,10 @@
 #include "store/torch/pytorch_files.h"
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "store/checkpoint.h"
 #include "store/gguf/parts.h"
 #include "store/packed/original_files.h"
@@ -37,32 +38,52 @@ std::pair<uint64_t, uint64_t> extent_of(const PickledTensor& tensor) {
   return extent;
 }
 
-bool lies_in_order(const PickledTensor& tensor) {
+/// The strides of a contiguous tensor. An axis of one element may have any.
+std::vector<uint64_t> strides_in_order(const PickledTensor& tensor) {
+  std::vector<uint64_t> strides = tensor.strides;
   uint64_t stride = 1;
-  for (size_t axis = tensor.shape.size(); axis-- > 0; stride *= tensor.shape[axis]) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
+  for (size_t axis = strides.size(); axis-- > 0; stride *= tensor.shape[axis]) {
+    if (tensor.shape[axis] != 1) strides[axis] = stride;
   }
-  return true;
+  return strides;
 }
 
-/// For a tensor that is transposed, sliced or in channels_last.
-void copy_in_order(const PickledTensor& tensor, const Stretch& from, const Stretch& to) {
-  const size_t width = dtype_bytes(tensor.storage.type, 1);
-  std::vector<std::byte> source(from.bytes);
+/// For a tensor that is transposed, sliced or in channels_last. `part` is a box within it, which is halved
+/// until it takes little memory. `from` and `to` begin at its corner, and `steps` are the strides in `to`.
+void copy_in_order(PickledTensor part, std::span<const uint64_t> steps, Stretch from, Stretch to) {
+  constexpr uint64_t kMostHeldBytes = 4 << 20;
+  const size_t width = dtype_bytes(part.storage.type, 1);
+  const auto [spanned, elements] = extent_of(part);
+  if (std::max(spanned, elements) * width > kMostHeldBytes) {
+    std::vector<uint64_t> reaches;
+    for (size_t axis = 0; axis < steps.size(); ++axis)
+      reaches.push_back((part.shape[axis] - 1) * (spanned < elements ? steps : part.strides)[axis]);
+    const size_t axis = std::ranges::max_element(reaches) - reaches.begin();
+    const uint64_t whole = std::exchange(part.shape[axis], part.shape[axis] / 2);
+    copy_in_order(part, steps, from, to);
+    from.offset += part.shape[axis] * part.strides[axis] * width;
+    to.offset += part.shape[axis] * steps[axis] * width;
+    part.shape[axis] = whole - part.shape[axis];
+    return copy_in_order(part, steps, from, to);
+  }
+  throw_if_interrupted();
+  std::vector<std::byte> source(spanned * width);
   from.file->read_at(from.offset, source);
-  std::vector<std::byte> piece;
-  std::vector<uint64_t> place(tensor.shape.size());
-  for (uint64_t done = 0, element = 0; done < to.bytes; done += piece.size()) {
-    piece.resize(std::min<uint64_t>(to.bytes - done, 1 << 20));
-    for (size_t at = 0; at < piece.size(); at += width) {
-      std::memcpy(&piece[at], &source[element * width], width);
-      for (size_t axis = place.size(); axis-- > 0; place[axis] = 0) {
-        element += tensor.strides[axis];
-        if (++place[axis] < tensor.shape[axis]) break;
-        element -= tensor.strides[axis] * tensor.shape[axis];
-      }
+  std::vector<std::byte> run;
+  std::vector<uint64_t> place(steps.size());
+  for (uint64_t left = elements, read = 0, written = 0; left-- > 0;) {
+    run.insert(run.end(), &source[read * width], &source[read * width] + width);
+    const uint64_t end = written + 1;
+    for (size_t axis = place.size(); axis-- > 0; place[axis] = 0) {
+      read += part.strides[axis];
+      written += steps[axis];
+      if (++place[axis] < part.shape[axis]) break;
+      read -= part.strides[axis] * part.shape[axis];
+      written -= steps[axis] * part.shape[axis];
     }
-    to.file->write_at(to.offset + done, piece);
+    if (written == end) continue;
+    to.file->write_at(to.offset + end * width - run.size(), run);
+    run.clear();
   }
 }
 
@@ -87,11 +108,12 @@ struct PyTorchFile {
       fail("tensor {} reaches beyond its data", quote(tensor.name));
     Stretch place = {storage.file, storage.offset + dtype_bytes(type, tensor.first),
                      dtype_bytes(type, spanned)};
-    if (elements != 0 && !lies_in_order(tensor)) {
+    if (const std::vector<uint64_t> steps = strides_in_order(tensor);
+        elements != 0 && steps != tensor.strides) {
       // What it reads counts towards the limit too, since many tensors may be slices of one storage.
       Stretch room = copies.reserve(dtype_bytes(type, std::max(elements, spanned)));
       room.bytes = dtype_bytes(type, elements);
-      copy_in_order(tensor, place, room);
+      copy_in_order(tensor, steps, place, room);
       place = room;
     }
     if (place.file != &file) copied_file = place.file;
@@ -109,11 +131,7 @@ struct PyTorchFile {
 /// What a trainer saves beside the model is passed over.
 WeightFiles choose_in_folder(const Path& folder) {
   const std::vector<std::string> names = list_folder(folder);
-  const auto has_ending = [&](std::string_view ending) {
-    return std::ranges::any_of(
-        names, [&](const std::string& name) { return name.ends_with(ending) && name[0] != '.'; });
-  };
-  if (has_ending(".safetensors") || has_ending(kIndexSuffix) || gguf::find_model(folder)) return {};
+  if (!choose_weight_files(names, printable(folder.string())).empty() || gguf::find_model(folder)) return {};
   WeightFiles chosen = choose_transformers_files(names);
   if (!chosen.empty()) return chosen;
   for (const std::string& name : names) {
@@ -140,10 +158,13 @@ WeightFiles choose_transformers_files(std::span<const std::string> names) {
 bool add_if_pytorch(const Path& folder_or_file, OriginalFiles& model) {
   std::error_code ignored;
   const bool is_folder = is_directory(folder_or_file, ignored);
-  if (!is_folder && !is_pytorch_file(folder_or_file)) return false;
+  const std::string file_name = folder_or_file.filename();
+  const bool is_index = file_name.ends_with(".bin.index.json");
+  if (!is_folder && !is_index && !is_pytorch_file(folder_or_file)) return false;
   const Path folder = is_folder ? folder_or_file : folder_or_file.parent_path();
-  const WeightFiles chosen =
-      is_folder ? choose_in_folder(folder) : WeightFiles{{}, {folder_or_file.filename()}};
+  const WeightFiles chosen = is_folder  ? choose_in_folder(folder)
+                             : is_index ? WeightFiles{file_name, {}}
+                                        : WeightFiles{{}, {file_name}};
   const ShardIndex index = chosen.index.empty() ? ShardIndex() : ShardIndex::load(folder / chosen.index);
   std::vector<std::vector<TensorInfo>> all;
   std::vector<ShardTensors> shards;

@@ -13,7 +13,7 @@ using Kind = Value::Kind;
 
 constexpr size_t kMaxNameBytes = 512;
 constexpr size_t kMaxDimensions = 16;
-constexpr size_t kMaxTensors = 200'000;
+constexpr size_t kMaxTensors = 50'000;
 /// Where training scripts keep the model, beside the optimizer and any averaged copy.
 constexpr std::string_view kModelKeys[] = {"state_dict",  "model_state_dict", "model",
                                            "model_state", "module",           "net"};
@@ -91,14 +91,11 @@ PickledTensor read_tensor(const Pickle& pickle, std::string name, const Value& s
   return tensor;
 }
 
-/// Those of DataParallel and torch.compile, in either order.
-void drop_wrapper_prefixes(std::vector<PickledTensor>& tensors) {
-  for (const std::string_view prefix : {"module.", "_orig_mod.", "module."}) {
-    if (!std::ranges::all_of(tensors,
-                             [&](const PickledTensor& tensor) { return tensor.name.starts_with(prefix); }))
-      continue;
-    for (PickledTensor& tensor : tensors) tensor.name.erase(0, prefix.size());
-  }
+void drop_prefix(std::vector<PickledTensor>& tensors, std::string_view prefix) {
+  if (!std::ranges::all_of(tensors,
+                           [&](const PickledTensor& tensor) { return tensor.name.starts_with(prefix); }))
+    return;
+  for (PickledTensor& tensor : tensors) tensor.name.erase(0, prefix.size());
 }
 
 }  // namespace
@@ -121,7 +118,12 @@ std::vector<PickledTensor> find_state_dict(const Pickle& pickle) {
     if (const Value& value = pickle.item(dict, at + 1); is_tensor(pickle, value))
       tensors.push_back(read_tensor(pickle, pickle.item(dict, at).text, value));
   }
-  drop_wrapper_prefixes(tensors);
+  bool is_of_lightning = false;
+  for (size_t at = 0; at < pickle.root().items.size(); at += 2)
+    is_of_lightning |= pickle.item(pickle.root(), at).text == "pytorch-lightning_version";
+  if (is_of_lightning) drop_prefix(tensors, "model.");
+  // Those of DataParallel and torch.compile, in either order.
+  for (const std::string_view prefix : {"module.", "_orig_mod.", "module."}) drop_prefix(tensors, prefix);
   return tensors;
 }
 
