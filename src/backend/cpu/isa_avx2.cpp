@@ -83,6 +83,8 @@ struct Avx2 : Vectors<8> {
     return U32(_mm256_cvtepu16_epi32(load<__m128i>(from)));
   }
   ZUBDA_INLINE static void finish(F32& value) { asm volatile("" : "+x"(value)); }
+  /// Keeps GCC from reordering a full tile's work, which would spill.
+  ZUBDA_INLINE static void settle(Bytes& value) { asm volatile("" : "+x"(value)); }
   template <size_t kEntries>
   ZUBDA_INLINE static U32 gather_pairs(const uint16_t* table, U32 indices) {
     const auto* words = reinterpret_cast<const int*>(table);

@@ -72,6 +72,7 @@ struct Avx512 : Vectors<16> {
     return U32(_mm512_maskz_cvtepu16_epi32(kAllLanes, load<__m256i>(from)));
   }
   ZUBDA_INLINE static void finish(F32& value) { asm volatile("" : "+v"(value)); }
+  ZUBDA_INLINE static void settle(Bytes& value) { asm volatile("" : "+v"(value)); }
   /// A tree of permutations of 64 entries each, which is several times as fast as the gather instruction.
   template <size_t kEntries>
   ZUBDA_INLINE static U32 gather_pairs(const uint16_t* table, U32 indices) {

@@ -10,27 +10,57 @@ constexpr size_t kBlockRows = 198;
 
 size_t staged_value_bytes(const EncoderKernels& kernels, const ConvolutionShape& shape) {
   if (!shape.integer) return sizeof(float);
-  return kernels.code_form == CodeForm::kWide ? 2 : 1;
+  return shape.code_product(kernels).form == CodeForm::kWide ? 2 : 1;
 }
 
+/// The input channels that a panel reads. With groups, it holds zeros for those that are not a channel's own.
+class InputSlice {
+ public:
+  InputSlice(const EncoderKernels& kernels, const ConvolutionShape& shape)
+      : width(shape.groups == 1 ? shape.in_stride : 0), shape_(shape), channels_(kernels.panel_channels) {
+    for (size_t first = 0; shape.groups > 1 && first < shape.out_channels; first += channels_) {
+      const size_t end = own_start(std::min(first + channels_, shape.out_channels) - 1) + own_width();
+      width = std::max(width, round_up(end, 4) - own_start(first) / 4 * 4);
+    }
+  }
+
+  size_t start(size_t panel) const { return std::min(own_start(panel * channels_) / 4 * 4, shape_.in_stride - width); }
+  size_t own_start(size_t channel) const { return channel / (shape_.out_channels / shape_.groups) * own_width(); }
+  size_t own_width() const { return shape_.in_channels / shape_.groups; }
+
+  size_t width;
+
+ private:
+  const ConvolutionShape& shape_;
+  size_t channels_;
+};
+
 size_t weight_bytes(const EncoderKernels& kernels, const ConvolutionShape& shape) {
-  return kernels.panel_channels * shape.window.size * shape.window.size * shape.in_stride *
-         (shape.integer ? 1 : sizeof(float));
+  if (shape.is_depthwise()) return kernels.panel_channels * shape.taps() * sizeof(float);
+  return kernels.panel_channels * shape.taps() * InputSlice(kernels, shape).width * (shape.integer ? 1 : sizeof(float));
 }
 
 /// To [word][channel][kPerWord].
 template <size_t kPerWord, typename Weight>
-void interleave(const ConvolutionShape& shape, std::span<const Weight> from, size_t panel_channels,
-                Weight* to) {
-  const size_t taps = shape.window.size * shape.window.size;
-  const size_t depth = taps * shape.in_channels;
+void interleave(const EncoderKernels& kernels, const ConvolutionShape& shape, std::span<const Weight> from,
+                size_t panel, Weight* to) {
+  const size_t panel_channels = kernels.panel_channels;
+  const InputSlice slice(kernels, shape);
+  const size_t own = slice.own_width();
+  const size_t depth = shape.taps() * own;
   const size_t channels = from.size() / depth;
-  if (channels == 0) return;
-  for (size_t tap = 0; tap < taps; ++tap) {
-    for (size_t input = 0; input < shape.in_channels; input += kPerWord) {
-      const Weight* source = from.data() + tap * shape.in_channels + input;
-      Weight* word = to + (tap * shape.in_stride + input) * panel_channels;
-      const size_t count = std::min(kPerWord, shape.in_channels - input);
+  for (size_t channel = 0; shape.groups > 1 && channel < channels; ++channel) {
+    const size_t start = slice.own_start(panel * panel_channels + channel) - slice.start(panel);
+    for (size_t column = 0; column < depth; ++column) {
+      const size_t at = shape.is_depthwise() ? column : column / own * slice.width + start + column % own;
+      to[(at / kPerWord * panel_channels + channel) * kPerWord + at % kPerWord] = from[channel * depth + column];
+    }
+  }
+  for (size_t tap = 0; shape.groups == 1 && tap < shape.taps(); ++tap) {
+    for (size_t input = 0; input < own; input += kPerWord) {
+      const Weight* source = from.data() + tap * own + input;
+      Weight* word = to + (tap * slice.width + input) * panel_channels;
+      const size_t count = std::min(kPerWord, own - input);
       for (size_t channel = 0; channel < channels; ++channel, source += depth, word += kPerWord) {
         count == kPerWord ? std::memcpy(word, source, kPerWord * sizeof(Weight))
                           : std::memcpy(word, source, count * sizeof(Weight));
@@ -55,9 +85,9 @@ class StagedInput {
       : kernels_(workers.kernels.encoders),
         job_(job),
         shape_(job.shape),
-        lines_(shape_.height + 2 * shape_.window.padding),
+        lines_(shape_.window.padded(shape_.height)),
         pixel_bytes_(shape_.in_stride * staged_value_bytes(kernels_, shape_)),
-        line_bytes_((shape_.width + 2 * shape_.window.padding) * pixel_bytes_),
+        line_bytes_(shape_.window.padded(shape_.width) * pixel_bytes_),
         data_(job.in.data) {
     if (!shape_.stages(job.in.coded, kernels_)) return;
     data_ = workers.shared_scratch.at_least<std::byte>(shape_.staging_bytes(kernels_, job.maps));
@@ -75,10 +105,17 @@ class StagedInput {
   }
 
   size_t line_bytes() const { return line_bytes_; }
-  size_t window_words() const { return shape_.window.size * pixel_bytes_ / 4; }
+  /// From a window's corner: of each of its lines, or with groups of each of its pixels.
+  std::vector<size_t> segment_offsets() const {
+    const size_t across = shape_.groups == 1 ? 1 : shape_.window.size;
+    std::vector<size_t> offsets;
+    for (size_t at = 0; at < shape_.window.size * across; ++at)
+      offsets.push_back(at / across * line_bytes_ + at % across * pixel_bytes_);
+    return offsets;
+  }
 
   /// The corner of each output pixel's window, and its grid.
-  void locate(size_t first, size_t count, const std::byte** corners, Grid* grids) const {
+  void locate(size_t first, size_t count, size_t skipped_bytes, const std::byte** corners, Grid* grids) const {
     const Window& window = shape_.window;
     const size_t across = window.outputs(shape_.width);
     const size_t down = window.outputs(shape_.height);
@@ -86,7 +123,7 @@ class StagedInput {
     size_t y = first / across % down;
     size_t map = first / across / down;
     for (size_t row = 0; row < count; ++row) {
-      corners[row] = data_ + (map * lines_ + y * window.step) * line_bytes_ + x * window.step * pixel_bytes_;
+      corners[row] = data_ + (map * lines_ + y * window.step) * line_bytes_ + x * window.step * pixel_bytes_ + skipped_bytes;
       grids[row] = grid_of(map);
       if (++x < across) continue;
       x = 0;
@@ -113,7 +150,7 @@ class StagedInput {
     const size_t row = (map * shape_.height + y) * shape_.width;
     const size_t inner = y < shape_.height ? shape_.width * shape_.in_stride : 0;
     const size_t margin = shape_.window.padding * shape_.in_stride;
-    const size_t all = shape_.width * shape_.in_stride + 2 * margin;
+    const size_t all = shape_.window.padded(shape_.width) * shape_.in_stride;
     std::byte* out = data_ + line * line_bytes_;
     const auto clear_margins = [&](auto* values, auto zero) {
       std::fill_n(values, margin, zero);
@@ -125,13 +162,14 @@ class StagedInput {
       return;
     }
     if (grids_ != nullptr && lines_ == 1) find_grid(map);
-    const bool direct = kernels_.code_form == CodeForm::kUnsigned;
+    const CodeForm form = shape_.code_product(kernels_).form;
+    const bool direct = form == CodeForm::kUnsigned;
     if (direct) codes = reinterpret_cast<uint8_t*>(out);
     clear_margins(codes, static_cast<uint8_t>(grid_of(map).zero));
     if (inner != 0 && job_.in.coded) std::memcpy(codes + margin, row_at(job_.in, row), inner);
     if (inner != 0 && !job_.in.coded)
       kernels_.round(floats_at(job_.in, row), nullptr, inner, grid_of(map), codes + margin);
-    if (!direct) convert_codes(kernels_.code_form, codes, all, out);
+    if (!direct) convert_codes(form, codes, all, out);
   }
 
   const EncoderKernels& kernels_;
@@ -143,11 +181,6 @@ class StagedInput {
   std::byte* data_;
   Grid* grids_ = nullptr;  ///< By map, if they are found here.
 };
-
-EncoderRows from_corner(EncoderRows rows, size_t row, size_t channel) {
-  if (rows.data != nullptr) rows.data = row_at(rows, row) + channel * value_bytes(rows);
-  return rows;
-}
 
 }  // namespace
 
@@ -172,12 +205,13 @@ size_t ConvolutionShape::panel_bytes(const EncoderKernels& kernels) const {
 }
 
 size_t ConvolutionShape::staging_bytes(const EncoderKernels& kernels, size_t maps) const {
-  const size_t pixels = (height + 2 * window.padding) * (width + 2 * window.padding);
+  const size_t pixels = window.padded(height) * window.padded(width);
   return maps * (pixels * in_stride * staged_value_bytes(kernels, *this) + sizeof(Grid));
 }
 
 size_t ConvolutionShape::own_bytes() const {
-  return std::max((width + 2 * window.padding) * in_stride, kBlockRows * kChannelMultiple * sizeof(float));
+  if (is_depthwise()) return depthwise_bytes(*this);
+  return std::max(window.padded(width) * in_stride, kBlockRows * kMostPanelChannels * sizeof(float));
 }
 
 void pack_panel(const EncoderKernels& kernels, const ConvolutionShape& shape, const PanelSource& source,
@@ -185,16 +219,16 @@ void pack_panel(const EncoderKernels& kernels, const ConvolutionShape& shape, co
   const size_t channels = kernels.panel_channels;
   std::memset(panel, 0, shape.panel_bytes(kernels));
   if (!shape.integer) {
-    interleave<1>(shape, source.values, channels, reinterpret_cast<float*>(panel));
-  } else if (kernels.code_form == CodeForm::kWide) {
-    interleave<2>(shape, source.codes, channels, reinterpret_cast<int8_t*>(panel));
+    interleave<1>(kernels, shape, source.values, source.number, reinterpret_cast<float*>(panel));
+  } else if (shape.code_product(kernels).form == CodeForm::kWide) {
+    interleave<2>(kernels, shape, source.codes, source.number, reinterpret_cast<int8_t*>(panel));
   } else {
-    interleave<4>(shape, source.codes, channels, reinterpret_cast<int8_t*>(panel));
+    interleave<4>(kernels, shape, source.codes, source.number, reinterpret_cast<int8_t*>(panel));
   }
   auto* tail = reinterpret_cast<float*>(panel + weight_bytes(kernels, shape));
   std::ranges::copy(source.scales, tail + kTailScales * channels);
   std::ranges::copy(source.bias, tail + kTailBias * channels);
-  std::fill_n(tail + kTailFactors * channels, channels, 1.0F);
+  std::fill_n(tail + kTailFactors * channels, std::min(channels, shape.out_channels - source.number * channels), 1.0F);
   std::ranges::copy(source.factors, tail + kTailFactors * channels);
   for (size_t channel = 0; channel < source.scales.size(); ++channel) {
     const size_t depth = source.codes.size() / source.scales.size();
@@ -207,7 +241,13 @@ void pack_panel(const EncoderKernels& kernels, const ConvolutionShape& shape, co
 void convolve(Workers& workers, const Convolution& convolution) {
   const EncoderKernels& kernels = workers.kernels.encoders;
   const ConvolutionShape& shape = convolution.shape;
+  if (shape.is_depthwise()) return convolve_depthwise(workers, convolution);
   const StagedInput input(workers, convolution);
+  const InputSlice slice(kernels, shape);
+  const std::vector<size_t> offsets = input.segment_offsets();
+  const size_t value_size = staged_value_bytes(kernels, shape);
+  const size_t words = shape.taps() / offsets.size() * slice.width * value_size / 4;
+  const size_t tail_offset = weight_bytes(kernels, shape);
   const size_t rows = convolution.maps * shape.out_pixels();
   const size_t panels = shape.panels(kernels);
   const size_t panel_bytes = shape.panel_bytes(kernels);
@@ -222,11 +262,12 @@ void convolve(Workers& workers, const Convolution& convolution) {
     const size_t count = std::min(block_rows, rows - first);
     const std::byte* corners[kBlockRows];
     Grid grids[kBlockRows];
-    input.locate(first, count, corners, grids);
+    input.locate(first, count, slice.start(panel) * value_size, corners, grids);
     const size_t channel = panel * kernels.panel_channels;
-    (shape.integer ? kernels.multiply_codes : kernels.multiply_floats)(
-        {corners, grids, count, shape.window.size, input.window_words(), input.line_bytes(), weights,
-         reinterpret_cast<const float*>(weights + weight_bytes(kernels, shape)), upcoming,
+    (shape.integer ? shape.code_product(kernels).multiply : kernels.multiply_floats)(
+        {corners, grids, count, offsets.data(), offsets.size(), words,
+         std::min(kernels.panel_channels, convolution.out.stride - channel), weights,
+         reinterpret_cast<const float*>(weights + tail_offset), upcoming,
          from_corner(convolution.residual, first, channel), convolution.activation,
          from_corner(convolution.out, first, channel),
          workers.own_scratch[thread].at_least<float>(divide_up(shape.own_bytes(), sizeof(float)))});

@@ -15,8 +15,8 @@ class Head {
       : kernels_(kernels),
         width_(width),
         tokens_(tokens),
-        all_tokens_(round_up(tokens, kChannelMultiple)),
-        all_width_(round_up(width, kChannelMultiple)),
+        all_tokens_(round_up(tokens, kMostPanelChannels)),
+        all_width_(round_up(width, kMostPanelChannels)),
         keys_(scratch),
         values_(keys_ + all_tokens_ * width),
         scores_(values_ + tokens * all_width_),
@@ -63,6 +63,7 @@ class Head {
  private:
   void multiply(const float* in, size_t stride, size_t count, size_t depth, const float* panels,
                 size_t columns, float* out, size_t out_stride) const {
+    constexpr size_t kStart = 0;
     const std::byte* rows[kQueries];
     for (size_t row = 0; row < count; ++row)
       rows[row] = reinterpret_cast<const std::byte*>(in + row * stride);
@@ -71,9 +72,10 @@ class Head {
       kernels_.multiply_floats({rows,
                                 nullptr,
                                 count,
+                                &kStart,
                                 1,
                                 depth,
-                                0,
+                                std::min(kernels_.panel_channels, round_up(columns - first, kChannelMultiple)),
                                 panel,
                                 nullptr,
                                 panel,
@@ -110,10 +112,10 @@ void DistanceBias::add_to(std::span<float> scores, size_t head, size_t query, fl
 }
 
 size_t attention_bytes(const FullAttention& attention, size_t tokens) {
-  const size_t all_tokens = round_up(tokens, kChannelMultiple);
-  const size_t all_width = round_up(attention.head_dim, kChannelMultiple);
+  const size_t all_tokens = round_up(tokens, kMostPanelChannels);
+  const size_t all_width = round_up(attention.head_dim, kMostPanelChannels);
   return sizeof(float) *
-         (2 * all_tokens * all_width + kQueries * (all_tokens + all_width + kChannelMultiple));
+         (2 * all_tokens * all_width + kQueries * (all_tokens + all_width + kMostPanelChannels));
 }
 
 void attend_fully(Workers& workers, const FullAttention& attention, std::span<const size_t> starts,

@@ -82,7 +82,7 @@ void TrainedGraph::multiply(size_t index, const View& out) {
                 {},
                 {},
                 std::span(own.bias.values).subspan(first, count),
-                {}},
+                {}, panel},
                panel_at(panel, thread));
   });
   convolve(workers_, {shape, out.rows / shape.out_pixels(), rows_of(values(node.input)),

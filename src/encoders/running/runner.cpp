@@ -149,7 +149,7 @@ void Runner::pack(const Node& node, size_t panel, std::byte* to) const {
   const std::span<const float> factors = node.factors;
   pack_panel(kernels, graph_.convolution_of(node),
              {rows.values, rows.codes, rows.scales, std::span(node.bias).subspan(first, count),
-              factors.empty() ? factors : factors.subspan(first, count)},
+              factors.empty() ? factors : factors.subspan(first, count), panel},
              to);
 }
 

@@ -46,6 +46,29 @@ ZUBDA_INLINE typename Isa::F32 normal_share(typename Isa::F32 x) {
   return x < 0.0F ? tail : 1.0F - tail;
 }
 
+template <typename Isa>
+ZUBDA_INLINE typename Isa::F32 clamp_to(typename Isa::F32 x, float highest) {
+  return Isa::min(Isa::broadcast(highest), Isa::max(Isa::broadcast(0), x));
+}
+
+template <typename Isa>
+ZUBDA_INLINE typename Isa::F32 hard_sigmoid(typename Isa::F32 x) {
+  return clamp_to<Isa>(Isa::fma(x, Isa::broadcast(1.0F / 6), Isa::broadcast(0.5F)), 1);
+}
+
+/// The activations that are not worth a loop of their own.
+template <typename Isa>
+ZUBDA_INLINE typename Isa::F32 rare_activation(Activation activation, typename Isa::F32 x) {
+  using F32 = typename Isa::F32;
+  if (activation == Activation::kRelu6) return clamp_to<Isa>(x, 6);
+  if (activation == Activation::kHardSigmoid) return hard_sigmoid<Isa>(x);
+  if (activation == Activation::kSquaredRelu) return x < 0.0F ? F32{} : x * x;
+  if (activation == Activation::kSigmoid) return scaled_sigmoid<Isa>(x, Isa::broadcast(1));
+  if (activation == Activation::kTanh) return scaled_sigmoid<Isa>(x + x, Isa::broadcast(2)) - 1.0F;
+  const F32 clamped = Isa::min(Isa::broadcast(kSwigluLimit), x);
+  return scaled_sigmoid<Isa>(clamped * kSwigluAlpha, clamped);
+}
+
 /// Calls apply(the activation, as a function of a vector).
 template <typename Isa, typename Apply>
 ZUBDA_INLINE void with_activation(Activation activation, const Apply& apply) {
@@ -59,34 +82,25 @@ ZUBDA_INLINE void with_activation(Activation activation, const Apply& apply) {
       return apply([](F32 x) ZUBDA_INLINE_LAMBDA {
         return scaled_sigmoid<Isa>((x * x * 0.044715F + 1.0F) * x * 1.59576912F, x);
       });
-    default: return;
+    case Activation::kHardSwish: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x * hard_sigmoid<Isa>(x); });
+    default: return apply([=](F32 x) ZUBDA_INLINE_LAMBDA { return rare_activation<Isa>(activation, x); });
   }
-}
-
-/// The activations that no encoder has.
-template <typename Isa>
-ZUBDA_INLINE typename Isa::F32 rare_activation(Activation activation, typename Isa::F32 x) {
-  using F32 = typename Isa::F32;
-  if (activation == Activation::kSquaredRelu) return x < 0.0F ? F32{} : x * x;
-  if (activation == Activation::kSigmoid) return scaled_sigmoid<Isa>(x, Isa::broadcast(1));
-  if (activation == Activation::kTanh) return scaled_sigmoid<Isa>(x + x, Isa::broadcast(2)) - 1.0F;
-  const F32 clamped = Isa::min(Isa::broadcast(kSwigluLimit), x);
-  return scaled_sigmoid<Isa>(clamped * kSwigluAlpha, clamped);
 }
 
 template <typename Isa>
 void activate(Activation activation, float* values, const float* factors, size_t width) {
   using F32 = typename Isa::F32;
-  for (size_t at = 0; activation > Activation::kRelu && at < width; at += Isa::kLanes) {
-    F32 factor = factors == nullptr ? Isa::broadcast(1) : load<F32>(factors + at);
-    if (activation == Activation::kClampedSwiglu && factors != nullptr)
-      factor = Isa::max(Isa::broadcast(-kSwigluLimit), Isa::min(Isa::broadcast(kSwigluLimit), factor)) + 1.0F;
-    store(values + at, rare_activation<Isa>(activation, load<F32>(values + at)) * factor);
-  }
   with_activation<Isa>(activation, [&](const auto& function) ZUBDA_INLINE_LAMBDA {
     for (size_t at = 0; at < width; at += Isa::kLanes) {
       const F32 result = function(load<F32>(values + at));
-      store(values + at, factors == nullptr ? result : result * load<F32>(factors + at));
+      if (factors == nullptr) {
+        store(values + at, result);
+        continue;
+      }
+      F32 factor = load<F32>(factors + at);
+      if (activation == Activation::kClampedSwiglu)
+        factor = Isa::max(Isa::broadcast(-kSwigluLimit), Isa::min(Isa::broadcast(kSwigluLimit), factor)) + 1.0F;
+      store(values + at, result * factor);
     }
   });
 }
@@ -117,6 +131,10 @@ void differentiate(Activation activation, float* values, size_t width) {
     }
     if (activation == Activation::kClampedSwiglu)
       slope = x < kSwigluLimit ? gated(x, x * kSwigluAlpha, one * kSwigluAlpha) : F32{};
+    if (activation == Activation::kRelu6) slope = x > 0.0F && x < 6.0F ? one : F32{};
+    const F32 ramp = x > -3.0F && x < 3.0F ? one / 6.0F : F32{};
+    if (activation == Activation::kHardSigmoid) slope = ramp;
+    if (activation == Activation::kHardSwish) slope = hard_sigmoid<Isa>(x) + x * ramp;
     store(values + at, slope);
   }
 }

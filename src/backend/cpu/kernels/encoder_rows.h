@@ -20,6 +20,15 @@ ZUBDA_INLINE typename Isa::F32 load_codes(const std::byte* from, Grid grid) {
 }
 
 template <typename Isa>
+void read_rows(const EncoderRows& rows, size_t count, size_t channels, float* out) {
+  const EncoderRows in = rows;
+  for (size_t row = 0; row < count; ++row) {
+    for (size_t at = row * in.stride, end = at + channels; at < end; at += Isa::kLanes, out += Isa::kLanes)
+      store(out, in.coded ? load_codes<Isa>(in.data + at, in.grid) : load<typename Isa::F32>(in.data + 4 * at));
+  }
+}
+
+template <typename Isa>
 void round_to_codes(const float* in, const float* factors, size_t count, Grid grid, uint8_t* out) {
   const float inverse = 1 / grid.scale;
   const auto zero = static_cast<float>(grid.zero);
