@@ -55,7 +55,7 @@ def quantize(
     calibration_tokens: int | None = None,
     training_tokens: int | None = None,
     epochs: int | None = None,
-    bits: Literal[8, 4] | None = None,
+    bits: Literal[8, 7, 4] | None = None,
     steps: int | None = None,
     teacher: Literal["original", "labels"] | None = None,
     force: bool = False,

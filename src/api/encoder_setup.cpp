@@ -9,7 +9,7 @@ encoders::Model open_encoder(ModelSetup& setup) {
   const bool rounds = form == WeightForm::kQ8 || form == WeightForm::kQ4;
   if (!rounds && form != WeightForm::kLossless && form != WeightForm::kPlain)
     fail_usage("--weights must be plain, q8 or q4 for {}", kEncoders);
-  encoders::Model opened = encoders::Model::open(setup.source(ModelKind::kEncoder));
+  encoders::Model opened = encoders::Model::open(setup.source(ModelKind::kEncoder), setup.description);
   if (!rounds) return opened;
   if (opened.quantized())
     fail("{} is already quantized; leave out --weights, or give the original", setup.model);
@@ -17,8 +17,8 @@ encoders::Model open_encoder(ModelSetup& setup) {
   return opened;
 }
 
-encoders::Model open_encoder(const std::string& name) {
-  return encoders::Model::open(*open_runnable(name, ModelKind::kEncoder));
+encoders::Model open_encoder(const std::string& name, const encoders::Description& description) {
+  return encoders::Model::open(*open_runnable(name, ModelKind::kEncoder, true, description), description);
 }
 
 encoders::SessionOptions settle_session(ModelSetup& setup, uint64_t more_bytes) {
@@ -27,6 +27,8 @@ encoders::SessionOptions settle_session(ModelSetup& setup, uint64_t more_bytes) 
 }
 
 size_t logits_node(const encoders::Model& opened, const std::string& model) {
+  if (opened.config.task != encoders::Task::kWholeInput)
+    fail("{} {}", model, opened.config.task == encoders::Task::kTokens ? "labels tokens; use the command zubda classify, without -o or --top" : "finds answers; use zubda answer");
   if (!opened.graph.logits)
     fail("{} has no head that labels a whole input; use embed, or a model that was trained to classify",
          model);

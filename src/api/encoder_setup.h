@@ -11,7 +11,7 @@ constexpr std::string_view kLanguageModels = "language models";
 /// Downloads it if need be, and rounds its weights as `setup.engine.weights` asks.
 encoders::Model open_encoder(ModelSetup& setup);
 /// One that runs beside another model, as it is stored.
-encoders::Model open_encoder(const std::string& name);
+encoders::Model open_encoder(const std::string& name, const encoders::Description& description = {});
 /// For a session that has the budget to itself. Reserves what the process holds now, and `more_bytes`.
 encoders::SessionOptions settle_session(ModelSetup& setup, uint64_t more_bytes = 0);
 /// The node of its labels' logits. An error if it has none.

@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "encoders/graph/config.h"
+#include "encoders/onnx/file.h"
 #include "engine/token_meanings.h"
 #include "store/adapter_file.h"
 #include "store/resolve_model.h"
@@ -27,10 +28,20 @@ const ModelSource& ModelSetup::source(ModelKind kind) {
   if (source_) return *source_;
   device.open(limits, engine);
   open_adapters();  // First, since they are small.
-  source_ = open_runnable(model, kind, needs_tokenizer);
+  source_ = open_runnable(model, kind, needs_tokenizer, description);
   if (!lora.empty() && encoders::Config::describes(*source_))
     fail_usage("--lora is not for classifiers and text encoders; merge the adapter into its model first");
   return *source_;
+}
+
+bool ModelSetup::is_encoder() {
+  const bool found = encoders::Config::describes(source(), description);
+  if (!found && !description.empty()) refuse_description(model);
+  return found;
+}
+
+void refuse_description(const std::string& model) {
+  fail_usage("{} is not a classifier; leave out --labels and the flags that prepare pictures", printable(model));
 }
 
 void ModelSetup::open_adapters() {
@@ -50,7 +61,9 @@ void ModelSetup::open_adapters() {
 
 const DecoderConfig& ModelSetup::config() {
   if (config_) return *config_;
-  source(ModelKind::kLanguage).tensors();  // A folder without weights is told so first.
+  if (!description.empty()) refuse_description(model);
+  // A folder without weights is told so first.
+  if (!encoders::onnx::find_file(source(ModelKind::kLanguage).path())) source().tensors();
   return config_.emplace(load_language_config(source()));
 }
 
@@ -59,6 +72,7 @@ ModelSetup ModelSetup::for_other(std::string other) {
   device.open(limits, engine);
   ModelSetup setup = *this;
   setup.model = std::move(other);
+  setup.description = {};
   setup.lora.clear();
   setup.engine.adapters.clear();
   setup.close_source();
@@ -73,6 +87,7 @@ void ModelSetup::close_source() {
 uint64_t ModelSetup::source_bytes() {
   constexpr uint64_t kBytesPerTensor = 1024;
   uint64_t tensors = 0;
+  if (encoders::onnx::find_file(source().path())) return Tokenizer::usual_bytes(source());
   for (const OriginalFile& file : source().tensors().files()) tensors += file.tensors.size();
   return Tokenizer::usual_bytes(source()) + tensors * kBytesPerTensor;
 }
@@ -144,10 +159,10 @@ DecoderConfig load_language_config(const ModelSource& source) {
 }
 
 std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind,
-                                                 bool needs_tokenizer) {
+                                                 bool needs_tokenizer, const encoders::Description& description) {
   return open_source(resolve_model(model, ModelParts::kAll, [&](const ModelSource& source) {
     if (kind == ModelKind::kEncoder || (kind == ModelKind::kAny && encoders::Config::describes(source))) {
-      if (!encoders::Config::load(source).image) Tokenizer::load(source);
+      if (!encoders::Config::load(source, description).image) Tokenizer::load(source);
       return;
     }
     load_language_config(source);

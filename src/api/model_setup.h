@@ -2,6 +2,7 @@
 
 #include "api/device_choice.h"
 #include "base/names.h"
+#include "encoders/graph/description.h"
 #include "engine/generate/speculation.h"
 #include "engine/load_model.h"
 #include "models/decoder_config.h"
@@ -18,12 +19,14 @@ inline const Names<KvType> kKvNames = {
 /// As DecoderConfig::load(), but a classifier or an encoder is refused with the commands that take one.
 DecoderConfig load_language_config(const ModelSource& source);
 
+[[noreturn]] void refuse_description(const std::string& model);
+
 enum class ModelKind { kAny, kLanguage, kEncoder };
 
 /// As resolve_model(), for a command that runs the model: its weights are downloaded only if its config and
 /// its tokenizer can be used. A language model that is only timed or planned for needs no tokenizer.
 std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind,
-                                                 bool needs_tokenizer = true);
+                                                 bool needs_tokenizer = true, const encoders::Description& description = {});
 
 struct LoadedModel {
   std::unique_ptr<Engine> draft;
@@ -38,6 +41,8 @@ class ModelSetup {
   Runtime& runtime();
   /// The first call opens any device, and downloads the model if need be.
   const ModelSource& source(ModelKind kind = ModelKind::kAny);
+  /// Whether it is a classifier or a text encoder. If not, it must have no description.
+  bool is_encoder();
   /// An error unless it is a language model.
   const DecoderConfig& config();
   /// The context that is planned for.
@@ -62,6 +67,7 @@ class ModelSetup {
   LoadedModel load();
 
   std::string model;
+  encoders::Description description;
   RuntimeOptions limits;
   EngineOptions engine;
   DeviceChoice device;

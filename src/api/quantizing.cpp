@@ -28,7 +28,7 @@ void check_ranges(const QuantizeGoal& goal) {
   check_range("--context", goal.context, 1, INT32_MAX);
   if (goal.fit && goal.max_size) fail_usage("--fit works out --max-size; give one of them");
   if (goal.context && !goal.fit) fail_usage("--context is only for --fit; add that, or leave it out");
-  if (goal.bits) index_of_choice("--bits", {"8", "4"}, std::to_string(*goal.bits));
+  if (goal.bits) index_of_choice("--bits", {"8", "7", "4"}, std::to_string(*goal.bits));
 }
 
 /// Fills in what both ladders take.
@@ -71,7 +71,7 @@ Quantized quantize_language_model(const std::string& name, hub::LocatedModel& mo
           "the budget"};
 }
 
-Quantized quantize_encoder(const Path& path, const WriteOptions& output, const QuantizeGoal& goal) {
+Quantized quantize_encoder(const Path& path, const WriteOptions& output, const QuantizeGoal& goal, const encoders::Description& description) {
   refuse_options({{"--max-size", goal.max_size.has_value()},
                   {"--fit", goal.fit.has_value()},
                   {"--max-kld", goal.max_kld.has_value()},
@@ -82,7 +82,8 @@ Quantized quantize_encoder(const Path& path, const WriteOptions& output, const Q
   if (has_gguf_name(output.output))
     fail_usage("only language models are written as GGUF; give a folder as the output");
   auto options = common_options<encoders::LadderOptions>(output, goal);
-  options.bits = static_cast<int>(goal.bits.value_or(options.bits));
+  options.description = description;
+  if (goal.bits) options.bits = static_cast<int>(*goal.bits);
   options.training.steps = goal.steps.value_or(options.training.steps);
   options.training.from_labels =
       goal.teacher && index_of_choice("--teacher", {"original", "labels"}, *goal.teacher) == 1;
@@ -108,7 +109,7 @@ void Quantized::require_met() const {
     fail("the budget cannot be met, so nothing was written. The nearest is {}; raise {}", summary, budget);
 }
 
-Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal) {
+Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal, const encoders::Description& description) {
   check_ranges(goal);
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);
@@ -116,10 +117,12 @@ Quantized quantize_any(const std::string& model, const WriteOptions& output, con
   const bool may_stream = goal.method == kMethodNames.of(Method::kDynamic);
   hub::LocatedModel located(model, check_runnable, may_stream);
   if (!encoders::Config::describes(
-          *open_source(located.shards ? hub::without_gguf(located.path) : located.path)))
+          *open_source(located.shards ? hub::without_gguf(located.path) : located.path), description)) {
+    if (!description.empty()) refuse_description(model);
     return quantize_language_model(model, located, output, goal);
+  }
   located.download();
-  return quantize_encoder(located.path, output, goal);
+  return quantize_encoder(located.path, output, goal, description);
 }
 
 uint64_t export_gguf(const std::string& model, const Path& output, bool force) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "encoders/graph/description.h"
 #include "store/packed/pack.h"
 #include "zubda/files.h"
 
@@ -22,7 +23,7 @@ struct Quantized {
 };
 
 /// Takes the ladder that suits the model's kind.
-Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal);
+Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal, const encoders::Description& description = {});
 /// Writes a language model as it is, and returns the file's length.
 uint64_t export_gguf(const std::string& model, const Path& output, bool force);
 

@@ -39,13 +39,14 @@ class BenchCommand final : public ModelCommand {
     arguments.count("--sequences", options_.sequences, 1, kMaxSequences,
                     "Sequences in each step. Default: 1");
     model_.declare_trace(arguments);
+    declare_description(arguments, model_.description);
   }
 
  private:
   void lead() override {
     if (options_.prompt_tokens + options_.new_tokens == 0)
       fail_usage("--prompt-tokens and --new-tokens are both 0; raise one");
-    if (encoders::Config::describes(model_.source())) return time_encoder();
+    if (model_.is_encoder()) return time_encoder();
     size_t& context = model_.engine.context;
     const size_t limit = context != 0 ? context : model_.config().max_positions;
     if (options_.context_needed() > limit) {

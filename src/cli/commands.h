@@ -23,6 +23,8 @@ std::unique_ptr<Command> make_meter_command();
 std::unique_ptr<Command> make_compare_command();
 std::unique_ptr<Command> make_classify_command();
 std::unique_ptr<Command> make_embed_command();
+std::unique_ptr<Command> make_rerank_command();
+std::unique_ptr<Command> make_answer_command();
 std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_serve_command();
 std::unique_ptr<Command> make_completion_command();

@@ -32,6 +32,7 @@ class EvalCommand final : public ModelCommand {
     arguments.output("--save-routing", routing_path_, {".safetensors"},
                      "Record the experts that each token chooses, for `zubda balance`");
     model_.declare_trace(arguments);
+    declare_description(arguments, model_.description);
   }
 
  private:

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
+#include "cli/encoders/encoder_job.h"
 #include "cli/metering.h"
 #include "encoders/quantizing/ladder.h"
 
@@ -46,8 +47,8 @@ class QuantizeCommand final : public Command {
                     fmt::format("For qat. Default: {}", QuantizeOptions().training_tokens));
     arguments.count("--epochs", goal_.epochs, 1, api::kMostEpochs,
                     fmt::format("For qat. Default: {}", QuantizeOptions().epochs));
-    arguments.choice("--bits", {"8", "4"}, "Of a classifier's weights. Default: 8",
-                     [this](size_t index) { goal_.bits = index == 0 ? 8 : 4; });
+    arguments.choice("--bits", {"8", "7", "4"}, "Of a classifier's weights. 7 is faster on x86 without VNNI, and is tried first there",
+                     [this](size_t index) { goal_.bits = index == 2 ? 4 : 8 - index; });
     arguments.count("--steps", goal_.steps, 1, api::kMostTrainingSteps,
                     fmt::format("For a classifier's qat. Default: {}", encoders::TrainingOptions().steps));
     arguments.choice("--teacher", {"original", "labels"},
@@ -59,6 +60,7 @@ class QuantizeCommand final : public Command {
     arguments.size("--ram", goal_.ram,
                    "The most memory for the whole process. Default: nearly all that is available");
     arguments.count("--threads", threads_, 1, kMaxThreads, "Default: the usable CPUs");
+    declare_description(arguments, description_);
     declare_json(arguments, json_);
     metering_.declare(arguments);
   }
@@ -66,7 +68,7 @@ class QuantizeCommand final : public Command {
   void run() override {
     metering_.options().counts_gpus = false;
     const Metering::Scope metered = metering_.start();
-    const api::Quantized result = api::quantize_any(model_, {output_, force_, threads_}, goal_);
+    const api::Quantized result = api::quantize_any(model_, {output_, force_, threads_}, goal_, description_);
     if (goal_.ram) note("Peak memory: {} bytes", with_commas(peak_resident_bytes()));
     json_ ? print_json(metering_.with_report(result.report)) : write_output(result.table);
     if (!json_) metering_.note_report();
@@ -78,6 +80,7 @@ class QuantizeCommand final : public Command {
   std::string model_;
   std::string output_;
   QuantizeGoal goal_;
+  encoders::Description description_;
   bool force_ = false;
   size_t threads_ = 0;
   Metering metering_;

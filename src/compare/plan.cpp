@@ -167,7 +167,7 @@ std::string Plan::kind_of(Contender& contender) {
   const encoders::Config config = encoders::Config::load(*source);
   contender.takes_images = config.image.has_value();
   // Two models' vectors have nothing in common, unless one was made from the other.
-  if (!config.classifies || !config.exclusive) return source->config().json().dump();
+  if (!config.classifies || !config.exclusive) return config.json.json().dump();
   std::multiset<std::string> labels;  // `eval` matches them by name.
   for (const std::string& label : config.labels) labels.insert(encoders::label_key(label));
   return Json(Json::Array{contender.takes_images, Json::Array(labels.begin(), labels.end())}).dump();

@@ -90,18 +90,12 @@ std::string summarize(const Candidate& candidate) {
 
 namespace {
 
+}  // namespace
+
 void write_side_file(OutputFolder& output, std::string_view name, const std::string& text) {
   const File file = output.create(std::string(name));
   file.write_at(0, std::as_bytes(std::span(text)));
   file.sync();
-}
-
-}  // namespace
-
-void write_side_files(OutputFolder& output, const Path& original, const Json& report) {
-  for (const std::string& name : choose_support_files(list_model_folder(original)))
-    output.copy(original / name, name);
-  write_side_file(output, kQuantizationReportName, report.dump(2) + "\n");
 }
 
 void write_side_files(OutputFolder& output, const ModelSource& original, const QuantizeResult& result,

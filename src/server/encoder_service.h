@@ -22,12 +22,14 @@ class EncoderService {
   /// /api/embed, and its older form /api/embeddings, which takes one `prompt`.
   Work embed_for_ollama(const RequestFields& body, bool is_single);
   Work classify(const RequestFields& body);
+  /// As Cohere and Jina shape it.
+  Work rerank(const RequestFields& body);
   /// Whether the model fails whatever it is asked.
   bool is_broken();
   /// Where it counts the inputs that it embeds.
   void count_in(std::atomic<uint64_t>& embedded) { embedded_ = &embedded; }
   void give_back_reservation() { session_.give_back_reservation(); }
-  bool classifies() const { return model_.graph.logits.has_value(); }
+  bool classifies() const { return model_.config.classifies; }
 
   const std::string name;
 

@@ -85,7 +85,7 @@ Server::Companions Server::open_companions() const {
   };
   open(options_.embedder, companions.models[0]);
   open(options_.classifier, companions.models[1]);
-  if (const auto& classifier = companions.models[1]; classifier && !classifier->graph.logits)
+  if (const auto& classifier = companions.models[1]; classifier && !classifier->config.classifies)
     fail("--classifier {} has no head that labels a whole input; give it as --embedder", options_.classifier);
   return companions;
 }

@@ -10,10 +10,18 @@
 namespace zubda {
 namespace {
 
+/// A repository keeps its ONNX files in onnx/, below its configs and its tokenizer.
+Path home_of(const Path& folder_or_file) {
+  const Path folder = model_folder(folder_or_file);
+  std::error_code ignored;
+  const bool lies_below = folder.filename() == "onnx" && !exists(folder / "config.json", ignored) && exists(folder.parent_path() / "config.json", ignored);
+  return lies_below ? model_folder(folder.parent_path() / "config.json") : folder;
+}
+
 class FolderSource final : public ModelSource {
  public:
   FolderSource(const Path& folder_or_file, std::optional<ModelTensors> opened)
-      : ModelSource(folder_or_file, model_folder(folder_or_file)), opened_(std::move(opened)) {}
+      : ModelSource(folder_or_file, home_of(folder_or_file)), opened_(std::move(opened)) {}
 
   std::optional<uint64_t> size_of(const Path& file) const override {
     std::error_code error;

@@ -9,9 +9,13 @@
 // What the commands share when they run a classifier or a text encoder.
 namespace zubda::cli {
 
+class Failures;
 struct ModelArguments;
 
 using api::kEncoders;
+
+/// The flags for a model whose files do not say all of what it is.
+void declare_description(Arguments& arguments, encoders::Description& description);
 
 struct EncoderJob : api::ModelSetup {
   /// From the flags of a command that also runs language models, and refuses those that suit only them.
@@ -24,6 +28,8 @@ struct EncoderJob : api::ModelSetup {
   /// The caller has `more_bytes` yet to take.
   std::unique_ptr<encoders::Session> load_session(std::vector<const encoders::Model*> models,
                                                   Metering& metering, uint64_t more_bytes = 0);
+  /// Ends the JSON list of results with the figures, and fails if any input did.
+  void finish_results(Metering& metering, const encoders::Session& session, const Failures& failures, size_t count) const;
   /// Refuses an output that is one of the model's files, or of `inputs`.
   static void check_output(std::string_view flag, const Path& output, const encoders::Model& opened,
                            std::vector<Path> inputs);

@@ -2,6 +2,7 @@
 #include "base/progress.h"
 #include "base/units.h"
 #include "cli/encoders/encoder_job.h"
+#include "encoders/graph/imagenet.h"
 #include "encoders/running/labels.h"
 #include "encoders/running/scores.h"
 #include "store/digest.h"
@@ -17,18 +18,12 @@ void check_alike(const encoders::Model& model, const encoders::Model& reference,
   fail("--reference {} has other inputs or outputs; give the model that this one was made from", name);
 }
 
-bool names_its_labels(const encoders::Config& config) {
-  for (size_t label = 0; label < config.labels.size(); ++label) {
-    const std::string& name = config.labels[label];
-    if (name != std::to_string(label) && name != fmt::format("LABEL_{}", label)) return true;
-  }
-  return false;
-}
-
 /// For each of the model's labels, the reference's label of that name. Empty if their places must serve.
 std::vector<size_t> match_labels(const encoders::Config& model, const encoders::Config& reference,
                                  const std::string& name) {
-  if (model.labels.size() < 2 || !names_its_labels(model) || !names_its_labels(reference)) return {};
+  if (model.labels.size() < 2 || !model.names_its_labels() || !reference.names_its_labels()) return {};
+  const encoders::ImageNet& imagenet = encoders::ImageNet::classes();
+  if (imagenet.names_match(model.labels) && imagenet.names_match(reference.labels)) return {};
   std::multimap<std::string, size_t> places;
   for (const std::string& label : reference.labels) places.emplace(encoders::label_key(label), places.size());
   std::vector<size_t> order;
@@ -42,9 +37,26 @@ std::vector<size_t> match_labels(const encoders::Config& model, const encoders::
   return order;
 }
 
+constexpr size_t kWorstClasses = 5;
+
+std::string describe_worst(const encoders::Scores& scores, const encoders::Config& config) {
+  std::string text;
+  for (const auto& [label, tally] : scores.worst_classes(kWorstClasses))
+    text += fmt::format("{:<12} {} of {}  {}\n", text.empty() ? "worst" : "", tally.right, tally.count, printable(config.labels[label]));
+  return text;
+}
+
+Json worst_json(const encoders::Scores& scores, const encoders::Config& config) {
+  Json::Array worst;
+  for (const auto& [label, tally] : scores.worst_classes(kWorstClasses))
+    worst.emplace_back(Json::Object{{"label", config.labels[label]}, {"index", label}, {"right_items", tally.right}, {"items", tally.count}});
+  return worst;
+}
+
 std::string describe_scores(const encoders::Scores& scores, encoders::Judged judged) {
   std::string text;
   if (const auto accuracy = scores.accuracy()) text += fmt::format("accuracy     {}\n", accuracy->text());
+  if (const auto top5 = scores.top5_accuracy()) text += fmt::format("top-5        {}\n", top5->text());
   if (const auto agreement = scores.agreement()) {
     text += fmt::format("{:<12} {}\ndrop         {}\n", agreement_word(judged), agreement->text(),
                         scores.drop().text());
@@ -66,7 +78,7 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
   std::optional<encoders::Model> original;
   std::vector<size_t> order;
   if (reference) {
-    models.push_back(&original.emplace(api::open_encoder(*reference)));
+    models.push_back(&original.emplace(api::open_encoder(*reference, job.description)));
     check_alike(model, *original, *reference);
     order = match_labels(model.config, original->config, *reference);
     outputs.push_back(original->graph.nodes.size() - 1);
@@ -74,7 +86,7 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
   }
   const std::unique_ptr<encoders::Session> session = job.load_session(models, metering);
 
-  encoders::Scores scores(model.judged());
+  encoders::Scores scores(model.judged(), model.width_of(outputs[0]));
   Digest hash = Digest::sha256();
   Failures failures;
   Meter::Region request = region_of(metering.meter(), "request");
@@ -85,7 +97,10 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
       if (failures.note_if_failed(result)) return;
       std::vector<float> expected;
       if (reference) expected.assign(result.outputs[1].begin(), result.outputs[1].end());
-      for (size_t label = 0; label < order.size(); ++label) expected[label] = result.outputs[1][order[label]];
+      if (reference && expected.size() != result.outputs[0].size())
+        fail("--reference {} has another tokenizer; give the model that this one was made from", *reference);
+      for (size_t at = 0; !order.empty() && at < expected.size(); ++at)
+        expected[at] = result.outputs[1][at - at % order.size() + order[at % order.size()]];
       scores.add(result.outputs[0], expected, result.example.label);
       hash.update(std::as_bytes(result.outputs[0]));
     });
@@ -98,10 +113,11 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
     Json::Object report = {
         {"logits_hash", hash.hex()}, {"latency_ms", latency}, {"failed_items", failures.count()}};
     scores.describe(report);
+    if (scores.accuracy()) report.emplace_back("worst_classes", worst_json(scores, model.config));
     session->describe(report);
     print_json(metering.with_report(std::move(report)));
   } else {
-    write_output(fmt::format("{}logits hash  {}\n", describe_scores(scores, model.judged()), hash.hex()));
+    write_output(fmt::format("{}{}logits hash  {}\n", describe_scores(scores, model.judged()), describe_worst(scores, model.config), hash.hex()));
     note("{:.2f} ms an item | {}", latency, session->describe());
   }
   failures.fail_if_any(examples.size());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/encoders/encoder_job.h"
+#include "cli/encoders/inputs.h"
 
 namespace zubda::cli {
 
@@ -21,13 +21,10 @@ class InputCommand : public Command {
   EncoderJob job_;
 
  private:
-  std::vector<encoders::Example> read_inputs(const encoders::Model& model);
   void print_line(const encoders::Model& model, const encoders::Session::Result& result) const;
   void print_entry(const encoders::Model& model, const encoders::Session::Result& result, bool first) const;
 
-  std::vector<std::string> inputs_;
-  std::vector<std::string> texts_;
-  std::vector<std::string> text_pairs_;
+  Inputs inputs_;
   std::optional<Path> output_;
   Metering metering_;
 };

@@ -7,33 +7,15 @@
 #include "base/float16.h"
 
 namespace zubda::encoders {
-namespace {
-
-/// PyTorch's default, which neither library's ResNet changes.
-constexpr double kBatchNormEpsilon = 1e-5;
-
-Weights stacked(const std::vector<Weights>& parts) {
-  const size_t each = parts[0].rows;
-  return {each * parts.size(), parts[0].columns, kFloatBits, [parts, each](size_t first, size_t count) {
-            WeightRows rows;
-            for (size_t at = first; at < first + count;) {
-              const size_t some = std::min(each - at % each, first + count - at);
-              const std::vector<float> values = parts[at / each].read(at % each, some).values;
-              rows.values.insert(rows.values.end(), values.begin(), values.end());
-              at += some;
-            }
-            return rows;
-          }};
-}
-
-}  // namespace
 
 std::optional<ModelTensor> Builder::find(const std::string& name) const {
   // The first BERTs called a norm's weight and bias gamma and beta.
   const std::string stem = name.substr(0, name.rfind('.'));
   const std::string older =
       stem.ends_with("LayerNorm") ? stem + (name.ends_with("bias") ? ".beta" : ".gamma") : name;
-  for (const std::string& spelling : {prefix_ + name, name, prefix_ + older, older}) {
+  // PyTorch's own attention keeps its first layer's tensors itself.
+  const std::string flat = stem.ends_with("in_proj") ? stem + "_" + name.substr(stem.size() + 1) : name;
+  for (const std::string& spelling : {prefix_ + name, name, prefix_ + older, older, flat}) {
     if (const std::optional<ModelTensor> tensor = tensors_.find(spelling)) return tensor;
   }
   return std::nullopt;
@@ -42,8 +24,8 @@ std::optional<ModelTensor> Builder::find(const std::string& name) const {
 ModelTensor Builder::require(const std::string& name) const {
   const std::optional<ModelTensor> tensor = find(name);
   if (!tensor)
-    fail("{} has no tensor {}; take the weights and config.json from one model", tensors_.path().string(),
-         quote(name));
+    fail("{} has no tensor {}; {}", tensors_.path().string(), quote(name), advice);
+  used_.insert(tensor->info->name);
   const DType type = tensor->info->dtype;
   if (type != DType::kF32 && type != DType::kF16 && type != DType::kBF16)
     fail("tensor {} of {} is {}; weights must be F32, F16 or BF16", quote(name), tensors_.path().string(),
@@ -53,8 +35,8 @@ ModelTensor Builder::require(const std::string& name) const {
 }
 
 void Builder::refuse_shape(const ModelTensor& tensor, std::string_view wanted) const {
-  fail("tensor {} of {} has the shape {}, but must have {}; take the weights and config.json from one model",
-       quote(tensor.info->name), tensors_.path().string(), format_shape(tensor.info->shape), wanted);
+  fail("tensor {} of {} has the shape {}, but must have {}; {}",
+       quote(tensor.info->name), tensors_.path().string(), format_shape(tensor.info->shape), wanted, advice);
 }
 
 Weights Builder::rows_of(const ModelTensor& tensor, size_t columns) const {
@@ -80,14 +62,15 @@ std::vector<float> Builder::floats(const std::string& name, size_t count) const 
 
 Weights Builder::matrix(const std::string& name, size_t columns) const {
   const ModelTensor tensor = require(name);
-  const std::vector<uint64_t>& shape = tensor.info->shape;
+  std::vector<uint64_t> shape = tensor.info->shape;
+  if (shape.size() == 4 && shape[2] * shape[3] == 1) shape.resize(2);
   if (shape.size() < 2 || (columns != 0 && shape.back() != columns))
     refuse_shape(tensor, columns == 0 ? "rows" : fmt::format("rows of {}", columns));
   return rows_of(tensor, shape.back());
 }
 
 size_t Builder::add(Node node) try { return graph.add(std::move(node)); } catch (const Error& error) {
-  fail("{}: {}; take the weights and the configs from one model", tensors_.path().string(), error.what());
+  fail("{}: {}; {}", tensors_.path().string(), error.what(), advice);
 }
 
 size_t Builder::linear(const std::vector<std::string>& names, size_t input, Activation activation,
@@ -97,21 +80,21 @@ size_t Builder::linear(const std::vector<std::string>& names, size_t input, Acti
   std::vector<Weights> parts;
   for (const std::string& name : names) {
     const size_t rows = parts.emplace_back(matrix(name + ".weight", graph.shape_of(input).channels)).rows;
-    if (rows != parts[0].rows) refuse_shape(require(name + ".weight"), fmt::format("{} rows", parts[0].rows));
+    if (has_biases && rows != parts[0].rows) refuse_shape(require(name + ".weight"), fmt::format("{} rows", parts[0].rows));
     // Only queries, keys and values may do without.
     const std::vector<float> bias =
-        names.size() > 1 && !has(name + ".bias") ? std::vector<float>(rows) : floats(name + ".bias", rows);
+        (names.size() > 1 || !has_biases) && !has(name + ".bias") ? std::vector<float>(rows) : floats(name + ".bias", rows);
     node.bias.insert(node.bias.end(), bias.begin(), bias.end());
   }
-  node.weights = parts.size() == 1 ? parts[0] : stacked(parts);
+  node.weights = Weights::stacked(parts);
   return add(std::move(node));
 }
 
-Node Builder::convolution(const std::string& name, const std::string& norm, size_t input, size_t step) const {
+Node Builder::convolution(const std::string& name, const std::string& norm, size_t input, size_t step, bool may_group) const {
   const ModelTensor tensor = require(name + ".weight");
   const std::vector<uint64_t>& shape = tensor.info->shape;
   const size_t channels = graph.shape_of(input).channels;
-  if (shape.size() != 4 || shape[1] != channels || shape[2] != shape[3])
+  if (shape.size() != 4 || (may_group ? channels % shape[1] != 0 : shape[1] != channels) || shape[2] != shape[3])
     refuse_shape(tensor, fmt::format("square windows over {} channels", channels));
   const size_t rows = shape[0];
   const size_t size = shape[2];
@@ -119,7 +102,14 @@ Node Builder::convolution(const std::string& name, const std::string& norm, size
                .name = name,
                .input = input,
                .bias = floats((norm.empty() ? name : norm) + ".bias", rows),
-               .window = step == 0 ? Window{size, size, 0} : Window{size, step, size / 2}};
+               .window = step == 0 ? Window{size, size, 0} : Window{size, step, size / 2},
+               .groups = channels / shape[1]};
+  if (pads_as_tensorflow && step != 0) {
+    const Shape& in = graph.shape_of(input);
+    const auto padding = [&](size_t side) { return std::max((side - 1) / step * step + size, side) - side; };
+    if (padding(in.height) != padding(in.width)) fail("{} needs square pictures; change --resize or --crop", tensors_.path().string());
+    node.window = {size, step, padding(in.width) / 2, padding(in.width) % 2};
+  }
   std::vector<float> gains(rows, 1);
   if (!norm.empty()) {
     gains = floats(norm + ".weight", rows);
@@ -129,24 +119,11 @@ Node Builder::convolution(const std::string& name, const std::string& norm, size
       if (variances[row] < 0)
         fail("tensor {} of {} is negative; use an undamaged model", quote(norm + ".running_var"),
              tensors_.path().string());
-      gains[row] = static_cast<float>(gains[row] / std::sqrt(variances[row] + kBatchNormEpsilon));
+      gains[row] = static_cast<float>(gains[row] / std::sqrt(variances[row] + batch_norm_epsilon));
       node.bias[row] -= means[row] * gains[row];
     }
   }
-  const size_t taps = size * size;
-  node.weights = rows_of(tensor, channels * taps);
-  node.weights.read = [stored = node.weights.read, gains, channels, taps](size_t first, size_t count) {
-    const std::vector<float> by_channel = stored(first, count).values;
-    WeightRows by_tap = {std::vector<float>(by_channel.size())};
-    float* to = by_tap.values.data();
-    for (size_t row = 0; row < count; ++row) {
-      for (size_t tap = 0; tap < taps; ++tap) {
-        for (size_t channel = 0; channel < channels; ++channel)
-          *to++ = by_channel[(row * channels + channel) * taps + tap] * gains[first + row];
-      }
-    }
-    return by_tap;
-  };
+  node.weights = rows_of(tensor, shape[1] * size * size).by_tap(size * size).scaled(std::move(gains));
   return node;
 }
 
@@ -156,14 +133,33 @@ size_t Builder::normalize(const std::string& name, size_t input, float epsilon) 
               .name = name,
               .input = input,
               .gain = floats(name + ".weight", width),
-              .bias = floats(name + ".bias", width),
+              .bias = has_biases ? floats(name + ".bias", width) : std::vector<float>(),
               .epsilon = epsilon});
 }
 
-void Builder::classify(const std::string& name, size_t input, size_t labels) {
-  if (matrix(name + ".weight", 0).rows != labels)
-    refuse_shape(require(name + ".weight"), fmt::format("a row for each of the config's {} labels", labels));
+void Builder::classify(const std::string& name, size_t input, const Config& config) {
+  if (config.counts_labels ? config.labels.empty() : !has(name + ".weight")) {
+    used_.insert({name + ".weight", name + ".bias"});
+    return;
+  }
+  if (config.counts_labels && matrix(name + ".weight", 0).rows != config.labels.size())
+    refuse_shape(name + ".weight", fmt::format("a row for each of the {} labels", config.labels.size()));
   graph.logits = linear({name}, input);
+}
+
+size_t Builder::count(FunctionRef<std::string(size_t)> name) const {
+  size_t found = 1;
+  while (has(name(found))) ++found;
+  return found;
+}
+
+void Builder::require_all_used() const {
+  for (const OriginalFile& file : tensors_.files()) {
+    for (const TensorInfo& tensor : file.tensors) {
+      if (!used_.contains(tensor.name) && !tensor.name.ends_with("num_batches_tracked"))
+        fail("tensor {} of {} has no place in this architecture; {}", quote(tensor.name), tensors_.path().string(), advice);
+    }
+  }
 }
 
 }  // namespace zubda::encoders

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+
+#include "encoders/graph/description.h"
 #include "encoders/graph/graph.h"
 #include "images/resize.h"
 #include "store/model_source.h"
@@ -11,6 +14,9 @@ namespace zubda::encoders {
 struct ImagePreparation {
   /// `memory_bytes` is for the picture and its resizing together.
   std::vector<uint8_t> apply(const images::ImageView& image, uint64_t memory_bytes) const;
+  Node first_node() const;
+  /// In the form that read_preparation() takes from a config's `preprocessing`.
+  Json describe() const;
 
   size_t height = 0;
   size_t width = 0;
@@ -20,26 +26,34 @@ struct ImagePreparation {
   bool keeps_shape = false;
   bool halves_to_even = false;  ///< How an odd margin is split: as torchvision does, or else down.
   images::Filter filter = images::Filter::kBicubic;
-  std::vector<float> gain;  ///< On bytes, by colour.
-  std::vector<float> bias;
+  double rescale = 1.0 / 255;  ///< A colour is (its byte * rescale - mean) / deviation.
+  std::array<double, 3> mean = {};
+  std::array<double, 3> deviation = {1, 1, 1};
 };
 
-/// From timm's `pretrained_cfg`.
-ImagePreparation read_timm_preparation(const JsonField& settings);
-/// From a model's preprocessor_config.json.
-ImagePreparation read_preparation(const ModelSource& source, bool is_resnet);
+/// From timm's `pretrained_cfg` or a preprocessor_config.json, and the config's `preprocessing` over that.
+ImagePreparation read_preparation(const ModelSource& source, const JsonField& config);
 
 /// What makes a logit a label's score.
 enum class Scoring { kSoftmax, kSigmoid, kNone };
+inline const Names<Scoring> kScoringNames = {{Scoring::kSoftmax, "softmax"}, {Scoring::kSigmoid, "sigmoid"}, {Scoring::kNone, "none"}};
+
+/// What a model's last node is about.
+enum class Task { kWholeInput, kTokens, kAnswers };
 
 /// What a model's small files say of a classifier or a text encoder.
 struct Config {
-  /// Whether config.json names one of the families here. False if it cannot be read.
-  static bool describes(const ModelSource& source);
-  static Config load(const ModelSource& source);
+  /// Whether the model is of one of the families here. False if its config cannot be read.
+  static bool describes(const ModelSource& source, const Description& description = {});
+  static Config load(const ModelSource& source, const Description& description = {});
 
   /// From the original weights.
-  Graph build(const ModelTensors& tensors) const;
+  Graph build(const ModelSource& source) const;
+  /// Takes from the graph what the config left open.
+  void follow(const Graph& graph);
+  bool names_its_labels() const;
+  /// What a program must know to use an exported file.
+  std::map<std::string, std::string> metadata(const Graph& graph) const;
   /// Where the config names no architecture, the tensors tell of it.
   void find_other_head(const ModelSource& source);
   /// For what writes the model out again: an error if that would leave out a head.
@@ -52,7 +66,9 @@ struct Config {
   Path folder;
   JsonField json = JsonField::owning({}, "");  ///< config.json
   std::string family;
-  bool classifies = false;
+  Task task = Task::kWholeInput;
+  bool classifies = false;  ///< The whole input.
+  bool counts_labels = true;  ///< If not, only the weights tell how many there are.
   bool exclusive = true;  ///< Whether the labels exclude each other.
   bool regresses = false;
   Scoring scoring = Scoring::kSoftmax;  ///< As in transformers' pipelines.
@@ -60,7 +76,7 @@ struct Config {
   std::optional<Scoring> cross_encoder_scoring;
   std::vector<std::string> labels;  ///< Numbers, where the config has no names.
   std::optional<ImagePreparation> image;
-  /// The architecture or the tensor that shows a head which is not run, such as one that labels each token.
+  /// The architecture or the tensor that shows a head which is not run, such as one for masked words.
   std::string other_head;
 
   // For text.

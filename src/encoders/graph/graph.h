@@ -28,21 +28,27 @@ enum class Op {
   kConvolve,  ///< activation(`weights` over a window + `bias` + residual). With a window of 1, a linear
               ///< layer.
   kMaxPool,
-  kNormalize,  ///< Layer normalization.
+  kAveragePool,  ///< Padding does not count.
+  kNormalize,  ///< Layer normalization, or without a `bias` RMS normalization.
+  /// Of `heads` queries, then `groups` keys and as many values: normalizes each query and key, turns them by
+  /// the frequencies in `bias`, and repeats keys and values for each head. `gain` is a query's, then a key's.
+  kRotate,
   kAttend,     ///< From queries, keys and values, side by side. Any `bias` is by distance: see DistanceBias.
-  kMean,       ///< These three make one row of all of an item's.
+  kMean,       ///< These four make one row of all of an item's.
   kMax,
   kFirst,
+  kLast,
   kTanh,
   kUnit,   ///< Scales a row to a length of 1.
-  kRound,  ///< Nothing but `factors` and `grid`.
+  kRound,  ///< activation(input + residual), often with neither.
+  kGate,   ///< The input times `residual`, which may have just one row for an item.
 };
 inline const Names<Op> kOpNames = {
     {Op::kPixels, "pixels"},     {Op::kEmbed, "embed"},      {Op::kPosition, "position"},
     {Op::kConvolve, "convolve"}, {Op::kMaxPool, "max_pool"}, {Op::kNormalize, "normalize"},
     {Op::kAttend, "attend"},     {Op::kMean, "mean"},        {Op::kMax, "max"},
     {Op::kFirst, "first"},       {Op::kTanh, "tanh"},        {Op::kUnit, "unit"},
-    {Op::kRound, "round"}};
+    {Op::kRound, "round"}, {Op::kGate, "gate"}, {Op::kAveragePool, "average_pool"}, {Op::kRotate, "rotate"}, {Op::kLast, "last"}};
 
 /// The rows that a node makes for one item.
 struct Shape {
@@ -61,24 +67,32 @@ struct Shape {
 
 struct Node {
   bool is_integer_product() const { return op == Op::kConvolve && weights.bits != kFloatBits; }
+  bool can_round() const { return op == Op::kConvolve || op == Op::kRound || op == Op::kGate; }
+  bool is_depthwise() const { return op == Op::kConvolve && groups > 1 && groups == weights.rows && weights.columns == window.size * window.size; }
+  /// The input channel that a weight meets.
+  size_t channel_of(size_t row, size_t column) const {
+    const size_t own = weights.columns / (window.size * window.size);
+    return row / (weights.rows / groups) * own + column % own;
+  }
 
   Op op;
   std::string name = {};
   size_t input = 0;
   std::optional<size_t> residual = {};
-  Weights weights = {};  ///< A convolution's columns are [y][x][channel].
+  Weights weights = {};  ///< A convolution's columns are [y][x][channel of its group].
   std::vector<float> gain = {};
   std::vector<float> bias = {};
   Window window = {};
   Activation activation = Activation::kNone;
   float epsilon = 0;
   size_t heads = 0;
+  size_t groups = 1;
   bool first_only = false;  ///< Attention, for the first token alone.
 
-  // Of kConvolve and kRound.
+  // If it can_round().
   std::vector<float> factors = {};  ///< Multiply the result's channels. The weights that follow undo that.
   std::optional<Grid> grid = {};    ///< The result is held as codes.
-  /// Covers a convolution's sums before the residual. Not used here, but other runtimes round them.
+  /// Covers a convolution's sums before the residual and the activation. Not used here, but other runtimes round them.
   std::optional<Grid> sum_grid = {};
 
   Shape shape = {};  ///< Given for the first node, and found by Graph::add() for the others.
@@ -99,6 +113,11 @@ struct Graph {
     return nodes[node].op == Op::kMaxPool ? source_of(nodes[node].input) : node;
   }
   const std::optional<Grid>& grid_of(size_t node) const { return nodes[source_of(node)].grid; }
+  bool has(Op op) const { return std::ranges::count(nodes, op, &Node::op) != 0; }
+  size_t readers_of(size_t node) const;
+  /// A graph in which add(made, node, its number here) stands in for each node, and returns its own number.
+  /// The node's inputs are already those of `made`.
+  Graph rebuilt(FunctionRef<size_t(Graph& made, Node node, size_t index)> add) const;
   cpu::ConvolutionShape convolution_of(const Node& node) const;
 
   uint64_t parameters() const;
@@ -107,12 +126,13 @@ struct Graph {
   std::string_view form() const;
   /// With every matrix rounded as it is read, and activations as they arrive.
   Graph with_dynamic_rounding(int bits) const;
-  /// With 4 bits, tables, a picture's first convolution and the last layer keep 8: they are few or frail.
-  int bits_for(size_t node, int bits) const;
+  /// `bits` is 8, 4, or 7 for bytes in long runs. Tables, a picture's first convolution, depthwise ones and the
+  /// last layer keep 8: they are few or frail.
+  Rounding rounding_for(size_t node, int bits) const;
 
   std::vector<Node> nodes;
   size_t features = 0;           ///< The node that `embed` gives.
-  std::optional<size_t> logits;  ///< The last node, if the model classifies.
+  std::optional<size_t> logits;  ///< The last node, if the model labels an item or its tokens.
 };
 
 }  // namespace zubda::encoders

@@ -6,21 +6,16 @@
 #include "base/interrupt.h"
 #include "base/json_field.h"
 #include "base/names.h"
+#include "encoders/graph/activations.h"
 #include "store/packed/index.h"
 #include "store/safetensors.h"
 
 namespace zubda::encoders {
 namespace {
 
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr size_t kPieceBytes = 1 << 20;
 constexpr const char* kGraphKey = "zubda_graph";
-/// In the order of Activation.
-const Names<Activation> kActivationNames = {{Activation::kNone, "none"},
-                                            {Activation::kSilu, "silu"},
-                                            {Activation::kGelu, "gelu"},
-                                            {Activation::kGeluTanh, "gelu_tanh"},
-                                            {Activation::kRelu, "relu"}};
 constexpr std::pair<const char*, std::vector<float> Node::*> kVectors[] = {
     {"gain", &Node::gain}, {"bias", &Node::bias}, {"factors", &Node::factors}};
 constexpr std::pair<const char*, std::optional<Grid> Node::*> kGrids[] = {{"grid", &Node::grid},
@@ -55,6 +50,9 @@ Json describe(const Node& node) {
          Json::Array{node.weights.rows, node.weights.columns, node.weights.bits});
   add_if(node.window.size * node.window.step != 1, "window",
          Json::Array{node.window.size, node.window.step, node.window.padding});
+  add_if(node.window.extra != 0, "extra_padding", node.window.extra);
+  add_if(node.groups != 1, "groups", node.groups);
+  add_if(node.weights.bits == 8 && node.weights.run != 0, "run", node.weights.run);
   add_if(node.activation != Activation::kNone, "activation", kActivationNames.of(node.activation));
   add_if(node.epsilon != 0, "epsilon", node.epsilon);
   add_if(node.heads != 0, "heads", node.heads);
@@ -151,7 +149,9 @@ class GraphReader {
     graph.features = root["features"].integer(0, std::ssize(graph.nodes) - 1);
     if (root["classifies"].boolean()) graph.logits = graph.nodes.size() - 1;
     for (const size_t output : {graph.features, graph.logits.value_or(graph.features)}) {
-      if (graph.shape_of(output).kind != Shape::Kind::kOne || graph.grid_of(output))
+      const Shape::Kind kind = graph.shape_of(output).kind;
+      const bool labels_tokens = output != graph.features && kind == Shape::Kind::kTokens && !graph.takes_images();
+      if ((kind != Shape::Kind::kOne && !labels_tokens) || graph.grid_of(output))
         fail("its output is not one row of floats");
     }
     return graph;
@@ -228,16 +228,19 @@ class GraphReader {
                  .activation = value_in(kActivationNames, entry["activation"], "none"),
                  .epsilon = static_cast<float>(entry["epsilon"].number_or(0)),
                  .heads = static_cast<size_t>(entry["heads"].integer_or(0, 0, kMaxChannels)),
+                 .groups = static_cast<size_t>(entry["groups"].integer_or(1, 1, kMaxChannels)),
                  .first_only = entry["first_only"].boolean_or(false)};
     if (entry["residual"].present()) node.residual = entry["residual"].integer(0, kMaxNodes);
     if (entry["weights"].present()) node.weights = read_weights(entry["weights"], index);
+    node.weights.run = node.weights.bits == 4 ? cpu::kLongRun : entry["run"].integer_or(0, 0, cpu::kLongRun);
+    if (node.weights.run > 1 && node.weights.run != cpu::kLongRun) entry["run"].refuse("must be 0, 1 or 4");
     if (entry["size"].present()) {
       const std::vector<size_t> size = numbers(entry["size"], 2, kMaxTokens);
       node.shape = {.height = size[0], .width = size[1]};
     }
     if (entry["window"].present()) {
       const std::vector<size_t> window = numbers(entry["window"], 3, kMaxImageSide);
-      node.window = {window[0], window[1], window[2]};
+      node.window = {window[0], window[1], window[2], static_cast<size_t>(entry["extra_padding"].integer_or(0, 0, kMaxImageSide))};
     }
     for (const auto& [key, member] : kGrids) {
       if (!entry[key].present()) continue;

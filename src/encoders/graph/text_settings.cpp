@@ -94,8 +94,10 @@ void read_pooling(const ModelSource& source, Config& model) {
     model.pooling = Op::kFirst;
   } else if (modes == "max" || modes == "max_tokens") {
     model.pooling = Op::kMax;
+  } else if (modes == "lasttoken") {
+    model.pooling = Op::kLast;
   } else if (!modes.empty() && modes != "mean" && modes != "mean_tokens") {
-    settings["pooling_mode"].refuse(fmt::format("is {}; supported: one of mean, cls and max", quote(modes)));
+    settings["pooling_mode"].refuse(fmt::format("is {}; supported: one of mean, cls, max and lasttoken", quote(modes)));
   }
   if (!model.prompt.empty() && !settings["include_prompt"].boolean_or(true))
     settings["include_prompt"].refuse("is false, which is not supported together with a default_prompt_name");
@@ -142,6 +144,10 @@ bool read_text_settings(const ModelSource& source, Config& model) {
   const JsonField modules = source.json("modules.json");
   if (modules.present()) read_modules(source, modules, model);
   read_transformer(transformer_settings(source), model);
+  const JsonField exported = model.json["text_preprocessing"];
+  model.prompt = exported["prompt"].string_or(model.prompt);
+  model.lower_case = exported["do_lower_case"].boolean_or(model.lower_case);
+  limit_tokens(exported["max_seq_length"], model);
   return modules.present() && !model.classifies;
 }
 

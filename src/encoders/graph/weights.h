@@ -36,15 +36,35 @@ struct Levels {
   float highest;
 };
 
-WeightRows round_rows(std::span<const float> values, std::vector<float> scales, int bits);
+/// How a matrix is rounded. With a `run`, the codes that x86 adds in 16 bits are kept small enough together:
+/// those of one sign come to at most 128. See cpu::kLongRun.
+struct Rounding {
+  float covering_scale(std::span<const float> row) const;
+  void round_row(std::span<const float> row, float scale, std::span<int8_t> codes) const;
+  WeightRows round_rows(std::span<const float> values, std::vector<float> scales) const;
+
+  int bits = 8;
+  size_t run = 0;
+  size_t channels = 0;  ///< In each tap of a row.
+};
 
 /// A matrix with a row for each output channel, or for each entry of a table. It is read when it is needed,
 /// so that a model may be larger than the memory. Copies share their source.
 struct Weights {
-  static Weights holding(WeightRows all, size_t rows, int bits);
+  static Weights holding(WeightRows all, size_t rows, const Rounding& rounding);
 
   /// The same, rounded as they are read, with covering scales.
-  Weights rounded(int to_bits) const;
+  Weights rounded(const Rounding& rounding) const;
+  // These are for floats.
+  Weights some_rows(size_t first, size_t count) const;
+  /// Times a factor for each row.
+  Weights scaled(std::vector<float> factors) const;
+  /// `change` gets each row's number and values.
+  Weights changed(std::function<void(size_t, std::span<float>)> change) const;
+  /// From rows of [channel][tap] to rows of [tap][channel].
+  Weights by_tap(size_t taps) const;
+  static Weights stacked(const std::vector<Weights>& parts);
+
   WeightRows read_all() const { return read(0, rows); }
   /// Codes of 4 bits share bytes within a row.
   size_t row_bytes() const { return (columns * bits + 7) / 8; }
@@ -55,6 +75,7 @@ struct Weights {
   int bits = kFloatBits;
   /// Thread-safe.
   std::function<WeightRows(size_t first, size_t count)> read = {};
+  size_t run = 0;  ///< See Rounding.
 };
 
 }  // namespace zubda::encoders

@@ -14,6 +14,11 @@ struct Window {
   size_t outputs(size_t inputs) const { return (padded(inputs) - size) / step + 1; }
   size_t padded(size_t inputs) const { return inputs + 2 * padding + extra; }
   bool is_plain() const { return size == 1 && step == 1; }
+  /// The first input under an output's window, and the end of them, without the padding.
+  std::pair<size_t, size_t> covered(size_t output, size_t inputs) const {
+    const size_t first = output * step;
+    return {first - std::min(first, padding), std::min(inputs, first + size - padding)};
+  }
 
   size_t size = 1;
   size_t step = 1;

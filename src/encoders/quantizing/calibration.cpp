@@ -5,62 +5,41 @@
 
 #include "base/error.h"
 #include "base/float16.h"
-#include "base/percentile.h"
-#include "base/portable_math.h"
 #include "base/progress.h"
+#include "encoders/graph/activations.h"
+#include "encoders/quantizing/smoothing.h"
 #include "encoders/quantizing/weight_rounding.h"
 
 namespace zubda::encoders {
 namespace {
 
-/// Every convolution then reads a node that can hold codes.
+/// Every convolution that reads codes then reads a node that can hold them. Beside norms, a node that others
+/// read too is left unrounded for them.
 Graph with_rounding_nodes(const Graph& graph) {
-  Graph made;
-  std::vector<size_t> moved(graph.nodes.size());
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    Node node = graph.nodes[index];
-    const bool needs_one =
-        node.op == Op::kConvolve && graph.nodes[graph.source_of(node.input)].op != Op::kConvolve;
-    node.input = needs_one ? made.add({.op = Op::kRound, .input = moved[node.input]}) : moved[node.input];
-    if (node.residual) node.residual = moved[*node.residual];
-    moved[index] = made.add(std::move(node));
-  }
-  made.features = moved[graph.features];
-  if (graph.logits) made.logits = moved[*graph.logits];
-  return made;
+  const bool normalizes = graph.has(Op::kNormalize);
+  return graph.rebuilt([&](Graph& made, Node node, size_t index) {
+    const size_t source = graph.source_of(graph.nodes[index].input);
+    if (reads_codes(node, normalizes) && (!graph.nodes[source].can_round() || source == graph.features ||
+                                          (normalizes && graph.readers_of(source) > 1)))
+      node.input = made.add({.op = Op::kRound, .input = node.input});
+    return made.add(std::move(node));
+  });
 }
 
-/// SmoothQuant (Xiao et al., 2023): shrinks the large channels of a linear layer's input, and enlarges their
-/// weights to match. `strength` is the share of the unevenness that the weights take on.
-void smooth(Graph& graph, size_t layer, ChannelStatistics& input, double strength) {
-  Weights& weights = graph.nodes[layer].weights;
-  const size_t width = weights.columns;
-  std::vector<double> inputs;
-  for (const Range& range : input.ranges) inputs.push_back(std::max(-range.low, range.high));
-  std::vector<double> columns(width);
-  const std::vector<float> values = weights.read_all().values;
-  for (size_t at = 0; at < values.size(); ++at)
-    columns[at % width] = std::max<double>(columns[at % width], std::abs(values[at]));
-  // A channel that was quiet on these few items is not blown up.
-  for (std::vector<double>* peaks : {&inputs, &columns}) {
-    const double usual = std::max(median(*peaks), 1e-3 * std::ranges::max(*peaks)) + 1e-20;
-    for (double& peak : *peaks) peak = std::max(peak / usual, 0.5);
-  }
-  std::vector<float>& factors = graph.nodes[graph.nodes[layer].input].factors;
-  for (size_t i = 0; i < width; ++i) {
-    const float factor =
-        factors.emplace_back(portable::pow(columns[i], 1 - strength) / portable::pow(inputs[i], strength));
-    input.ranges[i] = {input.ranges[i].low * factor, input.ranges[i].high * factor};
-    input.means[i] *= factor;
-    input.mean_squares[i] *= factor * factor;
-  }
-  weights.read = [read = weights.read, factors](size_t first, size_t count) {
-    WeightRows rows = read(first, count);
-    for (size_t row = 0; row < rows.values.size(); row += factors.size()) {
-      for (size_t i = 0; i < factors.size(); ++i) rows.values[row + i] /= factors[i];
-    }
-    return rows;
+/// The sums beyond which an activation's result stays within half a step of an end of its range.
+Range sums_for(Activation activation, Range results) {
+  if (is_clamp(activation)) return results;
+  constexpr double kFar = 16;
+  constexpr double kStep = 0.125;
+  const double slack = (results.high - results.low) / 510;
+  const auto is_at = [&](double sum, double end) {
+    return std::abs(std::min<double>(activation_at(activation, sum), results.high) - end) <= slack;
   };
+  double low = -kFar;
+  while (low < 0 && is_at(low + kStep, activation_at(activation, -kFar))) low += kStep;
+  double high = std::max<double>(kFar, results.high);
+  while (high > kStep && high <= kFar && is_at(high - kStep, results.high)) high -= kStep;
+  return {static_cast<float>(low), static_cast<float>(high)};
 }
 
 /// One strength of smoothing, with the weights rounded.
@@ -69,33 +48,31 @@ class Trial {
   Trial(const Graph& graph, Statistics statistics, double strength, int bits, std::span<const Item> items,
         const Machine& machine)
       : floats_(graph), strength_(strength) {
-    for (size_t index = 0; index < graph.nodes.size(); ++index) {
-      const Node& node = graph.nodes[index];
-      if (node.op != Op::kConvolve) continue;
-      if (strength != 0 && node.shape.kind != Shape::Kind::kPixels)
-        smooth(floats_, index, statistics.channels.at(node.input), strength);
+    if (strength != 0) smooth(floats_, statistics, strength);
+    for (const auto& [index, channels] : statistics.channels) {
+      if (!holds_codes(graph, index)) continue;
       Range whole;
-      for (const Range& range : statistics.channels.at(graph.source_of(node.input)).ranges)
-        whole = {std::min(whole.low, range.low), std::max(whole.high, range.high)};
-      histograms_.try_emplace(graph.source_of(node.input), whole);
+      for (const Range& range : channels.ranges) whole = {std::min(whole.low, range.low), std::max(whole.high, range.high)};
+      histograms_.try_emplace(index, whole);
     }
+    std::vector<cpu::EncoderRows> latest(graph.nodes.size());
     machine.runner_for(floats_).run(
         items, graph.nodes.size() - 1, [&](size_t index, const cpu::EncoderRows& values, size_t rows) {
+          latest[index] = values;
           if (const auto found = histograms_.find(index); found != histograms_.end())
             found->second.add({floats_at(values, 0), rows * values.stride});
+          watch_sums(index, latest, rows);
         });
     rounded_ = floats_;
     for (size_t index = 0; index < graph.nodes.size(); ++index) {
       Node& node = rounded_.nodes[index];
       if (node.op == Op::kConvolve) {
         round_convolution(node, graph.shape_of(node.input), statistics.channels.at(node.input),
-                          graph.bits_for(index, bits), machine.pool);
+                          graph.rounding_for(index, bits), machine.pool);
       } else if (node.weights.rows != 0) {
-        node.weights = node.weights.rounded(graph.bits_for(index, bits));
+        node.weights = node.weights.rounded(graph.rounding_for(index, bits));
       }
     }
-    for (const auto& [index, range] : statistics.sums)
-      rounded_.nodes[index].sum_grid = cpu::grid_over(range.low, range.high);
   }
 
   Calibrated with(RangeRule rule) const {
@@ -103,14 +80,36 @@ class Trial {
                        fmt::format("{} ranges", kRangeRuleNames[static_cast<size_t>(rule)])};
     if (strength_ != 0) made.choices += fmt::format(", smoothing {}", strength_);
     for (const auto& [index, histogram] : histograms_) made.rounded.nodes[index].grid = histogram.grid(rule);
+    for (auto [index, range] : results_) {
+      Node& node = made.rounded.nodes[index];
+      if (const std::optional<Grid>& grid = node.grid; grid && !node.residual && node.factors.empty())
+        range = {grid->scale * static_cast<float>(-grid->zero), grid->scale * static_cast<float>(255 - grid->zero)};
+      const Range sums = sums_for(node.activation, range);
+      node.sum_grid = cpu::grid_over(sums.low, sums.high);
+    }
     return made;
   }
 
  private:
+  /// Where ReLU gave 0 the true sum is not seen, but any sum below it gives 0 too.
+  void watch_sums(size_t index, std::span<const cpu::EncoderRows> latest, size_t rows) {
+    const Node& node = floats_.nodes[index];
+    if (node.op != Op::kConvolve || (node.residual && !is_clamp(node.activation))) return;
+    Range range = results_[index];
+    for (size_t row = 0; row < rows; ++row) {
+      const float* values = floats_at(latest[index], row);
+      const float* added = node.residual ? floats_at(latest[*node.residual], row) : nullptr;
+      for (size_t i = 0; i < node.shape.channels; ++i)
+        range.include((node.factors.empty() ? values[i] : values[i] / node.factors[i]) - (added != nullptr ? added[i] : 0));
+    }
+    results_[index] = range;
+  }
+
   Graph floats_;
   Graph rounded_;
   double strength_;
   std::map<size_t, Histogram> histograms_;
+  std::map<size_t, Range> results_;  ///< Of convolutions, without their factors and residuals.
 };
 
 }  // namespace
@@ -118,6 +117,7 @@ class Trial {
 Judge::Judge(const Model& original, std::span<const Item> items, std::vector<size_t> labels,
              const Machine& machine)
     : judged_(original.judged()),
+      shape_(original.graph.nodes.back().shape),
       items_(items),
       labels_(std::move(labels)),
       machine_(machine),
@@ -130,19 +130,19 @@ std::vector<float> Judge::outputs_of(const Graph& graph) const {
 }
 
 Scores Judge::score_outputs(std::span<const float> outputs) const {
-  Scores scores(judged_);
-  for (size_t item = 0; item < items_.size(); ++item) {
-    const size_t width = outputs.size() / items_.size();
-    scores.add(outputs.subspan(item * width, width), std::span(expected_).subspan(item * width, width),
+  Scores scores(judged_, shape_.channels);
+  for (size_t item = 0, first = 0; item < items_.size(); ++item) {
+    const size_t width = shape_.channels * items_[item].rows_in(shape_);
+    scores.add(outputs.subspan(first, width), std::span(expected_).subspan(first, width),
                labels_.empty() ? std::nullopt : std::optional(labels_[item]));
+    first += width;
   }
   return scores;
 }
 
 Calibrated calibrate(const Model& original, std::span<const Item> items, int bits, const Machine& machine) {
   const Graph graph = with_rounding_nodes(original.graph);
-  const bool attends = std::ranges::count(graph.nodes, Op::kAttend, &Node::op) != 0;
-  const std::vector<double> strengths = attends ? std::vector{0.0, 0.5, 0.75} : std::vector{0.0};
+  const std::vector<double> strengths = graph.has(Op::kNormalize) ? std::vector{0.0, 0.5, 0.75} : std::vector{0.0, 0.5};
   Progress progress("Calibrating", 1 + strengths.size() * kRangeRuleNames.size(), Progress::Unit::kItems);
   const Judge judge(original, items, {}, machine);
   const Statistics statistics(graph, items, machine);
@@ -170,11 +170,13 @@ Graph with_float_layers(const Calibrated& calibrated, std::span<const size_t> no
     graph.nodes[index].bias = calibrated.floats.nodes[index].bias;
     graph.nodes[index].sum_grid.reset();
   }
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const auto needs_it = [&](const Node& node) {
-      return node.is_integer_product() && graph.source_of(node.input) == index;
-    };
-    if (std::ranges::none_of(graph.nodes, needs_it)) graph.nodes[index].grid.reset();
+  for (const size_t layer : nodes) {
+    for (const size_t index : {graph.source_of(graph.nodes[layer].input), layer}) {
+      const auto needs_it = [&](const Node& node) {
+        return node.is_integer_product() && graph.source_of(node.input) == index;
+      };
+      if (std::ranges::none_of(graph.nodes, needs_it)) graph.nodes[index].grid.reset();
+    }
   }
   return graph;
 }

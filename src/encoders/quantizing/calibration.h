@@ -20,6 +20,7 @@ class Judge {
   Scores score_outputs(std::span<const float> outputs) const;
 
   Judged judged_;
+  Shape shape_;  ///< Of the outputs.
   std::span<const Item> items_;
   std::vector<size_t> labels_;
   Machine machine_;

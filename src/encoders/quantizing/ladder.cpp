@@ -7,7 +7,9 @@
 #include "base/percentile.h"
 #include "base/progress.h"
 #include "base/units.h"
+#include "encoders/exporting/lowering.h"
 #include "encoders/graph/graph_file.h"
+#include "encoders/onnx/file.h"
 #include "encoders/quantizing/ladder_memory.h"
 #include "encoders/running/latency.h"
 #include "engine/runtime.h"
@@ -16,6 +18,7 @@
 #include "store/cache_limit.h"
 #include "store/output/output_folder.h"
 #include "store/safetensors.h"
+#include "store/support_files.h"
 #include "store/weight_files.h"
 #include "zubda/version.h"
 
@@ -25,11 +28,18 @@ namespace {
 constexpr size_t kTimedRounds = 5;
 constexpr size_t kSensitivityItems = 32;
 
-Model open_original(const Path& path) {
-  Model model = Model::open(*open_source(path));
+Model open_original(const Path& path, const Description& description) {
+  Model model = Model::open(*open_source(path), description);
   if (model.quantized()) fail("{} is already quantized; give the original", path.string());
   model.config.require_whole("quantize");
   return model;
+}
+
+/// What the output must not replace.
+OriginalFiles weight_files_of(const Path& path) {
+  const std::optional<Path> file = onnx::find_file(path);
+  if (!file) return OriginalFiles::open_model(path);
+  return OriginalFiles::of(model_folder(*file), {{{file->filename(), FileRole::kTensors, file_size(*file), 0, true, ""}, {}, *file}});
 }
 
 /// Each round begins with a run that refills the caches.
@@ -46,8 +56,8 @@ class Ladder {
  public:
   Ladder(const Path& path, const LadderOptions& options)
       : options_(options),
-        model_(open_original(path)),
-        output_(options.output.output, OriginalFiles::open_model(path), options.output.force),
+        model_(open_original(path, options.description)),
+        output_(options.output.output, weight_files_of(path), options.output.force),
         runtime_({.threads = options.output.threads, .ram = options.ram}),
         machine_{*cpu::choose_instruction_set("auto").kernels, runtime_.pool},
         split_(options.data ? Split::of(model_, *options.data, runtime_.pool,
@@ -69,28 +79,41 @@ class Ladder {
   }
 
   LadderResult run() {
-    const auto wanted = [&](Method method) {
-      if (options_.method) return options_.method == method;
-      // Only calibration can make a rung faster.
-      return result_.rungs.empty() || !best().meets_budget ||
-             (method == Method::kStatic && best().speedup < 1);
-    };
-    if (wanted(Method::kDynamic))
-      consider({"dynamic", ""}, model_.graph.with_dynamic_rounding(options_.bits));
-    if (wanted(Method::kStatic) || wanted(Method::kQat)) {
-      const Calibrated calibrated = calibrate(model_, split_.calibration.items, options_.bits, machine_);
-      consider({"static", calibrated.choices}, calibrated.rounded);
-      if (wanted(Method::kQat))
-        can_train_ ? try_training(calibrated) : note("Training is not tried, since it needs more memory");
-      if (!options_.method && !best().meets_budget) try_float_layers(calibrated);
+    const int bits = options_.bits.value_or(8);
+    // Seven bits are worth their loss only where they are faster.
+    const cpu::EncoderKernels& kernels = machine_.kernels.encoders;
+    if (!options_.bits && !options_.method && kernels.for_run(cpu::kLongRun).multiply != kernels.for_run(1).multiply) try_rounding(7);
+    if (result_.rungs.empty() || !best().meets_budget || best().speedup < 1 || (model_.graph.takes_images() && best().method != "static")) try_rounding(bits);
+    if (options_.method ? options_.method == Method::kQat : !best().meets_budget)
+      can_train_ ? try_training(*calibrated_, bits) : note("Training is not tried, since it needs more memory");
+    if (!options_.method && !best().meets_budget) try_float_layers(*calibrated_, bits);
+    if (best().meets_budget) {
+      judge_exports();
+      publish();
     }
-    if (best().meets_budget) publish();
     if (std::error_code ignored; cache_) remove_all(cache_->folder(), ignored);
     return result_;
   }
 
  private:
   const Rung& best() const { return result_.rungs[result_.chosen]; }
+
+  void try_rounding(int bits) {
+    if (options_.method.value_or(Method::kDynamic) == Method::kDynamic)
+      consider({.method = "dynamic", .details = "", .bits = bits}, model_.graph.with_dynamic_rounding(bits));
+    // Convolutions are faster with fixed ranges, and other runtimes need them.
+    if (options_.method ? options_.method == Method::kDynamic : best().meets_budget && best().speedup >= 1 && !model_.graph.takes_images()) return;
+    calibrated_.reset();
+    calibrated_ = std::make_unique<Calibrated>(calibrate(model_, split_.calibration.items, bits, machine_));
+    consider({.method = "static", .details = calibrated_->choices, .bits = bits}, calibrated_->rounded);
+  }
+
+  void judge_exports() {
+    if (!judge_) return;
+    result_.exports.emplace("onnx", judge_->score(as_exported(best_graph_, ExportTarget::kAvx2)));
+    if (model_.graph.takes_images() && best().method != "dynamic")
+      result_.exports.emplace("tflite", judge_->score(as_exported(best_graph_, ExportTarget::kTflite)));
+  }
 
   /// Returns the memory for preparing items.
   uint64_t plan_memory(size_t items) {
@@ -114,6 +137,7 @@ class Ladder {
 
   void consider(Rung rung, const Graph& graph) {
     rung.bytes = graph_file_bytes(graph);
+    if (rung.bits == 7) rung.details = rung.details.empty() ? "7 bits" : "7 bits, " + rung.details;
     if (judge_) rung.scores = judge_->score(graph);
     if (const std::optional<double> budget = options_.budget(); budget && rung.scores)
       rung.meets_budget = rung.scores->drop().value <= *budget + 1e-12;
@@ -133,7 +157,35 @@ class Ladder {
     result_.rungs.push_back(std::move(rung));
   }
 
-  void try_training(const Calibrated& calibrated) {
+  /// Training's best model so far lies in the cache, as a folder that can be run.
+  Path train_and_keep_best(const Calibrated& calibrated) {
+    const Judge judge(model_, split_.calibration.items, {}, machine_);
+    const Path folder = cache_->folder() / "best";
+    const Path kept = folder / kIntegerFileName;
+    double nearest = exists(kept) ? judge.score(read_graph(kept)).distance() : HUGE_VAL;
+    create_directories(folder / kPoolingFolder);
+    for (const auto& [name, text] : side_files()) write_file(folder / name, text, IfExists::kReplace);
+    try {
+      train(calibrated, model_.chooses(), split_.training, options_.training, *cache_, machine_, [&](const Graph& graph) {
+        // What learns from labels is meant to leave the original, so there the latest counts.
+        const double distance = options_.training.from_labels ? -HUGE_VAL : judge.score(graph).distance();
+        if (distance > nearest) return;
+        AtomicFile file(kept, IfExists::kReplace);
+        write_graph(graph, file.file());
+        file.commit();
+        nearest = distance;
+      });
+    } catch (const Interrupted&) {
+      if (exists(kept)) note("The best model so far is in {}", printable(folder.string()));
+      throw;
+    }
+    return kept;
+  }
+
+  void try_training(const Calibrated& calibrated, int bits) {
+    if (const std::optional<Scores>& scores = best().scores; scores && !is_decided(best(), options_))
+      note("The {} for checking are too few to decide the budget: the drop is {} now. Training goes on, but more data would help more",
+           counted(scores->count(), "example"), scores->drop().text());
     const File file = File::open_writable(output_.scratch("start"));
     write_graph(calibrated.rounded, file);
     const TrainingOptions& training = options_.training;
@@ -141,25 +193,37 @@ class Ladder {
                                           SafetensorsFile::open(file.path()).metadata().at(kGraphChecksumKey),
                                           split_.fingerprint, training.steps, training.from_labels);
     cache_ = std::make_unique<WorkCache>(options_.cache.empty() ? usual_cache_root() : options_.cache, facts);
-    consider({"qat", fmt::format("{} from the {}", counted(training.steps, "step"),
-                                 training.from_labels ? "labels" : "original")},
-             train(calibrated, model_.chooses(), split_.training, training, *cache_, machine_));
+    consider({.method = "qat", .details = fmt::format("{} from the {}", counted(training.steps, "step"), training.from_labels ? "labels" : "original"), .bits = bits},
+             read_graph(train_and_keep_best(calibrated)));
   }
 
-  void try_float_layers(const Calibrated& calibrated) {
+  void try_float_layers(const Calibrated& calibrated, int bits) {
     const std::span<const Item> items = split_.calibration.items;
     const std::vector<size_t> layers = by_sensitivity(
         calibrated, Judge(model_, items.first(std::min(items.size(), kSensitivityItems)), {}, machine_));
     for (size_t count = 1; count < layers.size() && !best().meets_budget; count *= 2) {
-      Rung rung = {"mixed", fmt::format("{} of {} layers in float", count, layers.size())};
+      Rung rung = {.method = "mixed", .details = fmt::format("{} of {} layers in float", count, layers.size()), .bits = bits};
       for (const size_t layer : std::span(layers).first(count))
         rung.float_layers.push_back(calibrated.rounded.nodes[layer].name);
       consider(std::move(rung), with_float_layers(calibrated, std::span(layers).first(count)));
     }
   }
 
+  /// The configs and the tokenizer. config.json gains what flags or an ONNX file said.
+  std::map<std::string, std::string> side_files() const {
+    const Config& config = model_.config;
+    std::map<std::string, std::string> files;
+    for (const std::string& name : choose_support_files(list_model_folder(config.folder))) {
+      if (!is_additional_template(name)) files[name] = read_file(config.folder / name, kMaxJsonFileBytes);
+    }
+    if (config.json["preprocessing"].present() || config.family == "onnx" || !options_.description.empty())
+      files["config.json"] = config.json.json().dump(2) + "\n";
+    return files;
+  }
+
   void publish() {
-    write_side_files(output_, model_.config.folder, report_json(result_, options_));
+    for (const auto& [name, text] : side_files()) write_side_file(output_, name, text);
+    write_side_file(output_, kQuantizationReportName, report_json(result_, options_).dump(2) + "\n");
     const File weights = output_.create(std::string(kIntegerFileName));
     write_graph(best_graph_, weights);
     weights.sync();
@@ -174,6 +238,7 @@ class Ladder {
   bool can_train_ = true;
   Split split_;
   std::optional<Judge> judge_;
+  std::unique_ptr<Calibrated> calibrated_;  ///< The latest.
   std::unique_ptr<WorkCache> cache_;
   LadderResult result_;
   Graph best_graph_;

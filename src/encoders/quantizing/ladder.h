@@ -15,7 +15,8 @@ struct LadderOptions {
   std::optional<double> max_drop;
   std::optional<Method> method;
   std::optional<Path> data;
-  int bits = 8;
+  std::optional<int> bits;  ///< See Graph::rounding_for().
+  Description description;
   TrainingOptions training;
   Path cache;  ///< Empty for the usual place.
   std::optional<uint64_t> ram;
@@ -31,6 +32,7 @@ struct Rung {
   std::optional<Scores> scores = {};
   bool meets_budget = true;
   std::vector<std::string> float_layers = {};
+  int bits = 8;
 };
 
 struct LadderResult {
@@ -42,11 +44,15 @@ struct LadderResult {
   size_t calibration_items = 0;
   size_t training_items = 0;
   uint64_t data_fingerprint = 0;
+  /// Of the chosen rung with the roundings that a runtime adds, by the flag of `export`.
+  std::map<std::string, Scores> exports = {};
 };
 
 /// Writes the output folder only if a rung meets the budget.
 LadderResult climb(const Path& model, const LadderOptions& options);
 
+/// Whether the whole interval of its drop lies on one side of the budget.
+bool is_decided(const Rung& rung, const LadderOptions& options);
 Json report_json(const LadderResult& result, const LadderOptions& options);
 /// The table, and what must be said of the chosen rung.
 std::string report_text(const LadderResult& result, const LadderOptions& options);

@@ -21,7 +21,7 @@ LadderMemory::LadderMemory(const Model& model, size_t items, const Machine& mach
   const Shape& input = graph.shape_of(0);
   const uint64_t item =
       sizeof(Item) + (graph.takes_images() ? 3 * input.rows() : sizeof(TokenId) * model.most_tokens());
-  const uint64_t outputs = 2 * kFloat * graph.nodes.back().shape.channels;
+  const uint64_t outputs = 3 * kFloat * graph.nodes.back().shape.rows() * graph.nodes.back().shape.channels;
   const uint64_t base = resident_bytes() + (16 << 20) + threads * (4 << 20) + items * (item + outputs);
   const auto working = [&](size_t batch) {
     return Runner::working_bytes(graph, machine.kernels, threads, batch);

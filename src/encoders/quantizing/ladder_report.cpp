@@ -6,12 +6,6 @@
 namespace zubda::encoders {
 namespace {
 
-/// Whether the whole interval lies on one side of the budget.
-bool is_decided(const Rung& rung, const LadderOptions& options) {
-  const std::optional<double> budget = options.budget();
-  return !budget || !rung.scores || rung.scores->drop().high <= *budget || rung.scores->drop().low > *budget;
-}
-
 std::vector<std::string> warnings_of(const LadderResult& result, const LadderOptions& options) {
   const Rung& chosen = result.rungs[result.chosen];
   std::vector<std::string> warnings;
@@ -20,6 +14,10 @@ std::vector<std::string> warnings_of(const LadderResult& result, const LadderOpt
     warnings.push_back(fmt::format(
         "The data are too few to decide: on {}, the drop of {} may lie on either side of the budget.",
         counted(chosen.scores->count(), "item"), chosen.scores->drop().text()));
+  }
+  for (const auto& [format, scores] : result.exports) {
+    if (scores.drop().value > options.budget().value_or(1) + 1e-12)
+      warnings.push_back(fmt::format("With export --{}, the drop is beyond the budget; lower --max-drop to leave it room.", format));
   }
   if (chosen.speedup < 1)
     warnings.push_back(
@@ -30,7 +28,7 @@ std::vector<std::string> warnings_of(const LadderResult& result, const LadderOpt
 
 Json::Object rung_json(const Rung& rung, const LadderOptions& options) {
   Json::Object entry = {{"method", rung.method},
-                        {"details", rung.details},
+                        {"details", rung.details}, {"bits", rung.bits},
                         {"meets_budget", rung.meets_budget},
                         {"decided", is_decided(rung, options)},
                         {"weight_bytes", rung.bytes},
@@ -50,20 +48,31 @@ Json original_json(const Rung& original) {
 
 }  // namespace
 
+bool is_decided(const Rung& rung, const LadderOptions& options) {
+  const std::optional<double> budget = options.budget();
+  return !budget || !rung.scores || rung.scores->drop().high <= *budget || rung.scores->drop().low > *budget;
+}
+
 Json report_json(const LadderResult& result, const LadderOptions& options) {
   Json::Object report = rung_json(result.rungs[result.chosen], options);
   Json::Array candidates;
   for (const Rung& rung : result.rungs) candidates.emplace_back(rung_json(rung, options));
+  Json::Object exports;
+  for (const auto& [format, scores] : result.exports) {
+    Json::Object entry;
+    scores.describe(entry);
+    exports.emplace_back(format, std::move(entry));
+  }
   const std::vector<std::string> warnings = warnings_of(result, options);
   const std::optional<double> budget = options.budget();
   report.insert(
       report.end(),
       {{"original", original_json(result.original)},
-       {"candidates", std::move(candidates)},
+       {"candidates", std::move(candidates)}, {"exports", std::move(exports)},
        {"warnings", Json::Array(warnings.begin(), warnings.end())},
        {"settings", Json::Object{{"max_drop_share", or_null(budget)},
                                  {"method", options.method ? Json(kMethodNames.of(*options.method)) : Json()},
-                                 {"bits", options.bits},
+                                 {"bits", result.rungs[result.chosen].bits},
                                  {"steps", options.training.steps},
                                  {"teacher", options.training.from_labels ? "labels" : "original"},
                                  {"calibration_items", result.calibration_items},
@@ -92,6 +101,12 @@ std::string report_text(const LadderResult& result, const LadderOptions& options
   };
   add_row(result.original);
   for (const Rung& rung : result.rungs) add_row(rung);
+  for (const auto& [format, scores] : result.exports) {
+    const std::optional<Interval> accuracy = scores.accuracy();
+    text += fmt::format("With export --{}, whose runtime rounds in other places: {}{} {}, drop {}.\n", format,
+                        accuracy ? fmt::format("accuracy {:.2f}%, ", 100 * accuracy->value) : "", agreement_word(result.judged),
+                        scores.agreement().value_or(Interval{}).text(), scores.drop().text());
+  }
   if (const std::optional<Scores>& scores = result.original.scores) {
     text += fmt::format(
         "Checked on {} that calibration ({}) and training ({}) did not see, with paired 95% intervals. The "
@@ -104,7 +119,7 @@ std::string report_text(const LadderResult& result, const LadderOptions& options
 }
 
 std::string summarize(const Rung& rung) {
-  return fmt::format("{}: {}, {:.2f} ms{}", rung.method, format_bytes(rung.bytes), rung.latency_ms,
+  return fmt::format("{}{}: {}, {:.2f} ms{}", rung.method, rung.bits == 7 ? " in 7 bits" : "", format_bytes(rung.bytes), rung.latency_ms,
                      rung.scores ? ", a drop of " + rung.scores->drop().text() : "");
 }
 

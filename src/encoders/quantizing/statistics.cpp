@@ -44,29 +44,33 @@ struct ChannelSums {
 
 }  // namespace
 
+bool holds_codes(const Graph& graph, size_t node) {
+  if (!graph.nodes[node].can_round() || node == graph.features) return false;
+  const bool normalizes = graph.has(Op::kNormalize);
+  return (!normalizes && graph.shape_of(node).kind == Shape::Kind::kPixels) ||
+         std::ranges::any_of(graph.nodes, [&](const Node& reader) {
+           return reads_codes(reader, normalizes) && graph.source_of(reader.input) == node;
+         });
+}
+
+void ChannelStatistics::scale(std::span<const float> factors) {
+  for (size_t i = 0; i < factors.size(); ++i) {
+    ranges[i] = {ranges[i].low * factors[i], ranges[i].high * factors[i]};
+    mean_squares[i] *= factors[i] * factors[i];
+  }
+  for (size_t at = 0; at < means.size(); ++at) means[at] *= factors[at % factors.size()];
+}
+
 Statistics::Statistics(const Graph& graph, std::span<const Item> items, const Machine& machine) {
   std::map<size_t, ChannelSums> totals;
-  for (const Node& node : graph.nodes) {
-    if (node.op != Op::kConvolve) continue;
-    for (const size_t read : {node.input, graph.source_of(node.input)})
-      totals.try_emplace(read, graph.shape_of(read));
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (node.op == Op::kConvolve) totals.try_emplace(node.input, graph.shape_of(node.input));
+    if (holds_codes(graph, index)) totals.try_emplace(index, node.shape);
   }
-  std::vector<cpu::EncoderRows> latest(graph.nodes.size());
   machine.runner_for(graph).run(
       items, graph.nodes.size() - 1, [&](size_t index, const cpu::EncoderRows& values, size_t rows) {
-        latest[index] = values;
-        const auto total = totals.find(index);
-        if (total != totals.end()) total->second.add(values, rows);
-        const Node& node = graph.nodes[index];
-        const bool plain = node.activation == Activation::kNone || node.activation == Activation::kRelu;
-        if (node.op != Op::kConvolve || node.shape.kind != Shape::Kind::kPixels || !plain ||
-            (!node.residual && total != totals.end()))
-          return;
-        // Where ReLU gave 0 this is not the true sum, but any sum below it gives 0 too.
-        Range& range = sums[index];
-        for (size_t at = 0; at < rows * values.stride; ++at)
-          range.include(floats_at(values, 0)[at] -
-                        (node.residual ? floats_at(latest[*node.residual], 0)[at] : 0));
+        if (const auto total = totals.find(index); total != totals.end()) total->second.add(values, rows);
       });
   for (const auto& [index, total] : totals) channels[index] = total.result();
 }

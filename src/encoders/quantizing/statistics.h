@@ -25,8 +25,15 @@ struct Range {
   float high = 0;
 };
 
-/// Of a node that a convolution reads.
+/// Beside norms, a depthwise convolution reads the residual stream, whose outliers 8 bits cannot hold.
+inline bool reads_codes(const Node& node, bool beside_norms) { return node.op == Op::kConvolve && !(beside_norms && node.is_depthwise()); }
+/// Whether the static rung gives the node a grid. Without norms, all maps have one.
+bool holds_codes(const Graph& graph, size_t node);
+
+/// Of a node that holds codes, or that a convolution reads.
 struct ChannelStatistics {
+  void scale(std::span<const float> factors);
+
   std::vector<Range> ranges;
   std::vector<float> mean_squares;
   std::vector<float> means;  ///< [pixel][channel], or for tokens just [channel].
@@ -37,7 +44,6 @@ struct Statistics {
   Statistics(const Graph& graph, std::span<const Item> items, const Machine& machine);
 
   std::map<size_t, ChannelStatistics> channels;
-  std::map<size_t, Range> sums;  ///< See Node::sum_grid.
 };
 
 enum class RangeRule { kMinMax, kPercentile, kLeastError };

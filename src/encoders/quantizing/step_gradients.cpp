@@ -23,19 +23,43 @@ void reverse_maximum(const StepRecord& step, size_t out_row, std::span<const siz
   }
 }
 
-void reverse_max_pool(const StepRecord& step, size_t item) {
-  const Window& window = step.node.window;
+void reverse_pool(const StepRecord& step, size_t item) {
   const Shape& in = step.in_shape;
   const Shape& out = step.node.shape;
   std::vector<size_t> rows;
   for (size_t pixel = 0; pixel < out.rows(); ++pixel) {
+    const auto [top, bottom] = step.node.window.covered(pixel / out.width, in.height);
+    const auto [left, right] = step.node.window.covered(pixel % out.width, in.width);
     rows.clear();
-    for (size_t tap = 0; tap < window.size * window.size; ++tap) {
-      const size_t y = pixel / out.width * window.step + tap / window.size - window.padding;
-      const size_t x = pixel % out.width * window.step + tap % window.size - window.padding;
-      if (y < in.height && x < in.width) rows.push_back((item * in.height + y) * in.width + x);
+    for (size_t y = top; y < bottom; ++y) {
+      for (size_t x = left; x < right; ++x) rows.push_back((item * in.height + y) * in.width + x);
     }
-    reverse_maximum(step, item * out.rows() + pixel, rows);
+    const size_t out_row = item * out.rows() + pixel;
+    if (step.node.op == Op::kMaxPool) {
+      reverse_maximum(step, out_row, rows);
+      continue;
+    }
+    for (const size_t row : rows)
+      add_scaled(step.out_gradient.some_rows(out_row, 1), 1 / static_cast<float>(rows.size()), step.in_gradient.some_rows(row, 1));
+  }
+}
+
+void reverse_rotation(const StepRecord& step, size_t row, size_t place) {
+  const Node& node = step.node;
+  const size_t pairs = node.bias.size();
+  const size_t head_dim = 2 * pairs;
+  const std::vector<float> turn = turn_at(node, place);
+  for (size_t head = 0; head < 3 * node.heads; ++head) {
+    const size_t source = rotated_head(node, head) * head_dim;
+    const View from = step.out_gradient.part(row, head * head_dim, 1, head_dim);
+    const View to = step.in_gradient.part(row, source, 1, head_dim);
+    if (head >= 2 * node.heads) {
+      add_scaled(from, 1, to);
+      continue;
+    }
+    cpu::turn_pairs<1>(from.data + pairs, from.data, turn.data(), turn.data() + pairs, pairs);  // Backward.
+    std::vector<float> spare(&step.in.at(row, source), &step.in.at(row, source) + head_dim);
+    reverse_norm(&node.gain[head / node.heads * head_dim], false, node.epsilon, spare, from.row(0), to.data);
   }
 }
 
@@ -70,7 +94,7 @@ void reverse_row(const StepRecord& step, size_t row) {
   const std::span<float> to = step.in_gradient.row(row);
   if (node.op == Op::kNormalize) {
     std::vector<float> spare(in.begin(), in.end());
-    return reverse_norm(node.gain.data(), true, node.epsilon, spare, from, to.data());
+    return reverse_norm(node.gain.data(), !node.bias.empty(), node.epsilon, spare, from, to.data());
   }
   const float along = node.op == Op::kUnit ? dot(from, out) : 0;
   const float inverse = node.op == Op::kUnit ? 1 / std::max(std::sqrt(dot(in, in)), 1e-12F) : 1;
@@ -85,7 +109,12 @@ void reverse_item(const StepRecord& step, size_t item, size_t first, size_t coun
       return add_scaled(step.out_gradient.some_rows(
                             out_first + (step.in_shape.kind == Shape::Kind::kPixels ? 1 : 0), count),
                         1, to);
-    case Op::kMaxPool: return reverse_max_pool(step, item);
+    case Op::kMaxPool:
+    case Op::kAveragePool: return reverse_pool(step, item);
+    case Op::kRotate:
+      for (size_t place = 0; place < count; ++place) reverse_rotation(step, first + place, place);
+      return;
+    case Op::kLast: return add_scaled(step.out_gradient.some_rows(item, 1), 1, to.some_rows(count - 1, 1));
     case Op::kFirst: return add_scaled(step.out_gradient.some_rows(item, 1), 1, to);
     case Op::kMean:
       return add_scaled({&step.out_gradient.at(item, 0), count, to.columns, 0}, 1 / static_cast<float>(count),

@@ -14,7 +14,7 @@ struct StepRecord {
   View out_gradient;  ///< Used up.
 };
 
-/// For any node but the first, and kConvolve.
+/// For any node but the first that cannot round.
 void reverse_step(const Algebra& algebra, const Batch& batch, const StepRecord& step);
 
 }  // namespace zubda::encoders

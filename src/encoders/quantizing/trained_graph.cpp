@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "encoders/quantizing/patches.h"
 #include "encoders/quantizing/step_gradients.h"
+#include "encoders/running/joining.h"
 
 namespace zubda::encoders {
 namespace {
@@ -30,7 +31,9 @@ void multiply_by(std::span<const float> factors, const View& rows) {
   }
 }
 
-bool is_finished_here(const Node& node) { return node.op == Op::kConvolve || node.op == Op::kRound; }
+void add_products(std::span<const float> first, const float* __restrict second, float* __restrict to) {
+  for (size_t i = 0; i < first.size(); ++i) to[i] += first[i] * second[i];
+}
 
 /// What comes before the grid.
 void activate(const cpu::KernelTable& kernels, const Node& node, const View& sums, const View& out) {
@@ -38,6 +41,8 @@ void activate(const cpu::KernelTable& kernels, const Node& node, const View& sum
   if (node.activation != Activation::kNone)
     kernels.activate(node.activation, out.data, nullptr, flat(out).size());
   multiply_by(node.factors, out);
+  for (size_t row = 0; out.columns != out.row_step && row < out.rows; ++row)
+    std::fill_n(&out.at(row, out.columns), out.row_step - out.columns, 0.0F);
 }
 
 }  // namespace
@@ -48,13 +53,18 @@ TrainedGraph::TrainedGraph(const Calibrated& start, const Machine& machine)
       workers_(machine.kernels, machine.pool),
       buffers_(graph_.nodes.size()) {
   for (size_t index = 0; index < graph_.nodes.size(); ++index)
-    layers_.emplace_back(start.floats.nodes[index], graph_.nodes[index]).round(machine.pool);
+    layers_.emplace_back(start.floats.nodes[index], graph_.nodes[index], graph_.shape_of(graph_.nodes[index].input).channels).round(machine.pool);
 }
 
 View TrainedGraph::view_of(size_t node, VirtualMemory& buffer) const {
   const Shape& shape = graph_.shape_of(node);
   const size_t rows = batch_->rows(shape);
   return {buffer.at_least<float>(rows * shape.stride), rows, shape.channels, shape.stride};
+}
+
+View TrainedGraph::sums_of(size_t index) {
+  const Node& node = graph_.nodes[index];
+  return node.op == Op::kRound && !node.residual ? values(node.input) : view_of(index, buffers_[index].sums);
 }
 
 void TrainedGraph::for_parts(const View& all, FunctionRef<void(size_t, size_t, size_t)> body) {
@@ -92,9 +102,14 @@ void TrainedGraph::multiply(size_t index, const View& out) {
 
 void TrainedGraph::finish(size_t index) {
   const Node& node = graph_.nodes[index];
-  const View sums = node.op == Op::kRound ? values(node.input) : view_of(index, buffers_[index].sums);
+  const View sums = sums_of(index);
   const View out = values(index);
-  if (node.op == Op::kConvolve) multiply(index, sums);
+  if (node.op == Op::kConvolve) {
+    multiply(index, sums);
+  } else if (node.residual) {
+    join(workers_, *batch_, {.op = node.op, .residual = node.residual, .shape = node.shape}, rows_of(values(node.input)),
+         rows_of(values(*node.residual)), graph_.shape_of(*node.residual), rows_of(sums));
+  }
   for_parts(out, [&](size_t /*part*/, size_t first, size_t count) {
     activate(algebra_.kernels, node, sums.some_rows(first, count), out.some_rows(first, count));
     if (!node.grid) return;
@@ -110,7 +125,7 @@ void TrainedGraph::forward(std::span<const Item> items) {
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
     throw_if_interrupted();
     const Node& node = graph_.nodes[index];
-    if (is_finished_here(node)) {
+    if (node.can_round()) {
       finish(index);
     } else {
       run_step(workers_, *batch_, node, graph_.shape_of(node.input), rows_of(values(node.input)),
@@ -126,11 +141,12 @@ void TrainedGraph::forward(std::span<const Item> items) {
 void TrainedGraph::reverse_finish(size_t index) {
   const Node& node = graph_.nodes[index];
   TrainedLayer& own = layers_[index];
-  const View sums = node.op == Op::kRound ? values(node.input) : view_of(index, buffers_[index].sums);
+  const View sums = sums_of(index);
   const View all = gradient(index);
   const View spare = values(index);  // Whatever reads the result has been reversed.
-  const std::optional<size_t> passed_to = node.op == Op::kRound ? node.input : node.residual;
-  const View passed = passed_to ? gradient(*passed_to) : View();
+  std::vector<View> passed;
+  if (node.op == Op::kRound) passed.push_back(gradient(node.input));
+  if (node.op != Op::kGate && node.residual) passed.push_back(gradient(*node.residual));
   const Dense at_bias(kParts, own.rows);
   float at_scale[kParts] = {};
   float squares[kParts] = {};
@@ -157,7 +173,7 @@ void TrainedGraph::reverse_finish(size_t index) {
       algebra_.kernels.differentiate(node.activation, inputs.data(), inputs.size());
       algebra_.kernels.activate(Activation::kNone, gradients.data, inputs.data(), inputs.size());
     }
-    if (passed_to) add_scaled(gradients, 1, passed.some_rows(first, count));
+    for (const View& to : passed) add_scaled(gradients, 1, to.some_rows(first, count));
     if (own.rows != 0) add_scaled(gradients, 1, {&at_bias.at(part, 0), count, own.rows, 0});
   });
   if (node.grid) own.grid_scale.gradients[0] = std::accumulate(at_scale, std::end(at_scale), 0.0F);
@@ -166,35 +182,92 @@ void TrainedGraph::reverse_finish(size_t index) {
   add_scaled(at_bias, 1, {own.bias.gradients.data(), kParts, own.rows, 0});
 }
 
-void TrainedGraph::reverse_product(size_t index) {
+void TrainedGraph::reverse_gate(size_t index) {
+  const Node& node = graph_.nodes[index];
+  const size_t other = node.residual.value_or(0);
+  const bool is_shared = graph_.shape_of(other) != node.shape;
+  const View from = gradient(index);
+  const View inputs[] = {values(node.input), values(other)};
+  const View to[] = {gradient(node.input), gradient(other)};
+  const std::span<const size_t> starts = batch_->starts(node.shape);
+  algebra_.pool.run(batch_->items.size(), [&](size_t item, size_t /*thread*/) {
+    for (size_t row = starts[item]; row < starts[item + 1]; ++row) {
+      const size_t gate = is_shared ? item : row;
+      add_products(from.row(row), &inputs[1].at(gate, 0), &to[0].at(row, 0));
+      add_products(from.row(row), &inputs[0].at(row, 0), &to[1].at(gate, 0));
+    }
+  });
+}
+
+// Each task owns some channels, so that sums have one order.
+void TrainedGraph::reverse_depthwise(size_t index) {
+  constexpr size_t kChannels = cpu::kChannelMultiple;
+  const Node& node = graph_.nodes[index];
+  const Shape& in = graph_.shape_of(node.input);
+  const Window& window = node.window;
+  TrainedLayer& own = layers_[index];
+  const View from = gradient(index);
+  const View inputs = values(node.input);
+  const View to = gradient(node.input);
+  algebra_.pool.run(divide_up(own.rows, kChannels), [&](size_t task, size_t /*thread*/) {
+    const size_t first = task * kChannels;
+    const size_t count = std::min(kChannels, own.rows - first);
+    const Dense weights = Dense::copy_of(own.view(own.rounded_weights).some_rows(first, count).transposed());
+    const Dense at_weights(own.columns, count);
+    for (size_t row = 0; row < from.rows; ++row) {
+      const size_t y = row % node.shape.rows() / node.shape.width;
+      const size_t x = row % node.shape.width;
+      const auto [top, bottom] = window.covered(y, in.height);
+      const auto [left, right] = window.covered(x, in.width);
+      const std::span<const float> slopes = from.row(row).subspan(first, count);
+      for (size_t line = top; line < bottom; ++line) {
+        for (size_t column = left; column < right; ++column) {
+          const size_t tap = (line + window.padding - y * window.step) * window.size + column + window.padding - x * window.step;
+          const size_t pixel = (row / node.shape.rows() * in.height + line) * in.width + column;
+          add_products(slopes, &inputs.at(pixel, first), &at_weights.at(tap, 0));
+          add_products(slopes, &weights.at(tap, 0), &to.at(pixel, first));
+        }
+      }
+    }
+    add_scaled(Dense::copy_of(at_weights.transposed()), 1, own.view(own.latent.gradients).some_rows(first, count));
+  });
+}
+
+void TrainedGraph::reverse_product(size_t index, size_t group) {
   const Node& node = graph_.nodes[index];
   TrainedLayer& own = layers_[index];
   // A picture's own grid is left as it is, which spares the costliest gradient.
   const bool is_picture = graph_.shape_of(node.input).stride < cpu::kChannelMultiple;
+  const size_t ins = own.rounding.channels;
+  const size_t outs = own.rows / node.groups;
+  const View weights = own.view(own.rounded_weights).some_rows(group * outs, outs);
+  const View at_inputs = gradient(node.input).some_columns(group * ins, ins);
   const Patches patches(graph_.convolution_of(node), algebra_.pool, scratch_);
-  patches.for_each(values(node.input), [&](size_t first, const View& rows) {
-    const View outputs = gradient(index).some_rows(first, rows.rows);
-    algebra_.multiply(outputs.transposed(), rows, own.view(own.latent.gradients), Update::kAdd);
+  patches.for_each(values(node.input).some_columns(group * ins, ins), [&](size_t first, const View& rows) {
+    const View outputs = gradient(index).part(first, group * outs, rows.rows, outs);
+    algebra_.multiply(outputs.transposed(), rows, own.view(own.latent.gradients).some_rows(group * outs, outs), Update::kAdd);
     if (is_picture) return;
-    if (patches.is_plain())
-      return algebra_.multiply(outputs, own.view(own.rounded_weights), gradient(node.input), Update::kAdd);
-    algebra_.multiply(outputs, own.view(own.rounded_weights), rows, Update::kSet);
-    patches.fold_into(first, rows, gradient(node.input));
+    if (patches.is_plain()) return algebra_.multiply(outputs, weights, at_inputs, Update::kAdd);
+    algebra_.multiply(outputs, weights, rows, Update::kSet);
+    patches.fold_into(first, rows, at_inputs);
   });
-  own.reverse_rounding(algebra_.pool);
 }
 
 void TrainedGraph::backward() {
   for (size_t index = graph_.nodes.size() - 1; index > 0; --index) {
     const Node& node = graph_.nodes[index];
-    if (!is_finished_here(node)) {
+    if (!node.can_round()) {
       reverse_step(algebra_, *batch_,
                    {node, graph_.shape_of(node.input), values(node.input), values(index),
                     gradient(node.input), gradient(index)});
       continue;
     }
     reverse_finish(index);
-    if (node.op == Op::kConvolve) reverse_product(index);
+    if (node.op == Op::kGate) reverse_gate(index);
+    if (node.op != Op::kConvolve) continue;
+    if (node.is_depthwise()) reverse_depthwise(index);
+    for (size_t group = 0; !node.is_depthwise() && group < node.groups; ++group) reverse_product(index, group);
+    layers_[index].reverse_rounding(algebra_.pool);
   }
 }
 

@@ -34,12 +34,15 @@ class TrainedGraph {
   };
 
   View view_of(size_t node, VirtualMemory& buffer) const;
+  View sums_of(size_t index);
   void multiply(size_t index, const View& out);
   /// Calls body(part, its rows) on runs of rows that do not depend on the number of threads.
   void for_parts(const View& all, FunctionRef<void(size_t part, size_t first, size_t count)> body);
   void finish(size_t index);
   void reverse_finish(size_t index);
-  void reverse_product(size_t index);
+  void reverse_gate(size_t index);
+  void reverse_depthwise(size_t index);
+  void reverse_product(size_t index, size_t group);
 
   Graph graph_;
   Algebra algebra_;

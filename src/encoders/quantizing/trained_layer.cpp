@@ -19,10 +19,10 @@ void Parameters::step(size_t first, size_t count, float size, const AdamClock& c
   }
 }
 
-TrainedLayer::TrainedLayer(const Node& floats, const Node& rounded)
+TrainedLayer::TrainedLayer(const Node& floats, const Node& rounded, size_t channels)
     : rows(floats.op == Op::kConvolve ? floats.weights.rows : 0),
       columns(floats.weights.columns),
-      bits(rounded.weights.bits),
+      rounding{rounded.weights.bits, rounded.weights.run, channels / rounded.groups},
       latent(rows == 0 ? std::vector<float>() : floats.weights.read_all().values),
       scales(rows == 0 ? std::vector<float>() : rounded.weights.read_all().scales),
       bias(rows == 0 ? std::vector<float>() : rounded.bias),
@@ -30,27 +30,26 @@ TrainedLayer::TrainedLayer(const Node& floats, const Node& rounded)
       rounded_weights(latent.values.size()) {}
 
 void TrainedLayer::round(ThreadPool& pool) {
-  if (bits == kFloatBits) rounded_weights = latent.values;
+  if (rounding.bits == kFloatBits) rounded_weights = latent.values;
   pool.run(scales.values.size(), [&](size_t row, size_t /*thread*/) {
-    const Levels levels(bits);
     const float scale = scales.values[row];
-    const float* __restrict from = &latent.values[row * columns];
-    float* __restrict to = &rounded_weights[row * columns];
-    for (size_t i = 0; i < columns; ++i) to[i] = FakeRounding(from[i], 1 / scale, levels).level * scale;
+    std::vector<int8_t> codes(columns);
+    rounding.round_row(view(latent.values).row(row), scale, codes);
+    for (size_t i = 0; i < columns; ++i) rounded_weights[row * columns + i] = static_cast<float>(codes[i]) * scale;
   });
 }
 
 void TrainedLayer::reverse_rounding(ThreadPool& pool) {
   pool.run(scales.values.size(), [&](size_t row, size_t /*thread*/) {
-    const Levels levels(bits);
+    const Levels levels(rounding.bits);
     const float inverse = 1 / scales.values[row];
     const float* __restrict values = &latent.values[row * columns];
     float* __restrict gradients = &latent.gradients[row * columns];
     float sum = 0;
     for (size_t i = 0; i < columns; ++i) {
-      const FakeRounding rounding(values[i], inverse, levels);
-      sum += gradients[i] * rounding.scale_slope;
-      gradients[i] *= rounding.slope;
+      const FakeRounding fake(values[i], inverse, levels);
+      sum += gradients[i] * fake.scale_slope;
+      gradients[i] *= fake.slope;
     }
     scales.gradients[row] = sum;
   });
@@ -58,7 +57,7 @@ void TrainedLayer::reverse_rounding(ThreadPool& pool) {
 
 void TrainedLayer::step(const Rates& rates, const AdamClock& clock, ThreadPool& pool) {
   // Levels of 8 bits are 18 times as close, but leave less to mend.
-  const float steps = rates.weights * (bits == 4 ? 1.0F : 2.0F);
+  const float steps = rates.weights * (rounding.bits == 4 ? 1.0F : 2.0F);
   pool.run(scales.values.size(), [&](size_t row, size_t /*thread*/) {
     latent.step(row * columns, columns, steps * scales.values[row], clock);
     scales.step(row, 1, rates.scales * scales.values[row], clock);
@@ -71,7 +70,7 @@ void TrainedLayer::step(const Rates& rates, const AdamClock& clock, ThreadPool& 
 void TrainedLayer::write_to(Node& node) const {
   if (node.grid) node.grid->scale = grid_scale.values[0];
   if (scales.values.empty()) return;
-  node.weights = Weights::holding(round_rows(latent.values, scales.values, bits), rows, bits);
+  node.weights = Weights::holding(rounding.round_rows(latent.values, scales.values), rows, rounding);
   node.bias = bias.values;
 }
 

@@ -42,7 +42,7 @@ struct Rates {
 /// What is learnt of one node: a convolution's weights, scales and bias, and the scale of any grid.
 struct TrainedLayer {
   /// `floats` has the weights that `rounded` was made from. Weights that are not rounded are trained plainly.
-  TrainedLayer(const Node& floats, const Node& rounded);
+  TrainedLayer(const Node& floats, const Node& rounded, size_t channels);
 
   /// [rows][columns]
   View view(std::vector<float>& matrix) const { return {matrix.data(), rows, columns, columns}; }
@@ -57,7 +57,7 @@ struct TrainedLayer {
 
   size_t rows;
   size_t columns;
-  int bits;
+  Rounding rounding;
   Parameters latent;
   Parameters scales;
   Parameters bias;

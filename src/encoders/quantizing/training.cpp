@@ -15,6 +15,7 @@ namespace {
 constexpr size_t kBatchItems = 8;
 constexpr size_t kFeedbackPictures = 256;
 constexpr size_t kFeedbackTexts = 2048;
+constexpr size_t kStepsBetweenOffers = 100;
 constexpr double kSecondsBetweenCheckpoints = 60;
 /// Much higher ones undo what error feedback has won.
 constexpr Rates kPeakRates = {.weights = 3e-3F, .scales = 1e-4F, .bias = 2e-4F};
@@ -32,7 +33,7 @@ constexpr float kKeptOffset = 0.5F;
 /// With the inputs' products factored as C C', the error of the outputs is that of E C, where E is the
 /// weights' error. Column j of that depends only on E's columns from j on, so they are settled from the last.
 void round_in_turn(TrainedLayer& layer, const View& factor, const Algebra& algebra) {
-  const Levels levels(layer.bits);
+  const Levels levels(layer.rounding.bits);
   const View weights = layer.view(layer.latent.values);
   const Dense errors(layer.rows, layer.columns);
   const Dense carried(layer.rows, kBlockColumns);
@@ -65,7 +66,7 @@ void feed_errors_forward(TrainedGraph& student, const Graph& floats, std::span<c
   std::map<size_t, Dense> products;
   for (size_t index = 0; index < floats.nodes.size(); ++index) {
     const size_t columns = floats.nodes[index].weights.columns;
-    if (floats.nodes[index].op == Op::kConvolve) products[index] = Dense(columns, columns);
+    if (floats.nodes[index].op == Op::kConvolve && floats.nodes[index].groups == 1) products[index] = Dense(columns, columns);
   }
   Progress progress("Preparing to train", items.size(), Progress::Unit::kItems);
   VirtualMemory scratch;
@@ -116,6 +117,8 @@ std::vector<uint8_t> varied(const Item& item, const Shape& shape, std::mt19937_6
                 {shape.width, 0, shape.width}, {shape.height, 0, shape.height});
 }
 
+bool ends_block(const Node& node) { return node.residual && node.op != Op::kGate; }
+
 class Training {
  public:
   Training(const Calibrated& start, bool chooses, const ItemSet& set, const TrainingOptions& options,
@@ -164,7 +167,7 @@ class Training {
 
   void learn_from_teacher(std::span<const Item> items) {
     const auto blocks = static_cast<float>(
-        std::ranges::count_if(graph_.nodes, [](const Node& node) { return node.residual.has_value(); }));
+        std::ranges::count_if(graph_.nodes, ends_block));
     teacher_.run(items, last(), [&](size_t index, const cpu::EncoderRows& rows, size_t count) {
       const View ours = student.values(index);
       const View theirs = {floats_at(rows, 0), count, ours.columns, rows.stride};
@@ -172,10 +175,10 @@ class Training {
         add_probabilities(ours.row(item), item, 1);
         add_probabilities(theirs.row(item), item, -1);
       }
-      if (index != graph_.features && index != last() && !graph_.nodes[index].residual) return;
+      if (index != graph_.features && index != last() && !ends_block(graph_.nodes[index])) return;
       const std::span<const float> all(theirs.data, count * rows.stride);
       const float weight =
-          2 * kInnerWeight / (graph_.nodes[index].residual ? blocks : 1) / (dot(all, all) + 1e-20F);
+          2 * kInnerWeight / (ends_block(graph_.nodes[index]) ? blocks : 1) / (dot(all, all) + 1e-20F);
       add_scaled(ours, weight, student.gradient(index));
       add_scaled(theirs, -weight, student.gradient(index));
     });
@@ -190,14 +193,15 @@ class Training {
 
 }  // namespace
 
-Graph train(const Calibrated& start, bool chooses, const ItemSet& set, const TrainingOptions& options,
-            const WorkCache& cache, const Machine& machine) {
+void train(const Calibrated& start, bool chooses, const ItemSet& set, const TrainingOptions& options,
+            const WorkCache& cache, const Machine& machine, FunctionRef<void(const Graph&)> offer) {
   Training training(start, chooses, set, options, machine);
   size_t step = 0;
   if (std::optional<Record> record = cache.find(kCheckpoint)) {
     step = record->take<size_t>().at(0);
     training.student.restore(*record);
     note("Going on with training from step {} of {}", step, options.steps);
+    if (step != 0 && step % kStepsBetweenOffers == 0) offer(training.student.result());  // It may have been cut short.
   } else {
     feed_errors_forward(
         training.student, start.floats,
@@ -218,6 +222,7 @@ Graph train(const Calibrated& start, bool chooses, const ItemSet& set, const Tra
       training.take_step(step);
       ++step;
       progress.advance(1);
+      if (step % kStepsBetweenOffers == 0 && step < options.steps) offer(training.student.result());
       if (unsaved.seconds() < kSecondsBetweenCheckpoints && step < options.steps) continue;
       save();
       unsaved = {};
@@ -227,7 +232,7 @@ Graph train(const Calibrated& start, bool chooses, const ItemSet& set, const Tra
     note("The same command goes on from here.");
     throw;
   }
-  return training.student.result();
+  offer(training.student.result());
 }
 
 }  // namespace zubda::encoders

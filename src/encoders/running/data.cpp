@@ -18,10 +18,10 @@ namespace zubda::encoders {
 namespace {
 
 using ColumnNames = std::initializer_list<std::string_view>;
-const ColumnNames kTextColumns = {"text", "sentence", "content", "review", "input", "sentence1", "premise"};
+const ColumnNames kTextColumns = {"text", "sentence", "content", "review", "input", "sentence1", "premise", "question", "query"};
 /// The second text's column, by the first's. text_pair goes with any.
 constexpr std::pair<std::string_view, std::string_view> kPairColumns[] = {{"sentence1", "sentence2"},
-                                                                          {"premise", "hypothesis"}};
+                                                                          {"premise", "hypothesis"}, {"question", "context"}, {"query", "passage"}};
 const ColumnNames kFileColumns = {"file", "filename", "file_name", "image", "path"};
 const ColumnNames kLabelColumns = {"label", "class", "category", "target", "labels"};
 /// Those that cannot be read are taken up too, so that they are named and not passed over.
@@ -127,7 +127,7 @@ class Reader {
     if (options_.labelled && has_labels && !model_.chooses())
       note("This model does not choose one label, so the labels are left out");
     if (!options_.labelled || !has_labels || !model_.chooses()) return std::move(examples_);
-    const Labels classes(model_.config.labels, labels_);
+    const Labels classes(model_.config, labels_, !has_label_column_ && is_directory(path, error));
     for (size_t index = 0; index < examples_.size(); ++index)
       classes.assign(examples_[index], labels_[index]);
     return std::move(examples_);
@@ -257,13 +257,33 @@ class Reader {
     for (const std::string& name : names) {
       if (!found && !name.starts_with('.') && ends_in(name, kTableEndings)) other_table_ = folder / name;
     }
-    walk(folder, "", 0);
+    const auto part_named = [&](ColumnNames wanted) {
+      const std::optional<size_t> place = column_of(names, wanted);
+      return place && holds_folders(folder / names[*place]) ? folder / names[*place] : Path();
+    };
+    const Path training = part_named({"train", "training"});
+    const Path held_out = part_named({"val", "valid", "validation", "test"});
+    if (found || !options_.labelled || training.empty()) {
+      walk(folder, "", 0);
+    } else {
+      if (!held_out.empty()) walk(held_out, "", 0);
+      for (Example& example : examples_) example.held_out = true;
+      if (!held_out.empty() && !options_.for_training) note("Taking the examples in {}", printable(held_out.string()));
+      if (held_out.empty() || options_.for_training) walk(training, "", 0);
+    }
     if (passed_over_ != 0 && !examples_.empty())
       note(printable(fmt::format("Leaving out {}, such as {}: only {} are read",
                                  counted(passed_over_, "file"), first_passed_over_.string(),
                                  !takes_images()              ? ".txt files"
                                  : found && options_.labelled ? "the listed pictures"
                                                               : "pictures")));
+  }
+
+  static bool holds_folders(const Path& folder) {
+    std::error_code unreadable;
+    return is_directory(folder, unreadable) && std::ranges::any_of(list_folder(folder), [&](const std::string& name) {
+      return !name.starts_with('.') && is_directory(folder / name, unreadable);
+    });
   }
 
   /// By its name, or else by its first bytes.

@@ -8,7 +8,9 @@
 
 #include "base/error.h"
 #include "base/portable_math.h"
+#include "base/progress.h"
 #include "base/words.h"
+#include "encoders/graph/imagenet.h"
 #include "engine/logits.h"
 
 namespace zubda::encoders {
@@ -51,7 +53,32 @@ Json::Array likeliest_labels_json(const Config& config, std::span<const float> l
   return top;
 }
 
-Labels::Labels(const std::vector<std::string>& names, std::span<const std::string> used) : names_(names) {
+double relevance_of(std::span<const float> logits) { return logits.size() == 1 ? logits[0] : logits[1] - logits[0]; }
+
+double relevance_score(double relevance) { return own_score(Scoring::kSigmoid, relevance); }
+
+void require_reranker(const Model& model, std::string_view name) {
+  if (!model.text || !model.config.classifies || model.config.labels.size() > 2)
+    fail("{} is not a reranker; give a cross-encoder with one or two labels, such as cross-encoder/ms-marco-MiniLM-L6-v2", name);
+}
+
+Labels::Labels(const Config& config, std::span<const std::string> used, bool from_folders) : names_(config.labels) {
+  const std::vector<std::string>& names = names_;
+  const std::set<std::string> folders(used.begin(), from_folders ? used.end() : used.begin());
+  if (!config.names_its_labels() && folders.size() == names.size() && !folders.contains("")) {
+    const bool are_numbers = std::ranges::all_of(folders, [&](const std::string& name) { return parse_as<size_t>(name).value_or(SIZE_MAX) < names.size(); });
+    if (!are_numbers) {
+      note("The model names no classes, so the folders are numbered in sorted order, as torchvision's ImageFolder does: {} is 0", quote(*folders.begin()));
+      for (const std::string& name : folders) ordered_.emplace(name, ordered_.size());
+      return;
+    }
+    if (folders.contains("10") && folders.contains("2"))
+      note("The folders' names are taken as class numbers. ImageFolder sorts 10 before 2, so for a model that it trained, give --labels");
+  }
+  const ImageNet& imagenet = ImageNet::classes();
+  if (names.size() == imagenet.ids.size() && (!config.names_its_labels() || imagenet.names_match(names))) {
+    for (size_t label = 0; label < names.size(); ++label) whole_[imagenet.ids[label]].insert(label);
+  }
   for (size_t label = 0; label < names.size(); ++label) {
     whole_[label_key(names[label])].insert(label);
     for (const std::string_view part : split(names[label], ',')) parts_[label_key(part)].insert(label);
@@ -75,6 +102,10 @@ void Labels::assign(Example& example, std::string_view label) const {
     example.problem = "it has no label, though others have; give it one";
     return;
   }
+  if (const auto found = ordered_.find(std::string(label)); found != ordered_.end()) {
+    example.label = found->second;
+    return;
+  }
   for (const auto* table : {&whole_, &parts_}) {
     const auto found = table->find(key);
     if (found == table->end()) continue;
@@ -91,7 +122,10 @@ void Labels::assign(Example& example, std::string_view label) const {
   }
   example.problem =
       fmt::format("the model has no label {}; give a number from 0 to {}", quote(label), names_.size() - 1);
-  if (names_[0] == "0") return;
+  if (names_[0] == "0") {
+    example.problem += ", or name its classes with --labels";
+    return;
+  }
   const std::vector<std::string> near = names_.size() <= 3 ? names_ : nearest_names(label, names_);
   for (const std::string& name : near)
     example.problem += (&name == near.data() ? ", or a name such as " : " or ") + quote(name);

@@ -12,16 +12,16 @@ namespace {
 /// A quantized graph holds some of the settings, and cannot follow a change to them. Names one that differs.
 std::string_view changed_setting(const Config& config, const Graph& graph) {
   const Node& input = graph.nodes[0];
-  const auto has = [&](Op op) { return std::ranges::count(graph.nodes, op, &Node::op) != 0; };
   if (graph.takes_images() != config.image.has_value()) return "kind of input";
   if ((graph.logits ? graph.shape_of(*graph.logits).channels : 0) != config.labels.size()) return "labels";
   if (const std::optional<ImagePreparation>& image = config.image) {
     if (image->height != input.shape.height || image->width != input.shape.width) return "input size";
-    return image->gain != input.gain || image->bias != input.bias ? "mean, std or rescale_factor" : "";
+    return image->first_node().gain != input.gain || image->first_node().bias != input.bias ? "mean, std or rescale_factor" : "";
   }
-  if (config.pooling != (has(Op::kMean) ? Op::kMean : has(Op::kMax) ? Op::kMax : Op::kFirst))
+  if (config.family == "onnx") return "";  // Its own layers may pool.
+  if (!graph.has(config.pooling))
     return "pooling_mode";
-  if (config.unit_length != has(Op::kUnit)) return "Normalize module";
+  if (config.unit_length != graph.has(Op::kUnit)) return "Normalize module";
   const size_t positions = graph.nodes.size() > 1 ? graph.nodes[1].weights.rows : 0;
   return std::min(config.most_tokens, positions) > input.shape.height ? "max_seq_length or model_max_length"
                                                                       : "";
@@ -29,12 +29,13 @@ std::string_view changed_setting(const Config& config, const Graph& graph) {
 
 }  // namespace
 
-Model Model::open(const ModelSource& source) {
-  Model model = {Config::load(source), {}, {}};
+Model Model::open(const ModelSource& source, const Description& description) {
+  Model model = {Config::load(source, description), {}, {}};
   const Path& path = source.path();
   const Path integers = path == model.config.folder ? path / kIntegerFileName : path;
   if (integers.filename() == kIntegerFileName && source.has(kIntegerFileName)) {
     model.graph = read_graph(integers);
+    if (!model.config.counts_labels || model.config.family == "onnx") model.config.follow(model.graph);
     if (const std::string_view setting = changed_setting(model.config, model.graph); !setting.empty())
       fail(
           "the configs in {} do not have the {} that it was quantized with; undo the change, or quantize "
@@ -42,7 +43,10 @@ Model Model::open(const ModelSource& source) {
           source.name(), setting);
   } else {
     model.config.find_other_head(source);
-    model.graph = model.config.build(source.tensors());
+    model.graph = model.config.build(source);
+    model.config.follow(model.graph);
+    if (const size_t width = model.graph.nodes.back().shape.channels; model.graph.logits && width != model.config.labels.size())
+      fail("{} has {} outputs, but {} labels; give --labels, with a name for each", printable(path.string()), width, model.config.labels.size());
   }
   if (model.config.image) return model;
   model.text = std::make_shared<TextPreparation>(source, model.config, model.most_tokens());
@@ -55,6 +59,7 @@ Model Model::open(const ModelSource& source) {
 
 Judged Model::judged() const {
   if (!graph.logits) return Judged::kFeatures;
+  if (config.task != Task::kWholeInput) return config.task == Task::kTokens ? Judged::kTokens : Judged::kSpan;
   return config.exclusive                                ? Judged::kChoice
          : config.regresses || config.labels.size() == 1 ? Judged::kNumbers
                                                          : Judged::kSet;
@@ -72,7 +77,7 @@ Item Model::prepare(const Example& example, uint64_t memory_bytes) const try {
     fail("this quantized model lacks the token types that a text_pair needs; quantize the original again");
   TextPreparation::Tokens tokens = text->apply(example.content, example.text_pair, memory_bytes);
   if (tokens.ids.empty()) fail("it has no tokens");
-  return {.ids = std::move(tokens.ids), .second_type = tokens.second_type, .cut = tokens.cut};
+  return {.ids = std::move(tokens.ids), .second_type = tokens.second_type, .cut = tokens.cut, .last_text = tokens.last_text};
 } catch (const Interrupted&) {
   throw;
 } catch (const Error& error) {

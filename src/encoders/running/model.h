@@ -16,20 +16,24 @@ struct Example {
   std::string problem = {};                   ///< Why it cannot be used.
   bool holds_picture = false;                 ///< `content` is the file itself.
   std::optional<std::string> text_pair = {};  ///< A second text, such as the passage for a query.
+  bool held_out = false;  ///< It lies in the val/ folder beside a train/ one.
 };
 
 /// The same, as a graph takes it.
 struct Item {
+  size_t rows_in(const Shape& shape) const { return shape.kind == Shape::Kind::kTokens && !ids.empty() ? ids.size() : shape.rows(); }
+
   std::vector<uint8_t> pixels = {};  ///< [height][width][3]
   std::vector<TokenId> ids = {};
   size_t second_type = SIZE_MAX;  ///< The place from which tokens are of type 1.
   bool cut = false;               ///< The text was too long.
+  TokenRange last_text = {};
   std::string problem = {};
 };
 
 /// A classifier or a text encoder. Its matrices are not yet read.
 struct Model {
-  static Model open(const ModelSource& source);
+  static Model open(const ModelSource& source, const Description& description = {});
 
   /// Thread-safe. Decoding or tokenizing may take `memory_bytes`. Throws only if it is interrupted.
   Item prepare(const Example& example, uint64_t memory_bytes) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interrupt.h"
+#include "encoders/running/joining.h"
 
 namespace zubda::encoders {
 namespace {
@@ -58,7 +59,7 @@ Weights held_table(const Weights& table) {
     all.codes.insert(all.codes.end(), piece.codes.begin(), piece.codes.end());
     all.scales.insert(all.scales.end(), piece.scales.begin(), piece.scales.end());
   }
-  return Weights::holding(std::move(all), table.rows, table.bits);
+  return Weights::holding(std::move(all), table.rows, {table.bits});
 }
 
 }  // namespace
@@ -72,6 +73,7 @@ uint64_t Runner::working_bytes(const Graph& graph, const cpu::KernelTable& kerne
   for (const Node& node : graph.nodes) {
     const Shape& in = graph.shape_of(node.input);
     if (node.op == Op::kAttend) own = std::max(own, attention_bytes(attention_of(node), in.rows()));
+    if (node.op == Op::kRound || node.op == Op::kGate) own = std::max(own, joining_bytes(node.shape));
     if (node.op != Op::kConvolve) continue;
     const cpu::ConvolutionShape shape = graph.convolution_of(node);
     if (shape.stages(graph.grid_of(node.input).has_value(), kernels.encoders))
@@ -143,9 +145,10 @@ void Runner::hold_weights(uint64_t room) {
 
 void Runner::pack(const Node& node, size_t panel, std::byte* to) const {
   const cpu::EncoderKernels& kernels = workers_.kernels.encoders;
-  const size_t first = std::min(panel * kernels.panel_channels, node.weights.rows);
+  const size_t first = panel * kernels.panel_channels;
   const size_t count = std::min(kernels.panel_channels, node.weights.rows - first);
-  const WeightRows rows = count == 0 ? WeightRows() : node.weights.read(first, count);
+  WeightRows rows = node.weights.read(first, count);
+  if (node.is_depthwise()) rows = {rows.to_floats()};
   const std::span<const float> factors = node.factors;
   pack_panel(kernels, graph_.convolution_of(node),
              {rows.values, rows.codes, rows.scales, std::span(node.bias).subspan(first, count),
@@ -156,6 +159,9 @@ void Runner::pack(const Node& node, size_t panel, std::byte* to) const {
 void Runner::run_node(size_t index, const Batch& batch) {
   const Node& node = graph_.nodes[index];
   const Shape& in = graph_.shape_of(node.input);
+  const cpu::EncoderRows second = node.residual ? values_[*node.residual] : cpu::EncoderRows();
+  if (node.op == Op::kRound || node.op == Op::kGate)
+    return join(workers_, batch, node, values_[node.input], second, graph_.shape_of(node.residual.value_or(index)), values_[index]);
   if (node.op != Op::kConvolve)
     return run_step(workers_, batch, node, in, values_[node.input], values_[index]);
   const cpu::ConvolutionShape shape = graph_.convolution_of(node);
@@ -166,13 +172,14 @@ void Runner::run_node(size_t index, const Batch& batch) {
     return room;
   };
   convolve(workers_, {shape, maps_of(in, batch.items.size(), batch.rows(in)), values_[node.input],
-                      node.residual ? values_[*node.residual] : cpu::EncoderRows(), node.activation,
+second, node.activation,
                       values_[index], packed_[index], fetch});
 }
 
 std::vector<float> Runner::run(std::span<const Item> items, size_t output, const Observer& observer) {
   const size_t width = graph_.shape_of(output).channels;
-  std::vector<float> results(items.size() * width);
+  std::vector<float> results;
+  results.reserve(items.size() * width);
   for (size_t first = 0; first < items.size(); first += batch_) {
     const Batch batch(graph_, items.subspan(first, std::min(batch_, items.size() - first)));
     for (size_t index = 0; index <= output; ++index) {
@@ -180,8 +187,10 @@ std::vector<float> Runner::run(std::span<const Item> items, size_t output, const
       run_node(index, batch);
       if (observer) observer(index, values_[index], batch.rows(graph_.shape_of(index)));
     }
-    for (size_t item = 0; item < batch.items.size(); ++item)
-      read_floats(values_[output], item, width, &results[(first + item) * width]);
+    for (size_t row = 0; row < batch.rows(graph_.shape_of(output)); ++row) {
+      results.resize(results.size() + width);
+      read_floats(values_[output], row, width, &results[results.size() - width]);
+    }
   }
   return results;
 }

@@ -20,9 +20,11 @@ class Runner {
                                 size_t batch);
   /// To hold all of them.
   static uint64_t weight_bytes(const Graph& graph, const cpu::KernelTable& kernels);
-  static size_t usual_batch(const Graph& graph) { return graph.takes_images() ? 4 : 16; }
+  static size_t usual_batch(const Graph& graph) {
+    return graph.takes_images() ? 4 : std::clamp<size_t>(32768 / graph.shape_of(0).height, 1, 16);
+  }
 
-  /// [item][channel] of the node `output`, which has a row for each item.
+  /// [row][channel] of the node `output`.
   std::vector<float> run(std::span<const Item> items, size_t output, const Observer& observer = {});
 
   const Graph& graph() const { return graph_; }

@@ -47,6 +47,21 @@ Interval paired_loss(size_t lost, size_t gained, size_t count) {
           std::min(1.0, (net_loss + reach) / all)};
 }
 
+bool Scores::agrees(std::span<const float> output, std::span<const float> reference) const {
+  if (judged_ != Judged::kTokens && judged_ != Judged::kSpan)
+    return std::ranges::equal(output, reference, [](float ours, float theirs) { return (ours > 0) == (theirs > 0); });
+  // The best label of each token, or the best token for each end.
+  const auto choices = [&](std::span<const float> logits) {
+    std::vector<size_t> best(judged_ == Judged::kSpan ? width_ : logits.size() / width_, SIZE_MAX);
+    for (size_t at = 0; at < logits.size(); ++at) {
+      size_t& own = best[judged_ == Judged::kSpan ? at % width_ : at / width_];
+      if (own == SIZE_MAX || logits[at] > logits[own]) own = at;
+    }
+    return best;
+  };
+  return choices(output) == choices(reference);
+}
+
 void Scores::add(std::span<const float> output, std::span<const float> reference,
                  std::optional<size_t> label) {
   ++count_;
@@ -58,13 +73,17 @@ void Scores::add(std::span<const float> output, std::span<const float> reference
       expected_.add(reference[i]);
     }
     distance_.add(judged_ == Judged::kFeatures ? 1 - cosine(output, reference) : squares.mean());
-    const auto same_side = [](float ours, float theirs) { return (ours > 0) == (theirs > 0); };
-    if (std::ranges::equal(output, reference, same_side)) ++agreed_;
+    if (agrees(output, reference)) ++agreed_;
     return;
   }
   const bool right = index_of_highest(output) == label;
   labelled_ += label ? 1 : 0;
   right_ += right ? 1 : 0;
+  if (label) {
+    classes_[*label].right += right ? 1 : 0;
+    ++classes_[*label].count;
+    among_five_ += std::ranges::count_if(output, [&](float logit) { return logit > output[*label]; }) < 5 ? 1 : 0;
+  }
   if (reference.empty()) return;
   const TokenComparison comparison = compare_token(reference, output, 0);
   distance_.add(comparison.divergence);
@@ -74,6 +93,21 @@ void Scores::add(std::span<const float> output, std::span<const float> reference
 
 std::optional<Interval> Scores::accuracy() const {
   return labelled_ == 0 ? std::nullopt : std::optional(share_of(right_, labelled_));
+}
+
+std::optional<Interval> Scores::top5_accuracy() const {
+  return labelled_ == 0 || width_ <= 5 ? std::nullopt : std::optional(share_of(among_five_, labelled_));
+}
+
+std::vector<std::pair<size_t, Scores::Tally>> Scores::worst_classes(size_t most) const {
+  std::vector<std::pair<size_t, Tally>> worst(classes_.begin(), classes_.end());
+  std::erase_if(worst, [](const auto& entry) { return entry.second.right == entry.second.count; });
+  std::ranges::stable_sort(worst, {}, [](const auto& entry) {
+    const auto count = static_cast<double>(entry.second.count);
+    return std::pair(static_cast<double>(entry.second.right) / count, -count);
+  });
+  worst.resize(std::min(worst.size(), most));
+  return worst;
 }
 
 std::optional<Interval> Scores::agreement() const {
@@ -103,6 +137,7 @@ void Scores::describe(Json::Object& report) const {
   };
   report.emplace_back("items", count_);
   put("accuracy", accuracy());
+  if (top5_accuracy()) put("top5_accuracy", top5_accuracy());
   if (distance_.count() == 0) return;
   put(std::string(kAgreementKeys[static_cast<size_t>(judged_)]), agreement());
   put("drop", drop());

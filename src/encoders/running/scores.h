@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "engine/quality.h"
@@ -27,9 +28,11 @@ enum class Judged {
   kSet,       ///< The same labels above one half.
   kNumbers,   ///< 1 less the error, over the spread of the reference's outputs.
   kFeatures,  ///< The mean cosine.
+  kTokens,  ///< The same top label for every token of a text.
+  kSpan,  ///< The same likeliest start and end of an answer.
 };
 constexpr std::string_view kAgreementKeys[] = {"top1_agreement", "label_set_agreement", "closeness",
-                                               "cosine_similarity"};
+                                               "cosine_similarity", "token_label_agreement", "answer_agreement"};
 inline std::string_view agreement_word(Judged judged) {
   return judged == Judged::kFeatures ? "cosine" : judged == Judged::kNumbers ? "closeness" : "agreement";
 }
@@ -37,13 +40,23 @@ inline std::string_view agreement_word(Judged judged) {
 /// How a model did on some items: against their labels, and against a reference model.
 class Scores {
  public:
-  explicit Scores(Judged judged) : judged_(judged) {}
+  struct Tally {
+    size_t right = 0;
+    size_t count = 0;
+  };
+
+  /// `width` is that of a row of outputs. An item may have one for each token.
+  Scores(Judged judged, size_t width) : judged_(judged), width_(width) {}
 
   /// `reference` may be empty.
   void add(std::span<const float> output, std::span<const float> reference, std::optional<size_t> label);
 
   size_t count() const { return count_; }
   std::optional<Interval> accuracy() const;
+  /// How often the label is among the five likeliest, if there are more than five.
+  std::optional<Interval> top5_accuracy() const;
+  /// The labels that were missed, those with the lowest accuracy first.
+  std::vector<std::pair<size_t, Tally>> worst_classes(size_t most) const;
   std::optional<Interval> agreement() const;
   /// What is lost of the reference's accuracy; without labels, of agreement. Needs a reference.
   Interval drop() const;
@@ -52,9 +65,13 @@ class Scores {
   void describe(Json::Object& report) const;
 
  private:
-  bool counts_items() const { return judged_ == Judged::kChoice || judged_ == Judged::kSet; }
+  bool counts_items() const { return judged_ != Judged::kNumbers && judged_ != Judged::kFeatures; }
+  bool agrees(std::span<const float> output, std::span<const float> reference) const;
 
   Judged judged_;
+  size_t width_;
+  std::map<size_t, Tally> classes_;
+  size_t among_five_ = 0;
   size_t count_ = 0;
   size_t labelled_ = 0;
   size_t right_ = 0;

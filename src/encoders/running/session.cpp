@@ -90,7 +90,7 @@ uint64_t Session::item_bytes(const Model& model, size_t count) {
   const Graph& graph = model.graph;
   constexpr uint64_t kRecordBytes = 512;
   return count * (kRecordBytes + 4 * (graph.shape_of(0).rows() + graph.shape_of(graph.features).channels +
-                                      graph.nodes.back().shape.channels));
+                                      2 * graph.nodes.back().shape.rows() * graph.nodes.back().shape.channels));
 }
 
 void Session::run(std::span<const Example> examples, std::span<const size_t> outputs,
@@ -107,9 +107,10 @@ void Session::run_batch(std::span<const Example> examples, std::span<const size_
   results.reserve(examples.size());
   for (const Example& example : examples) results.push_back({example, {}, {}});
   std::vector<std::vector<float>> values(models_.size());
+  std::vector<Item> items;
   for (size_t number = 0; number < models_.size(); ++number) {
     const Model& model = *models_[number];
-    std::vector<Item> items(examples.size());
+    items.assign(examples.size(), {});
     pool_.run(items.size(), [&](size_t item, size_t /*thread*/) {
       items[item] = model.prepare(examples[item], decoding_bytes_ / pool_.size());
     });
@@ -131,11 +132,14 @@ void Session::run_batch(std::span<const Example> examples, std::span<const size_
     const Stopwatch clock;
     values[number] = runners_[number]->run(items, outputs[number]);
     if (number == 0) running_seconds_ += clock.seconds();
-    const size_t stride = model.graph.shape_of(outputs[number]).channels;
-    const size_t width = model.width_of(outputs[number]);
-    for (size_t item = 0; item < usable.size(); ++item) {
-      if (all_finite(
-              usable[item]->outputs.emplace_back(std::span(values[number]).subspan(item * stride, width))))
+    const Shape& shape = model.graph.shape_of(outputs[number]);
+    for (size_t item = 0, first = 0; item < usable.size(); ++item) {
+      const size_t rows = items[item].rows_in(shape);
+      const auto output = std::span(values[number]).subspan(first, rows * model.width_of(outputs[number]));
+      first += rows * shape.channels;
+      usable[item]->ids = items[item].ids;
+      usable[item]->last_text = items[item].last_text;
+      if (all_finite(usable[item]->outputs.emplace_back(output)))
         continue;
       usable[item]->problem = "the model's result is not finite; its weights may be damaged";
       usable[item]->model_failed = true;

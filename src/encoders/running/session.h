@@ -17,7 +17,7 @@ struct SessionOptions {
 /// Models that are loaded within one budget, and take examples together.
 class Session {
  public:
-  /// With a row for each model, or with none and the reason.
+  /// With an output for each model, or with none and the reason. An output may have a row for each token.
   struct Result {
     const Example& example;
     std::string problem;
@@ -25,6 +25,8 @@ class Session {
     size_t tokens = 0;
     bool cut = false;
     bool model_failed = false;  ///< Whether the problem lies in the model, and not in the example.
+    std::span<const TokenId> ids = {};  ///< These two are the last model's.
+    TokenRange last_text = {};
   };
 
   /// The runtime and the models must outlive it.

@@ -61,16 +61,11 @@ struct Step {
   void max_pool() const {
     const Shape& shape = node.shape;
     const Window window = node.window;
-    const auto within = [&](size_t place, size_t size) {
-      const size_t first = place * window.step;
-      return std::pair(first - std::min(first, window.padding),
-                       std::min(size, first + window.size - window.padding));
-    };
     workers.for_each(batch.items.size() * shape.height, shape.width * shape.stride,
                      [&, stride = shape.stride](size_t line) {
-                       const auto [top, bottom] = within(line % shape.height, in_shape.height);
+                       const auto [top, bottom] = window.covered(line % shape.height, in_shape.height);
                        for (size_t x = 0; x < shape.width; ++x) {
-                         const auto [left, right] = within(x, in_shape.width);
+                         const auto [left, right] = window.covered(x, in_shape.width);
                          auto* __restrict to = reinterpret_cast<Value*>(row_at(out, line * shape.width + x));
                          std::fill_n(to, stride, std::numeric_limits<Value>::lowest());
                          for (size_t y = top; y < bottom; ++y) {
@@ -85,43 +80,74 @@ struct Step {
                      });
   }
 
+  void average_pool() const {
+    each_row([&](size_t row, float* to) {
+      const auto [item, pixel] = place_of(row);
+      const auto [top, bottom] = node.window.covered(pixel / node.shape.width, in_shape.height);
+      const auto [left, right] = node.window.covered(pixel % node.shape.width, in_shape.width);
+      std::fill_n(to, node.shape.channels, 0.0F);
+      for (size_t y = top; y < bottom; ++y) add_rows((item * in_shape.height + y) * in_shape.width + left, right - left, to);
+      make_mean((bottom - top) * (right - left), to);
+    });
+  }
+
+  /// Codes are added as they are, and make_mean() takes them off their grid.
+  void add_rows(size_t first, size_t count, float* __restrict to) const {
+    const size_t width = node.shape.channels;
+    for (size_t row = first; row < first + count; ++row) {
+      const auto* __restrict codes = reinterpret_cast<const uint8_t*>(row_at(in, row));
+      const float* __restrict floats = floats_at(in, row);
+      for (size_t i = 0; in.coded && i < width; ++i) to[i] += static_cast<float>(codes[i]);
+      for (size_t i = 0; !in.coded && i < width; ++i) to[i] += floats[i];
+    }
+  }
+
+  void make_mean(size_t count, float* sums) const {
+    const Grid grid = in.coded ? in.grid : Grid();
+    for (size_t i = 0; i < node.shape.channels; ++i)
+      sums[i] = (sums[i] / static_cast<float>(count) - static_cast<float>(grid.zero)) * grid.scale;
+  }
+
   void pool() const {
     const std::span<const size_t> starts = batch.starts(in_shape);
     const size_t width = node.shape.channels;
     each_row([&](size_t item, float* to) {
-      std::copy_n(floats_at(in, starts[item]), width, to);
-      if (node.op == Op::kFirst) return;
-      for (size_t row = starts[item] + 1; row < starts[item + 1]; ++row) {
-        const float* from = floats_at(in, row);
-        for (size_t i = 0; i < width; ++i)
-          to[i] = node.op == Op::kMean ? to[i] + from[i] : std::max(to[i], from[i]);
+      if (node.op == Op::kMean) {
+        std::fill_n(to, width, 0.0F);
+        add_rows(starts[item], starts[item + 1] - starts[item], to);
+        return make_mean(starts[item + 1] - starts[item], to);
       }
-      for (size_t i = 0; node.op == Op::kMean && i < width; ++i)
-        to[i] /= static_cast<float>(starts[item + 1] - starts[item]);
+      read_floats(in, node.op == Op::kLast ? starts[item + 1] - 1 : starts[item], width, to);
+      if (node.op != Op::kMax) return;
+      std::vector<float> values(width);
+      for (size_t row = starts[item] + 1; row < starts[item + 1]; ++row) {
+        read_floats(in, row, width, values.data());
+        for (size_t i = 0; i < width; ++i) to[i] = std::max(to[i], values[i]);
+      }
     });
   }
 
-  void round() const {
-    std::vector<float> factors = node.factors;
-    factors.resize(factors.empty() ? 0 : out.stride);
-    // A picture's rows are short, so its lines are taken whole.
-    const size_t together = factors.empty() ? node.shape.width : 1;
-    const size_t count = together * out.stride;
-    workers.for_each(batch.rows(node.shape) / together, count, [&](size_t run) {
-      const float* from = floats_at(in, run * together);
-      std::byte* to = row_at(out, run * together);
-      if (out.coded)
-        return workers.kernels.encoders.round(from, factors.empty() ? nullptr : factors.data(), count,
-                                              out.grid, reinterpret_cast<uint8_t*>(to));
-      for (size_t i = 0; i < count; ++i)
-        reinterpret_cast<float*>(to)[i] = factors.empty() ? from[i] : from[i] * factors[i];
+  void rotate() const {
+    const size_t pairs = node.bias.size();
+    const size_t head_dim = 2 * pairs;
+    each_row([&](size_t row, float* to) {
+      const std::vector<float> turn = turn_at(node, place_of(row).second);
+      for (size_t head = 0; head < 3 * node.heads; ++head, to += head_dim) {
+        const float* from = floats_at(in, row) + rotated_head(node, head) * head_dim;
+        if (head >= 2 * node.heads) {
+          std::copy_n(from, head_dim, to);
+          continue;
+        }
+        workers.kernels.normalize(from, &node.gain[head / node.heads * head_dim], nullptr, node.epsilon, head_dim, to);
+        cpu::turn_pairs<1>(to, to + pairs, turn.data(), turn.data() + pairs, pairs);
+      }
     });
   }
 
   void map_row(const float* from, float* to) const {
     const size_t width = node.shape.channels;
     if (node.op == Op::kNormalize)
-      return workers.kernels.normalize(from, node.gain.data(), node.bias.data(), node.epsilon, width, to);
+      return workers.kernels.normalize(from, node.gain.data(), node.bias.empty() ? nullptr : node.bias.data(), node.epsilon, width, to);
     if (node.op == Op::kTanh) {
       for (size_t i = 0; i < width; ++i)
         to[i] = static_cast<float>(1 - 2 / (portable::exp(2.0 * std::clamp(from[i], -20.0F, 20.0F)) + 1));
@@ -158,6 +184,17 @@ std::span<const size_t> Batch::starts(const Shape& shape) const {
                                                                       : even_starts_.at(shape.rows());
 }
 
+std::vector<float> turn_at(const Node& node, size_t place) {
+  const size_t pairs = node.bias.size();
+  std::vector<float> turn(2 * pairs);
+  for (size_t i = 0; i < pairs; ++i) {
+    const auto [sin, cos] = portable::sin_cos(static_cast<float>(place) * std::clamp(node.bias[i], 0.0F, 1.0F));
+    turn[i] = static_cast<float>(cos);
+    turn[pairs + i] = static_cast<float>(sin);
+  }
+  return turn;
+}
+
 void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Shape& in_shape,
               const EncoderRows& in, const EncoderRows& out) {
   const Step step = {workers, batch, node, in_shape, in, out};
@@ -169,8 +206,10 @@ void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const
     case Op::kAttend: return attend_fully(workers, attention_of(node), batch.starts(in_shape), in, out);
     case Op::kMean:
     case Op::kMax:
+    case Op::kLast:
     case Op::kFirst: return step.pool();
-    case Op::kRound: return step.round();
+    case Op::kAveragePool: return step.average_pool();
+    case Op::kRotate: return step.rotate();
     default: step.each_row([&](size_t row, float* to) { step.map_row(floats_at(in, row), to); });
   }
 }

@@ -28,7 +28,14 @@ inline cpu::FullAttention attention_of(const Node& node) {
   return {node.heads, node.shape.channels / node.heads, node.first_only, {node.bias, node.heads}};
 }
 
-/// Any node but kConvolve. `in_shape` and `in` are unused for the first.
+/// Of kRotate: the cosines, then the sines.
+std::vector<float> turn_at(const Node& node, size_t place);
+/// The head of its input from which it makes one of its own.
+inline size_t rotated_head(const Node& node, size_t head) {
+  return head < node.heads ? head : node.heads + (head - node.heads) / (node.heads / node.groups);
+}
+
+/// Any node that cannot round. `in_shape` and `in` are unused for the first.
 void run_step(cpu::Workers& workers, const Batch& batch, const Node& node, const Shape& in_shape,
               const cpu::EncoderRows& in, const cpu::EncoderRows& out);
 

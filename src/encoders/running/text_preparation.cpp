@@ -152,11 +152,17 @@ void TextPreparation::shorten(Tokens& tokens, size_t count) const {
   ids = cuts_start_ ? std::vector(ids.end() - kept, ids.end()) : std::vector(ids.begin(), ids.begin() + kept);
 }
 
+size_t TextPreparation::room_for_text(const std::optional<std::string>& first) const {
+  const size_t marks = first ? std::max<size_t>(pair_template_.size(), 2) - 2 : tokenizer_.add_special_tokens({}).size();
+  return most_tokens_ - std::min(most_tokens_, marks + tokenize(prompt_, first.value_or(""), UINT64_MAX).ids.size());
+}
+
 TextPreparation::Tokens TextPreparation::apply(std::string_view text, const std::optional<std::string>& pair,
                                                uint64_t memory_bytes) const {
   Tokens first = tokenize(prompt_, text, memory_bytes);
   if (!pair) {
     shorten(first, most_tokens_ - tokenizer_.add_special_tokens({}).size());
+    first.last_text = {tokenizer_.beginning_token() ? 1U : 0U, first.ids.size()};
     first.ids = tokenizer_.add_special_tokens(std::move(first.ids));
     first.ids.shrink_to_fit();
     return first;
@@ -178,6 +184,7 @@ TextPreparation::Tokens TextPreparation::apply(std::string_view text, const std:
     const std::span<const TokenId> ids = piece == kFirstText    ? first.ids
                                          : piece == kSecondText ? std::span<const TokenId>(second.ids)
                                                                 : std::span(&piece, 1);
+    if (piece == kSecondText) joined.last_text = {joined.ids.size(), ids.size()};
     joined.ids.insert(joined.ids.end(), ids.begin(), ids.end());
   }
   joined.ids.shrink_to_fit();

@@ -5,6 +5,11 @@
 
 namespace zubda::encoders {
 
+struct TokenRange {
+  size_t first = 0;
+  size_t count = 0;
+};
+
 /// How a text, or a pair of texts, becomes a model's tokens. Its const methods are thread-safe.
 class TextPreparation {
  public:
@@ -12,6 +17,7 @@ class TextPreparation {
     std::vector<TokenId> ids;
     size_t second_type = SIZE_MAX;  ///< The place from which tokens are of type 1.
     bool cut = false;
+    TokenRange last_text = {};  ///< Where the only text lies, or the second.
   };
 
   TextPreparation(const ModelSource& source, const Config& config, size_t most_tokens);
@@ -21,6 +27,10 @@ class TextPreparation {
   Tokens apply(std::string_view text, const std::optional<std::string>& pair, uint64_t memory_bytes) const;
   /// With this much memory, no text is refused.
   uint64_t ample_bytes() const;
+  /// The tokens that are left for a text; or for the second of a pair, after `first`.
+  size_t room_for_text(const std::optional<std::string>& first) const;
+  /// With no prompt and no special tokens.
+  std::vector<TokenId> bare_tokens(std::string_view text) const { return tokenize("", text, UINT64_MAX).ids; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:

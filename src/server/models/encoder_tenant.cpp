@@ -20,7 +20,7 @@ EncoderTenant::EncoderTenant(std::string own_name, const Path& path, Runtime& ru
   const std::unique_ptr<const ModelSource> source = open_source(path);
   const encoders::Model model = encoders::Model::open(*source);
   home = model.config.folder;
-  classifies_ = model.graph.logits.has_value();
+  classifies_ = model.config.classifies;
   takes_pictures_ = model.graph.takes_images();
   fitness_to_embed_ = takes_pictures_ ? 0 : classifies_ ? 1 : source->has("modules.json") ? 3 : 2;
   session_bytes_ = encoders::Session::ample_bytes(model, isa, runtime.pool.size());

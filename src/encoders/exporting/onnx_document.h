@@ -49,7 +49,7 @@ class OnnxDocument {
   }
 
  private:
-  std::unique_ptr<onnx::ModelProto> model_;
+  std::unique_ptr<::onnx::ModelProto> model_;
 };
 
 }  // namespace zubda::encoders

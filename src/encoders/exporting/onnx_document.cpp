@@ -1,4 +1,4 @@
-#include "encoders/onnx/document.h"
+#include "encoders/exporting/onnx_document.h"
 
 #include <onnx.pb.h>
 
@@ -12,20 +12,20 @@ namespace {
 constexpr int kOperatorSet = 17;
 constexpr int kIrVersion = 8;
 
-void describe(onnx::ValueInfoProto& info, const std::string& name, OnnxDocument::Type type,
+void describe(::onnx::ValueInfoProto& info, const std::string& name, OnnxDocument::Type type,
               const std::vector<OnnxDocument::Dimension>& shape) {
   info.set_name(name);
-  onnx::TypeProto::Tensor& tensor = *info.mutable_type()->mutable_tensor_type();
+  ::onnx::TypeProto::Tensor& tensor = *info.mutable_type()->mutable_tensor_type();
   tensor.set_elem_type(static_cast<int>(type));
   for (const OnnxDocument::Dimension& size : shape) {
-    onnx::TensorShapeProto::Dimension& added = *tensor.mutable_shape()->add_dim();
+    ::onnx::TensorShapeProto::Dimension& added = *tensor.mutable_shape()->add_dim();
     size.index() == 0 ? added.set_dim_value(std::get<0>(size)) : added.set_dim_param(std::get<1>(size));
   }
 }
 
 }  // namespace
 
-OnnxDocument::OnnxDocument() : model_(std::make_unique<onnx::ModelProto>()) {
+OnnxDocument::OnnxDocument() : model_(std::make_unique<::onnx::ModelProto>()) {
   model_->set_ir_version(kIrVersion);
   model_->set_producer_name("zubda");
   model_->set_producer_version(std::string(version()));
@@ -49,22 +49,22 @@ void OnnxDocument::output(const std::string& name, const std::string& value,
 
 std::string OnnxDocument::node(const std::string& op, const std::vector<std::string>& inputs,
                                const Attributes& attributes) {
-  onnx::NodeProto& added = *model_->mutable_graph()->add_node();
+  ::onnx::NodeProto& added = *model_->mutable_graph()->add_node();
   added.set_op_type(op);
   added.set_name(fmt::format("{}_{}", op, model_->graph().node_size()));
   added.add_output(added.name() + "_out");
   for (const std::string& name : inputs) added.add_input(name);
   for (const auto& [name, value] : attributes) {
-    onnx::AttributeProto& attribute = *added.add_attribute();
+    ::onnx::AttributeProto& attribute = *added.add_attribute();
     attribute.set_name(name);
     if (const auto* whole = std::get_if<int64_t>(&value)) {
-      attribute.set_type(onnx::AttributeProto::INT);
+      attribute.set_type(::onnx::AttributeProto::INT);
       attribute.set_i(*whole);
     } else if (const auto* number = std::get_if<float>(&value)) {
-      attribute.set_type(onnx::AttributeProto::FLOAT);
+      attribute.set_type(::onnx::AttributeProto::FLOAT);
       attribute.set_f(*number);
     } else {
-      attribute.set_type(onnx::AttributeProto::INTS);
+      attribute.set_type(::onnx::AttributeProto::INTS);
       for (const int64_t each : std::get<Integers>(value)) attribute.add_ints(each);
     }
   }
@@ -72,7 +72,7 @@ std::string OnnxDocument::node(const std::string& op, const std::vector<std::str
 }
 
 std::string OnnxDocument::constant(Type type, const Integers& shape, std::span<const std::byte> bytes) {
-  onnx::TensorProto& tensor = *model_->mutable_graph()->add_initializer();
+  ::onnx::TensorProto& tensor = *model_->mutable_graph()->add_initializer();
   tensor.set_name(fmt::format("constant_{}", model_->graph().initializer_size()));
   tensor.set_data_type(static_cast<int>(type));
   for (const int64_t size : shape) tensor.add_dims(size);
@@ -81,7 +81,7 @@ std::string OnnxDocument::constant(Type type, const Integers& shape, std::span<c
 }
 
 void OnnxDocument::add_property(const std::string& key, const std::string& value) {
-  onnx::StringStringEntryProto& entry = *model_->add_metadata_props();
+  ::onnx::StringStringEntryProto& entry = *model_->add_metadata_props();
   entry.set_key(key);
   entry.set_value(value);
 }
