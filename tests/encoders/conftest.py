@@ -1,5 +1,6 @@
 import functools
 
+import library_nets as nets
 import numpy as np
 import pytest
 import tiny_encoders as tiny
@@ -49,3 +50,27 @@ def outputs(zubda, tmp_path):
         return np.load(tmp_path / "outputs.npy")
 
     return run
+
+
+@pytest.fixture(scope="session")
+def net(tmp_path_factory):
+    """The arguments that name one of library_nets."""
+    return functools.cache(lambda case: nets.write_net(tmp_path_factory.mktemp("net"), case))
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    return tiny.write_inputs(tmp_path_factory.mktemp("pictures"), "timm")
+
+
+@pytest.fixture(scope="session")
+def quantized_net(zubda, net, examples, tmp_path_factory):
+    """The folder, and the report."""
+
+    @functools.cache
+    def make(case, *flags):
+        out = tmp_path_factory.mktemp("quantized")
+        data = examples("timm" if case in nets.PICTURES else "bert")
+        return out / "model", zubda.json("quantize", *net(case), "--data", data, "-o", out / "model", "--cache", out, *flags)
+
+    return make

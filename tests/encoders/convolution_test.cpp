@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/rig.h"
+#include "encoders/graph/weights.h"
 #include "encoders/operators/full_attention.h"
 #include "support/random_weights.h"
 
@@ -110,6 +111,21 @@ TEST_P(EncoderKernels, ConvolutionsGiveTheExactSums) {
     for (int8_t& weight : product.weights)
       weight = static_cast<int8_t>(static_cast<int>(random() % 255) - 127);
     EXPECT_EQ(product.run(*GetParam().kernels, 3), product.expected()) << product.depth;
+  }
+}
+
+TEST_P(EncoderKernels, BoundedWeightsGiveTheExactSumsOfTheLargestInputs) {
+  for (const size_t run : {size_t{1}, cpu::kLongRun}) {
+    for (const size_t channels : {size_t{3}, size_t{70}}) {
+      const size_t stride = channels == 3 ? 4 : 80;
+      Product product({4, 5, channels, stride, 64, {3, 1, 1}, true, 1, run});
+      std::ranges::fill(product.inputs, 255);
+      // At this scale, most sums would pass 16 bits.
+      const encoders::Rounding rounding = {8, run, channels};
+      rounding.round_row(normal_floats(product.depth, run, 70), 1, product.weights);
+      EXPECT_GT(std::ranges::max(product.weights), 50);
+      EXPECT_EQ(product.run(*GetParam().kernels, 2), product.expected()) << run << " " << channels;
+    }
   }
 }
 

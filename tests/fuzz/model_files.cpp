@@ -1,6 +1,7 @@
 #include "base/bits.h"
 #include "compare/toml.h"
 #include "encoders/graph/config.h"
+#include "encoders/onnx/import.h"
 #include "engine/generate/generation_defaults.h"
 #include "fuzz/parsers.h"
 #include "models/decoder_config.h"
@@ -48,6 +49,16 @@ void read_safetensors(std::string_view bytes) {
 
 void read_pytorch(std::string_view bytes) {
   read_tensors(OriginalFiles::open_model(scratch().write("model.pt", bytes)));
+}
+
+void read_onnx(std::string_view bytes) {
+  const Path path = scratch().write("model.onnx", bytes);
+  const encoders::onnx::ModelFile file = encoders::onnx::ModelFile::read(path);
+  encoders::Config config;
+  if (file.takes_images()) config.image = {.height = 8, .width = 8};
+  for (const encoders::Node& node : import_graph(file, config).nodes) {
+    if (node.weights.rows != 0) node.weights.read(node.weights.rows - 1, 1);
+  }
 }
 
 void read_picture(std::string_view bytes) { images::Image::decode(bytes, kMostDecodedBytes); }

@@ -10,6 +10,7 @@ namespace zubda::fuzz {
 
 void read_safetensors(std::string_view bytes);
 void read_pytorch(std::string_view bytes);
+void read_onnx(std::string_view bytes);
 void read_picture(std::string_view bytes);
 void read_packed(std::string_view bytes);
 void read_gguf(std::string_view bytes);
@@ -29,7 +30,7 @@ inline bool run_parser(const std::string& name, std::string_view bytes) {
       {"tokenizers", read_tokenizer},    {"templates", read_template},
       {"schemas", read_schema},          {"tables", read_table},
       {"requests", read_request},        {"gguf", read_gguf},
-      {"pytorch", read_pytorch},         {"pictures", read_picture}};
+      {"pytorch", read_pytorch},         {"pictures", read_picture}, {"onnx", read_onnx}};
   try {
     parsers.at(name)(bytes);
     return true;

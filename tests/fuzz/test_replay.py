@@ -20,6 +20,7 @@ PARSERS = [
     "requests",
     "pytorch",
     "pictures",
+    "onnx",
 ]
 FINDINGS = sorted(Path(__file__).with_name("findings").glob("*"))
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import gguf_headers
+import library_nets
 import pytorch_files
 import tiny_encoders
 import tiny_models
@@ -211,6 +212,11 @@ def checkpoints(file):
     return [pytorch_files.save(saved, file, form).read_bytes() for form in ("stored", "deflated", "old")]
 
 
+def onnx_files(file):
+    texts = [library_nets.write_graph(file, case, exporter).read_bytes() for case, exporter in (("roberta", "script"), ("mpnet", "dynamo"))]
+    return [library_nets.write_small_net(file).read_bytes(), *texts]
+
+
 def pictures():
     for kind in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"):
         for mode in ("RGB", "L"):
@@ -286,6 +292,7 @@ def write_all(program, folder):
         "requests": requests(),
         "pytorch": checkpoints(models / "seed.pt"),
         "pictures": list(pictures()),
+        "onnx": onnx_files(models / "seed.onnx"),
     }
     for parser, files in inputs.items():
         (seeds / parser).mkdir(parents=True)

@@ -177,15 +177,16 @@ class TfliteExporter {
 
   /// A node's residual, activation, factors and grid.
   int32_t finish(const Node& node, int32_t value) {
-    const bool coded = grid_at(value) && node.grid && node.factors.empty() && (!node.residual || (grid_at(values_[*node.residual]) && is_clamp(node.activation)));
-    const MaybeGrid grid = coded ? node.grid : MaybeGrid();
+    const MaybeGrid wanted = node.grid ? node.grid : next_grid();
+    const bool coded = grid_at(value) && wanted && node.factors.empty() && (!node.residual || (grid_at(values_[*node.residual]) && is_clamp(node.activation)));
+    const MaybeGrid grid = coded ? wanted : MaybeGrid();
     if (!coded) value = as_floats(value);
     const bool fuses = node.residual && is_clamp(node.activation);
     if (node.residual)
       value = apply(node.op == Op::kGate ? Code::kMultiply : Code::kAdd, {value, coded ? values_[*node.residual] : as_floats(values_[*node.residual])}, grid, {clamp_of(node.activation)});
     if (!fuses) value = activate(node.activation, value, grid);
     if (!node.factors.empty()) value = apply(Code::kMultiply, {value, floats(node.factors)});
-    return brought_to(value, node.grid);
+    return brought_to(value, wanted);
   }
 
   int32_t divided_by_root(int32_t value, float factor, float epsilon) {

@@ -207,7 +207,8 @@ class Importer {
     }
     if (node.shape.kind == Shape::Kind::kOne) {
       // A classifier may pool after its last convolution.
-      const bool pools_labels = node.op == Op::kMean && config_.image && !is_vector && config_.classifies && (!config_.labels.empty() || name == "logits");
+      const bool is_flattening = composer_.is_linear(node.input) && composer_[node.input].shape.rows() == 1;
+      const bool pools_labels = node.op == Op::kMean && config_.image && !is_vector && (is_flattening || !config_.labels.empty() || name == "logits");
       return composer_.finish(last, pools_labels ? std::optional(last) : std::nullopt, most_tokens);
     }
     const Op pooling = !config_.image ? config_.pooling : node.shape.kind == Shape::Kind::kTokens ? Op::kFirst : Op::kMean;

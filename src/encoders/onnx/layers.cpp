@@ -1,4 +1,5 @@
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
@@ -214,6 +215,13 @@ Value reduce(const FlowCall& call, size_t /*output*/) {
 Value take_part(const FlowCall& call, size_t output) {
   const bool gathers = call.operation.type == "Gather";
   Flow flow = call.settled(0);
+  if (gathers && flow.layout.shape.size() == 1 && call.at(1).count() == call.at(0).count()) {
+    // PyTorch's as_strided, where it moves nothing.
+    const Dims indices = call.at(1).integers();
+    if (!std::ranges::equal(indices, std::views::iota(int64_t{0}, std::ssize(indices)))) fail("reorders values, which is not supported");
+    flow.layout.shape = call.at(1).shape;
+    return value_of(std::move(flow));
+  }
   std::vector<Cut> cuts;
   if (gathers) {
     const size_t axis = axis_in(call.operation.integer("axis", 0), flow.layout.shape.size());
