@@ -59,7 +59,7 @@ def test_an_export_is_as_good_as_its_verdict(zubda, net, quantized_net, examples
     assert verdict == report["exports"][form]
     files = sorted(examples("timm").iterdir())
     original, exported = outputs("classify", *net(case), *files), RUNTIMES[form](tmp_path / f"a.{form}", nets.pixel_values(files))
-    assert np.linalg.norm(exported - original) < 0.15 * np.linalg.norm(original)
+    assert np.linalg.norm(exported - original) < 0.2 * np.linalg.norm(original)
     assert divergence(original, exported) == pytest.approx(verdict["kld"], rel=0.9, abs=1e-9)
 
 

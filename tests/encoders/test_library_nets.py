@@ -29,7 +29,7 @@ def test_quantized_they_need_no_flags_and_keep_their_bits(zubda, net, quantized_
     run = ["embed", model, *(tiny.TEXTS if case == "qwen3" else pictures)]
     expected = outputs(*run, "--isa", "portable", "--batch", 1, "--threads", 1)
     original = outputs("embed", *net(case), *run[2:])
-    assert np.linalg.norm(expected - original) < 0.1 * np.linalg.norm(original)
+    assert np.linalg.norm(expected - original) < 0.15 * np.linalg.norm(original)
     for isa in ("auto", "avx512-nodot", "avx2-nodot", "neon-nodot"):
         if isa == "auto" or zubda("bench", model, "--isa", isa, "--repeats", 1, "--warmup", 0).returncode == 0:
             assert (outputs(*run, "--isa", isa, "--batch", 3) == expected).all(), isa

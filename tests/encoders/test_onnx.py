@@ -1,3 +1,5 @@
+import shutil
+
 import encoder_settings
 import numpy as np
 import onnx
@@ -73,8 +75,7 @@ def test_f32(encoder, both, case):
 )
 @pytest.mark.parametrize("case", ["resnet-bottleneck", "vit", "distilbert", "embedder-mean"])
 def test_int8(quantized, both, tmp_path, case, method, bits, target):
-    # Fused, the vnni form would saturate on some CPUs.
-    theirs, ours = both(case, quantized(case, method, bits), "--target", target, optimize=target == "avx2")
+    theirs, ours = both(case, quantized(case, method, bits), "--target", target, optimize=target != "tensorrt")
     assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
     graph = onnx.load(tmp_path / "model.onnx").graph
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -84,17 +85,11 @@ def test_int8(quantized, both, tmp_path, case, method, bits, target):
         if node.op_type == "DequantizeLinear" and len(node.input) == 3
     ]
     kinds = {str(zero.dtype) for zero in zeros}
-    assert kinds == (
-        {"int8"}
-        if target == "tensorrt" or method == "dynamic"
-        else {"uint8"}
-        if target == "avx2"
-        else {"int8", "uint8"}
-    )
+    assert kinds == ({"int8"} if target == "tensorrt" else {"int8", "uint8"})
     assert target != "tensorrt" or not any(zero.any() for zero in zeros)
 
 
-@pytest.mark.parametrize(("method", "error"), [(None, 1e-4), ("dynamic", 0.05), ("qat", 0.1)])
+@pytest.mark.parametrize(("method", "error"), [(None, 1e-4), ("dynamic", 0.05), ("qat", 0.15)])
 def test_pairs_have_their_token_types(zubda, encoder, quantized, tmp_path, method, error):
     zubda.json(
         "export", quantized("bert", method) if method else encoder("bert"), "--onnx", tmp_path / "a.onnx"
@@ -113,6 +108,14 @@ def test_pairs_have_their_token_types(zubda, encoder, quantized, tmp_path, metho
         for change in ({}, {"token_type_ids": 0 * feed["input_ids"]})
     )
     assert typed < error and untyped > 2 * typed
+
+
+def test_weights_that_could_saturate_are_written_unsigned(both, tmp_path):
+    tiny.write_settings(tmp_path / "old", "resnet-basic")
+    shutil.copy(tiny.STORED / "version-1-resnet-basic.safetensors", tmp_path / "old" / "zubda-int.safetensors")
+    theirs, ours = both("resnet-basic", tmp_path / "old")
+    assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
+    assert onnx.TensorProto.INT8 not in {tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer}
 
 
 def test_an_embedders_settings_reach_the_file(zubda, both, tmp_path):

@@ -141,7 +141,7 @@ def test_compare_takes_classifiers(zubda, encoder, examples, tmp_path):
 @pytest.mark.parametrize(
     ("case", "changes", "words"),
     [
-        ("timm", {"architecture": "resnet50d"}, ["architecture", "resnet50d"]),
+        ("timm", {"architecture": "resnetblur18"}, ["architecture", "resnetblur18"]),
         ("bert", {"num_hidden_layers": 3}, ["no tensor", "encoder.layer.2"]),
         ("bert", {"num_attention_heads": 5}, ["heads"]),
         ("bert", {"position_embedding_type": "relative_key"}, ["position_embedding_type"]),

@@ -153,8 +153,7 @@ def test_pairs_come_from_files_and_pipes(zubda, encoder, tmp_path):
 @pytest.mark.parametrize(
     ("architectures", "word"),
     [
-        (["BertForTokenClassification"], "TokenClassification"),
-        (["BertForQuestionAnswering"], "QuestionAnswering"),
+        (["BertForMultipleChoice"], "MultipleChoice"),
         (["BertForMaskedLM"], "MaskedLM"),
         (None, "classifier.weight"),
     ],

@@ -16,9 +16,9 @@ Grid gate_grid(Activation activation, ExportTarget target) {
 
 /// Adds what follows a convolution's rounded sums.
 size_t finish_sums(Graph& made, Node rest, ExportTarget target) {
-  const bool is_gated = rest.activation == Activation::kSilu || (rest.activation == Activation::kHardSwish && target != ExportTarget::kTflite);
-  if (is_gated && rest.grid && !rest.residual) {
-    const Activation gate = rest.activation == Activation::kSilu ? Activation::kSigmoid : Activation::kHardSigmoid;
+  const std::optional<Gating> gating = gating_of(rest.activation);
+  if (gating && rest.grid && !rest.residual && (target != ExportTarget::kTflite || rest.activation != Activation::kHardSwish)) {
+    const Activation gate = gating->gate;
     rest.residual = made.add({.op = Op::kRound, .input = rest.input, .activation = gate, .grid = gate_grid(gate, target)});
     rest.op = Op::kGate;
     rest.activation = Activation::kNone;
@@ -26,7 +26,28 @@ size_t finish_sums(Graph& made, Node rest, ExportTarget target) {
   return made.add(std::move(rest));
 }
 
+/// factors * x * gate(x), with x on one grid for the gate, and with the factors on another.
+size_t add_twice(Graph& made, Node node, const Gating& gating, ExportTarget target) {
+  Node product = {.op = Op::kGate, .grid = std::exchange(node.grid, cpu::grid_over(-gating.reach, gating.reach))};
+  const std::vector<float> factors = std::exchange(node.factors, {});
+  node.activation = Activation::kNone;
+  product.residual = made.add({.op = Op::kRound, .input = made.add(node), .activation = gating.gate, .grid = gate_grid(gating.gate, target)});
+  node.grid = node.sum_grid;
+  std::ranges::transform(node.bias, factors, node.bias.begin(), std::multiplies());
+  node.weights.read = [read = node.weights.read, factors](size_t first, size_t count) {
+    WeightRows rows = read(first, count);
+    for (size_t row = 0; row < count; ++row) rows.scales[row] *= factors[first + row];
+    return rows;
+  };
+  product.input = made.add(std::move(node));
+  return made.add(std::move(product));
+}
+
 }  // namespace
+
+bool has_scaled_sums(const Graph& graph, const Node& node) {
+  return !node.factors.empty() && !node.residual && gating_of(node.activation) && !graph.has(Op::kNormalize);
+}
 
 bool has_channels_last(const Graph& graph, size_t node) {
   const Node& own = graph.nodes[node];
@@ -54,6 +75,7 @@ Graph lowered(const Graph& graph, ExportTarget target) {
       node.grid = node.grid.value_or(*node.sum_grid);
       return made.add(std::move(node));
     }
+    if (has_scaled_sums(graph, node)) return add_twice(made, node, gating_of(node.activation).value_or(Gating{}), target);
     Node rest = {.op = Op::kRound, .residual = std::exchange(node.residual, {}), .activation = std::exchange(node.activation, Activation::kNone),
                  .factors = std::exchange(node.factors, {}), .grid = std::exchange(node.grid, node.sum_grid)};
     rest.input = made.add(std::move(node));

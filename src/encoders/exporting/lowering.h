@@ -19,6 +19,8 @@ Graph lowered(const Graph& graph, ExportTarget target);
 /// That, computing as the runtime does, to measure an export with.
 Graph as_exported(const Graph& graph, ExportTarget target);
 
+/// Whether a convolution's `sum_grid` is for its sums times its factors.
+bool has_scaled_sums(const Graph& graph, const Node& node);
 /// Whether ONNX has the node's channels last, and so a convolution as a MatMul.
 bool has_channels_last(const Graph& graph, size_t node);
 /// Whether a layer with no grid before it rounds each row of its input as it runs. If not, it works in floats.

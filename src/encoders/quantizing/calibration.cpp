@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/float16.h"
 #include "base/progress.h"
+#include "encoders/exporting/lowering.h"
 #include "encoders/graph/activations.h"
 #include "encoders/quantizing/smoothing.h"
 #include "encoders/quantizing/weight_rounding.h"
@@ -84,7 +85,7 @@ class Trial {
       Node& node = made.rounded.nodes[index];
       if (const std::optional<Grid>& grid = node.grid; grid && !node.residual && node.factors.empty())
         range = {grid->scale * static_cast<float>(-grid->zero), grid->scale * static_cast<float>(255 - grid->zero)};
-      const Range sums = sums_for(node.activation, range);
+      const Range sums = has_scaled_sums(floats_, node) ? range : sums_for(node.activation, range);
       node.sum_grid = cpu::grid_over(sums.low, sums.high);
     }
     return made;
@@ -96,10 +97,14 @@ class Trial {
     const Node& node = floats_.nodes[index];
     if (node.op != Op::kConvolve || (node.residual && !is_clamp(node.activation))) return;
     Range range = results_[index];
+    const float reach = has_scaled_sums(floats_, node) ? gating_of(node.activation).value_or(Gating{}).reach : 0;
     for (size_t row = 0; row < rows; ++row) {
       const float* values = floats_at(latest[index], row);
       const float* added = node.residual ? floats_at(latest[*node.residual], row) : nullptr;
-      for (size_t i = 0; i < node.shape.channels; ++i)
+      // Above 0, the sum is at most 0.375 more than the result.
+      for (size_t i = 0; reach != 0 && i < node.shape.channels; ++i)
+        range.include(values[i] < 0 ? -reach * node.factors[i] : values[i] + 0.375F * node.factors[i]);
+      for (size_t i = 0; reach == 0 && i < node.shape.channels; ++i)
         range.include((node.factors.empty() ? values[i] : values[i] / node.factors[i]) - (added != nullptr ? added[i] : 0));
     }
     results_[index] = range;

@@ -5,6 +5,7 @@
 
 #include "base/percentile.h"
 #include "base/portable_math.h"
+#include "encoders/graph/activations.h"
 
 namespace zubda::encoders {
 namespace {
@@ -16,18 +17,31 @@ struct Stream {
   bool is_fixed = false;
 };
 
+/// A MobileNet's first layer has channels 30 times apart in size, which a depthwise layer brings together again.
+/// Its activation does not pass a scale on, so it gets factors. An export computes it twice for that, which is
+/// cheap only here.
+bool is_gated_stem(const Graph& graph, const Node& node) {
+  return node.op == Op::kConvolve && graph.shape_of(node.input).stride < cpu::kChannelMultiple && gating_of(node.activation);
+}
+
 std::vector<float> factors_for(const Graph& graph, const Statistics& statistics, const Stream& stream, double strength) {
   const size_t width = graph.shape_of(stream.nodes[0]).channels;
   std::vector<double> inputs(width);
   for (const size_t node : stream.nodes) {
     const auto found = statistics.channels.find(node);
-    for (size_t i = 0; found != statistics.channels.end() && i < width; ++i)
-      inputs[i] = std::max<double>({inputs[i], -found->second.ranges[i].low, found->second.ranges[i].high});
+    const float reach = is_gated_stem(graph, graph.nodes[node]) ? gating_of(graph.nodes[node].activation).value_or(Gating{}).reach : 0;
+    for (size_t i = 0; found != statistics.channels.end() && i < width; ++i) {
+      const Range range = found->second.ranges[i];
+      inputs[i] = std::max<double>({inputs[i], -range.low, range.high, range.low < 0 ? reach : 0});
+    }
   }
   std::vector<double> columns(width);
   for (const size_t reader : stream.readers) {
     const Node& node = graph.nodes[reader];
-    if (node.is_depthwise()) continue;  // Each of its channels has its own scale.
+    if (node.is_depthwise()) {
+      strength = 1;  // Each of its channels has its own scale.
+      continue;
+    }
     const std::vector<float> values = node.weights.read_all().values;
     const size_t own = width / node.groups;
     for (size_t at = 0; at < values.size(); at += own) {
@@ -35,11 +49,11 @@ std::vector<float> factors_for(const Graph& graph, const Statistics& statistics,
       for (size_t i = 0; i < own; ++i) peaks[i] = std::max<double>(peaks[i], std::abs(values[at + i]));
     }
   }
-  if (std::ranges::max(columns) == 0) strength = 1;
-  // A channel that was quiet on these few items is not blown up.
+  // A channel that was quiet on these few items is not blown up. Maps give more samples than tokens.
+  const double least = graph.has(Op::kNormalize) ? 0.5 : 0.2;
   for (std::vector<double>* peaks : {&inputs, &columns}) {
     const double usual = std::max(median(*peaks), 1e-3 * std::ranges::max(*peaks)) + 1e-20;
-    for (double& peak : *peaks) peak = std::max(peak / usual, 0.5);
+    for (double& peak : *peaks) peak = std::max(peak / usual, least);
   }
   std::vector<float> factors(width);
   for (size_t i = 0; i < width; ++i)
@@ -80,7 +94,7 @@ std::map<size_t, Stream> streams_of(const Graph& graph) {
     own.nodes.push_back(index);
     const bool pools = node.op == Op::kMaxPool || node.op == Op::kAveragePool || node.op == Op::kMean || node.op == Op::kMax;
     own.is_fixed |= index == graph.features || index == graph.logits || !(pools || node.can_round()) ||
-                    (node.activation != Activation::kNone && node.activation != Activation::kRelu);
+                    (node.activation != Activation::kNone && node.activation != Activation::kRelu && !is_gated_stem(graph, node));
     if (node.op == Op::kGate) streams[root(node.residual.value_or(0))].is_fixed = true;
     if (node.op == Op::kConvolve) streams[root(node.input)].readers.push_back(index);
   }
@@ -96,7 +110,8 @@ void equalize(Graph& graph, Statistics& statistics, double strength) {
     undo_in_readers(graph, statistics, stream, factors);
     for (const size_t index : stream.nodes) {
       Node& node = graph.nodes[index];
-      if (node.op != Op::kConvolve) continue;
+      if (is_gated_stem(graph, node)) node.factors = factors;
+      if (node.op != Op::kConvolve || !node.factors.empty()) continue;
       node.weights = node.weights.scaled(factors);
       for (size_t i = 0; i < factors.size(); ++i) node.bias[i] *= factors[i];
     }
