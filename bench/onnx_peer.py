@@ -1,15 +1,13 @@
 """A classifier in ONNX Runtime, exported by PyTorch and quantized by ONNX Runtime's own tools."""
 
 import json
-import statistics
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
+from runtimes import median_ms, onnx_session
 
 TOKENS = 128
 
@@ -39,9 +37,9 @@ def export(folder: Path, file: Path) -> None:
     elif "pixel_values" in inputs:
         model = transformers.AutoModelForImageClassification.from_pretrained(folder)
     else:
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            folder, attn_implementation="eager"
-        )
+        classifies = read_config(folder)["architectures"][0].endswith("ForSequenceClassification")
+        kind = transformers.AutoModelForSequenceClassification if classifies else transformers.AutoModel
+        model = kind.from_pretrained(folder, attn_implementation="eager")
     example = tuple(torch.from_numpy(values) for values in inputs.values())
     torch.onnx.export(
         model.eval(),
@@ -66,9 +64,9 @@ class OneInput(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 def variants(folder: Path, work: Path) -> dict[str, Path]:
     """Every form worth timing, made once."""
-    names = ["F32", "dynamic", "static QDQ", "static operators"]
     is_text = "input_ids" in made_up_inputs(folder)
-    names += ["F32, fused", "dynamic, fused"] if is_text else []
+    # Its dynamic convolutions are slower than floats.
+    names = ["F32", "static QDQ", "static operators", *(["dynamic", "F32, fused", "dynamic, fused"] * is_text)]
     files = {name: work / f"{name}.onnx" for name in names}
     if all(file.exists() for file in files.values()):
         return files
@@ -79,8 +77,6 @@ def variants(folder: Path, work: Path) -> dict[str, Path]:
     model = onnx.load(files["F32"])
     del model.graph.value_info[:]
     onnx.save(model, files["F32"])
-    weights = QuantType.QInt8 if is_text else QuantType.QUInt8
-    quantization.quantize_dynamic(files["F32"], files["dynamic"], weight_type=weights)
     for name, form in (("static QDQ", QuantFormat.QDQ), ("static operators", QuantFormat.QOperator)):
         quantization.quantize_static(
             files["F32"],
@@ -94,6 +90,7 @@ def variants(folder: Path, work: Path) -> dict[str, Path]:
     if is_text:
         from onnxruntime.transformers.optimizer import optimize_model
 
+        quantization.quantize_dynamic(files["F32"], files["dynamic"])
         optimize_model(str(files["F32"])).save_model_to_file(str(files["F32, fused"]))
         options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantization.quantize_dynamic(files["F32, fused"], files["dynamic, fused"], extra_options=options)
@@ -102,16 +99,8 @@ def variants(folder: Path, work: Path) -> dict[str, Path]:
 
 def latency_ms(file: Path, folder: Path, threads: int, repeats: int) -> float:
     """The session ends here, so that its threads do not spin beside the next contender."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    session = onnx_session(file, threads)
     inputs = made_up_inputs(folder)
     if any(given.name == "token_type_ids" for given in session.get_inputs()):
         inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
-    seconds = []
-    for _ in range(3 + repeats):
-        start = time.perf_counter()
-        session.run(None, inputs)
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds[3:])
+    return median_ms(lambda: session.run(None, inputs), repeats)

@@ -17,7 +17,7 @@ Grid gate_grid(Activation activation, ExportTarget target) {
 /// Adds what follows a convolution's rounded sums.
 size_t finish_sums(Graph& made, Node rest, ExportTarget target) {
   const std::optional<Gating> gating = gating_of(rest.activation);
-  if (gating && rest.grid && !rest.residual && (target != ExportTarget::kTflite || rest.activation != Activation::kHardSwish)) {
+  if (gating && rest.grid && !rest.residual) {
     const Activation gate = gating->gate;
     rest.residual = made.add({.op = Op::kRound, .input = rest.input, .activation = gate, .grid = gate_grid(gate, target)});
     rest.op = Op::kGate;
@@ -31,6 +31,7 @@ size_t add_twice(Graph& made, Node node, const Gating& gating, ExportTarget targ
   Node product = {.op = Op::kGate, .grid = std::exchange(node.grid, cpu::grid_over(-gating.reach, gating.reach))};
   const std::vector<float> factors = std::exchange(node.factors, {});
   node.activation = Activation::kNone;
+  node.holds_sums = true;
   product.residual = made.add({.op = Op::kRound, .input = made.add(node), .activation = gating.gate, .grid = gate_grid(gating.gate, target)});
   node.grid = node.sum_grid;
   std::ranges::transform(node.bias, factors, node.bias.begin(), std::multiplies());
@@ -78,6 +79,7 @@ Graph lowered(const Graph& graph, ExportTarget target) {
     if (has_scaled_sums(graph, node)) return add_twice(made, node, gating_of(node.activation).value_or(Gating{}), target);
     Node rest = {.op = Op::kRound, .residual = std::exchange(node.residual, {}), .activation = std::exchange(node.activation, Activation::kNone),
                  .factors = std::exchange(node.factors, {}), .grid = std::exchange(node.grid, node.sum_grid)};
+    node.holds_sums = true;
     rest.input = made.add(std::move(node));
     return finish_sums(made, std::move(rest), target);
   });

@@ -186,6 +186,7 @@ class Exporter {
     const bool has_grid = graph_.grid_of(node.input).has_value();
     const auto [weights, bias] = weights_and_bias(node, in, linear, graph_.grid_of(node.input));
     if (!has_grid && rounds_rows(node, target_)) return multiply_rounded_rows(node, value, weights);
+    if (linear && has_grid && in.kind == Shape::Kind::kOne) return op("Gemm", {value, weights, bias});
     if (linear) return op("Add", {op("MatMul", {value, weights}), bias});
     OnnxDocument::Attributes attributes = attributes_of(node.window);
     attributes["group"] = whole(node.groups);
@@ -319,9 +320,9 @@ class Exporter {
     if (!node.is_integer_product() || (node.is_depthwise() && !in_grid))
       return {document.floats(shape, reordered(all.to_floats(), rows, channels, linear)), vector(node.bias)};
 
-    // ONNX Runtime keeps a convolution in integers only if its bias is in units of the sums.
+    // ONNX Runtime keeps a convolution or a Gemm in integers only if its bias is in units of the sums.
     std::string bias;
-    if (linear || !in_grid || target_ == ExportTarget::kTensorRt) {
+    if ((linear && in.kind != Shape::Kind::kOne) || !in_grid || target_ == ExportTarget::kTensorRt) {
       bias = vector(node.bias);
     } else {
       IntegerLayer layer(node, *in_grid);

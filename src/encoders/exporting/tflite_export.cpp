@@ -150,7 +150,25 @@ class TfliteExporter {
     if (node.is_depthwise()) options.emplace_back(1);
     options.emplace_back(clamp_of(is_plain ? node.activation : Activation::kNone));
     value = document.operation(node.is_depthwise() ? Code::kDepthwise : Code::kConvolve, inputs, on_grid(sizes_of(node.shape), coded ? node.grid : MaybeGrid()), options);
+    if (coded) scaled_with_[value] = {value, inputs[1], inputs[2]};
     return is_plain ? brought_to(value, node.grid) : finish(node, value);
+  }
+
+  /// XNNPACK has no int8 hard sigmoid. But if a convolution's scales say that it gives k x, then adding 3 k and
+  /// rounding to a grid up to 6 k gives 6 k times the gate. That is right with k = 1/6; and if the gate then
+  /// multiplies k x itself, with k = 1 / sqrt(6).
+  int32_t hard_gate(const Node& node, int32_t value) {
+    const float k = graph_.readers_of(node.input) == 2 ? 1 / std::sqrt(6.0F) : 1.0F / 6;
+    for (const int32_t tensor : scaled_with_.at(value)) {
+      for (float& scale : document[tensor].scales) scale *= k;
+    }
+    return apply(Code::kAdd, {value, number(3 * k, true)}, Grid{6 * k / 255, 0}, {clamp_of(Activation::kNone)});
+  }
+
+  /// Whether lowered() made it of a convolution's activation, so that nothing else reads those sums.
+  bool is_hard_gate(const Node& node) const {
+    return node.activation == Activation::kHardSigmoid && node.grid && node.grid->scale == 1.0F / 255 && node.grid->zero == 0 && !node.residual && node.factors.empty() &&
+           scaled_with_.contains(values_[node.input]) && graph_.nodes[node.input].holds_sums;
   }
 
   /// With a grid, the value has one too.
@@ -225,7 +243,7 @@ class TfliteExporter {
     const int32_t value = values_[node.input];
     switch (node.op) {
       case Op::kConvolve: return convolve(node, value);
-      case Op::kRound:
+      case Op::kRound: return is_hard_gate(node) ? hard_gate(node, value) : finish(node, value);
       case Op::kGate: return finish(node, value);
       case Op::kMaxPool:
       case Op::kAveragePool: return pool_windows(node, value);
@@ -243,6 +261,7 @@ class TfliteExporter {
 
   const Graph& graph_;
   std::vector<int32_t> values_;  ///< By node.
+  std::map<int32_t, Sizes> scaled_with_;  ///< By an int8 convolution's result: that, its weights and its bias.
 };
 
 }  // namespace

@@ -94,6 +94,7 @@ struct Node {
   std::optional<Grid> grid = {};    ///< The result is held as codes.
   /// Covers a convolution's sums before the residual and the activation. Not used here, but other runtimes round them.
   std::optional<Grid> sum_grid = {};
+  bool holds_sums = false;  ///< For an export, what followed its sums has become other nodes.
 
   Shape shape = {};  ///< Given for the first node, and found by Graph::add() for the others.
 };

@@ -122,11 +122,12 @@ class StagedInput {
     size_t x = first % across;
     size_t y = first / across % down;
     size_t map = first / across / down;
-    for (size_t row = 0; row < count; ++row) {
-      corners[row] = data_ + (map * lines_ + y * window.step) * line_bytes_ + x * window.step * pixel_bytes_ + skipped_bytes;
-      grids[row] = grid_of(map);
-      if (++x < across) continue;
-      x = 0;
+    const size_t step_bytes = window.step * pixel_bytes_;
+    for (size_t row = 0; row < count; x = 0) {
+      const size_t some = std::min(across - x, count - row);
+      const std::byte* corner = data_ + (map * lines_ + y * window.step) * line_bytes_ + x * step_bytes + skipped_bytes;
+      std::fill_n(grids + row, some, grid_of(map));
+      for (const size_t end = row + some; row < end; ++row, corner += step_bytes) corners[row] = corner;
       if (++y < down) continue;
       y = 0;
       ++map;
