@@ -20,7 +20,9 @@ AGAINST = {
 def main() -> None:
     parser = common_arguments(__doc__, rounds=5)
     parser.add_argument("--quantized", type=Path, required=True, help="the folder that `zubda quantize` made")
-    parser.add_argument("--repeats", type=int, default=30, help="runs in each round, of which the median counts")
+    parser.add_argument(
+        "--repeats", type=int, default=30, help="runs in each round, of which the median counts"
+    )
     parser.add_argument("--isa", default="auto")
     parser.add_argument("--classes", type=Path, help="the val/ that it was checked on, to score the exports")
     arguments = parser.parse_args()
@@ -34,22 +36,36 @@ def main() -> None:
     files = variants(folder, work) | {"Zubda's export": export(arguments.quantized, "int8.onnx")}
     lite_files = {}
     if "pixel_values" in made_up_inputs(folder):
-        lite_files = {"F32": export(folder, "f32.tflite"), "Zubda's export": export(arguments.quantized, "int8.tflite")}
+        lite_files = {
+            "F32": export(folder, "f32.tflite"),
+            "Zubda's export": export(arguments.quantized, "int8.tflite"),
+        }
     if arguments.classes:
         verdicts = json.loads((arguments.quantized / "quantization.json").read_text())["exports"]
-        for name, accuracy in accuracies(work / "int8.onnx", work / "int8.tflite", arguments.classes, arguments.threads).items():
+        for name, accuracy in accuracies(
+            work / "int8.onnx", work / "int8.tflite", arguments.classes, arguments.threads
+        ).items():
             print(f"{name}: accuracy {accuracy:.2%}; the verdict said {verdicts[name]['accuracy']:.2%}")
 
     times: dict[str, list[float]] = defaultdict(list)
-    flags = [f"--threads={arguments.threads}", f"--repeats={arguments.repeats}", f"--isa={arguments.isa}", "--json"]
+    flags = [
+        f"--threads={arguments.threads}",
+        f"--repeats={arguments.repeats}",
+        f"--isa={arguments.isa}",
+        "--json",
+    ]
     for number in range(arguments.rounds):
         note(f"round {number + 1} of {arguments.rounds}")
         for name, model in (("Zubda, F32", folder), ("Zubda, int8", arguments.quantized)):
             times[name].append(run_for_json(arguments.zubda, "bench", model, *flags)["latency_ms"])
         for name, file in files.items():
-            times[f"ONNX Runtime, {name}"].append(latency_ms(file, folder, arguments.threads, arguments.repeats))
+            times[f"ONNX Runtime, {name}"].append(
+                latency_ms(file, folder, arguments.threads, arguments.repeats)
+            )
         for name, file in lite_files.items():
-            times[f"LiteRT, {name}"].append(median_ms(LiteRt(file, arguments.threads).interpreter.invoke, arguments.repeats))
+            times[f"LiteRT, {name}"].append(
+                median_ms(LiteRt(file, arguments.threads).interpreter.invoke, arguments.repeats)
+            )
     for name, own in times.items():
         other = AGAINST.get(name, "Zubda, F32" if "F32" in name else "Zubda, int8")
         versus = "" if name == other else f", {ratio(own, times[other])} as long as {other}"

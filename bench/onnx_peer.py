@@ -66,7 +66,12 @@ def variants(folder: Path, work: Path) -> dict[str, Path]:
     """Every form worth timing, made once."""
     is_text = "input_ids" in made_up_inputs(folder)
     # Its dynamic convolutions are slower than floats.
-    names = ["F32", "static QDQ", "static operators", *(["dynamic", "F32, fused", "dynamic, fused"] * is_text)]
+    names = [
+        "F32",
+        "static QDQ",
+        "static operators",
+        *(["dynamic", "F32, fused", "dynamic, fused"] * is_text),
+    ]
     files = {name: work / f"{name}.onnx" for name in names}
     if all(file.exists() for file in files.values()):
         return files

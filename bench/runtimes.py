@@ -48,7 +48,11 @@ def prepared(file: Path, steps: Any) -> Any:
     """By an export's `preprocessing`."""
     picture = Image.open(file).convert("RGB")
     resize, (height, width) = steps["resize"], steps["crop"]
-    size = resize[::-1] if isinstance(resize, list) else [resize * side // min(picture.size) for side in picture.size]
+    size = (
+        resize[::-1]
+        if isinstance(resize, list)
+        else [resize * side // min(picture.size) for side in picture.size]
+    )
     picture = picture.resize((size[0], size[1]), Image.Resampling[steps["interpolation"].upper()])
     halve: Callable[[float], int] = round if steps["crop_rounds_to_even"] else int
     left, top = halve((size[0] - width) / 2), halve((size[1] - height) / 2)

@@ -95,9 +95,7 @@ def _picture(picture: object) -> tuple[bytes, bool]:
     if isinstance(picture, bytes | bytearray):
         return bytes(picture), True
     if not isinstance(picture, str | os.PathLike):
-        raise TypeError(
-            f"a picture must be a path, or the bytes of its file, not {type(picture).__name__}"
-        )
+        raise TypeError(f"a picture must be a path, or the bytes of its file, not {type(picture).__name__}")
     return os.fsencode(picture), False
 
 

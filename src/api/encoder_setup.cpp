@@ -28,7 +28,10 @@ encoders::SessionOptions settle_session(ModelSetup& setup, uint64_t more_bytes) 
 
 size_t logits_node(const encoders::Model& opened, const std::string& model) {
   if (opened.config.task != encoders::Task::kWholeInput)
-    fail("{} {}", model, opened.config.task == encoders::Task::kTokens ? "labels tokens; use the command zubda classify, without -o or --top" : "finds answers; use zubda answer");
+    fail("{} {}", model,
+         opened.config.task == encoders::Task::kTokens
+             ? "labels tokens; use the command zubda classify, without -o or --top"
+             : "finds answers; use zubda answer");
   if (!opened.graph.logits)
     fail("{} has no head that labels a whole input; use embed, or a model that was trained to classify",
          model);

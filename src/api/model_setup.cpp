@@ -41,7 +41,8 @@ bool ModelSetup::is_encoder() {
 }
 
 void refuse_description(const std::string& model) {
-  fail_usage("{} is not a classifier; leave out --labels and the flags that prepare pictures", printable(model));
+  fail_usage("{} is not a classifier; leave out --labels and the flags that prepare pictures",
+             printable(model));
 }
 
 void ModelSetup::open_adapters() {
@@ -158,8 +159,8 @@ DecoderConfig load_language_config(const ModelSource& source) {
   return DecoderConfig::load(source);
 }
 
-std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind,
-                                                 bool needs_tokenizer, const encoders::Description& description) {
+std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind, bool needs_tokenizer,
+                                                 const encoders::Description& description) {
   return open_source(resolve_model(model, ModelParts::kAll, [&](const ModelSource& source) {
     if (kind == ModelKind::kEncoder || (kind == ModelKind::kAny && encoders::Config::describes(source))) {
       if (!encoders::Config::load(source, description).image) Tokenizer::load(source);

@@ -26,7 +26,8 @@ enum class ModelKind { kAny, kLanguage, kEncoder };
 /// As resolve_model(), for a command that runs the model: its weights are downloaded only if its config and
 /// its tokenizer can be used. A language model that is only timed or planned for needs no tokenizer.
 std::unique_ptr<const ModelSource> open_runnable(std::string_view model, ModelKind kind,
-                                                 bool needs_tokenizer = true, const encoders::Description& description = {});
+                                                 bool needs_tokenizer = true,
+                                                 const encoders::Description& description = {});
 
 struct LoadedModel {
   std::unique_ptr<Engine> draft;

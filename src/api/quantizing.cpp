@@ -71,7 +71,8 @@ Quantized quantize_language_model(const std::string& name, hub::LocatedModel& mo
           "the budget"};
 }
 
-Quantized quantize_encoder(const Path& path, const WriteOptions& output, const QuantizeGoal& goal, const encoders::Description& description) {
+Quantized quantize_encoder(const Path& path, const WriteOptions& output, const QuantizeGoal& goal,
+                           const encoders::Description& description) {
   refuse_options({{"--max-size", goal.max_size.has_value()},
                   {"--fit", goal.fit.has_value()},
                   {"--max-kld", goal.max_kld.has_value()},
@@ -109,7 +110,8 @@ void Quantized::require_met() const {
     fail("the budget cannot be met, so nothing was written. The nearest is {}; raise {}", summary, budget);
 }
 
-Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal, const encoders::Description& description) {
+Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal,
+                       const encoders::Description& description) {
   check_ranges(goal);
   // Only a classifier can do without a budget, and then it has data or a method.
   if (!goal.data && !goal.method) require_budget(goal);

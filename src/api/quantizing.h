@@ -23,7 +23,8 @@ struct Quantized {
 };
 
 /// Takes the ladder that suits the model's kind.
-Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal, const encoders::Description& description = {});
+Quantized quantize_any(const std::string& model, const WriteOptions& output, const QuantizeGoal& goal,
+                       const encoders::Description& description = {});
 /// Writes a language model as it is, and returns the file's length.
 uint64_t export_gguf(const std::string& model, const Path& output, bool force);
 

@@ -5,11 +5,12 @@ namespace zubda::cli {
 std::vector<std::unique_ptr<Command>> all_commands() {
   std::vector<std::unique_ptr<Command>> commands;
   for (const auto make :
-       {make_run_command,      make_serve_command,    make_bench_command,  make_eval_command,
-        make_tokenize_command, make_inspect_command,  make_pack_command,   make_unpack_command,
-        make_verify_command,   make_quantize_command, make_cache_command,  make_plan_command,
-        make_devices_command,  make_balance_command,  make_meter_command,  make_compare_command,
-        make_classify_command, make_embed_command, make_rerank_command, make_answer_command,    make_export_command, make_completion_command}) {
+       {make_run_command,      make_serve_command,     make_bench_command,  make_eval_command,
+        make_tokenize_command, make_inspect_command,   make_pack_command,   make_unpack_command,
+        make_verify_command,   make_quantize_command,  make_cache_command,  make_plan_command,
+        make_devices_command,  make_balance_command,   make_meter_command,  make_compare_command,
+        make_classify_command, make_embed_command,     make_rerank_command, make_answer_command,
+        make_export_command,   make_completion_command}) {
     commands.push_back(make());
   }
   return commands;

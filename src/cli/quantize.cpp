@@ -47,7 +47,8 @@ class QuantizeCommand final : public Command {
                     fmt::format("For qat. Default: {}", QuantizeOptions().training_tokens));
     arguments.count("--epochs", goal_.epochs, 1, api::kMostEpochs,
                     fmt::format("For qat. Default: {}", QuantizeOptions().epochs));
-    arguments.choice("--bits", {"8", "7", "4"}, "Of a classifier's weights. 7 is faster on x86 without VNNI, and is tried first there",
+    arguments.choice("--bits", {"8", "7", "4"},
+                     "Of a classifier's weights. 7 is faster on x86 without VNNI, and is tried first there",
                      [this](size_t index) { goal_.bits = index == 2 ? 4 : 8 - index; });
     arguments.count("--steps", goal_.steps, 1, api::kMostTrainingSteps,
                     fmt::format("For a classifier's qat. Default: {}", encoders::TrainingOptions().steps));

@@ -33,7 +33,8 @@ class ServeCommand final : public ModelCommand {
                     "Another name that the server goes by, as behind a proxy. May be repeated");
     arguments.text("--name", "NAME", "What the first model is called. Default: MODEL", options_.name);
     arguments.text("--embedder", "MODEL", "A text encoder for /v1/embeddings", options_.embedder);
-    arguments.text("--classifier", "MODEL", "A classifier for /v1/classify and /v1/rerank", options_.classifier);
+    arguments.text("--classifier", "MODEL", "A classifier for /v1/classify and /v1/rerank",
+                   options_.classifier);
     arguments.count("--parallel", options_.language.parallel, 1, 256, "Answers written at once. Default: 16");
     arguments.count("--queue", options_.language.queue, 0, 4096, "Answers that may wait. Default: 64");
     arguments.text("--max-body", "SIZE", "Of a request. Default: 1M, or more for a long context or pictures",
@@ -66,7 +67,11 @@ class ServeCommand final : public ModelCommand {
     if (options_.prompt_cache && model_.engine.process_group != nullptr)
       fail_usage("--prompt-cache is for one process; leave it out, or run without mpirun");
     const std::vector<std::string> models = model_.several.value_or(std::vector<std::string>());
-    if (models.size() != 1) refuse_flags(*this, {"--draft", "--arch", "--labels", "--preprocess", "--resize", "--crop", "--mean", "--std", "--interpolation"}, "several models");
+    if (models.size() != 1)
+      refuse_flags(*this,
+                   {"--draft", "--arch", "--labels", "--preprocess", "--resize", "--crop", "--mean", "--std",
+                    "--interpolation"},
+                   "several models");
     if (models.empty()) refuse_flags(*this, {"--lora", "--name"}, "a server that is given no MODEL");
     options_.language.has_seed = given.contains("--seed");
     options_.on_ready = [this, is_one = models.size() == 1](const std::string& url,

@@ -88,9 +88,7 @@ std::string summarize(const Candidate& candidate) {
                      candidate.quality.divergence.mean(), 100 * candidate.quality.drop());
 }
 
-namespace {
-
-}  // namespace
+namespace {}  // namespace
 
 void write_side_file(OutputFolder& output, std::string_view name, const std::string& text) {
   const File file = output.create(std::string(name));

@@ -234,29 +234,40 @@ EncoderService::Work EncoderService::rerank(const RequestFields& body) {
   require_reranker(model_, name);
   body.allow_only("max_chunks_per_doc", 1);
   const JsonField documents = body["documents"];
-  if (documents.array().empty() || documents.array().size() > kMaxInputs) documents.refuse(fmt::format("must have from 1 to {} items", kMaxInputs));
+  if (documents.array().empty() || documents.array().size() > kMaxInputs)
+    documents.refuse(fmt::format("must have from 1 to {} items", kMaxInputs));
   // Both services cut long documents unasked.
   Inputs inputs = {{}, body["truncate"].boolean_or(true)};
   for (const JsonField& document : documents.items()) {
-    inputs.examples.push_back({.name = fmt::format("documents[{}]", inputs.examples.size()), .content = body["query"].string(),
-                               .text_pair = (document.is<Json::Object>() ? document["text"] : document).string()});
+    inputs.examples.push_back(
+        {.name = fmt::format("documents[{}]", inputs.examples.size()),
+         .content = body["query"].string(),
+         .text_pair = (document.is<Json::Object>() ? document["text"] : document).string()});
   }
   const size_t top = body.one_of({"top_n", "top_k"}).integer_or(kMaxInputs, 1, INT32_MAX);
   return [this, inputs = std::move(inputs), top, echoes = body["return_documents"].boolean_or(false)] {
     const size_t node = model_.graph.nodes.size() - 1;
     const Outputs outputs = compute(inputs, node);
-    const auto relevance = [&](size_t index) { return encoders::relevance_of(std::span(*outputs.values).subspan(index * model_.width_of(node), model_.width_of(node))); };
+    const auto relevance = [&](size_t index) {
+      return encoders::relevance_of(
+          std::span(*outputs.values).subspan(index * model_.width_of(node), model_.width_of(node)));
+    };
     std::vector<size_t> order(inputs.examples.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(), relevance);
     Json::Array results;
     for (const size_t index : std::span(order).first(std::min(top, order.size()))) {
-      Json::Object entry = {{"index", index}, {"relevance_score", encoders::relevance_score(relevance(index))}};
-      if (echoes) entry.emplace_back("document", Json::Object{{"text", or_null(inputs.examples[index].text_pair)}});
+      Json::Object entry = {{"index", index},
+                            {"relevance_score", encoders::relevance_score(relevance(index))}};
+      if (echoes)
+        entry.emplace_back("document", Json::Object{{"text", or_null(inputs.examples[index].text_pair)}});
       results.emplace_back(std::move(entry));
     }
-    const Json::Object usage = {{"prompt_tokens", outputs.tokens}, {"total_tokens", outputs.tokens}, {"energy", energy_.describe(outputs.joules)}};
-    return json_response(Json::Object{{"object", "list"}, {"model", name}, {"usage", usage}, {"results", std::move(results)}});
+    const Json::Object usage = {{"prompt_tokens", outputs.tokens},
+                                {"total_tokens", outputs.tokens},
+                                {"energy", energy_.describe(outputs.joules)}};
+    return json_response(
+        Json::Object{{"object", "list"}, {"model", name}, {"usage", usage}, {"results", std::move(results)}});
   };
 }
 

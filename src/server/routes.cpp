@@ -90,11 +90,13 @@ Response Routes::encode(const Request& request) const {
   };
   const std::string& path = request.path;
   const auto encoding = read_json_into<Encoding>(request, [&](const RequestFields& body) {
-    const Tenant::Kind kind = path == "/v1/classify" || is_rerank(path) ? Tenant::Kind::kClassifier : Tenant::Kind::kEmbedder;
+    const Tenant::Kind kind =
+        path == "/v1/classify" || is_rerank(path) ? Tenant::Kind::kClassifier : Tenant::Kind::kEmbedder;
     auto made =
         std::make_unique<Encoding>(Encoding{{services_.shelf, request, body["model"].string_or(""), kind}});
     EncoderService& service = made->model->service();
-    made->work = path == "/v1/classify"     ? service.classify(body) : is_rerank(path) ? service.rerank(body)
+    made->work = path == "/v1/classify"     ? service.classify(body)
+                 : is_rerank(path)          ? service.rerank(body)
                  : path == "/v1/embeddings" ? service.embed(body)
                                             : service.embed_for_ollama(body, path == "/api/embeddings");
     return made;
@@ -112,7 +114,8 @@ Response Routes::post(const Request& request) const {
   if (path == "/v1/messages/count_tokens") return language.count_tokens(request);
   if (path == "/tokenize") return language.tokenize(request);
   if (path == "/detokenize") return language.detokenize(request);
-  if (path == "/v1/embeddings" || path == "/api/embed" || path == "/api/embeddings" || path == "/v1/classify" || is_rerank(path))
+  if (path == "/v1/embeddings" || path == "/api/embed" || path == "/api/embeddings" ||
+      path == "/v1/classify" || is_rerank(path))
     return encode(request);
   if (path == "/api/show") return {.body = show_for_ollama(services_, started_, request).dump()};
   throw StatusError(404, fmt::format("there is no route POST {}; a client's base URL ends in /v1 for "

@@ -14,7 +14,8 @@ namespace {
 Path home_of(const Path& folder_or_file) {
   const Path folder = model_folder(folder_or_file);
   std::error_code ignored;
-  const bool lies_below = folder.filename() == "onnx" && !exists(folder / "config.json", ignored) && exists(folder.parent_path() / "config.json", ignored);
+  const bool lies_below = folder.filename() == "onnx" && !exists(folder / "config.json", ignored) &&
+                          exists(folder.parent_path() / "config.json", ignored);
   return lies_below ? model_folder(folder.parent_path() / "config.json") : folder;
 }
 

@@ -71,6 +71,8 @@ def quantized_net(zubda, net, examples, tmp_path_factory):
     def make(case, *flags):
         out = tmp_path_factory.mktemp("quantized")
         data = examples("timm" if case in nets.PICTURES else "bert")
-        return out / "model", zubda.json("quantize", *net(case), "--data", data, "-o", out / "model", "--cache", out, *flags)
+        return out / "model", zubda.json(
+            "quantize", *net(case), "--data", data, "-o", out / "model", "--cache", out, *flags
+        )
 
     return make

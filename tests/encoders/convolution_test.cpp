@@ -36,7 +36,8 @@ struct Product {
                                  std::span(codes).subspan(panel * channels * depth, channels * depth),
                                  ones,
                                  {},
-                                 {}, panel};
+                                 {},
+                                 panel};
       std::byte* place = panels.data() + panel * shape.panel_bytes(table.encoders);
       pack_panel(table.encoders, shape, source, place);
       return place;

@@ -23,11 +23,19 @@ def torchvision_net(name, arguments):
     if name.startswith("efficientnet"):
         stages, _ = models.efficientnet._efficientnet_conf(name, width_mult=0.25, depth_mult=0.5)
         for stage in stages if "v2" in name else []:
-            stage.input_channels, stage.out_channels, stage.num_layers = stage.input_channels // 24 * 8, stage.out_channels // 24 * 8, 2
+            stage.input_channels, stage.out_channels, stage.num_layers = (
+                stage.input_channels // 24 * 8,
+                stage.out_channels // 24 * 8,
+                2,
+            )
         norm = type(getattr(models, name)().features[0][1]), getattr(models, name)().features[0][1].eps
-        return models.EfficientNet(stages, 0, num_classes=5, last_channel=64, norm_layer=lambda width: norm[0](width, norm[1]))
+        return models.EfficientNet(
+            stages, 0, num_classes=5, last_channel=64, norm_layer=lambda width: norm[0](width, norm[1])
+        )
     if name == "convnext_tiny":
-        return models.ConvNeXt([models.convnext.CNBlockConfig(*stage) for stage in [(8, 24, 2), (24, None, 1)]], num_classes=5)
+        return models.ConvNeXt(
+            [models.convnext.CNBlockConfig(*stage) for stage in [(8, 24, 2), (24, None, 1)]], num_classes=5
+        )
     if name == "vit_b_32":
         return models.VisionTransformer(nets.SIDE, 8, 1, 12, 768, 32, num_classes=5)
     return getattr(models, name)(num_classes=5, **arguments)
@@ -36,14 +44,22 @@ def torchvision_net(name, arguments):
 def picture_net(case):
     library, name = case.split(":")
     arguments = nets.PICTURES[case]
-    net = timm.create_model(name, num_classes=5, **arguments) if library == "timm" else torchvision_net(name, arguments)
+    net = (
+        timm.create_model(name, num_classes=5, **arguments)
+        if library == "timm"
+        else torchvision_net(name, arguments)
+    )
     shapes = {name: list(tensor.shape) for name, tensor in net.state_dict().items() if tensor.shape}
-    net.load_state_dict({name: torch.from_numpy(values) for name, values in nets.random_tensors(shapes).items()}, strict=False)
+    net.load_state_dict(
+        {name: torch.from_numpy(values) for name, values in nets.random_tensors(shapes).items()}, strict=False
+    )
     return net.eval(), shapes
 
 
 def load(folder):
-    return getattr(transformers, generate.read_config(folder)["architectures"][0]).from_pretrained(folder).eval()
+    return (
+        getattr(transformers, generate.read_config(folder)["architectures"][0]).from_pretrained(folder).eval()
+    )
 
 
 @torch.no_grad()
@@ -52,8 +68,12 @@ def outputs_of(folder, case, pictures):
         return generate.outputs_of(folder, pictures if case == "convnext" else tiny.TEXTS)
     if case == "mobilenet_v2":
         prepare = transformers.MobileNetV2ImageProcessorPil.from_pretrained(folder)
-        return load(folder)(**prepare([Image.open(file) for file in pictures], return_tensors="pt")).logits.numpy()
-    feed = transformers.AutoTokenizer.from_pretrained(folder)(*nets.PAIR[case == "tokens" :], return_tensors="pt")
+        return load(folder)(
+            **prepare([Image.open(file) for file in pictures], return_tensors="pt")
+        ).logits.numpy()
+    feed = transformers.AutoTokenizer.from_pretrained(folder)(
+        *nets.PAIR[case == "tokens" :], return_tensors="pt"
+    )
     return torch.stack(load(folder)(**feed).to_tuple(), -1).squeeze().numpy()
 
 
@@ -71,24 +91,49 @@ class Plain(torch.nn.Module):
 def export(net, file, exporter, side=None, results=("logits",), types=False):
     """With a free batch, and for text a free length."""
     names = ["pixel_values"] if side else ["input_ids", "attention_mask", *["token_type_ids"] * types]
-    inputs = tuple(torch.randn(2, 3, side, side) if side else torch.full((2, 9), 5 if name == "input_ids" else 1) for name in names)
+    inputs = tuple(
+        torch.randn(2, 3, side, side) if side else torch.full((2, 9), 5 if name == "input_ids" else 1)
+        for name in names
+    )
     axes = {0: "batch"} if side else {0: "batch", 1: "tokens"}
     is_wrapped = isinstance(net, transformers.PreTrainedModel)
     shapes = tuple(axes for _ in names)
-    free = {"dynamic_shapes": (shapes,) if is_wrapped else shapes} if exporter == "dynamo" else {"dynamic_axes": dict.fromkeys(names, axes)}
-    torch.onnx.export(Plain(net, names).eval() if is_wrapped else net, inputs, file, input_names=names, output_names=list(results),
-                      dynamo=exporter == "dynamo", verbose=False, **free)
+    free = (
+        {"dynamic_shapes": (shapes,) if is_wrapped else shapes}
+        if exporter == "dynamo"
+        else {"dynamic_axes": dict.fromkeys(names, axes)}
+    )
+    torch.onnx.export(
+        Plain(net, names).eval() if is_wrapped else net,
+        inputs,
+        file,
+        input_names=names,
+        output_names=list(results),
+        dynamo=exporter == "dynamo",
+        verbose=False,
+        **free,
+    )
 
 
 def without_weights(file):
     model = onnx.load(file)
     del model.graph.value_info[:]
-    for part in [model.graph, *model.graph.node, *model.graph.initializer, *model.graph.input, *model.graph.output]:
+    for part in [
+        model.graph,
+        *model.graph.node,
+        *model.graph.initializer,
+        *model.graph.input,
+        *model.graph.output,
+    ]:
         del part.metadata_props[:]
         part.doc_string = ""
     for tensor in model.graph.initializer:
         values = onnx.numpy_helper.to_array(tensor)
-        if values.dtype == np.float32 and values.size > 4 and len(np.unique(values)) > min(values.size / 2, 64):
+        if (
+            values.dtype == np.float32
+            and values.size > 4
+            and len(np.unique(values)) > min(values.size / 2, 64)
+        ):
             tensor.raw_data, tensor.doc_string = b"", "emptied"
     return np.frombuffer(model.SerializeToString(), np.uint8)
 

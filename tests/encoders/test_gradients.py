@@ -24,7 +24,14 @@ def drive(zubda):
 
 @pytest.mark.parametrize("case", [*tiny.SMALL, "qwen3", "convnext", "gated"])
 def test_against_finite_differences(drive, encoder, net, tmp_path, case):
-    slopes = drive("differences", encoder(case) if case in tiny.SMALL else nets.write_gated_net(tmp_path) if case == "gated" else net(case)[0])
+    slopes = drive(
+        "differences",
+        encoder(case)
+        if case in tiny.SMALL
+        else nets.write_gated_net(tmp_path)
+        if case == "gated"
+        else net(case)[0],
+    )
     assert len(slopes) >= 16
     # A step may cross a kink of ReLU or of a maximum.
     errors = {name: abs(differences / backward - 1) for name, (backward, differences) in slopes.items()}

@@ -75,7 +75,9 @@ def test_f32(encoder, both, case):
 )
 @pytest.mark.parametrize("case", ["resnet-bottleneck", "vit", "distilbert", "embedder-mean"])
 def test_int8(quantized, both, tmp_path, case, method, bits, target):
-    theirs, ours = both(case, quantized(case, method, bits), "--target", target, optimize=target != "tensorrt")
+    theirs, ours = both(
+        case, quantized(case, method, bits), "--target", target, optimize=target != "tensorrt"
+    )
     assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
     graph = onnx.load(tmp_path / "model.onnx").graph
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -112,10 +114,14 @@ def test_pairs_have_their_token_types(zubda, encoder, quantized, tmp_path, metho
 
 def test_weights_that_could_saturate_are_written_unsigned(both, tmp_path):
     tiny.write_settings(tmp_path / "old", "resnet-basic")
-    shutil.copy(tiny.STORED / "version-1-resnet-basic.safetensors", tmp_path / "old" / "zubda-int.safetensors")
+    shutil.copy(
+        tiny.STORED / "version-1-resnet-basic.safetensors", tmp_path / "old" / "zubda-int.safetensors"
+    )
     theirs, ours = both("resnet-basic", tmp_path / "old")
     assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
-    assert onnx.TensorProto.INT8 not in {tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer}
+    assert onnx.TensorProto.INT8 not in {
+        tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer
+    }
 
 
 def test_an_embedders_settings_reach_the_file(zubda, both, tmp_path):

@@ -25,7 +25,9 @@ def text_feed(folder, text):
 
 
 @pytest.mark.parametrize("exporter", nets.EXPORTERS)
-@pytest.mark.parametrize("case", [case for case in nets.EXPORTED if case not in [*TEXT_CASES, "tokens", "answers"]])
+@pytest.mark.parametrize(
+    "case", [case for case in nets.EXPORTED if case not in [*TEXT_CASES, "tokens", "answers"]]
+)
 def test_pytorchs_exports_of_pictures(outputs, pictures, tmp_path, case, exporter):
     side = 32 if case == "vit" else nets.SIDE
     file = nets.write_graph(tmp_path / "net.onnx", case, exporter)
@@ -67,19 +69,27 @@ def test_an_export_needs_no_flags(zubda, encoder, tmp_path, case):
             shutil.copy(file, folder)
     zubda.json("export", encoder(case), "--onnx", folder / "a.onnx")
     inputs = tiny.write_inputs(tmp_path / "inputs", case)
-    theirs, ours = (zubda.json(tiny.command_for(case), model, *inputs)["results"] for model in (folder / "a.onnx", encoder(case)))
+    theirs, ours = (
+        zubda.json(tiny.command_for(case), model, *inputs)["results"]
+        for model in (folder / "a.onnx", encoder(case))
+    )
     key = "embedding" if "embedder" in case else "score"
     np.testing.assert_allclose([each[key] for each in theirs], [each[key] for each in ours], atol=1e-5)
     assert [each.get("label") for each in theirs] == [each.get("label") for each in ours]
 
 
-@pytest.mark.parametrize("changes", [[], [("[N, ", "[5, ")], [("Softmax", "Sigmoid")], [("MaxPool", "AveragePool")]])
+@pytest.mark.parametrize(
+    "changes", [[], [("[N, ", "[5, ")], [("Softmax", "Sigmoid")], [("MaxPool", "AveragePool")]]
+)
 def test_a_net_of_no_family(zubda, pictures, tmp_path, changes):
     file = nets.write_small_net(tmp_path / "net.onnx", *changes)
     onnx.save(onnx.load(file), file, save_as_external_data=True, location="net.onnx.data", size_threshold=0)
     [expected] = run_file(file, {"x": nets.pixel_values(pictures, 8)})
     results = zubda.json("classify", file, *SMALL_FLAGS, *pictures, "--top", 5)["results"]
-    scores = [[each["score"] for each in sorted(result["top"], key=lambda each: each["index"])] for result in results]
+    scores = [
+        [each["score"] for each in sorted(result["top"], key=lambda each: each["index"])]
+        for result in results
+    ]
     np.testing.assert_allclose(scores, expected, atol=1e-5)
 
 
@@ -106,7 +116,9 @@ def test_every_command_takes_one(zubda, examples, tmp_path):
     ],
 )
 def test_what_cannot_run_is_named(zubda, pictures, tmp_path, changes, named):
-    assert named in zubda.fails("classify", nets.write_small_net(tmp_path / "net.onnx", *changes), *SMALL_FLAGS, pictures[0])
+    assert named in zubda.fails(
+        "classify", nets.write_small_net(tmp_path / "net.onnx", *changes), *SMALL_FLAGS, pictures[0]
+    )
 
 
 def test_damage_and_missing_preprocessing_are_named(zubda, pictures, tmp_path):
@@ -129,4 +141,6 @@ def test_external_data_stay_in_the_folder(zubda, pictures, tmp_path, location):
     tensor.data_location = onnx.TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value=location.format(tmp_path))
     (tmp_path / "in" / "net.onnx").write_bytes(model.SerializeToString())
-    assert "outside its folder" in zubda.fails("classify", tmp_path / "in" / "net.onnx", *SMALL_FLAGS, pictures[0])
+    assert "outside its folder" in zubda.fails(
+        "classify", tmp_path / "in" / "net.onnx", *SMALL_FLAGS, pictures[0]
+    )

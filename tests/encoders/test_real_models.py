@@ -3,8 +3,11 @@
 import importlib.util
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import library_nets as nets
 import numpy as np
 import onnx
 import onnxruntime
@@ -12,7 +15,17 @@ import pytest
 import tiny_encoders as tiny
 from PIL import Image
 
-PICTURE_MODELS = ["timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
+PICTURE_MODELS = [
+    "timm/resnet18.a1_in1k",
+    "microsoft/resnet-50",
+    "google/vit-base-patch16-224",
+    "timm/resnext50_32x4d.a1h_in1k",
+    "timm/mobilenetv2_100.ra_in1k",
+    "timm/mobilenetv3_large_100.ra_in1k",
+    "timm/efficientnet_b0.ra_in1k",
+    "timm/convnext_tiny.fb_in1k",
+    "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+]
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -92,7 +105,7 @@ def test_real_weights_agree(reference, outputs, tmp_path, name):
     expected = reference.outputs_of(folder, inputs)
     same = (actual.argmax(1) == expected.argmax(1)).sum()
     print(f"{name}: within {np.abs(actual - expected).max():.1e}; same top-1 on {same} of {len(inputs)}")
-    np.testing.assert_allclose(actual, expected, atol=1e-3)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 @pytest.mark.live
@@ -147,3 +160,68 @@ def test_xlm_roberta_agrees(hub_folder, outputs):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     expected = [model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0) for text in tiny.TEXTS]
     np.testing.assert_allclose(outputs("embed", folder, *tiny.TEXTS), np.stack(expected), atol=1e-4)
+
+
+@pytest.mark.live
+def test_stored_library_nets_are_current(tmp_path):
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("generate_library_nets.py"), tmp_path], check=True
+    )
+    fresh, stored = np.load(tmp_path / "libraries.npz"), nets.stored()
+    assert all(
+        np.allclose(fresh[key], stored[key], rtol=1e-4, atol=1e-4)
+        for key in fresh
+        if key.startswith("outputs")
+    )
+
+
+@pytest.mark.live
+def test_a_resnet_is_the_same_from_a_folder_and_from_its_files(outputs, pictures, tmp_path):
+    import timm
+    import torch
+
+    name = PICTURE_MODELS[0]
+    net = timm.create_model(name, pretrained=True).eval()
+    torch.save({"epoch": 1, "state_dict": net.state_dict()}, tmp_path / "best.pt")
+    for dynamo in (False, True):
+        torch.onnx.export(net, (torch.zeros(1, 3, 224, 224),), tmp_path / f"{dynamo}.onnx", dynamo=dynamo)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    wide = [pictures[0], pictures[3]]
+    with torch.no_grad():
+        expected = net(torch.stack([prepare(Image.open(file)) for file in wide])).numpy()
+    flags = ["--preprocess", "imagenet", "--resize", 235, "--interpolation", "bicubic"]
+    for model in ([name], *([tmp_path / file, *flags] for file in ("best.pt", "False.onnx", "True.onnx"))):
+        np.testing.assert_allclose(outputs("classify", *model, *wide), expected, atol=1e-4)
+
+
+@pytest.mark.live
+def test_entities_are_the_pipelines(zubda):
+    import transformers
+
+    name = "dslim/bert-base-NER"
+    text = "Wolfgang M\u00fcller flew from S\u00e3o Paulo to the U.S. for Siemens-Energy, and met Kawann Short's Panthers."
+    expected = transformers.pipeline("ner", name, aggregation_strategy="first")(text)
+    found = zubda.json("classify", name, text)["results"][0]["entities"]
+    assert [(each["label"], each["start"], each["end"], each["score"]) for each in found] == [
+        (each["entity_group"], each["start"], each["end"], pytest.approx(each["score"], abs=1e-4))
+        for each in expected
+    ]
+
+
+@pytest.mark.live
+def test_an_answer_has_the_librarys_score(zubda):
+    import transformers
+
+    name = "distilbert/distilbert-base-cased-distilled-squad"
+    question, context = (
+        "When does the ferry leave?",
+        "Sheep board first. The ferry leaves at half past nine, unless it storms.",
+    )
+    feed = transformers.AutoTokenizer.from_pretrained(name)(question, context, return_tensors="pt")
+    result = transformers.AutoModelForQuestionAnswering.from_pretrained(name)(**feed)
+    places = [0, *(at for at, text in enumerate(feed.sequence_ids()) if text == 1)]
+    score = np.prod(
+        [logits[0, places].softmax(0).max().item() for logits in (result.start_logits, result.end_logits)]
+    )
+    [answer] = zubda.json("answer", name, question, "--context", context)["results"][0]["answers"]
+    assert (answer["text"], answer["score"]) == ("half past nine", pytest.approx(score, abs=1e-4))

@@ -24,13 +24,19 @@ void read_request(std::string_view bytes);
 
 /// Whether the parser accepted the bytes.
 inline bool run_parser(const std::string& name, std::string_view bytes) {
-  static const std::map<std::string, void (*)(std::string_view)> parsers = {
-      {"safetensors", read_safetensors}, {"packed", read_packed},
-      {"configs", read_config},          {"traces", read_trace},
-      {"tokenizers", read_tokenizer},    {"templates", read_template},
-      {"schemas", read_schema},          {"tables", read_table},
-      {"requests", read_request},        {"gguf", read_gguf},
-      {"pytorch", read_pytorch},         {"pictures", read_picture}, {"onnx", read_onnx}};
+  static const std::map<std::string, void (*)(std::string_view)> parsers = {{"safetensors", read_safetensors},
+                                                                            {"packed", read_packed},
+                                                                            {"configs", read_config},
+                                                                            {"traces", read_trace},
+                                                                            {"tokenizers", read_tokenizer},
+                                                                            {"templates", read_template},
+                                                                            {"schemas", read_schema},
+                                                                            {"tables", read_table},
+                                                                            {"requests", read_request},
+                                                                            {"gguf", read_gguf},
+                                                                            {"pytorch", read_pytorch},
+                                                                            {"pictures", read_picture},
+                                                                            {"onnx", read_onnx}};
   try {
     parsers.at(name)(bytes);
     return true;

@@ -213,7 +213,10 @@ def checkpoints(file):
 
 
 def onnx_files(file):
-    texts = [library_nets.write_graph(file, case, exporter).read_bytes() for case, exporter in (("roberta", "script"), ("mpnet", "dynamo"))]
+    texts = [
+        library_nets.write_graph(file, case, exporter).read_bytes()
+        for case, exporter in (("roberta", "script"), ("mpnet", "dynamo"))
+    ]
     return [library_nets.write_small_net(file).read_bytes(), *texts]
 
 

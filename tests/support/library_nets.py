@@ -15,7 +15,16 @@ from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
 
 SIDE = 72  # Odd after three halvings.
-PREPARATION = ["--resize", f"{SIDE}x{SIDE}", "--interpolation", "bilinear", "--mean", "0.5", "--std", "0.2,0.25,0.3"]
+PREPARATION = [
+    "--resize",
+    f"{SIDE}x{SIDE}",
+    "--interpolation",
+    "bilinear",
+    "--mean",
+    "0.5",
+    "--std",
+    "0.2,0.25,0.3",
+]
 # By library and --arch: the arguments that make it small.
 PICTURES = {
     "timm:resnet18d": {"channels": (16, 16, 24, 40)},
@@ -40,16 +49,70 @@ PICTURES = {
 TOKEN_LABELS = ["O", "B-BOAT", "I-BOAT", "B-BEAST", "I-BEAST"]
 # By name: a config of transformers, and the tiny case whose tokenizer it has.
 CONFIGS = {
-    "convnext": (tiny.NAMED | {"model_type": "convnext", "architectures": ["ConvNextForImageClassification"], "hidden_sizes": [8, 24], "depths": [2, 1], "num_stages": 2}, "resnet-basic"),
-    "mobilenet_v2": (tiny.NAMED | {"model_type": "mobilenet_v2", "architectures": ["MobileNetV2ForImageClassification"], "depth_multiplier": 0.25}, "resnet-basic"),
-    "tokens": (tiny.BERT | {"architectures": ["BertForTokenClassification"], "id2label": dict(enumerate(TOKEN_LABELS))}, "bert"),
+    "convnext": (
+        tiny.NAMED
+        | {
+            "model_type": "convnext",
+            "architectures": ["ConvNextForImageClassification"],
+            "hidden_sizes": [8, 24],
+            "depths": [2, 1],
+            "num_stages": 2,
+        },
+        "resnet-basic",
+    ),
+    "mobilenet_v2": (
+        tiny.NAMED
+        | {
+            "model_type": "mobilenet_v2",
+            "architectures": ["MobileNetV2ForImageClassification"],
+            "depth_multiplier": 0.25,
+        },
+        "resnet-basic",
+    ),
+    "tokens": (
+        tiny.BERT
+        | {"architectures": ["BertForTokenClassification"], "id2label": dict(enumerate(TOKEN_LABELS))},
+        "bert",
+    ),
     "answers": (tiny.BERT | {"architectures": ["BertForQuestionAnswering"]}, "bert"),
-    "reranker": (tiny.BERT | {"architectures": ["BertForSequenceClassification"], "id2label": {0: "LABEL_0"}}, "bert"),
-    "qwen3": (tiny.ENCODER | {"model_type": "qwen3", "architectures": ["Qwen3Model"], "vocab_size": 261, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 12, "max_position_embeddings": 80}, "roberta"),
+    "reranker": (
+        tiny.BERT | {"architectures": ["BertForSequenceClassification"], "id2label": {0: "LABEL_0"}},
+        "bert",
+    ),
+    "qwen3": (
+        tiny.ENCODER
+        | {
+            "model_type": "qwen3",
+            "architectures": ["Qwen3Model"],
+            "vocab_size": 261,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "head_dim": 12,
+            "max_position_embeddings": 80,
+        },
+        "roberta",
+    ),
 }
 EXPORTED = [
-    *("timm:resnet18d", "timm:tf_mobilenetv3_small_075", "timm:efficientnetv2_s", "timm:convnext_atto", "timm:vit_tiny_patch16_224"),
-    *("torchvision:mobilenet_v2", "torchvision:vit_b_32", "convnext", "vit", "bert", "distilbert", "roberta", "mpnet", "tokens", "answers"),
+    *(
+        "timm:resnet18d",
+        "timm:tf_mobilenetv3_small_075",
+        "timm:efficientnetv2_s",
+        "timm:convnext_atto",
+        "timm:vit_tiny_patch16_224",
+    ),
+    *(
+        "torchvision:mobilenet_v2",
+        "torchvision:vit_b_32",
+        "convnext",
+        "vit",
+        "bert",
+        "distilbert",
+        "roberta",
+        "mpnet",
+        "tokens",
+        "answers",
+    ),
 ]
 EXPORTERS = ["script", "dynamo"]
 PAIR = ("the ferry?", "a sheep, the ferry closing.")
@@ -63,7 +126,10 @@ def stored():
 
 def random_tensors(shapes):
     """Without a gain, a picture leaves no trace after so many layers."""
-    return {name: tiny.random_values(name, shape) * np.float32(1.3 if len(shape) == 4 else 1) for name, shape in shapes.items()}
+    return {
+        name: tiny.random_values(name, shape) * np.float32(1.3 if len(shape) == 4 else 1)
+        for name, shape in shapes.items()
+    }
 
 
 def write_settings(folder, case):
@@ -72,17 +138,28 @@ def write_settings(folder, case):
     tiny.write_json(folder / "config.json", config)
     if case == "mobilenet_v2":
         sizes = {"size": {"shortest_edge": 80}, "crop_size": {"height": 66, "width": 66}}
-        tiny.write_json(folder / "preprocessor_config.json", {"image_processor_type": "MobileNetV2ImageProcessor"} | sizes)
+        tiny.write_json(
+            folder / "preprocessor_config.json", {"image_processor_type": "MobileNetV2ImageProcessor"} | sizes
+        )
     if case == "qwen3":
         tiny.write_pooling(folder, "lasttoken")
-        tiny.write_json(folder / "1_Pooling/config.json", {"pooling_mode": "lasttoken", "embedding_dimension": 72})
-        tiny.write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"})
+        tiny.write_json(
+            folder / "1_Pooling/config.json", {"pooling_mode": "lasttoken", "embedding_dimension": 72}
+        )
+        tiny.write_json(
+            folder / "tokenizer_config.json",
+            {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"},
+        )
 
 
 def write_net(folder, case, shapes=None):
     """The model, and the flags that it needs."""
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(random_tensors(shapes or json.loads(stored()[f"shapes {case}"].tobytes())), folder / "model.safetensors", metadata={"format": "pt"})
+    save_file(
+        random_tensors(shapes or json.loads(stored()[f"shapes {case}"].tobytes())),
+        folder / "model.safetensors",
+        metadata={"format": "pt"},
+    )
     if case in PICTURES:
         return [folder / "model.safetensors", "--arch", case.split(":")[1], *PREPARATION]
     write_settings(folder, case)
@@ -91,7 +168,10 @@ def write_net(folder, case, shapes=None):
 
 def pixel_values(files, side=SIDE):
     """As PREPARATION says, across first."""
-    narrowed = (picture.resize((side, picture.height), Image.Resampling.BILINEAR) for picture in map(Image.open, files))
+    narrowed = (
+        picture.resize((side, picture.height), Image.Resampling.BILINEAR)
+        for picture in map(Image.open, files)
+    )
     pixels = np.stack([picture.resize((side, side), Image.Resampling.BILINEAR) for picture in narrowed])
     return ((pixels / 255 - 0.5) / [0.2, 0.25, 0.3]).transpose(0, 3, 1, 2).astype(np.float32)
 
@@ -123,9 +203,20 @@ net (float[N, 3, 8, 8] x) => (float[N, 5] scores) {
 
 def write_small_net(file, *changes, more=None):
     """One that no family has. Each change is a text in it, and what replaces that."""
-    model = onnx.parser.parse_model(functools.reduce(lambda text, change: text.replace(*change), changes, SMALL_NET))
-    shapes = {"mean": [1, 3, 1, 1], "w": [6, 3, 3, 3], "b": [6], "gain": [6], "running_var": [6], "head": [5, 96]} | (more or {})
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in random_tensors(shapes).items())
+    model = onnx.parser.parse_model(
+        functools.reduce(lambda text, change: text.replace(*change), changes, SMALL_NET)
+    )
+    shapes = {
+        "mean": [1, 3, 1, 1],
+        "w": [6, 3, 3, 3],
+        "b": [6],
+        "gain": [6],
+        "running_var": [6],
+        "head": [5, 96],
+    } | (more or {})
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(values, name) for name, values in random_tensors(shapes).items()
+    )
     onnx.save(model, file)
     return file
 
@@ -147,12 +238,29 @@ def write_gated_net(folder):
       summed = Add(gated, soft)
       joined = Conv(summed, fourth, b)
       """
-    weights = {"by_group": [6, 3, 3, 3], "by_channel": [6, 1, 3, 3]} | {name: [6, 6, 1, 1] for name in ("first", "second", "third", "fourth")}
-    file = write_small_net(folder / "model.onnx", (SMALL_NET[SMALL_NET.index("centred =") : SMALL_NET.index("flat =")], layers), more=weights)
-    tiny.write_json(folder / "config.json", {"preprocessing": {"resize": [8, 8], "interpolation": "bilinear", "mean": 0.5, "std": 0.25}})
+    weights = {"by_group": [6, 3, 3, 3], "by_channel": [6, 1, 3, 3]} | {
+        name: [6, 6, 1, 1] for name in ("first", "second", "third", "fourth")
+    }
+    file = write_small_net(
+        folder / "model.onnx",
+        (SMALL_NET[SMALL_NET.index("centred =") : SMALL_NET.index("flat =")], layers),
+        more=weights,
+    )
+    tiny.write_json(
+        folder / "config.json",
+        {"preprocessing": {"resize": [8, 8], "interpolation": "bilinear", "mean": 0.5, "std": 0.25}},
+    )
     return file
 
 
 def token_ids(folder, text):
     file = folder / "tokenizer.json"
-    return (Tokenizer.from_file(str(file)) if file.exists() else BertWordPieceTokenizer(str(folder / "vocab.txt"))).encode(text).ids
+    return (
+        (
+            Tokenizer.from_file(str(file))
+            if file.exists()
+            else BertWordPieceTokenizer(str(folder / "vocab.txt"))
+        )
+        .encode(text)
+        .ids
+    )

@@ -8,11 +8,12 @@
 // The kernels of classifiers and text encoders.
 namespace zubda::cpu {
 
-/// Every row of activations has a multiple of this many channels, but for a picture's 4. The spare ones are 0.
+/// Every row of activations has a multiple of this many channels, but for a picture's 4. The spare ones are
+/// 0.
 constexpr size_t kChannelMultiple = 16;
 constexpr size_t kMostPanelChannels = 64;
-/// Without VNNI, x86 multiplies bytes into sums of 16 bits, two for each word of four. Weights have a `run` if
-/// those sums cannot overflow in so many words together, whatever the input. It is 0, 1 or this.
+/// Without VNNI, x86 multiplies bytes into sums of 16 bits, two for each word of four. Weights have a `run`
+/// if those sums cannot overflow in so many words together, whatever the input. It is 0, 1 or this.
 constexpr size_t kLongRun = 4;
 
 /// A byte `code` stands for (code - zero) * scale.
@@ -39,8 +40,8 @@ enum class CodeForm {
 /// Follows a panel's weights, as arrays of one value for each of its channels.
 enum PanelTail : size_t { kTailScales, kTailBias, kTailFactors, kTailWeightSums, kTailArrays };
 
-/// One panel of output channels, for some rows. A row's input is `segments` stretches of `words` 32-bit words, and
-/// the panel holds, for each word in turn, every channel's weights for it. Sums run in that order.
+/// One panel of output channels, for some rows. A row's input is `segments` stretches of `words` 32-bit
+/// words, and the panel holds, for each word in turn, every channel's weights for it. Sums run in that order.
 ///   out = activation(sum * scales + bias + residual) * factors
 struct EncoderProduct {
   const std::byte* const* rows;

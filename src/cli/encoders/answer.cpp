@@ -9,8 +9,9 @@ namespace {
 class AnswerCommand final : public Command {
  public:
   Help help() const override {
-    return {"answer", "Find the answers to questions in a text",
-            R"(zubda answer distilbert/distilbert-base-cased-distilled-squad "Who built it?" --context report.txt)"};
+    return {
+        "answer", "Find the answers to questions in a text",
+        R"(zubda answer distilbert/distilbert-base-cased-distilled-squad "Who built it?" --context report.txt)"};
   }
 
   void declare(Arguments& arguments) override {
@@ -27,14 +28,19 @@ class AnswerCommand final : public Command {
     const Metering::Scope metered = metering_.start();
     const encoders::Model model = job_.open();
     if (model.config.task != encoders::Task::kAnswers)
-      fail("{} has no head that finds answers; give a model that was trained for question answering", job_.model);
+      fail("{} has no head that finds answers; give a model that was trained for question answering",
+           job_.model);
     std::vector<encoders::Example> examples = inputs_.read(*this, job_, model);
-    const bool has_own = std::ranges::any_of(examples, [](const encoders::Example& example) { return example.text_pair.has_value(); });
-    if (has_own == context_.has_value()) fail_usage("give either --context, or a file with the columns question and context");
+    const bool has_own = std::ranges::any_of(
+        examples, [](const encoders::Example& example) { return example.text_pair.has_value(); });
+    if (has_own == context_.has_value())
+      fail_usage("give either --context, or a file with the columns question and context");
     if (context_) {
       std::error_code missing;
       const bool is_file = std::filesystem::exists(*context_, missing) || encoders::is_data_name(*context_);
-      const std::string text = is_file ? read_text_file(*context_, job_.data_options(false).most_bytes / examples.size()) : *context_;
+      const std::string text =
+          is_file ? read_text_file(*context_, job_.data_options(false).most_bytes / examples.size())
+                  : *context_;
       for (encoders::Example& example : examples) example.text_pair = text;
     }
     print_spans(job_, metering_, model, examples, top_);

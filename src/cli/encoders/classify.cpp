@@ -9,7 +9,8 @@ namespace {
 class ClassifyCommand final : public InputCommand {
  public:
   Help help() const override {
-    return {"classify", "Label pictures, texts, or the words of texts", "zubda classify microsoft/resnet-50 photos/ --top 3"};
+    return {"classify", "Label pictures, texts, or the words of texts",
+            "zubda classify microsoft/resnet-50 photos/ --top 3"};
   }
 
   void declare(Arguments& arguments) override {

@@ -12,16 +12,22 @@
 namespace zubda::cli {
 
 void declare_description(Arguments& arguments, encoders::Description& description) {
-  arguments.text("--arch", "NAME", "For bare weights: timm's or torchvision's name, such as mobilenet_v3_large", description.arch);
-  arguments.text("--labels", "FILE", "The classes' names, one on each line or as JSON; or imagenet", description.labels);
-  arguments.choice("--preprocess", {"imagenet"}, "Resize pictures to 256, bilinear, crop 224, and use ImageNet's mean and std",
+  arguments.text("--arch", "NAME",
+                 "For bare weights: timm's or torchvision's name, such as mobilenet_v3_large",
+                 description.arch);
+  arguments.text("--labels", "FILE", "The classes' names, one on each line or as JSON; or imagenet",
+                 description.labels);
+  arguments.choice("--preprocess", {"imagenet"},
+                   "Resize pictures to 256, bilinear, crop 224, and use ImageNet's mean and std",
                    [&description](size_t /*index*/) { description.preprocess = "imagenet"; });
-  arguments.text("--resize", "SIDE|HxW", "Scale a picture's shorter side to this, or the picture to this size", description.resize);
+  arguments.text("--resize", "SIDE|HxW",
+                 "Scale a picture's shorter side to this, or the picture to this size", description.resize);
   arguments.text("--crop", "SIDE|HxW", "Then cut out its centre", description.crop);
   arguments.text("--mean", "R,G,B", "Subtracted from colours that run from 0 to 1", description.mean);
   arguments.text("--std", "R,G,B", "What they are then divided by", description.std);
-  arguments.choice("--interpolation", {"bilinear", "bicubic"}, "How pictures are scaled",
-                   [&description](size_t index) { description.interpolation = index == 0 ? "bilinear" : "bicubic"; });
+  arguments.choice(
+      "--interpolation", {"bilinear", "bicubic"}, "How pictures are scaled",
+      [&description](size_t index) { description.interpolation = index == 0 ? "bilinear" : "bicubic"; });
 }
 
 EncoderJob EncoderJob::of(const Command& command, ModelArguments& arguments) {
@@ -70,7 +76,8 @@ std::unique_ptr<encoders::Session> EncoderJob::load_session(std::vector<const en
   return session;
 }
 
-void EncoderJob::finish_results(Metering& metering, const encoders::Session& session, const Failures& failures, size_t count) const {
+void EncoderJob::finish_results(Metering& metering, const encoders::Session& session,
+                                const Failures& failures, size_t count) const {
   metering.count(count - failures.count(), 0, 0);
   if (json) {
     Json::Object report = {{"failed_items", failures.count()}};
@@ -85,7 +92,8 @@ void EncoderJob::finish_results(Metering& metering, const encoders::Session& ses
 void EncoderJob::check_output(std::string_view flag, const Path& output, const encoders::Model& opened,
                               std::vector<Path> inputs) {
   for (const std::string& name : list_folder(opened.config.folder)) {
-    if (!name.ends_with(".npy") && !name.ends_with(".onnx") && !name.ends_with(".tflite")) inputs.push_back(opened.config.folder / name);
+    if (!name.ends_with(".npy") && !name.ends_with(".onnx") && !name.ends_with(".tflite"))
+      inputs.push_back(opened.config.folder / name);
   }
   refuse_overwriting(flag, output, inputs);
 }

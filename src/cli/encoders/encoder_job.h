@@ -29,7 +29,8 @@ struct EncoderJob : api::ModelSetup {
   std::unique_ptr<encoders::Session> load_session(std::vector<const encoders::Model*> models,
                                                   Metering& metering, uint64_t more_bytes = 0);
   /// Ends the JSON list of results with the figures, and fails if any input did.
-  void finish_results(Metering& metering, const encoders::Session& session, const Failures& failures, size_t count) const;
+  void finish_results(Metering& metering, const encoders::Session& session, const Failures& failures,
+                      size_t count) const;
   /// Refuses an output that is one of the model's files, or of `inputs`.
   static void check_output(std::string_view flag, const Path& output, const encoders::Model& opened,
                            std::vector<Path> inputs);

@@ -42,14 +42,18 @@ constexpr size_t kWorstClasses = 5;
 std::string describe_worst(const encoders::Scores& scores, const encoders::Config& config) {
   std::string text;
   for (const auto& [label, tally] : scores.worst_classes(kWorstClasses))
-    text += fmt::format("{:<12} {} of {}  {}\n", text.empty() ? "worst" : "", tally.right, tally.count, printable(config.labels[label]));
+    text += fmt::format("{:<12} {} of {}  {}\n", text.empty() ? "worst" : "", tally.right, tally.count,
+                        printable(config.labels[label]));
   return text;
 }
 
 Json worst_json(const encoders::Scores& scores, const encoders::Config& config) {
   Json::Array worst;
   for (const auto& [label, tally] : scores.worst_classes(kWorstClasses))
-    worst.emplace_back(Json::Object{{"label", config.labels[label]}, {"index", label}, {"right_items", tally.right}, {"items", tally.count}});
+    worst.emplace_back(Json::Object{{"label", config.labels[label]},
+                                    {"index", label},
+                                    {"right_items", tally.right},
+                                    {"items", tally.count}});
   return worst;
 }
 
@@ -117,7 +121,8 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
     session->describe(report);
     print_json(metering.with_report(std::move(report)));
   } else {
-    write_output(fmt::format("{}{}logits hash  {}\n", describe_scores(scores, model.judged()), describe_worst(scores, model.config), hash.hex()));
+    write_output(fmt::format("{}{}logits hash  {}\n", describe_scores(scores, model.judged()),
+                             describe_worst(scores, model.config), hash.hex()));
     note("{:.2f} ms an item | {}", latency, session->describe());
   }
   failures.fail_if_any(examples.size());

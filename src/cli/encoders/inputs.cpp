@@ -13,7 +13,8 @@ void Inputs::declare(Arguments& arguments, const std::string& help) {
   arguments.texts("--text", texts, "A text, even if a file has that name. May be repeated");
 }
 
-std::vector<encoders::Example> Inputs::read(const Command& command, EncoderJob& job, const encoders::Model& model) const {
+std::vector<encoders::Example> Inputs::read(const Command& command, EncoderJob& job,
+                                            const encoders::Model& model) const {
   const bool takes_images = model.graph.takes_images();
   if (takes_images && !texts.empty())
     fail_usage("--text is not for a model of pictures; give files or folders");

@@ -8,7 +8,8 @@ namespace zubda::cli {
 struct Inputs {
   void declare(Arguments& arguments, const std::string& help);
   /// In the order in which the command was given them.
-  std::vector<encoders::Example> read(const Command& command, EncoderJob& job, const encoders::Model& model) const;
+  std::vector<encoders::Example> read(const Command& command, EncoderJob& job,
+                                      const encoders::Model& model) const;
 
   std::vector<std::string> named;
   std::vector<std::string> texts;

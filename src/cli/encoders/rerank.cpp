@@ -29,16 +29,19 @@ class RerankCommand final : public Command {
     const encoders::Model model = job_.open();
     require_reranker(model, job_.model);
     const std::vector<encoders::Example> passages = inputs_.read(*this, job_, model);
-    const std::unique_ptr<encoders::Session> session = job_.load_session({&model}, metering_, 32 * passages.size());
+    const std::unique_ptr<encoders::Session> session =
+        job_.load_session({&model}, metering_, 32 * passages.size());
 
     Failures failures;
     std::vector<std::pair<double, size_t>> ranked;
     const size_t node = model.graph.nodes.size() - 1;
     Meter::Region request = region_of(metering_.meter(), "request");
     for (size_t first = 0; first < passages.size();) {
-      const std::vector<encoders::Example> pairs = with_query(std::span(passages).subspan(first, std::min(session->runner().batch(), passages.size() - first)));
+      const std::vector<encoders::Example> pairs = with_query(
+          std::span(passages).subspan(first, std::min(session->runner().batch(), passages.size() - first)));
       session->run(pairs, {&node, 1}, [&](const encoders::Session::Result& result) {
-        if (!failures.note_if_failed(result)) ranked.emplace_back(encoders::relevance_of(result.outputs[0]), first);
+        if (!failures.note_if_failed(result))
+          ranked.emplace_back(encoders::relevance_of(result.outputs[0]), first);
         ++first;
       });
     }
@@ -49,8 +52,10 @@ class RerankCommand final : public Command {
     for (const auto& entry : ranked) {
       const auto [relevance, index] = entry;
       const double score = encoders::relevance_score(relevance);
-      std::string line = job_.json ? fmt::format(R"({}{{"index":{},"relevance_score":{},"logit":{},"input":")", &entry == ranked.data() ? "" : ",", index, score, relevance)
-                                   : fmt::format("{:.4f}\t{}\t", score, index + 1);
+      std::string line = job_.json
+                             ? fmt::format(R"({}{{"index":{},"relevance_score":{},"logit":{},"input":")",
+                                           &entry == ranked.data() ? "" : ",", index, score, relevance)
+                             : fmt::format("{:.4f}\t{}\t", score, index + 1);
       echo(passages[index].content, job_.json, line);
       write_output(line + (job_.json ? "\"}" : "\n"));
     }
@@ -61,7 +66,10 @@ class RerankCommand final : public Command {
   std::vector<encoders::Example> with_query(std::span<const encoders::Example> passages) const {
     std::vector<encoders::Example> pairs;
     for (const encoders::Example& passage : passages) {
-      pairs.push_back({.name = passage.name, .content = query_, .problem = passage.problem, .text_pair = passage.content});
+      pairs.push_back({.name = passage.name,
+                       .content = query_,
+                       .problem = passage.problem,
+                       .text_pair = passage.content});
       if (passage.text_pair) pairs.back().problem = "it is a pair already; score pairs with zubda classify";
     }
     return pairs;

@@ -24,7 +24,8 @@ class CharacterCounter {
   size_t count_ = 0;
 };
 
-void print_example(const encoders::Example& example, size_t number, std::span<const encoders::Span> spans, bool json) {
+void print_example(const encoders::Example& example, size_t number, std::span<const encoders::Span> spans,
+                   bool json) {
   const bool asks = example.text_pair.has_value();
   const std::string_view text = asks ? *example.text_pair : example.content;
   CharacterCounter characters(text);
@@ -36,19 +37,23 @@ void print_example(const encoders::Example& example, size_t number, std::span<co
     Json::Object entry = {{"text", part}, {"score", span.score}, {"start", start}, {"end", end}};
     if (!asks) entry.emplace_back("label", span.label);
     write_output(json ? (&span == spans.data() ? "" : ",") + Json(entry).dump()
-                      : fmt::format("{}\t{}{:.4f}\t{}\t{}\t{}\n", number, asks ? "" : printable(span.label) + "\t", span.score, start, end, printable(part)));
+                      : fmt::format("{}\t{}{:.4f}\t{}\t{}\t{}\n", number,
+                                    asks ? "" : printable(span.label) + "\t", span.score, start, end,
+                                    printable(part)));
   }
   if (json) write_output("]");
 }
 
 }  // namespace
 
-void print_spans(EncoderJob& job, Metering& metering, const encoders::Model& model, std::span<const encoders::Example> examples, size_t most) {
+void print_spans(EncoderJob& job, Metering& metering, const encoders::Model& model,
+                 std::span<const encoders::Example> examples, size_t most) {
   constexpr uint64_t kBytesForEachByte = 64;  // A word of one letter takes a span.
   size_t longest = 0;
   for (const encoders::Example& example : examples) longest = std::max(longest, example.content.size());
   job.engine.batch = 1;
-  const std::unique_ptr<encoders::Session> session = job.load_session({&model}, metering, kBytesForEachByte * (longest + 32 * model.most_tokens()));
+  const std::unique_ptr<encoders::Session> session =
+      job.load_session({&model}, metering, kBytesForEachByte * (longest + 32 * model.most_tokens()));
   Failures failures;
   Meter::Region request = region_of(metering.meter(), "request");
   if (job.json) write_output(R"({"results":[)");

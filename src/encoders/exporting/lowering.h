@@ -23,9 +23,11 @@ Graph as_exported(const Graph& graph, ExportTarget target);
 bool has_scaled_sums(const Graph& graph, const Node& node);
 /// Whether ONNX has the node's channels last, and so a convolution as a MatMul.
 bool has_channels_last(const Graph& graph, size_t node);
-/// Whether a layer with no grid before it rounds each row of its input as it runs. If not, it works in floats.
+/// Whether a layer with no grid before it rounds each row of its input as it runs. If not, it works in
+/// floats.
 inline bool rounds_rows(const Node& layer, ExportTarget target) {
-  return layer.is_integer_product() && layer.shape.kind != Shape::Kind::kPixels && (target == ExportTarget::kAvx2 || target == ExportTarget::kVnni);
+  return layer.is_integer_product() && layer.shape.kind != Shape::Kind::kPixels &&
+         (target == ExportTarget::kAvx2 || target == ExportTarget::kVnni);
 }
 
 /// A layer's weights, and its bias in units of its sums, as integer runtimes want it.

@@ -32,21 +32,26 @@ std::span<const std::byte> bytes_of(const std::vector<Value>& values) {
   return std::as_bytes(std::span(values));
 }
 
-/// Pixels are [batch][channel][y][x] unless has_channels_last(), tokens [batch][token][channel], and single rows
-/// [batch][channel].
+/// Pixels are [batch][channel][y][x] unless has_channels_last(), tokens [batch][token][channel], and single
+/// rows [batch][channel].
 class Exporter {
  public:
   Exporter(const Graph& graph, const Config& config, ExportTarget target) : graph_(graph), target_(target) {
     for (const Node& node : graph.nodes) {
       throw_if_interrupted();
-      values_.push_back(finish(node, add(node, graph.shape_of(node.input), values_.empty() ? "" : read(node.input, wants_channels_last(node)))));
+      values_.push_back(
+          finish(node, add(node, graph.shape_of(node.input),
+                           values_.empty() ? "" : read(node.input, wants_channels_last(node)))));
     }
     const size_t last = graph.logits.value_or(graph.features);
-    const int64_t width = whole(std::min(graph.shape_of(last).channels, graph.logits ? SIZE_MAX : config.truncate_dim));
+    const int64_t width =
+        whole(std::min(graph.shape_of(last).channels, graph.logits ? SIZE_MAX : config.truncate_dim));
     if (width < whole(graph.shape_of(last).channels)) values_[last] = slice(values_[last], 1, 0, width);
     if (config.task == Task::kAnswers) {
       for (const int64_t end : {0, 1})
-        document.output(end == 0 ? "start_logits" : "end_logits", op("Gather", {values_[last], document.integer(end)}, {{"axis", 2}}), {"batch", "tokens"});
+        document.output(end == 0 ? "start_logits" : "end_logits",
+                        op("Gather", {values_[last], document.integer(end)}, {{"axis", 2}}),
+                        {"batch", "tokens"});
     } else if (config.task == Task::kTokens) {
       document.output("logits", values_[last], {"batch", "tokens", width});
     } else {
@@ -74,10 +79,12 @@ class Exporter {
     return op("Cast", {value}, {{"to", whole(static_cast<size_t>(Type::kFloat))}});
   }
   std::string slice(const std::string& value, int64_t axis, int64_t first, int64_t end) {
-    return op("Slice", {value, document.integers({first}), document.integers({end}), document.integers({axis})});
+    return op("Slice",
+              {value, document.integers({first}), document.integers({end}), document.integers({axis})});
   }
   std::string places_in(const std::string& tokens) {
-    return op("Range", {document.integer(0), op("Gather", {op("Shape", {tokens}), document.integer(1)}), document.integer(1)});
+    return op("Range", {document.integer(0), op("Gather", {op("Shape", {tokens}), document.integer(1)}),
+                        document.integer(1)});
   }
   std::string first_token(const std::string& value) {
     return op("Gather", {value, document.integer(0)}, {{"axis", 1}});
@@ -86,12 +93,15 @@ class Exporter {
   static OnnxDocument::Attributes attributes_of(const Window& window) {
     return {{"kernel_shape", Integers(2, whole(window.size))},
             {"strides", Integers(2, whole(window.step))},
-            {"pads", Integers{whole(window.padding), whole(window.padding), whole(window.padding + window.extra), whole(window.padding + window.extra)}}};
+            {"pads", Integers{whole(window.padding), whole(window.padding),
+                              whole(window.padding + window.extra), whole(window.padding + window.extra)}}};
   }
 
   /// Of the node that is being added.
   bool is_channels_last() const { return has_channels_last(graph_, values_.size()); }
-  bool wants_channels_last(const Node& node) const { return (node.can_round() || node.op == Op::kNormalize) && is_channels_last(); }
+  bool wants_channels_last(const Node& node) const {
+    return (node.can_round() || node.op == Op::kNormalize) && is_channels_last();
+  }
 
   /// ONNX Runtime keeps an operation in integers only if each input comes straight from a DequantizeLinear.
   std::string rounded_again(const std::string& value, size_t node) {
@@ -100,8 +110,12 @@ class Exporter {
   }
 
   std::string read(size_t node, bool channels_last) {
-    if (graph_.shape_of(node).kind != Shape::Kind::kPixels || has_channels_last(graph_, node) == channels_last) return values_[node];
-    return rounded_again(op("Transpose", {values_[node]}, {{"perm", channels_last ? Integers{0, 2, 3, 1} : Integers{0, 3, 1, 2}}}), node);
+    if (graph_.shape_of(node).kind != Shape::Kind::kPixels ||
+        has_channels_last(graph_, node) == channels_last)
+      return values_[node];
+    return rounded_again(op("Transpose", {values_[node]},
+                            {{"perm", channels_last ? Integers{0, 2, 3, 1} : Integers{0, 3, 1, 2}}}),
+                         node);
   }
 
   /// A node's residual, activation, factors and grid.
@@ -110,19 +124,27 @@ class Exporter {
     if (node.residual) {
       std::string other = read(*node.residual, is_channels_last());
       if (graph_.shape_of(*node.residual) != node.shape)
-        other = rounded_again(reshape(other, node.shape.kind == Shape::Kind::kPixels ? Integers{0, -1, 1, 1} : Integers{0, 1, -1}), *node.residual);
+        other = rounded_again(reshape(other, node.shape.kind == Shape::Kind::kPixels ? Integers{0, -1, 1, 1}
+                                                                                     : Integers{0, 1, -1}),
+                              *node.residual);
       value = op(node.op == Op::kGate ? "Mul" : "Add", {value, other});
     }
-    if (node.op == Op::kRound && node.activation == Activation::kHardSigmoid && grid && grid->zero == 0 && grid->scale == 1.0F / 255 && node.factors.empty() && target_ != ExportTarget::kTensorRt) {
+    if (node.op == Op::kRound && node.activation == Activation::kHardSigmoid && grid && grid->zero == 0 &&
+        grid->scale == 1.0F / 255 && node.factors.empty() && target_ != ExportTarget::kTensorRt) {
       // ONNX Runtime has no such integer operation. But x + 3, rounded to a grid from 0 to 6, has its codes.
       const std::string zero = document.constant(Type::kUint8, {}, bytes_of(std::vector<uint8_t>{0}));
-      const std::string three = op("DequantizeLinear", {document.constant(Type::kUint8, {}, bytes_of(std::vector<uint8_t>{255})), document.scalar(3.0F / 255), zero});
-      const std::string codes = op("QuantizeLinear", {op("Add", {value, three}), document.scalar(6.0F / 255), zero});
+      const std::string three =
+          op("DequantizeLinear", {document.constant(Type::kUint8, {}, bytes_of(std::vector<uint8_t>{255})),
+                                  document.scalar(3.0F / 255), zero});
+      const std::string codes =
+          op("QuantizeLinear", {op("Add", {value, three}), document.scalar(6.0F / 255), zero});
       return op("DequantizeLinear", {codes, document.scalar(grid->scale), zero});
     }
     value = activate(node.activation, value);
     if (!node.factors.empty())
-      value = op("Mul", {value, document.floats(is_channels_last() ? Integers{std::ssize(node.factors)} : Integers{std::ssize(node.factors), 1, 1}, node.factors)});
+      value = op("Mul", {value, document.floats(is_channels_last() ? Integers{std::ssize(node.factors)}
+                                                                   : Integers{std::ssize(node.factors), 1, 1},
+                                                node.factors)});
     return grid ? rounded(value, *grid) : value;
   }
 
@@ -145,7 +167,7 @@ class Exporter {
       case Op::kAttend: return attend(node, value);
       case Op::kMean:
         return in.kind == Shape::Kind::kPixels ? reshape(op("GlobalAveragePool", {value}), {0, -1})
-                                        : mean_of_tokens(value);
+                                               : mean_of_tokens(value);
       case Op::kMax:
         if (in.kind == Shape::Kind::kPixels) return op("Flatten", {op("GlobalMaxPool", {value})});
         return op("ReduceMax", {op("Add", {value, op("Unsqueeze", {penalties_, document.integers({2})})})},
@@ -197,16 +219,21 @@ class Exporter {
   std::string multiply_rounded_rows(const Node& node, const std::string& value, const std::string& weights) {
     const OnnxDocument::Attributes in_row = {{"axes", Integers{-1}}};
     const std::string depth = op("Neg", {with("Min", op("ReduceMin", {value}, in_row), 0)});
-    const std::string scale = with("Max", with("Div", op("Add", {with("Max", op("ReduceMax", {value}, in_row), 0), depth}), 255), 1e-30F);
+    const std::string scale =
+        with("Max", with("Div", op("Add", {with("Max", op("ReduceMax", {value}, in_row), 0), depth}), 255),
+             1e-30F);
     const std::string zero = op("Round", {op("Div", {depth, scale})});
-    const std::string sums = op("MatMul", {rounded(op("Add", {op("Mul", {value, op("Reciprocal", {scale})}), zero}), {}), weights});
+    const std::string sums = op(
+        "MatMul", {rounded(op("Add", {op("Mul", {value, op("Reciprocal", {scale})}), zero}), {}), weights});
     // One small product gives what the zero added, and the bias.
     const std::vector<float> all = node.weights.read_all().to_floats();
     std::vector<float> terms(node.weights.rows);
     for (size_t at = 0; at < all.size(); ++at) terms[at / node.weights.columns] -= all[at];
     terms.insert(terms.end(), node.bias.begin(), node.bias.end());
-    const std::string shares = op("Concat", {op("Mul", {zero, scale}), with("Add", with("Mul", zero, 0), 1)}, {{"axis", -1}});
-    return op("Add", {op("Mul", {sums, scale}), op("MatMul", {shares, document.floats({2, whole(node.weights.rows)}, terms)})});
+    const std::string shares =
+        op("Concat", {op("Mul", {zero, scale}), with("Add", with("Mul", zero, 0), 1)}, {{"axis", -1}});
+    return op("Add", {op("Mul", {sums, scale}),
+                      op("MatMul", {shares, document.floats({2, whole(node.weights.rows)}, terms)})});
   }
 
   std::string rms_norm(const std::string& value, const std::vector<float>& gain, float epsilon) {
@@ -219,24 +246,32 @@ class Exporter {
     const int64_t heads = whole(node.heads);
     const int64_t turned = heads + whole(node.groups);
     const std::string by_head = reshape(value, {0, 0, -1, 2 * pairs});
-    const std::string angles = op("Mul", {reshape(as_floats(places_in(value)), {-1, 1, 1}), vector(node.bias)});
+    const std::string angles =
+        op("Mul", {reshape(as_floats(places_in(value)), {-1, 1, 1}), vector(node.bias)});
     const std::string cos = op("Cos", {angles});
     const std::string sin = op("Sin", {angles});
     const auto turn = [&](int64_t first, int64_t end, int64_t number) {
       const auto gain = node.gain.begin() + number * 2 * pairs;
-      const std::string normalized = rms_norm(slice(by_head, 2, first, end), {gain, gain + 2 * pairs}, node.epsilon);
+      const std::string normalized =
+          rms_norm(slice(by_head, 2, first, end), {gain, gain + 2 * pairs}, node.epsilon);
       const std::string x = slice(normalized, 3, 0, pairs);
       const std::string y = slice(normalized, 3, pairs, 2 * pairs);
-      return op("Concat", {op("Sub", {op("Mul", {x, cos}), op("Mul", {y, sin})}), op("Add", {op("Mul", {y, cos}), op("Mul", {x, sin})})}, {{"axis", 3}});
+      return op("Concat",
+                {op("Sub", {op("Mul", {x, cos}), op("Mul", {y, sin})}),
+                 op("Add", {op("Mul", {y, cos}), op("Mul", {x, sin})})},
+                {{"axis", 3}});
     };
     Integers sources;
     for (size_t head = 0; head < 3 * node.heads; ++head) sources.push_back(whole(rotated_head(node, head)));
-    const std::string all = op("Concat", {turn(0, heads, 0), turn(heads, turned, 1), slice(by_head, 2, turned, INT32_MAX)}, {{"axis", 2}});
+    const std::string all =
+        op("Concat", {turn(0, heads, 0), turn(heads, turned, 1), slice(by_head, 2, turned, INT32_MAX)},
+           {{"axis", 2}});
     return reshape(op("Gather", {all, document.integers(sources)}, {{"axis", 2}}), {0, 0, -1});
   }
 
   std::string last_token(const std::string& value) {
-    const std::string count = op("Cast", {op("ReduceSum", {mask_, document.integers({1})})}, {{"to", whole(static_cast<size_t>(Type::kInt64))}});
+    const std::string count = op("Cast", {op("ReduceSum", {mask_, document.integers({1})})},
+                                 {{"to", whole(static_cast<size_t>(Type::kInt64))}});
     return op("GatherND", {value, op("Sub", {count, document.integer(1)})}, {{"batch_dims", 1}});
   }
 
@@ -304,8 +339,9 @@ class Exporter {
   std::string rounded(const std::string& value, Grid grid) {
     if (target_ == ExportTarget::kTensorRt) grid.zero = 0;  // Signed.
     const std::string scale = document.scalar(grid.scale);
-    const std::string zero = document.constant(target_ == ExportTarget::kTensorRt ? Type::kInt8 : Type::kUint8,
-                                               {}, bytes_of(std::vector{static_cast<uint8_t>(grid.zero)}));
+    const std::string zero =
+        document.constant(target_ == ExportTarget::kTensorRt ? Type::kInt8 : Type::kUint8, {},
+                          bytes_of(std::vector{static_cast<uint8_t>(grid.zero)}));
     return op("DequantizeLinear", {op("QuantizeLinear", {value, scale, zero}), scale, zero});
   }
 
@@ -327,7 +363,9 @@ class Exporter {
     } else {
       IntegerLayer layer(node, *in_grid);
       all = std::move(layer.weights);
-      bias = op("DequantizeLinear", {document.constant(Type::kInt32, {rows}, bytes_of(layer.bias)), vector(layer.units)}, {{"axis", 0}});
+      bias = op("DequantizeLinear",
+                {document.constant(Type::kInt32, {rows}, bytes_of(layer.bias)), vector(layer.units)},
+                {{"axis", 0}});
     }
     // Its depthwise kernels widen the bytes first.
     const bool shifted = target_ == ExportTarget::kAvx2 && node.weights.run == 0 && !node.is_depthwise();

@@ -16,7 +16,8 @@ double activation_at(Activation activation, double x) {
     case Activation::kHardSwish: return x * activation_at(Activation::kHardSigmoid, x);
     case Activation::kTanh: return std::tanh(x);
     case Activation::kGelu: return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
-    case Activation::kGeluTanh: return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::kGeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     default: return x;
   }
 }

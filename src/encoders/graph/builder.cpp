@@ -23,8 +23,7 @@ std::optional<ModelTensor> Builder::find(const std::string& name) const {
 
 ModelTensor Builder::require(const std::string& name) const {
   const std::optional<ModelTensor> tensor = find(name);
-  if (!tensor)
-    fail("{} has no tensor {}; {}", tensors_.path().string(), quote(name), advice);
+  if (!tensor) fail("{} has no tensor {}; {}", tensors_.path().string(), quote(name), advice);
   used_.insert(tensor->info->name);
   const DType type = tensor->info->dtype;
   if (type != DType::kF32 && type != DType::kF16 && type != DType::kBF16)
@@ -35,8 +34,8 @@ ModelTensor Builder::require(const std::string& name) const {
 }
 
 void Builder::refuse_shape(const ModelTensor& tensor, std::string_view wanted) const {
-  fail("tensor {} of {} has the shape {}, but must have {}; {}",
-       quote(tensor.info->name), tensors_.path().string(), format_shape(tensor.info->shape), wanted, advice);
+  fail("tensor {} of {} has the shape {}, but must have {}; {}", quote(tensor.info->name),
+       tensors_.path().string(), format_shape(tensor.info->shape), wanted, advice);
 }
 
 Weights Builder::rows_of(const ModelTensor& tensor, size_t columns) const {
@@ -80,21 +79,25 @@ size_t Builder::linear(const std::vector<std::string>& names, size_t input, Acti
   std::vector<Weights> parts;
   for (const std::string& name : names) {
     const size_t rows = parts.emplace_back(matrix(name + ".weight", graph.shape_of(input).channels)).rows;
-    if (has_biases && rows != parts[0].rows) refuse_shape(require(name + ".weight"), fmt::format("{} rows", parts[0].rows));
+    if (has_biases && rows != parts[0].rows)
+      refuse_shape(require(name + ".weight"), fmt::format("{} rows", parts[0].rows));
     // Only queries, keys and values may do without.
-    const std::vector<float> bias =
-        (names.size() > 1 || !has_biases) && !has(name + ".bias") ? std::vector<float>(rows) : floats(name + ".bias", rows);
+    const std::vector<float> bias = (names.size() > 1 || !has_biases) && !has(name + ".bias")
+                                        ? std::vector<float>(rows)
+                                        : floats(name + ".bias", rows);
     node.bias.insert(node.bias.end(), bias.begin(), bias.end());
   }
   node.weights = Weights::stacked(parts);
   return add(std::move(node));
 }
 
-Node Builder::convolution(const std::string& name, const std::string& norm, size_t input, size_t step, bool may_group) const {
+Node Builder::convolution(const std::string& name, const std::string& norm, size_t input, size_t step,
+                          bool may_group) const {
   const ModelTensor tensor = require(name + ".weight");
   const std::vector<uint64_t>& shape = tensor.info->shape;
   const size_t channels = graph.shape_of(input).channels;
-  if (shape.size() != 4 || (may_group ? channels % shape[1] != 0 : shape[1] != channels) || shape[2] != shape[3])
+  if (shape.size() != 4 || (may_group ? channels % shape[1] != 0 : shape[1] != channels) ||
+      shape[2] != shape[3])
     refuse_shape(tensor, fmt::format("square windows over {} channels", channels));
   const size_t rows = shape[0];
   const size_t size = shape[2];
@@ -107,7 +110,8 @@ Node Builder::convolution(const std::string& name, const std::string& norm, size
   if (pads_as_tensorflow && step != 0) {
     const Shape& in = graph.shape_of(input);
     const auto padding = [&](size_t side) { return std::max((side - 1) / step * step + size, side) - side; };
-    if (padding(in.height) != padding(in.width)) fail("{} needs square pictures; change --resize or --crop", tensors_.path().string());
+    if (padding(in.height) != padding(in.width))
+      fail("{} needs square pictures; change --resize or --crop", tensors_.path().string());
     node.window = {size, step, padding(in.width) / 2, padding(in.width) % 2};
   }
   std::vector<float> gains(rows, 1);
@@ -157,7 +161,8 @@ void Builder::require_all_used() const {
   for (const OriginalFile& file : tensors_.files()) {
     for (const TensorInfo& tensor : file.tensors) {
       if (!used_.contains(tensor.name) && !tensor.name.ends_with("num_batches_tracked"))
-        fail("tensor {} of {} has no place in this architecture; {}", quote(tensor.name), tensors_.path().string(), advice);
+        fail("tensor {} of {} has no place in this architecture; {}", quote(tensor.name),
+             tensors_.path().string(), advice);
     }
   }
 }

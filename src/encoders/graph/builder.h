@@ -25,7 +25,8 @@ class Builder {
   size_t linear(const std::vector<std::string>& names, size_t input,
                 Activation activation = Activation::kNone, std::optional<size_t> residual = {});
   /// Its batch norm, if `norm` names one, is folded in. `step` 0 makes patches; others keep the size.
-  Node convolution(const std::string& name, const std::string& norm, size_t input, size_t step, bool may_group = false) const;
+  Node convolution(const std::string& name, const std::string& norm, size_t input, size_t step,
+                   bool may_group = false) const;
   size_t normalize(const std::string& name, size_t input, float epsilon);
   /// Adds the head that labels a node's rows, if the model has one.
   void classify(const std::string& name, size_t input, const Config& config);
@@ -33,7 +34,9 @@ class Builder {
   size_t count(FunctionRef<std::string(size_t)> name) const;
   /// Where only a name vouches for the layers, a tensor that is left over shows that it is wrong.
   void require_all_used() const;
-  [[noreturn]] void refuse_shape(const std::string& name, std::string_view wanted) const { refuse_shape(require(name), wanted); }
+  [[noreturn]] void refuse_shape(const std::string& name, std::string_view wanted) const {
+    refuse_shape(require(name), wanted);
+  }
 
   Graph graph;
   double batch_norm_epsilon = 1e-5;

@@ -19,16 +19,24 @@ struct Family {
   void (*build)(const Config& config, Builder& builder);
 };
 
-constexpr Family kFamilies[] = {
-    {"bert", false, build_bert},           {"distilbert", false, build_distilbert},
-    {"mpnet", false, build_mpnet},         {"roberta", false, build_roberta},
-    {"xlm-roberta", false, build_roberta}, {"qwen3", false, build_qwen3}, {"resnet", true, build_resnet},
-    {"convnext", true, build_convnext}, {"mobilenet_v2", true, build_mobilenet_v2},
-    {"timm", true, build_by_architecture},     {"vit", true, build_vit}, {"onnx", false, nullptr}};
+constexpr Family kFamilies[] = {{"bert", false, build_bert},
+                                {"distilbert", false, build_distilbert},
+                                {"mpnet", false, build_mpnet},
+                                {"roberta", false, build_roberta},
+                                {"xlm-roberta", false, build_roberta},
+                                {"qwen3", false, build_qwen3},
+                                {"resnet", true, build_resnet},
+                                {"convnext", true, build_convnext},
+                                {"mobilenet_v2", true, build_mobilenet_v2},
+                                {"timm", true, build_by_architecture},
+                                {"vit", true, build_vit},
+                                {"onnx", false, nullptr}};
 
 const Family* family_of(const ModelSource& source, const JsonField& config) {
-  const bool has_architecture = config["pretrained_cfg"].present() || (config["preprocessing"].present() && config["architecture"].present());
-  const std::string type = config["imported_from"].string_or(has_architecture ? "timm" : config["model_type"].string_or(""));
+  const bool has_architecture = config["pretrained_cfg"].present() ||
+                                (config["preprocessing"].present() && config["architecture"].present());
+  const std::string type =
+      config["imported_from"].string_or(has_architecture ? "timm" : config["model_type"].string_or(""));
   // Without the files of sentence-transformers, it is a language model.
   if (type == "qwen3" && !source.has("modules.json")) return nullptr;
   const Family* found = std::ranges::find(kFamilies, type, &Family::model_type);
@@ -51,14 +59,22 @@ void number_labels(Config& model, size_t count) {
 void read_labels(const JsonField& config, Config& model) {
   const JsonField listed = config["label_names"].or_else(config["pretrained_cfg"]["label_names"]);
   const JsonField mapped = listed.is<Json::Object>() ? listed : config["id2label"];
-  const JsonField number = config["model_args"]["num_classes"].or_else(config["num_classes"]).or_else(config["pretrained_cfg"]["num_classes"]).or_else(config["num_labels"]);
+  const JsonField number = config["model_args"]["num_classes"]
+                               .or_else(config["num_classes"])
+                               .or_else(config["pretrained_cfg"]["num_classes"])
+                               .or_else(config["num_labels"]);
   const bool is_open = model.family == "timm" || model.family == "onnx";
-  const size_t named = listed.is<Json::Array>() ? listed.array().size() : mapped.present() ? mapped.object().size() : 0;
-  const size_t count = named != 0 && (!number.present() || (model.family != "timm" && mapped.present())) ? named : number.integer_or(is_open ? 0 : 2, 0, kMaxChannels);
+  const size_t named = listed.is<Json::Array>() ? listed.array().size()
+                       : mapped.present()       ? mapped.object().size()
+                                                : 0;
+  const size_t count = named != 0 && (!number.present() || (model.family != "timm" && mapped.present()))
+                           ? named
+                           : number.integer_or(is_open ? 0 : 2, 0, kMaxChannels);
   model.counts_labels = !is_open || named != 0 || number.present();
   number_labels(model, count);
   // As timm takes them.
-  if (named == 0 && config["pretrained_cfg"].present() && count == ImageNet::classes().names.size()) model.labels = ImageNet::classes().names;
+  if (named == 0 && config["pretrained_cfg"].present() && count == ImageNet::classes().names.size())
+    model.labels = ImageNet::classes().names;
   if (listed.is<Json::Array>()) {
     if (listed.array().size() != count)
       listed.refuse(fmt::format("must have a name for each of the {} classes", count));
@@ -87,7 +103,8 @@ void refuse_own_code(const JsonField& classes) {
 
 bool Config::describes(const ModelSource& source, const Description& description) try {
   if (!description.arch.empty() || onnx::find_file(source.path())) return true;
-  return family_of(source, source.has("config.json") ? source.config() : described_config(source, {})) != nullptr;
+  return family_of(source, source.has("config.json") ? source.config() : described_config(source, {})) !=
+         nullptr;
 } catch (const Error&) {
   return !description.empty();
 }
@@ -101,7 +118,8 @@ Config Config::load(const ModelSource& source, const Description& description) {
   if (family == nullptr) {
     config["model_type"].refuse(
         fmt::format("is {}, which is not a supported classifier or text encoder; supported: bert, convnext, "
-                    "distilbert, mobilenet_v2, mpnet, resnet, roberta, vit, xlm-roberta, qwen3 for sentence-transformers, and what --arch names",
+                    "distilbert, mobilenet_v2, mpnet, resnet, roberta, vit, xlm-roberta, qwen3 for "
+                    "sentence-transformers, and what --arch names",
                     quote(config["model_type"].string_or(""))));
   }
   refuse_if_set(config["quantization_config"]);
@@ -116,18 +134,23 @@ Config Config::load(const ModelSource& source, const Description& description) {
   const bool takes_images = is_imported ? config["preprocessing"].present() : family->takes_images;
   if (!takes_images && config["preprocessing"].present())
     fail_usage("{} takes text; leave out the flags that prepare pictures", source.name());
-  if (!takes_images && model.family != "qwen3" && architecture.ends_with("ForTokenClassification")) model.task = Task::kTokens;
+  if (!takes_images && model.family != "qwen3" && architecture.ends_with("ForTokenClassification"))
+    model.task = Task::kTokens;
   if (!takes_images && model.family != "qwen3" && architecture.ends_with("ForQuestionAnswering")) {
     model.task = Task::kAnswers;
     model.labels = {"start", "end"};
-  } else if (model.family == "timm" || model.task == Task::kTokens || architecture.ends_with("ForSequenceClassification") ||
-      architecture.ends_with("ForImageClassification") || (is_imported && !source.has("modules.json"))) {
+  } else if (model.family == "timm" || model.task == Task::kTokens ||
+             architecture.ends_with("ForSequenceClassification") ||
+             architecture.ends_with("ForImageClassification") ||
+             (is_imported && !source.has("modules.json"))) {
     read_labels(config, model);
   }
   if (takes_images) model.image = read_preparation(source, config);
   if (is_imported) model.pooling = Op::kMean;
   const bool is_embedder = !takes_images && read_text_settings(source, model);
-  if (model.labels.empty() && !is_imported && model.family != "timm" && !is_embedder && !architecture.ends_with("Model")) model.other_head = architecture;
+  if (model.labels.empty() && !is_imported && model.family != "timm" && !is_embedder &&
+      !architecture.ends_with("Model"))
+    model.other_head = architecture;
   return model;
 }
 
@@ -142,7 +165,8 @@ void Config::follow(const Graph& graph) {
 
 bool Config::names_its_labels() const {
   for (size_t label = 0; label < labels.size(); ++label) {
-    if (labels[label] != std::to_string(label) && labels[label] != fmt::format("LABEL_{}", label)) return true;
+    if (labels[label] != std::to_string(label) && labels[label] != fmt::format("LABEL_{}", label))
+      return true;
   }
   return false;
 }
@@ -160,7 +184,9 @@ std::map<std::string, std::string> Config::metadata(const Graph& graph) const {
 }
 
 void Config::find_other_head(const ModelSource& source) {
-  if (classifies || family == "onnx" || family == "timm" || json["architectures"].present() || source.has("modules.json")) return;
+  if (classifies || family == "onnx" || family == "timm" || json["architectures"].present() ||
+      source.has("modules.json"))
+    return;
   for (const char* name :
        {"classifier.weight", "classifier.1.weight", "classifier.out_proj.weight", "qa_outputs.weight",
         "cls.predictions.bias", "lm_head.bias", "vocab_projector.bias"}) {
@@ -179,7 +205,9 @@ void Config::require_whole(std::string_view command) const {
 Graph Config::build(const ModelSource& source) const {
   if (family == "onnx") {
     const std::optional<Path> file = onnx::find_file(source.path());
-    if (!file) fail("{} has no ONNX file, though its config.json says imported_from; give the file itself", source.name());
+    if (!file)
+      fail("{} has no ONNX file, though its config.json says imported_from; give the file itself",
+           source.name());
     return onnx::import_graph(onnx::ModelFile::read(*file), *this);
   }
   Builder builder(source.tensors());

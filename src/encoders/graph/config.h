@@ -36,7 +36,8 @@ ImagePreparation read_preparation(const ModelSource& source, const JsonField& co
 
 /// What makes a logit a label's score.
 enum class Scoring { kSoftmax, kSigmoid, kNone };
-inline const Names<Scoring> kScoringNames = {{Scoring::kSoftmax, "softmax"}, {Scoring::kSigmoid, "sigmoid"}, {Scoring::kNone, "none"}};
+inline const Names<Scoring> kScoringNames = {
+    {Scoring::kSoftmax, "softmax"}, {Scoring::kSigmoid, "sigmoid"}, {Scoring::kNone, "none"}};
 
 /// What a model's last node is about.
 enum class Task { kWholeInput, kTokens, kAnswers };
@@ -67,9 +68,9 @@ struct Config {
   JsonField json = JsonField::owning({}, "");  ///< config.json
   std::string family;
   Task task = Task::kWholeInput;
-  bool classifies = false;  ///< The whole input.
+  bool classifies = false;    ///< The whole input.
   bool counts_labels = true;  ///< If not, only the weights tell how many there are.
-  bool exclusive = true;  ///< Whether the labels exclude each other.
+  bool exclusive = true;      ///< Whether the labels exclude each other.
   bool regresses = false;
   Scoring scoring = Scoring::kSoftmax;  ///< As in transformers' pipelines.
   /// Where the folder tells sentence-transformers how to score.

@@ -23,27 +23,35 @@ struct ConvNextNames {
 };
 
 constexpr ConvNextNames kConvNextLayouts[] = {
-    {"embeddings.patch_embeddings", "embeddings.layernorm", "encoder.stages.{0}.downsampling_layer.", "encoder.stages.{0}.layers.{1}.",
-     "dwconv", "layernorm", "pwconv1", "pwconv2", "layer_scale_parameter", "layernorm", "classifier"},
-    {"features.0.0", "features.0.1", "features.{2}.", "features.{3}.{1}.", "block.0", "block.2", "block.3", "block.5", "layer_scale", "classifier.0", "classifier.2"},
-    {"stem.0", "stem.1", "stages.{0}.downsample.", "stages.{0}.blocks.{1}.", "conv_dw", "norm", "mlp.fc1", "mlp.fc2", "gamma", "head.norm", "head.fc"}};
+    {"embeddings.patch_embeddings", "embeddings.layernorm", "encoder.stages.{0}.downsampling_layer.",
+     "encoder.stages.{0}.layers.{1}.", "dwconv", "layernorm", "pwconv1", "pwconv2", "layer_scale_parameter",
+     "layernorm", "classifier"},
+    {"features.0.0", "features.0.1", "features.{2}.", "features.{3}.{1}.", "block.0", "block.2", "block.3",
+     "block.5", "layer_scale", "classifier.0", "classifier.2"},
+    {"stem.0", "stem.1", "stages.{0}.downsample.", "stages.{0}.blocks.{1}.", "conv_dw", "norm", "mlp.fc1",
+     "mlp.fc2", "gamma", "head.norm", "head.fc"}};
 
-void build_stages(const ConvNextNames& names, Activation activation, float last_epsilon, const Config& config, Builder& builder) {
+void build_stages(const ConvNextNames& names, Activation activation, float last_epsilon, const Config& config,
+                  Builder& builder) {
   const auto named = [](const char* pattern, size_t stage, size_t block, const char* part) {
     return fmt::format(fmt::runtime(pattern), stage, block, 2 * stage, 2 * stage + 1) + part;
   };
-  size_t latest = builder.normalize(names.stem_norm, builder.add(builder.convolution(names.stem, "", 0, 0)), kConvNextEpsilon);
-  const size_t stages = builder.count([&](size_t stage) { return named(names.block, stage, 0, names.depthwise) + ".weight"; });
+  size_t latest = builder.normalize(names.stem_norm, builder.add(builder.convolution(names.stem, "", 0, 0)),
+                                    kConvNextEpsilon);
+  const size_t stages =
+      builder.count([&](size_t stage) { return named(names.block, stage, 0, names.depthwise) + ".weight"; });
   for (size_t stage = 0; stage < stages; ++stage) {
     if (stage != 0) {
       latest = builder.normalize(named(names.downsampling, stage, 0, "0"), latest, kConvNextEpsilon);
       latest = builder.add(builder.convolution(named(names.downsampling, stage, 0, "1"), "", latest, 0));
     }
-    const size_t blocks = builder.count([&](size_t block) { return named(names.block, stage, block, names.depthwise) + ".weight"; });
+    const size_t blocks = builder.count(
+        [&](size_t block) { return named(names.block, stage, block, names.depthwise) + ".weight"; });
     for (size_t block = 0; block < blocks; ++block) {
       const auto part = [&](const char* name) { return named(names.block, stage, block, name); };
       const size_t mixed = builder.add(builder.convolution(part(names.depthwise), "", latest, 1, true));
-      const size_t wide = builder.linear({part(names.up)}, builder.normalize(part(names.norm), mixed, kConvNextEpsilon), activation);
+      const size_t wide = builder.linear(
+          {part(names.up)}, builder.normalize(part(names.norm), mixed, kConvNextEpsilon), activation);
       latest = builder.linear({part(names.down)}, wide, Activation::kNone, latest);
       if (!builder.has(part(names.scale))) continue;
       Node& down = builder.graph.nodes[latest];
@@ -52,7 +60,8 @@ void build_stages(const ConvNextNames& names, Activation activation, float last_
       std::ranges::transform(down.bias, scales, down.bias.begin(), std::multiplies());
     }
   }
-  builder.graph.features = builder.normalize(names.last_norm, builder.add({.op = Op::kMean, .input = latest}), last_epsilon);
+  builder.graph.features =
+      builder.normalize(names.last_norm, builder.add({.op = Op::kMean, .input = latest}), last_epsilon);
   builder.classify(names.head, builder.graph.features, config);
 }
 
@@ -60,13 +69,15 @@ void build_stages(const ConvNextNames& names, Activation activation, float last_
 
 bool build_named_convnext(std::string_view name, const Config& config, Builder& builder) {
   if (!is_named(name, {"convnext?(_@(atto|femto|pico|nano|tiny|small|base|large|xlarge))"})) return false;
-  build_stages(kConvNextLayouts[builder.has("features.0.0.weight") ? 1 : 2], Activation::kGelu, kConvNextEpsilon, config, builder);
+  build_stages(kConvNextLayouts[builder.has("features.0.0.weight") ? 1 : 2], Activation::kGelu,
+               kConvNextEpsilon, config, builder);
   return true;
 }
 
 void build_convnext(const Config& config, Builder& builder) {
   builder.allow_prefix("convnext.");
-  build_stages(kConvNextLayouts[0], read_activation(config.json["hidden_act"], "gelu"), read_epsilon(config.json["layer_norm_eps"], 1e-12), config, builder);
+  build_stages(kConvNextLayouts[0], read_activation(config.json["hidden_act"], "gelu"),
+               read_epsilon(config.json["layer_norm_eps"], 1e-12), config, builder);
 }
 
 }  // namespace zubda::encoders

@@ -19,8 +19,8 @@ struct Description {
   std::string interpolation;
 };
 
-/// A model's config.json, if it has one, with what an ONNX file's metadata says over that, and the description
-/// over both. docs/file-format.md has the fields that this adds.
+/// A model's config.json, if it has one, with what an ONNX file's metadata says over that, and the
+/// description over both. docs/file-format.md has the fields that this adds.
 JsonField described_config(const ModelSource& source, const Description& description);
 
 }  // namespace zubda::encoders

@@ -78,7 +78,8 @@ Shape shape_after(const Node& node, const Shape& in) {
     case Op::kRotate: {
       const size_t head_dim = 2 * node.bias.size();
       require(in.kind == Kind::kTokens && node.groups >= 1 && node.heads % node.groups == 0 &&
-                  node.gain.size() == 2 * head_dim && in.channels == (node.heads + 2 * node.groups) * head_dim,
+                  node.gain.size() == 2 * head_dim &&
+                  in.channels == (node.heads + 2 * node.groups) * head_dim,
               node, "has heads that do not fit its input");
       return with_channels(in, 3 * node.heads * head_dim);
     }
@@ -110,22 +111,28 @@ size_t Graph::add(Node node) {
   require(node.shape.channels >= 1 && node.shape.channels <= kMaxChannels, node,
           fmt::format("must have from 1 to {} channels", kMaxChannels));
   const Shape& second = node.residual ? shape_of(*node.residual) : node.shape;
-  require(node.op == Op::kGate ? node.residual && (second == node.shape || second == one_row(node.shape.channels))
-                               : !node.residual || (node.can_round() && second == node.shape),
+  require(node.op == Op::kGate
+              ? node.residual && (second == node.shape || second == one_row(node.shape.channels))
+              : !node.residual || (node.can_round() && second == node.shape),
           node, "does not fit what it is joined with");
   require(node.can_round() || (!node.grid && node.factors.empty()), node, "cannot be rounded");
-  const bool only_rounds = node.op == Op::kRound && !node.residual && node.activation == Activation::kNone && !grid_of(node.input);
-  require(!node.can_round() || only_rounds || node.shape.stride % cpu::kChannelMultiple == 0, node, "cannot work on a picture's own colours");
+  const bool only_rounds =
+      node.op == Op::kRound && !node.residual && node.activation == Activation::kNone && !grid_of(node.input);
+  require(!node.can_round() || only_rounds || node.shape.stride % cpu::kChannelMultiple == 0, node,
+          "cannot work on a picture's own colours");
   require(node.factors.empty() || node.factors.size() == node.shape.channels, node,
           "has factors that do not fit");
-  const bool pools = node.op == Op::kMaxPool || node.op == Op::kAveragePool || node.op == Op::kMean || node.op == Op::kMax;
+  const bool pools =
+      node.op == Op::kMaxPool || node.op == Op::kAveragePool || node.op == Op::kMean || node.op == Op::kMax;
   require(nodes.empty() || node.can_round() || pools || !grid_of(node.input), node, "cannot read codes");
   nodes.push_back(std::move(node));
   return nodes.size() - 1;
 }
 
 size_t Graph::readers_of(size_t node) const {
-  return std::ranges::count_if(std::span(nodes).subspan(node + 1), [&](const Node& other) { return other.input == node || other.residual == node; });
+  return std::ranges::count_if(std::span(nodes).subspan(node + 1), [&](const Node& other) {
+    return other.input == node || other.residual == node;
+  });
 }
 
 Graph Graph::rebuilt(FunctionRef<size_t(Graph&, Node, size_t)> add) const {
@@ -150,7 +157,9 @@ cpu::ConvolutionShape Graph::convolution_of(const Node& node) const {
           in.stride,
           node.weights.rows,
           node.window,
-          node.is_integer_product() && !node.is_depthwise(), node.groups, node.weights.run};
+          node.is_integer_product() && !node.is_depthwise(),
+          node.groups,
+          node.weights.run};
 }
 
 uint64_t Graph::parameters() const {

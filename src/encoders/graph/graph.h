@@ -29,12 +29,12 @@ enum class Op {
               ///< layer.
   kMaxPool,
   kAveragePool,  ///< Padding does not count.
-  kNormalize,  ///< Layer normalization, or without a `bias` RMS normalization.
+  kNormalize,    ///< Layer normalization, or without a `bias` RMS normalization.
   /// Of `heads` queries, then `groups` keys and as many values: normalizes each query and key, turns them by
   /// the frequencies in `bias`, and repeats keys and values for each head. `gain` is a query's, then a key's.
   kRotate,
-  kAttend,     ///< From queries, keys and values, side by side. Any `bias` is by distance: see DistanceBias.
-  kMean,       ///< These four make one row of all of an item's.
+  kAttend,  ///< From queries, keys and values, side by side. Any `bias` is by distance: see DistanceBias.
+  kMean,    ///< These four make one row of all of an item's.
   kMax,
   kFirst,
   kLast,
@@ -48,7 +48,8 @@ inline const Names<Op> kOpNames = {
     {Op::kConvolve, "convolve"}, {Op::kMaxPool, "max_pool"}, {Op::kNormalize, "normalize"},
     {Op::kAttend, "attend"},     {Op::kMean, "mean"},        {Op::kMax, "max"},
     {Op::kFirst, "first"},       {Op::kTanh, "tanh"},        {Op::kUnit, "unit"},
-    {Op::kRound, "round"}, {Op::kGate, "gate"}, {Op::kAveragePool, "average_pool"}, {Op::kRotate, "rotate"}, {Op::kLast, "last"}};
+    {Op::kRound, "round"},       {Op::kGate, "gate"},        {Op::kAveragePool, "average_pool"},
+    {Op::kRotate, "rotate"},     {Op::kLast, "last"}};
 
 /// The rows that a node makes for one item.
 struct Shape {
@@ -68,7 +69,10 @@ struct Shape {
 struct Node {
   bool is_integer_product() const { return op == Op::kConvolve && weights.bits != kFloatBits; }
   bool can_round() const { return op == Op::kConvolve || op == Op::kRound || op == Op::kGate; }
-  bool is_depthwise() const { return op == Op::kConvolve && groups > 1 && groups == weights.rows && weights.columns == window.size * window.size; }
+  bool is_depthwise() const {
+    return op == Op::kConvolve && groups > 1 && groups == weights.rows &&
+           weights.columns == window.size * window.size;
+  }
   /// The input channel that a weight meets.
   size_t channel_of(size_t row, size_t column) const {
     const size_t own = weights.columns / (window.size * window.size);
@@ -92,7 +96,8 @@ struct Node {
   // If it can_round().
   std::vector<float> factors = {};  ///< Multiply the result's channels. The weights that follow undo that.
   std::optional<Grid> grid = {};    ///< The result is held as codes.
-  /// Covers a convolution's sums before the residual and the activation. Not used here, but other runtimes round them.
+  /// Covers a convolution's sums before the residual and the activation. Not used here, but other runtimes
+  /// round them.
   std::optional<Grid> sum_grid = {};
   bool holds_sums = false;  ///< For an export, what followed its sums has become other nodes.
 
@@ -127,8 +132,8 @@ struct Graph {
   std::string_view form() const;
   /// With every matrix rounded as it is read, and activations as they arrive.
   Graph with_dynamic_rounding(int bits) const;
-  /// `bits` is 8, 4, or 7 for bytes in long runs. Tables, a picture's first convolution, depthwise ones and the
-  /// last layer keep 8: they are few or frail.
+  /// `bits` is 8, 4, or 7 for bytes in long runs. Tables, a picture's first convolution, depthwise ones and
+  /// the last layer keep 8: they are few or frail.
   Rounding rounding_for(size_t node, int bits) const;
 
   std::vector<Node> nodes;

@@ -150,7 +150,8 @@ class GraphReader {
     if (root["classifies"].boolean()) graph.logits = graph.nodes.size() - 1;
     for (const size_t output : {graph.features, graph.logits.value_or(graph.features)}) {
       const Shape::Kind kind = graph.shape_of(output).kind;
-      const bool labels_tokens = output != graph.features && kind == Shape::Kind::kTokens && !graph.takes_images();
+      const bool labels_tokens =
+          output != graph.features && kind == Shape::Kind::kTokens && !graph.takes_images();
       if ((kind != Shape::Kind::kOne && !labels_tokens) || graph.grid_of(output))
         fail("its output is not one row of floats");
     }
@@ -240,7 +241,8 @@ class GraphReader {
     }
     if (entry["window"].present()) {
       const std::vector<size_t> window = numbers(entry["window"], 3, kMaxImageSide);
-      node.window = {window[0], window[1], window[2], static_cast<size_t>(entry["extra_padding"].integer_or(0, 0, kMaxImageSide))};
+      node.window = {window[0], window[1], window[2],
+                     static_cast<size_t>(entry["extra_padding"].integer_or(0, 0, kMaxImageSide))};
     }
     for (const auto& [key, member] : kGrids) {
       if (!entry[key].present()) continue;

@@ -76,9 +76,11 @@ ImagePreparation read_timm_preparation(const JsonField& settings) {
 void read_mobilenet_sizes(const JsonField& settings, ImagePreparation& preparation) {
   const JsonField size = settings["size"];
   const JsonField crop = settings["crop_size"];
-  if (!settings["do_center_crop"].boolean_or(true)) settings["do_center_crop"].refuse("is false, but pictures must be brought to one size");
+  if (!settings["do_center_crop"].boolean_or(true))
+    settings["do_center_crop"].refuse("is false, but pictures must be brought to one size");
   preparation.keeps_shape = true;
-  preparation.scaled_height = preparation.scaled_width = size.present() ? read_side(size.is<Json::Object>() ? size["shortest_edge"] : size) : 256;
+  preparation.scaled_height = preparation.scaled_width =
+      size.present() ? read_side(size.is<Json::Object>() ? size["shortest_edge"] : size) : 256;
   preparation.height = crop.present() ? read_side(crop.is<Json::Object>() ? crop["height"] : crop) : 224;
   preparation.width = crop.is<Json::Object>() ? read_side(crop["width"]) : preparation.height;
 }
@@ -103,7 +105,9 @@ ImagePreparation read_processor(const ModelSource& source, const std::string& mo
     fail("{} has no preprocessor_config.json; copy it there from the model's repository", source.name());
   const JsonField settings = source.json("preprocessor_config.json");
   const JsonField kind = settings["image_processor_type"].or_else(settings["feature_extractor_type"]);
-  const std::string name = kind.string_or(model_type == "vit" ? "ViT" : model_type == "mobilenet_v2" ? "MobileNetV2" : "ConvNext");
+  const std::string name = kind.string_or(model_type == "vit"            ? "ViT"
+                                          : model_type == "mobilenet_v2" ? "MobileNetV2"
+                                                                         : "ConvNext");
   const std::string maker =
       name.substr(0, std::min(name.find("ImageProcessor"), name.find("FeatureExtractor")));
   const bool crops = maker == "ConvNext";
@@ -113,7 +117,8 @@ ImagePreparation read_processor(const ModelSource& source, const std::string& mo
     settings["do_resize"].refuse("is false, but pictures must be brought to one size");
 
   ImagePreparation preparation;
-  maker == "MobileNetV2" ? read_mobilenet_sizes(settings, preparation) : read_square_sizes(settings, crops, preparation);
+  maker == "MobileNetV2" ? read_mobilenet_sizes(settings, preparation)
+                         : read_square_sizes(settings, crops, preparation);
   // Pillow's numbers for its filters.
   if (settings["resample"].integer_or(crops ? 3 : 2, 2, 3) == 2)
     preparation.filter = images::Filter::kBilinear;
@@ -142,9 +147,11 @@ void read_steps(const JsonField& steps, ImagePreparation& preparation) {
   if (steps["crop"].present()) std::tie(preparation.height, preparation.width) = read_sides(steps["crop"]);
   if (preparation.height > preparation.scaled_height || preparation.width > preparation.scaled_width)
     steps["crop"].refuse("is larger than the size that pictures are resized to; change --resize or --crop");
-  if (const JsonField filter = steps["interpolation"]; filter.present()) preparation.filter = read_filter(filter);
+  if (const JsonField filter = steps["interpolation"]; filter.present())
+    preparation.filter = read_filter(filter);
   preparation.halves_to_even = steps["crop_rounds_to_even"].boolean_or(preparation.halves_to_even);
-  set_colours(preparation, steps["rescale"].number_or(preparation.rescale), read_colours(steps["mean"], preparation.mean),
+  set_colours(preparation, steps["rescale"].number_or(preparation.rescale),
+              read_colours(steps["mean"], preparation.mean),
               read_colours(steps["std"], preparation.deviation), steps["std"]);
 }
 
@@ -175,17 +182,22 @@ Node ImagePreparation::first_node() const {
 }
 
 Json ImagePreparation::describe() const {
-  return Json::Object{{"resize", keeps_shape ? Json(scaled_height) : Json::Array{scaled_height, scaled_width}},
-                      {"interpolation", filter == images::Filter::kBilinear ? "bilinear" : "bicubic"},
-                      {"crop", Json::Array{height, width}}, {"crop_rounds_to_even", halves_to_even}, {"rescale", rescale},
-                      {"mean", Json::Array(mean.begin(), mean.end())}, {"std", Json::Array(deviation.begin(), deviation.end())}};
+  return Json::Object{
+      {"resize", keeps_shape ? Json(scaled_height) : Json::Array{scaled_height, scaled_width}},
+      {"interpolation", filter == images::Filter::kBilinear ? "bilinear" : "bicubic"},
+      {"crop", Json::Array{height, width}},
+      {"crop_rounds_to_even", halves_to_even},
+      {"rescale", rescale},
+      {"mean", Json::Array(mean.begin(), mean.end())},
+      {"std", Json::Array(deviation.begin(), deviation.end())}};
 }
 
 ImagePreparation read_preparation(const ModelSource& source, const JsonField& config) {
   const JsonField steps = config["preprocessing"];
   std::vector<std::string> missing;
   for (const std::string key : {"resize", "crop", "interpolation", "mean", "std"}) {
-    if (!steps[key].present() && !(key == "crop" && steps["resize"].is<Json::Array>())) missing.push_back("--" + key);
+    if (!steps[key].present() && !(key == "crop" && steps["resize"].is<Json::Array>()))
+      missing.push_back("--" + key);
   }
   ImagePreparation preparation;
   if (missing.empty()) {
@@ -195,7 +207,10 @@ ImagePreparation read_preparation(const ModelSource& source, const JsonField& co
   } else if (source.has("preprocessor_config.json") || !steps.present()) {
     preparation = read_processor(source, config["model_type"].string_or(""));
   } else {
-    fail("nothing says how pictures are prepared for {}; give --preprocess imagenet if it was trained so, or else {}", printable(source.path().string()), fmt::join(missing, ", "));
+    fail(
+        "nothing says how pictures are prepared for {}; give --preprocess imagenet if it was trained so, or "
+        "else {}",
+        printable(source.path().string()), fmt::join(missing, ", "));
   }
   read_steps(steps, preparation);
   return preparation;

@@ -23,7 +23,8 @@ bool ImageNet::names_match(std::span<const std::string> labels) const {
   if (labels.size() != names.size()) return false;
   const auto first_name = [](const std::string& name) { return lower_case(name.substr(0, name.find(','))); };
   size_t same = 0;
-  for (size_t label = 0; label < names.size(); ++label) same += first_name(labels[label]) == first_name(names[label]) ? 1 : 0;
+  for (size_t label = 0; label < names.size(); ++label)
+    same += first_name(labels[label]) == first_name(names[label]) ? 1 : 0;
   return 10 * same >= 9 * names.size();
 }
 

@@ -97,7 +97,8 @@ void read_pooling(const ModelSource& source, Config& model) {
   } else if (modes == "lasttoken") {
     model.pooling = Op::kLast;
   } else if (!modes.empty() && modes != "mean" && modes != "mean_tokens") {
-    settings["pooling_mode"].refuse(fmt::format("is {}; supported: one of mean, cls, max and lasttoken", quote(modes)));
+    settings["pooling_mode"].refuse(
+        fmt::format("is {}; supported: one of mean, cls, max and lasttoken", quote(modes)));
   }
   if (!model.prompt.empty() && !settings["include_prompt"].boolean_or(true))
     settings["include_prompt"].refuse("is false, which is not supported together with a default_prompt_name");

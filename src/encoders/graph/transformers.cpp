@@ -18,17 +18,17 @@ struct LayerNames {
 };
 
 constexpr LayerNames kBert = {
-    "encoder.layer.",          {"attention.self.query", "attention.self.key", "attention.self.value"},
+    "encoder.layer.",         {"attention.self.query", "attention.self.key", "attention.self.value"},
     "attention.output.dense", "attention.output.LayerNorm",
     "intermediate.dense",     "output.dense",
     "output.LayerNorm"};
 constexpr LayerNames kDistilBert = {
     "transformer.layer.", {"attention.q_lin", "attention.k_lin", "attention.v_lin"},
-    "attention.out_lin", "sa_layer_norm",
-    "ffn.lin1",          "ffn.lin2",
+    "attention.out_lin",  "sa_layer_norm",
+    "ffn.lin1",           "ffn.lin2",
     "output_layer_norm"};
 constexpr LayerNames kMpnet = {
-    "encoder.layer.",      {"attention.attn.q", "attention.attn.k", "attention.attn.v"},
+    "encoder.layer.",     {"attention.attn.q", "attention.attn.k", "attention.attn.v"},
     "attention.attn.o",   "attention.LayerNorm",
     "intermediate.dense", "output.dense",
     "output.LayerNorm"};
@@ -41,8 +41,15 @@ constexpr LayerNames kVit = {
     "output.dense",
     "layernorm_after"};
 
-constexpr LayerNames kTimmVit = {"blocks.", {"attn.qkv"}, "attn.proj", "norm1", "mlp.fc1", "mlp.fc2", "norm2"};
-constexpr LayerNames kTorchvisionVit = {"encoder.layers.encoder_layer_", {"self_attention.in_proj"}, "self_attention.out_proj", "ln_1", "mlp.0", "mlp.3", "ln_2"};
+constexpr LayerNames kTimmVit = {"blocks.", {"attn.qkv"}, "attn.proj", "norm1",
+                                 "mlp.fc1", "mlp.fc2",    "norm2"};
+constexpr LayerNames kTorchvisionVit = {"encoder.layers.encoder_layer_",
+                                        {"self_attention.in_proj"},
+                                        "self_attention.out_proj",
+                                        "ln_1",
+                                        "mlp.0",
+                                        "mlp.3",
+                                        "ln_2"};
 
 struct VitNames {
   const char* patches;
@@ -77,9 +84,11 @@ size_t add_layers(const Encoder& encoder, Op pooling, size_t latest, Builder& bu
       return wanted ? builder.normalize(named(part), input, encoder.epsilon) : input;
     };
     const bool first_only = pooling == Op::kFirst && layer + 1 == encoder.layers;
-    const size_t inputs =
-        builder.linear(names.inputs[1] == nullptr ? std::vector{named(names.inputs[0])} : std::vector{named(names.inputs[0]), named(names.inputs[1]), named(names.inputs[2])},
-                       norm_if(encoder.norms_first, names.attention_norm, latest));
+    const size_t inputs = builder.linear(
+        names.inputs[1] == nullptr
+            ? std::vector{named(names.inputs[0])}
+            : std::vector{named(names.inputs[0]), named(names.inputs[1]), named(names.inputs[2])},
+        norm_if(encoder.norms_first, names.attention_norm, latest));
     const size_t attended = builder.add({.op = Op::kAttend,
                                          .input = inputs,
                                          .bias = encoder.distance_bias,
@@ -98,9 +107,10 @@ size_t add_layers(const Encoder& encoder, Op pooling, size_t latest, Builder& bu
 
 /// The table from row `skipped` on, with `extra` added to its first `extended` rows.
 Weights shifted(const Weights& table, size_t skipped, const std::vector<float>& extra, size_t extended) {
-  return table.some_rows(skipped, table.rows - std::min(skipped, table.rows)).changed([=](size_t row, std::span<float> values) {
-    for (size_t i = 0; row < extended && i < values.size(); ++i) values[i] += extra[i];
-  });
+  return table.some_rows(skipped, table.rows - std::min(skipped, table.rows))
+      .changed([=](size_t row, std::span<float> values) {
+        for (size_t i = 0; row < extended && i < values.size(); ++i) values[i] += extra[i];
+      });
 }
 
 void build_text(const Config& config, const Encoder& encoder, size_t first_position, bool has_types,
@@ -137,7 +147,8 @@ void build_text(const Config& config, const Encoder& encoder, size_t first_posit
                       builder.normalize("embeddings.LayerNorm", latest, encoder.epsilon), builder);
   builder.graph.features = config.unit_length ? builder.add({.op = Op::kUnit, .input = latest}) : latest;
   if (config.task != Task::kWholeInput)
-    builder.classify(config.task == Task::kTokens ? "classifier" : "qa_outputs", builder.graph.nodes[latest].input, config);
+    builder.classify(config.task == Task::kTokens ? "classifier" : "qa_outputs",
+                     builder.graph.nodes[latest].input, config);
 }
 
 /// MPNet's table has 16 buckets for keys up to the query, and 16 for later ones. Of each, 8 are for single
@@ -159,7 +170,8 @@ void add_tanh_head(const Config& config, const std::string& hidden, const std::s
                    Builder& builder) {
   if (!config.classifies) return;
   builder.classify(head,
-                   builder.add({.op = Op::kTanh, .input = builder.linear({hidden}, builder.graph.features)}), config);
+                   builder.add({.op = Op::kTanh, .input = builder.linear({hidden}, builder.graph.features)}),
+                   config);
 }
 
 void build_patches(const VitNames& names, const Encoder& encoder, const Config& config, Builder& builder) {
@@ -167,11 +179,17 @@ void build_patches(const VitNames& names, const Encoder& encoder, const Config& 
   const Shape patches = builder.graph.shape_of(latest);
   const Weights positions = builder.matrix(names.positions, patches.channels);
   if (positions.rows != patches.rows() + 1)
-    fail("{} has {} positions, but its pictures' size makes {} patches; correct that in its preprocessor_config.json, or with --crop",
-         config.folder.string(), positions.rows, patches.rows());
-  latest = builder.add({.op = Op::kPosition, .name = names.positions, .input = latest,
-       .weights = shifted(positions, 0, builder.floats(names.class_token, patches.channels), 1)});
-  builder.graph.features = builder.normalize(names.norm, add_layers(encoder, Op::kFirst, latest, builder), encoder.epsilon);
+    fail(
+        "{} has {} positions, but its pictures' size makes {} patches; correct that in its "
+        "preprocessor_config.json, or with --crop",
+        config.folder.string(), positions.rows, patches.rows());
+  latest =
+      builder.add({.op = Op::kPosition,
+                   .name = names.positions,
+                   .input = latest,
+                   .weights = shifted(positions, 0, builder.floats(names.class_token, patches.channels), 1)});
+  builder.graph.features =
+      builder.normalize(names.norm, add_layers(encoder, Op::kFirst, latest, builder), encoder.epsilon);
   builder.classify(names.head, builder.graph.features, config);
 }
 
@@ -215,7 +233,9 @@ void build_vit(const Config& config, Builder& builder) {
   Encoder encoder = read_encoder(config.json, kVit);
   encoder.norms_first = true;
   builder.allow_prefix("vit.");
-  build_patches({"embeddings.patch_embeddings.projection", "embeddings.cls_token", "embeddings.position_embeddings", "layernorm", "classifier"}, encoder, config, builder);
+  build_patches({"embeddings.patch_embeddings.projection", "embeddings.cls_token",
+                 "embeddings.position_embeddings", "layernorm", "classifier"},
+                encoder, config, builder);
 }
 
 bool build_named_vit(std::string_view name, const Config& config, Builder& builder) {
@@ -224,15 +244,24 @@ bool build_named_vit(std::string_view name, const Config& config, Builder& build
     size_t width;
     size_t heads;
   };
-  constexpr Size kSizes[] = {{"*_tiny_*", 192, 3}, {"*_small_*", 384, 6}, {"*_b?(ase)_*", 768, 12}, {"*_l?(arge)_*", 1024, 16}, {"*_h?(uge)_*", 1280, 16}};
-  const Size* size = std::ranges::find_if(kSizes, [&](const Size& each) { return is_named(name, {each.pattern}); });
-  if (size == std::end(kSizes) || !is_named(name, {"@(vit|deit)_+([a-z])_patch+([0-9])_+([0-9])", "vit_[blh]_+([0-9])"})) return false;
+  constexpr Size kSizes[] = {{"*_tiny_*", 192, 3},
+                             {"*_small_*", 384, 6},
+                             {"*_b?(ase)_*", 768, 12},
+                             {"*_l?(arge)_*", 1024, 16},
+                             {"*_h?(uge)_*", 1280, 16}};
+  const Size* size =
+      std::ranges::find_if(kSizes, [&](const Size& each) { return is_named(name, {each.pattern}); });
+  if (size == std::end(kSizes) ||
+      !is_named(name, {"@(vit|deit)_+([a-z])_patch+([0-9])_+([0-9])", "vit_[blh]_+([0-9])"}))
+    return false;
   const bool of_timm = !builder.has("class_token");
   const LayerNames& layers = of_timm ? kTimmVit : kTorchvisionVit;
-  const VitNames names = of_timm ? VitNames{"patch_embed.proj", "cls_token", "pos_embed", "norm", "head"}
-                                 : VitNames{"conv_proj", "class_token", "encoder.pos_embedding", "encoder.ln", "heads.head"};
+  const VitNames names =
+      of_timm ? VitNames{"patch_embed.proj", "cls_token", "pos_embed", "norm", "head"}
+              : VitNames{"conv_proj", "class_token", "encoder.pos_embedding", "encoder.ln", "heads.head"};
   builder.floats(names.class_token, size->width);  // The heads do not show in the tensors, but go with this.
-  const size_t depth = builder.count([&](size_t layer) { return fmt::format("{}{}.{}.weight", layers.layer, layer, layers.up); });
+  const size_t depth = builder.count(
+      [&](size_t layer) { return fmt::format("{}{}.{}.weight", layers.layer, layer, layers.up); });
   build_patches(names, {layers, depth, size->heads, Activation::kGelu, 1e-6F, true}, config, builder);
   return true;
 }

@@ -82,10 +82,13 @@ void Rounding::round_row(std::span<const float> row, float scale, std::span<int8
       // The code that was rounded up the most gives way.
       for (int excess = (size + sign * sum) / 2 - most; excess > 0; --excess) {
         const auto surplus = [&](size_t at) {
-          return sign * to[at] > 0 ? static_cast<float>(sign) * (static_cast<float>(to[at]) - from[at] * inverse) : -HUGE_VALF;
+          return sign * to[at] > 0
+                     ? static_cast<float>(sign) * (static_cast<float>(to[at]) - from[at] * inverse)
+                     : -HUGE_VALF;
         };
         size_t chosen = first;
-        for (size_t at = first; at < end; at = next_in_sum(at, first)) chosen = surplus(at) > surplus(chosen) ? at : chosen;
+        for (size_t at = first; at < end; at = next_in_sum(at, first))
+          chosen = surplus(at) > surplus(chosen) ? at : chosen;
         to[chosen] = static_cast<int8_t>(to[chosen] - sign);
       }
     }
@@ -96,7 +99,8 @@ WeightRows Rounding::round_rows(std::span<const float> values, std::vector<float
   const size_t columns = values.size() / scales.size();
   std::vector<int8_t> codes(values.size());
   for (size_t row = 0; row < scales.size(); ++row)
-    round_row(values.subspan(row * columns, columns), scales[row], std::span(codes).subspan(row * columns, columns));
+    round_row(values.subspan(row * columns, columns), scales[row],
+              std::span(codes).subspan(row * columns, columns));
   return {{}, std::move(codes), std::move(scales)};
 }
 
@@ -107,26 +111,33 @@ Weights Weights::holding(WeightRows all, size_t rows, const Rounding& rounding) 
             return WeightRows{rows_among(held->values, rows, first, count),
                               rows_among(held->codes, rows, first, count),
                               rows_among(held->scales, rows, first, count)};
-          }, rounding.run};
+          },
+          rounding.run};
 }
 
 Weights Weights::rounded(const Rounding& rounding) const {
-  return {rows, columns, rounding.bits, [source = *this, rounding](size_t first, size_t count) {
+  return {rows, columns, rounding.bits,
+          [source = *this, rounding](size_t first, size_t count) {
             const std::vector<float> values = source.read(first, count).values;
             std::vector<float> scales(count);
             for (size_t row = 0; row < count; ++row)
-              scales[row] = rounding.covering_scale(std::span(values).subspan(row * source.columns, source.columns));
+              scales[row] =
+                  rounding.covering_scale(std::span(values).subspan(row * source.columns, source.columns));
             return rounding.round_rows(values, std::move(scales));
-          }, rounding.run};
+          },
+          rounding.run};
 }
 
 Weights Weights::some_rows(size_t first, size_t count) const {
-  return {count, columns, bits, [all = read, first](size_t from, size_t some) { return all(first + from, some); }};
+  return {count, columns, bits,
+          [all = read, first](size_t from, size_t some) { return all(first + from, some); }};
 }
 
 Weights Weights::changed(std::function<void(size_t, std::span<float>)> change) const {
   // Shared, so that a copy does not copy what every earlier change holds.
-  return {rows, columns, bits, [kept = std::make_shared<const std::pair<Weights, decltype(change)>>(*this, std::move(change))](size_t first, size_t count) {
+  return {rows, columns, bits,
+          [kept = std::make_shared<const std::pair<Weights, decltype(change)>>(*this, std::move(change))](
+              size_t first, size_t count) {
             const auto& [source, apply] = *kept;
             WeightRows some = source.read(first, count);
             for (size_t row = 0; row < count; ++row)
@@ -146,7 +157,8 @@ Weights Weights::by_tap(size_t taps) const {
   return changed([taps, channels = columns / taps](size_t /*row*/, std::span<float> values) {
     const std::vector<float> by_channel(values.begin(), values.end());
     for (size_t tap = 0; tap < taps; ++tap) {
-      for (size_t channel = 0; channel < channels; ++channel) values[tap * channels + channel] = by_channel[channel * taps + tap];
+      for (size_t channel = 0; channel < channels; ++channel)
+        values[tap * channels + channel] = by_channel[channel * taps + tap];
     }
   });
 }

@@ -18,7 +18,8 @@ bool Composer::is_linear(size_t node) const {
   return made.op == Op::kConvolve && !made.residual && made.activation == Activation::kNone;
 }
 
-size_t Composer::scale_and_shift(size_t node, const std::vector<float>& gain, const std::vector<float>& bias) {
+size_t Composer::scale_and_shift(size_t node, const std::vector<float>& gain,
+                                 const std::vector<float>& bias) {
   Node made = (*this)[node];
   const size_t width = made.shape.channels;
   if (gain.size() != width || bias.size() != width) fail("has weights that do not fit its input");
@@ -27,10 +28,15 @@ size_t Composer::scale_and_shift(size_t node, const std::vector<float>& gain, co
     const size_t groups = made.shape.stride % cpu::kChannelMultiple == 0 ? width : 1;
     std::vector<float> ones(width * width / groups);
     for (size_t i = 0; i < width; ++i) ones[i * (groups == 1 ? width + 1 : 1)] = 1;
-    made = {.op = Op::kConvolve, .name = "scale", .input = node, .weights = Weights::holding({ones}, width, {kFloatBits}),
-            .bias = std::vector<float>(width), .groups = groups};
+    made = {.op = Op::kConvolve,
+            .name = "scale",
+            .input = node,
+            .weights = Weights::holding({ones}, width, {kFloatBits}),
+            .bias = std::vector<float>(width),
+            .groups = groups};
   }
-  if (made.op == Op::kConvolve && std::ranges::count(gain, 1.0F) != std::ssize(gain)) made.weights = made.weights.scaled(gain);
+  if (made.op == Op::kConvolve && std::ranges::count(gain, 1.0F) != std::ssize(gain))
+    made.weights = made.weights.scaled(gain);
   for (size_t i = 0; i < made.gain.size(); ++i) made.gain[i] *= gain[i];
   for (size_t i = 0; i < width; ++i) made.bias[i] = made.bias[i] * gain[i] + bias[i];
   return add(std::move(made));
@@ -40,7 +46,8 @@ size_t Composer::activate(size_t node, Activation activation) {
   if (activation == Activation::kNone) return node;
   if (activation == Activation::kTanh) return add({.op = Op::kTanh, .input = node});
   Node made = (*this)[node];
-  if ((made.op != Op::kConvolve && made.op != Op::kRound) || made.activation != Activation::kNone) made = {.op = Op::kRound, .input = node};
+  if ((made.op != Op::kConvolve && made.op != Op::kRound) || made.activation != Activation::kNone)
+    made = {.op = Op::kRound, .input = node};
   made.activation = activation;
   return add(std::move(made));
 }
@@ -54,12 +61,14 @@ size_t Composer::sum(size_t first, size_t second) {
 
 size_t Composer::add_table(size_t node, const Weights& table, const std::vector<float>& second_type) {
   Node made = (*this)[node];
-  if (table.columns != made.shape.channels || made.shape.kind != Shape::Kind::kTokens) fail("adds a table that does not fit");
+  if (table.columns != made.shape.channels || made.shape.kind != Shape::Kind::kTokens)
+    fail("adds a table that does not fit");
   if (made.op == Op::kPosition) {
-    made.weights = made.weights.some_rows(0, std::min(made.weights.rows, table.rows)).changed([table](size_t row, std::span<float> values) {
-      const std::vector<float> more = table.read(row, 1).values;
-      for (size_t i = 0; i < values.size(); ++i) values[i] += more[i];
-    });
+    made.weights = made.weights.some_rows(0, std::min(made.weights.rows, table.rows))
+                       .changed([table](size_t row, std::span<float> values) {
+                         const std::vector<float> more = table.read(row, 1).values;
+                         for (size_t i = 0; i < values.size(); ++i) values[i] += more[i];
+                       });
   } else {
     made = {.op = Op::kPosition, .name = "positions", .input = node, .weights = table};
   }
@@ -69,16 +78,19 @@ size_t Composer::add_table(size_t node, const Weights& table, const std::vector<
 }
 
 size_t Composer::attend(Node node, std::span<const Part> parts, size_t width, float query_scale) {
-  Node joined = {.op = Op::kConvolve, .name = (*this)[parts[0].node].name, .input = (*this)[parts[0].node].input};
+  Node joined = {
+      .op = Op::kConvolve, .name = (*this)[parts[0].node].name, .input = (*this)[parts[0].node].input};
   std::vector<Weights> matrices;
   for (const Part& part : parts) {
     const Node& layer = (*this)[part.node];
-    if (!is_linear(part.node) || layer.groups != 1 || layer.input != joined.input || part.first + width > layer.weights.rows)
+    if (!is_linear(part.node) || layer.groups != 1 || layer.input != joined.input ||
+        part.first + width > layer.weights.rows)
       fail("is attention whose queries, keys and values do not come straight from one input");
     const float scale = matrices.empty() ? query_scale : 1;
     const Weights rows = layer.weights.some_rows(part.first, width);
     matrices.push_back(scale == 1 ? rows : rows.scaled(std::vector(width, scale)));
-    for (const float bias : std::span(layer.bias).subspan(part.first, width)) joined.bias.push_back(bias * scale);
+    for (const float bias : std::span(layer.bias).subspan(part.first, width))
+      joined.bias.push_back(bias * scale);
   }
   joined.weights = Weights::stacked(matrices);
   node.input = add(std::move(joined));
@@ -90,7 +102,8 @@ size_t Composer::first_token(size_t node) {
   Node made = (*this)[node];
   if (node == last_attention_) {
     made.first_only = true;
-  } else if (node > last_attention_ && (made.op == Op::kNormalize || made.op == Op::kRound || made.op == Op::kConvolve)) {
+  } else if (node > last_attention_ &&
+             (made.op == Op::kNormalize || made.op == Op::kRound || made.op == Op::kConvolve)) {
     made.input = first_token(made.input);
     if (made.residual) made.residual = first_token(*made.residual);
   } else {

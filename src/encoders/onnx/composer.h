@@ -6,8 +6,8 @@
 
 namespace zubda::encoders::onnx {
 
-/// Makes a graph of small steps. Where a step can join the node before it, that node is copied with the step in
-/// it, and finish() drops what nothing reads. Each function returns the node of its result.
+/// Makes a graph of small steps. Where a step can join the node before it, that node is copied with the step
+/// in it, and finish() drops what nothing reads. Each function returns the node of its result.
 class Composer {
  public:
   /// Some of a linear layer's outputs.

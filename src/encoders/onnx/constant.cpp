@@ -24,7 +24,8 @@ WeightRows checked(std::vector<float> values) {
 size_t count_of(const Dims& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) {
-    if (size < 0 || size > kMaxValues / count || shape.size() > kMaxRank) fail("has a tensor of an impossible shape");
+    if (size < 0 || size > kMaxValues / count || shape.size() > kMaxRank)
+      fail("has a tensor of an impossible shape");
     count *= std::max<int64_t>(size, 1);
   }
   return std::ranges::count(shape, 0) != 0 ? 0 : count;
@@ -59,13 +60,17 @@ size_t axis_in(int64_t axis, size_t rank) {
   return axis < 0 ? axis + axes : axis;
 }
 
-int64_t to_integer(double value) { return std::isnan(value) ? 0 : static_cast<int64_t>(std::clamp(value, -0x1p40, 0x1p40)); }
+int64_t to_integer(double value) {
+  return std::isnan(value) ? 0 : static_cast<int64_t>(std::clamp(value, -0x1p40, 0x1p40));
+}
 
 Constant Constant::of(Dims shape, std::vector<double> values, bool whole) {
   if (values.size() != count_of(shape)) fail("has a tensor whose shape does not fit its values");
-  return {std::move(shape), whole, [held = std::make_shared<const std::vector<double>>(std::move(values))](size_t first, size_t count) {
-            return std::vector(held->data() + first, held->data() + first + count);
-          }};
+  return {
+      std::move(shape), whole,
+      [held = std::make_shared<const std::vector<double>>(std::move(values))](size_t first, size_t count) {
+        return std::vector(held->data() + first, held->data() + first + count);
+      }};
 }
 
 std::vector<double> Constant::values() const { return read(0, held_count(shape)); }
@@ -88,7 +93,8 @@ double Constant::scalar() const {
 
 std::optional<double> Constant::uniform() const {
   const std::vector<double> all = values();
-  return !all.empty() && std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0]) : std::nullopt;
+  return !all.empty() && std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0])
+                                                                            : std::nullopt;
 }
 
 Constant Constant::strided(const Dims& new_shape, const Dims& strides, int64_t offset) const {
@@ -133,7 +139,8 @@ Weights Constant::columns() const {
   constexpr size_t kBlockValues = 1 << 17;
   static std::atomic<uint64_t> matrices;
   const size_t block = std::max<size_t>(kBlockValues / depth / 16 * 16, 16);
-  return {width, depth, kFloatBits, [all = read, depth, width, block, matrix = ++matrices](size_t first, size_t count) {
+  return {width, depth, kFloatBits,
+          [all = read, depth, width, block, matrix = ++matrices](size_t first, size_t count) {
             thread_local std::pair<uint64_t, size_t> kept_place;
             thread_local std::vector<float> kept;
             std::vector<float> values;
@@ -144,11 +151,13 @@ Weights Constant::columns() const {
                 kept.resize(block * depth);
                 for (size_t row = 0; row < depth; ++row) {
                   const std::vector<double> some = all(row * width + start, std::min(block, width - start));
-                  for (size_t i = 0; i < some.size(); ++i) kept[i * depth + row] = static_cast<float>(some[i]);
+                  for (size_t i = 0; i < some.size(); ++i)
+                    kept[i * depth + row] = static_cast<float>(some[i]);
                 }
                 kept_place = {matrix, start};
               }
-              values.insert(values.end(), &kept[column % block * depth], &kept[column % block * depth] + depth);
+              values.insert(values.end(), &kept[column % block * depth],
+                            &kept[column % block * depth] + depth);
             }
             return checked(std::move(values));
           }};

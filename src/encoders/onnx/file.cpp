@@ -53,8 +53,12 @@ std::vector<double> widened(int type, std::span<const std::byte> bytes) {
     case Tensor::DOUBLE: fill([](Bytes all, size_t i) { return load<double>(all + 8 * i); }); break;
     case Tensor::INT64: fill([](Bytes all, size_t i) { return load<int64_t>(all + 8 * i); }); break;
     case Tensor::INT32: fill([](Bytes all, size_t i) { return load<int32_t>(all + 4 * i); }); break;
-    case Tensor::FLOAT16: fill([](Bytes all, size_t i) { return f16_to_float(load<uint16_t>(all + 2 * i)); }); break;
-    case Tensor::BFLOAT16: fill([](Bytes all, size_t i) { return bf16_to_float(load<uint16_t>(all + 2 * i)); }); break;
+    case Tensor::FLOAT16:
+      fill([](Bytes all, size_t i) { return f16_to_float(load<uint16_t>(all + 2 * i)); });
+      break;
+    case Tensor::BFLOAT16:
+      fill([](Bytes all, size_t i) { return bf16_to_float(load<uint16_t>(all + 2 * i)); });
+      break;
     case Tensor::INT8: fill([](Bytes all, size_t i) { return load<int8_t>(all + i); }); break;
     default: fill([](Bytes all, size_t i) { return load<uint8_t>(all + i); });
   }
@@ -64,7 +68,9 @@ std::vector<double> widened(int type, std::span<const std::byte> bytes) {
 /// Walks the outer messages itself, so that protobuf never holds the weights.
 class WireReader {
  public:
-  explicit WireReader(const Path& path) : file_(std::make_shared<File>(File::open(path))) { model.path = path; }
+  explicit WireReader(const Path& path) : file_(std::make_shared<File>(File::open(path))) {
+    model.path = path;
+  }
 
   void read() {
     for (const Field& field : fields_of({0, 0, 0, file_->size()})) {
@@ -93,7 +99,8 @@ class WireReader {
       const uint32_t tag = stream.ReadTag();
       const uint32_t kind = tag % 8;  // 0 is a varint, 2 has a length, and 1 and 5 have 8 and 4 bytes.
       uint64_t value = 0;
-      if (tag < 8 || (kind == 0 || kind == 2 ? !stream.ReadVarint64(&value) : kind != 1 && kind != 5)) refuse_damage();
+      if (tag < 8 || (kind == 0 || kind == 2 ? !stream.ReadVarint64(&value) : kind != 1 && kind != 5))
+        refuse_damage();
       const uint64_t payload = at + stream.CurrentPosition();
       const uint64_t length = kind == 2 ? value : kind == 1 ? 8 : kind == 5 ? 4 : 0;
       if (length > message.end - payload) refuse_damage();
@@ -121,12 +128,15 @@ class WireReader {
     using Proto = ::onnx::GraphProto;
     for (const Field& field : fields_of(graph)) {
       if (field.number == Proto::kInitializerFieldNumber) read_initializer(field);
-      if (field.number == Proto::kNodeFieldNumber) read_operation(parsed<::onnx::NodeProto>(bytes_of(field.payload, field.end)));
+      if (field.number == Proto::kNodeFieldNumber)
+        read_operation(parsed<::onnx::NodeProto>(bytes_of(field.payload, field.end)));
       if (field.number != Proto::kInputFieldNumber && field.number != Proto::kOutputFieldNumber) continue;
       const auto info = parsed<::onnx::ValueInfoProto>(bytes_of(field.payload, field.end));
       Input input = {info.name(), {}};
-      for (const auto& size : info.type().tensor_type().shape().dim()) input.shape.push_back(std::max<int64_t>(size.dim_value(), 0));
-      field.number == Proto::kInputFieldNumber ? model.inputs.push_back(input) : model.outputs.push_back(input.name);
+      for (const auto& size : info.type().tensor_type().shape().dim())
+        input.shape.push_back(std::max<int64_t>(size.dim_value(), 0));
+      field.number == Proto::kInputFieldNumber ? model.inputs.push_back(input)
+                                               : model.outputs.push_back(input.name);
     }
   }
 
@@ -135,7 +145,8 @@ class WireReader {
     std::optional<Field> raw;
     for (const Field& field : fields_of(whole)) {
       // Packed floats lie as raw ones do.
-      const bool is_raw = field.number == Tensor::kRawDataFieldNumber || (field.number == Tensor::kFloatDataFieldNumber && field.payload != field.end);
+      const bool is_raw = field.number == Tensor::kRawDataFieldNumber ||
+                          (field.number == Tensor::kFloatDataFieldNumber && field.payload != field.end);
       is_raw ? void(raw = field) : void(rest += bytes_of(field.start, field.end));
     }
     const auto tensor = parsed<Tensor>(rest);
@@ -150,7 +161,8 @@ class WireReader {
     const Path path = model.path.parent_path() / name;
     // A link may lead only to where the model itself lies, as in a hub cache.
     const Path home = weakly_canonical(absolute(model.path)).parent_path();
-    if (!stays_inside_folder(name) || !stays_inside_folder(weakly_canonical(absolute(path)).lexically_relative(home).string()))
+    if (!stays_inside_folder(name) ||
+        !stays_inside_folder(weakly_canonical(absolute(path)).lexically_relative(home).string()))
       fail("it keeps data in {}, which is outside its folder", quote(place["location"]));
     const std::optional<uint64_t> offset = parse_as<uint64_t>(place["offset"]);
     if (!offset) refuse_damage();
@@ -168,7 +180,8 @@ class WireReader {
     if (raw || tensor.data_location() == Tensor::EXTERNAL) {
       const auto place = raw ? std::pair(file_, raw->payload) : external_place(tensor);
       const uint64_t end = raw ? raw->end : place.first->size();
-      if (place.second > end || bytes > end - place.second) fail("the data of tensor {} are cut short", quote(tensor.name()));
+      if (place.second > end || bytes > end - place.second)
+        fail("the data of tensor {} are cut short", quote(tensor.name()));
       return {shape, whole, [place, type, width](size_t first, size_t count) {
                 std::vector<std::byte> stored(count * width);
                 place.first->read_at(place.second + first * width, stored);
@@ -181,7 +194,9 @@ class WireReader {
     values.insert(values.end(), tensor.int64_data().begin(), tensor.int64_data().end());
     for (const int32_t value : tensor.int32_data()) {
       const auto bits = static_cast<uint16_t>(value);
-      values.push_back(whole ? static_cast<double>(value) : type == Tensor::FLOAT16 ? f16_to_float(bits) : bf16_to_float(bits));
+      values.push_back(whole                     ? static_cast<double>(value)
+                       : type == Tensor::FLOAT16 ? f16_to_float(bits)
+                                                 : bf16_to_float(bits));
     }
     if (values.size() != count_of(shape)) fail("the data of tensor {} are cut short", quote(tensor.name()));
     return Constant::of(shape, std::move(values), whole);
@@ -189,8 +204,10 @@ class WireReader {
 
   void read_operation(const ::onnx::NodeProto& node) {
     const bool is_standard = node.domain().empty() || node.domain() == "ai.onnx";
-    Operation made = {is_standard ? node.op_type() : node.domain() + "." + node.op_type(), node.name(),
-                      {node.input().begin(), node.input().end()}, {node.output().begin(), node.output().end()}};
+    Operation made = {is_standard ? node.op_type() : node.domain() + "." + node.op_type(),
+                      node.name(),
+                      {node.input().begin(), node.input().end()},
+                      {node.output().begin(), node.output().end()}};
     if (made.outputs.empty()) refuse_damage();
     for (const ::onnx::AttributeProto& attribute : node.attribute()) {
       Constant& value = made.attributes[attribute.name()];
@@ -198,9 +215,11 @@ class WireReader {
       values.insert(values.end(), attribute.floats().begin(), attribute.floats().end());
       const Dims list = {std::ssize(values)};
       value = attribute.has_t() ? constant_of(attribute.t(), {})
-              : attribute.type() == ::onnx::AttributeProto::INT ? Constant::of({}, {static_cast<double>(attribute.i())}, true)
-              : attribute.type() == ::onnx::AttributeProto::FLOAT ? Constant::of({}, {attribute.f()}, false)
-                                  : Constant::of(list, std::move(values), attribute.floats().empty());
+              : attribute.type() == ::onnx::AttributeProto::INT
+                  ? Constant::of({}, {static_cast<double>(attribute.i())}, true)
+              : attribute.type() == ::onnx::AttributeProto::FLOAT
+                  ? Constant::of({}, {attribute.f()}, false)
+                  : Constant::of(list, std::move(values), attribute.floats().empty());
       if (attribute.has_s()) made.words[attribute.name()] = attribute.s();
     }
     model.operations.push_back(std::move(made));
@@ -235,22 +254,27 @@ const std::string& ModelFile::result() const {
 }
 
 const Operation* ModelFile::maker_of(const std::string& value) const {
-  const auto found = std::ranges::find_if(operations, [&](const Operation& each) { return each.outputs[0] == value; });
+  const auto found =
+      std::ranges::find_if(operations, [&](const Operation& each) { return each.outputs[0] == value; });
   return found == operations.end() ? nullptr : &*found;
 }
 
 std::optional<Path> find_file(const Path& folder_or_file) {
   std::error_code ignored;
-  if (!is_directory(folder_or_file, ignored)) return has_onnx_name(folder_or_file) ? std::optional(folder_or_file) : std::nullopt;
+  if (!is_directory(folder_or_file, ignored))
+    return has_onnx_name(folder_or_file) ? std::optional(folder_or_file) : std::nullopt;
   std::vector<std::string> names = list_folder(folder_or_file);
-  if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".safetensors") || is_foreign_weight_name(name); }))
+  if (std::ranges::any_of(names, [](const std::string& name) {
+        return name.ends_with(".safetensors") || is_foreign_weight_name(name);
+      }))
     return std::nullopt;
   for (const char* usual : {"model.onnx", "onnx/model.onnx"}) {
     if (exists(folder_or_file / usual, ignored)) return folder_or_file / usual;
   }
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.') || !has_onnx_name(name); });
   if (names.size() > 1)
-    fail("{} holds more than one ONNX file, such as {} and {}; give the path of the one to use", printable(folder_or_file.string()), quote(names[0]), quote(names[1]));
+    fail("{} holds more than one ONNX file, such as {} and {}; give the path of the one to use",
+         printable(folder_or_file.string()), quote(names[0]), quote(names[1]));
   return names.empty() ? std::nullopt : std::optional(folder_or_file / names[0]);
 }
 

@@ -11,9 +11,15 @@ namespace zubda::encoders::onnx {
 
 struct Operation {
   bool has(const std::string& key) const { return attributes.contains(key); }
-  Dims integers(const std::string& key, Dims usual = {}) const { return has(key) ? attributes.at(key).integers() : std::move(usual); }
-  double number(const std::string& key, double usual) const { return has(key) ? attributes.at(key).scalar() : usual; }
-  int64_t integer(const std::string& key, int64_t usual) const { return has(key) ? to_integer(number(key, 0)) : usual; }
+  Dims integers(const std::string& key, Dims usual = {}) const {
+    return has(key) ? attributes.at(key).integers() : std::move(usual);
+  }
+  double number(const std::string& key, double usual) const {
+    return has(key) ? attributes.at(key).scalar() : usual;
+  }
+  int64_t integer(const std::string& key, int64_t usual) const {
+    return has(key) ? to_integer(number(key, 0)) : usual;
+  }
   std::string word(const std::string& key) const { return words.contains(key) ? words.at(key) : ""; }
 
   std::string type;  ///< After its domain, if that is not ONNX's own.

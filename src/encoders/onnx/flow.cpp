@@ -5,13 +5,16 @@
 namespace zubda::encoders::onnx {
 
 Value value_of(Flow flow) {
-  Constant only_shape = {flow.layout.shape, false, [](size_t, size_t) -> std::vector<double> { fail("needs a constant where it is given the model's own values"); }};
+  Constant only_shape = {flow.layout.shape, false, [](size_t, size_t) -> std::vector<double> {
+                           fail("needs a constant where it is given the model's own values");
+                         }};
   return {std::move(only_shape), std::move(flow)};
 }
 
 Flow& FlowCall::settled(size_t index, Stage also) const {
   Flow* found = flow(index);
-  if (found == nullptr || (found->stage != Stage::kValues && found->stage != also)) fail("is not supported for these inputs");
+  if (found == nullptr || (found->stage != Stage::kValues && found->stage != also))
+    fail("is not supported for these inputs");
   settle(*found, composer);
   return *found;
 }
@@ -27,7 +30,10 @@ Flow FlowCall::as_maps(size_t node) const {
   const Flow flow = {node, {}};
   const int64_t channels = channels_of(flow);
   const auto width = static_cast<int64_t>(shape_of(flow).width);
-  return {node, Layout::of({{items, rows_of(flow) * channels}, {channels, 1}, {rows_of(flow) / width, width * channels}, {width, channels}})};
+  return {node, Layout::of({{items, rows_of(flow) * channels},
+                            {channels, 1},
+                            {rows_of(flow) / width, width * channels},
+                            {width, channels}})};
 }
 
 Flow FlowCall::as_tokens(size_t node) const {

@@ -57,7 +57,9 @@ Value value_of(Flow flow);
 /// An operation, of whose inputs at least one is a flow. Errors go on from "the operation ...".
 struct FlowCall : Call {
   /// Null for a constant.
-  Flow* flow(size_t index) const { return has(index) && values[index]->flow ? &*values[index]->flow : nullptr; }
+  Flow* flow(size_t index) const {
+    return has(index) && values[index]->flow ? &*values[index]->flow : nullptr;
+  }
   /// An error if it is in the middle of a norm or of attention. Any curve becomes nodes.
   Flow& settled(size_t index, Stage also = Stage::kValues) const;
   /// The same, and an error if it is only a part of its node.
@@ -65,7 +67,9 @@ struct FlowCall : Call {
   const Shape& shape_of(const Flow& flow) const { return composer[flow.node].shape; }
   int64_t channels_of(const Flow& flow) const { return static_cast<int64_t>(shape_of(flow).channels); }
   int64_t rows_of(const Flow& flow) const { return static_cast<int64_t>(shape_of(flow).rows()); }
-  bool is_channels(const Flow& flow, size_t dimension) const { return flow.layout.is(dimension, {{channels_of(flow), 1}}); }
+  bool is_channels(const Flow& flow, size_t dimension) const {
+    return flow.layout.is(dimension, {{channels_of(flow), 1}});
+  }
   /// [item][channel][y][x]
   Flow as_maps(size_t node) const;
   /// [item][token][channel]

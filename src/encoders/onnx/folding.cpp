@@ -14,25 +14,40 @@ using Operands = std::span<const double>;
 
 double truth(bool holds) { return holds ? 1 : 0; }
 
-const std::map<std::string, double (*)(double)> kUnary = {
-    {"Abs", [](double x) { return std::abs(x); }}, {"Ceil", [](double x) { return std::ceil(x); }},
-    {"Erf", [](double x) { return std::erf(x); }}, {"Exp", [](double x) { return std::exp(x); }},
-    {"Floor", [](double x) { return std::floor(x); }}, {"IsNaN", [](double x) { return truth(std::isnan(x)); }},
-    {"Log", [](double x) { return std::log(x); }}, {"Neg", [](double x) { return -x; }},
-    {"Not", [](double x) { return truth(x == 0); }}, {"Reciprocal", [](double x) { return 1 / x; }},
-    {"Sqrt", [](double x) { return std::sqrt(x); }}};
+const std::map<std::string, double (*)(double)> kUnary = {{"Abs", [](double x) { return std::abs(x); }},
+                                                          {"Ceil", [](double x) { return std::ceil(x); }},
+                                                          {"Erf", [](double x) { return std::erf(x); }},
+                                                          {"Exp", [](double x) { return std::exp(x); }},
+                                                          {"Floor", [](double x) { return std::floor(x); }},
+                                                          {"IsNaN", [](double x) { return truth(std::isnan(x)); }},
+                                                          {"Log", [](double x) { return std::log(x); }},
+                                                          {"Neg", [](double x) { return -x; }},
+                                                          {"Not", [](double x) { return truth(x == 0); }},
+                                                          {"Reciprocal", [](double x) { return 1 / x; }},
+                                                          {"Sqrt", [](double x) { return std::sqrt(x); }}};
 const std::map<std::string, double (*)(double, double)> kBinary = {
-    {"Add", [](double x, double y) { return x + y; }}, {"Sub", [](double x, double y) { return x - y; }},
-    {"Mul", [](double x, double y) { return x * y; }}, {"Div", [](double x, double y) { return x / y; }},
-    {"Pow", [](double x, double y) { return std::pow(x, y); }}, {"Mod", [](double x, double y) { return x - y * std::floor(x / y); }},
-    {"Min", [](double x, double y) { return std::min(x, y); }}, {"Max", [](double x, double y) { return std::max(x, y); }},
-    {"Equal", [](double x, double y) { return truth(x == y); }}, {"Less", [](double x, double y) { return truth(x < y); }},
-    {"LessOrEqual", [](double x, double y) { return truth(x <= y); }}, {"Greater", [](double x, double y) { return truth(x > y); }},
-    {"GreaterOrEqual", [](double x, double y) { return truth(x >= y); }}, {"And", [](double x, double y) { return truth(x != 0 && y != 0); }},
+    {"Add", [](double x, double y) { return x + y; }},
+    {"Sub", [](double x, double y) { return x - y; }},
+    {"Mul", [](double x, double y) { return x * y; }},
+    {"Div", [](double x, double y) { return x / y; }},
+    {"Pow", [](double x, double y) { return std::pow(x, y); }},
+    {"Mod", [](double x, double y) { return x - y * std::floor(x / y); }},
+    {"Min", [](double x, double y) { return std::min(x, y); }},
+    {"Max", [](double x, double y) { return std::max(x, y); }},
+    {"Equal", [](double x, double y) { return truth(x == y); }},
+    {"Less", [](double x, double y) { return truth(x < y); }},
+    {"LessOrEqual", [](double x, double y) { return truth(x <= y); }},
+    {"Greater", [](double x, double y) { return truth(x > y); }},
+    {"GreaterOrEqual", [](double x, double y) { return truth(x >= y); }},
+    {"And", [](double x, double y) { return truth(x != 0 && y != 0); }},
     {"Or", [](double x, double y) { return truth(x != 0 || y != 0); }}};
-const Names<Activation> kActivationTypes = {{Activation::kRelu, "Relu"}, {Activation::kSigmoid, "Sigmoid"}, {Activation::kTanh, "Tanh"},
-    {Activation::kHardSwish, "HardSwish"}, {Activation::kGelu, "Gelu"}};
-const std::set<std::string> kReshaping = {"Cast", "CastLike", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"};
+const Names<Activation> kActivationTypes = {{Activation::kRelu, "Relu"},
+                                            {Activation::kSigmoid, "Sigmoid"},
+                                            {Activation::kTanh, "Tanh"},
+                                            {Activation::kHardSwish, "HardSwish"},
+                                            {Activation::kGelu, "Gelu"}};
+const std::set<std::string> kReshaping = {"Cast",     "CastLike", "Dropout", "Flatten",
+                                          "Identity", "Reshape",  "Squeeze", "Unsqueeze"};
 
 Constant fold_values(const Call& call) {
   Dims shape;
@@ -40,13 +55,15 @@ Constant fold_values(const Call& call) {
     if (call.has(index)) shape = broadcast(shape, call.at(index).shape);
   }
   std::vector<std::vector<double>> inputs;
-  for (const Constant* input : call.inputs) inputs.push_back(input != nullptr ? input->expanded(shape).values() : std::vector<double>());
+  for (const Constant* input : call.inputs)
+    inputs.push_back(input != nullptr ? input->expanded(shape).values() : std::vector<double>());
   const bool whole = call.at(call.operation.type == "Where" ? 1 : 0).whole;
   const auto function = function_of(call.operation);
   std::vector<double> values(count_of(shape));
   std::vector<double> operands(inputs.size());
   for (size_t at = 0; at < values.size(); ++at) {
-    for (size_t index = 0; index < inputs.size(); ++index) operands[index] = inputs[index].empty() ? NAN : inputs[index][at];
+    for (size_t index = 0; index < inputs.size(); ++index)
+      operands[index] = inputs[index].empty() ? NAN : inputs[index][at];
     // In the model's own precision, on which a bucket's edge may depend.
     values[at] = whole ? std::trunc(function(operands)) : static_cast<float>(function(operands));
   }
@@ -55,22 +72,27 @@ Constant fold_values(const Call& call) {
 
 /// Runs of `length` values, from each of these places.
 Constant picked(const Constant& from, const Dims& shape, const Dims& places, size_t length) {
-  Constant made = {shape, from.whole, [all = from.read, kept = std::make_shared<const Dims>(places), length](size_t first, size_t count) {
-                     std::vector<double> values;
-                     values.reserve(count);
-                     while (values.size() < count) {
-                       const size_t at = first + values.size();
-                       const std::vector<double> run = all((*kept)[at / length] + at % length, std::min(length - at % length, count - values.size()));
-                       values.insert(values.end(), run.begin(), run.end());
-                     }
-                     return values;
-                   }};
+  Constant made = {
+      shape, from.whole,
+      [all = from.read, kept = std::make_shared<const Dims>(places), length](size_t first, size_t count) {
+        std::vector<double> values;
+        values.reserve(count);
+        while (values.size() < count) {
+          const size_t at = first + values.size();
+          const std::vector<double> run =
+              all((*kept)[at / length] + at % length, std::min(length - at % length, count - values.size()));
+          values.insert(values.end(), run.begin(), run.end());
+        }
+        return values;
+      }};
   if (places.size() * length != made.count()) fail("has indices that do not fit its input");
   return made;
 }
 
 /// A small table is read once.
-Constant held_if_small(const Constant& table) { return table.count() <= 1 << 16 ? Constant::of(table.shape, table.values(), table.whole) : table; }
+Constant held_if_small(const Constant& table) {
+  return table.count() <= 1 << 16 ? Constant::of(table.shape, table.values(), table.whole) : table;
+}
 
 Constant gather(const Call& call, size_t /*output*/) {
   const Constant from = held_if_small(call.at(0));
@@ -85,7 +107,8 @@ Constant gather(const Call& call, size_t /*output*/) {
   const Dims indices = call.at(1).integers();
   Dims places;
   for (size_t block = 0; block < outer; ++block) {
-    for (const int64_t index : indices) places.push_back(static_cast<int64_t>(block * *split + axis_in(index, *split)) * length);
+    for (const int64_t index : indices)
+      places.push_back(static_cast<int64_t>(block * *split + axis_in(index, *split)) * length);
   }
   return picked(from, shape, places, length);
 }
@@ -101,7 +124,9 @@ Constant gather_elements(const Call& call, size_t /*output*/) {
   for (int64_t at = 0; at < std::ssize(places); ++at) {
     const int64_t index = std::exchange(places[at], 0);
     for (size_t axis = 0; axis < shape.size(); ++axis)
-      places[at] += strides[axis] * static_cast<int64_t>(axis_in(axis == along ? index : at / steps[axis] % shape[axis], from.shape[axis]));
+      places[at] +=
+          strides[axis] * static_cast<int64_t>(axis_in(axis == along ? index : at / steps[axis] % shape[axis],
+                                                       from.shape[axis]));
   }
   return picked(from, shape, places, 1);
 }
@@ -109,7 +134,8 @@ Constant gather_elements(const Call& call, size_t /*output*/) {
 Constant gather_tuples(const Call& call, size_t /*output*/) {
   const Constant from = held_if_small(call.at(0));
   Dims shape = call.at(1).shape;
-  if (shape.empty() || shape.back() < 1 || shape.back() > std::ssize(from.shape) || call.operation.integer("batch_dims", 0) != 0)
+  if (shape.empty() || shape.back() < 1 || shape.back() > std::ssize(from.shape) ||
+      call.operation.integer("batch_dims", 0) != 0)
     fail("has indices that do not fit its input");
   const int64_t depth = shape.back();
   shape.pop_back();
@@ -117,7 +143,8 @@ Constant gather_tuples(const Call& call, size_t /*output*/) {
   const Dims strides = strides_of(from.shape);
   Dims places(count_of(shape));
   for (size_t at = 0; at < indices.size(); ++at)
-    places[at / depth] += strides[at % depth] * static_cast<int64_t>(axis_in(indices[at], from.shape[at % depth]));
+    places[at / depth] +=
+        strides[at % depth] * static_cast<int64_t>(axis_in(indices[at], from.shape[at % depth]));
   shape.insert(shape.end(), from.shape.begin() + depth, from.shape.end());
   return picked(from, shape, places, strides[depth - 1]);
 }
@@ -126,16 +153,19 @@ Constant concatenate(const Call& call, size_t /*output*/) {
   Dims shape = call.at(0).shape;
   const size_t axis = axis_in(call.operation.integer("axis", 0), shape.size());
   shape[axis] = 0;
-  for (size_t index = 0; index < call.inputs.size(); ++index) shape[axis] += call.at(index).shape[axis_in(static_cast<int64_t>(axis), call.at(index).shape.size())];
+  for (size_t index = 0; index < call.inputs.size(); ++index)
+    shape[axis] += call.at(index).shape[axis_in(static_cast<int64_t>(axis), call.at(index).shape.size())];
   std::vector<double> values = std::vector<double>(held_count(shape));
   const size_t outer = count_of({shape.begin(), shape.begin() + static_cast<ptrdiff_t>(axis)});
   size_t start = 0;
   for (const Constant* input : call.inputs) {
     const std::vector<double> part = input->values();
     if (part.empty()) continue;
-    if (values.empty() || part.size() % outer != 0 || start + part.size() / outer > values.size() / outer) fail("joins tensors whose shapes do not fit");
+    if (values.empty() || part.size() % outer != 0 || start + part.size() / outer > values.size() / outer)
+      fail("joins tensors whose shapes do not fit");
     const size_t length = part.size() / outer;
-    for (size_t block = 0; block < outer; ++block) std::copy_n(&part[block * length], length, &values[block * (values.size() / outer) + start]);
+    for (size_t block = 0; block < outer; ++block)
+      std::copy_n(&part[block * length], length, &values[block * (values.size() / outer) + start]);
     start += length;
   }
   return Constant::of(shape, std::move(values), call.at(0).whole);
@@ -162,14 +192,17 @@ Constant transpose(const Call& call, size_t /*output*/) {
     strides.push_back(strides_of(from.shape)[axis]);
   }
   if (permutation_of(call) != Dims{1, 0} || from.transposed) return from.strided(shape, strides, 0);
-  return {shape, from.whole, [=](size_t first, size_t count) { return from.strided(shape, strides, 0).read(first, count); },
+  return {shape, from.whole,
+          [=](size_t first, size_t count) { return from.strided(shape, strides, 0).read(first, count); },
           std::make_shared<const Constant>(from)};
 }
 
 Constant range(const Call& call, size_t /*output*/) {
   const double start = call.at(0).scalar();
   const double step = call.at(2).scalar();
-  return {{std::max<int64_t>(to_integer(std::ceil((call.at(1).scalar() - start) / step)), 0)}, call.at(0).whole, [=](size_t first, size_t count) {
+  return {{std::max<int64_t>(to_integer(std::ceil((call.at(1).scalar() - start) / step)), 0)},
+          call.at(0).whole,
+          [=](size_t first, size_t count) {
             std::vector<double> values(count);
             for (size_t i = 0; i < count; ++i) values[i] = start + step * static_cast<double>(first + i);
             return values;
@@ -182,7 +215,8 @@ Constant running_sum(const Call& call, size_t /*output*/) {
       call.operation.integer("exclusive", 0) != 0 || call.operation.integer("reverse", 0) != 0)
     fail("is supported only forward, along the last axis");
   std::vector<double> values = from.values();
-  for (size_t at = 0; at < values.size(); ++at) values[at] += at % from.shape.back() != 0 ? values[at - 1] : 0;
+  for (size_t at = 0; at < values.size(); ++at)
+    values[at] += at % from.shape.back() != 0 ? values[at - 1] : 0;
   return Constant::of(from.shape, std::move(values), from.whole);
 }
 
@@ -218,10 +252,20 @@ Constant given_value(const Call& call, size_t /*output*/) {
 
 Constant expand(const Call& call, size_t /*output*/) { return call.at(0).expanded(call.at(1).integers()); }
 
-const std::map<std::string, Constant (*)(const Call&, size_t)> kFolds = {
-    {"Concat", concatenate}, {"Constant", given_value}, {"ConstantOfShape", given_value}, {"CumSum", running_sum},
-    {"Expand", expand}, {"Gather", gather}, {"GatherElements", gather_elements}, {"GatherND", gather_tuples},
-    {"Range", range}, {"ReduceSum", sum}, {"Shape", shape_of}, {"Slice", cut}, {"Split", cut}, {"Transpose", transpose}};
+const std::map<std::string, Constant (*)(const Call&, size_t)> kFolds = {{"Concat", concatenate},
+                                                                         {"Constant", given_value},
+                                                                         {"ConstantOfShape", given_value},
+                                                                         {"CumSum", running_sum},
+                                                                         {"Expand", expand},
+                                                                         {"Gather", gather},
+                                                                         {"GatherElements", gather_elements},
+                                                                         {"GatherND", gather_tuples},
+                                                                         {"Range", range},
+                                                                         {"ReduceSum", sum},
+                                                                         {"Shape", shape_of},
+                                                                         {"Slice", cut},
+                                                                         {"Split", cut},
+                                                                         {"Transpose", transpose}};
 
 Dims asked_shape(const Call& call) {
   const Dims& old = call.at(0).shape;
@@ -246,8 +290,10 @@ const Constant& Call::at(size_t index) const {
 std::function<double(Operands)> function_of(const Operation& operation) {
   const std::string& type = operation.type;
   const size_t count = operation.inputs.size();
-  if (kUnary.contains(type) && count == 1) return [function = kUnary.at(type)](Operands x) { return function(x[0]); };
-  if (kBinary.contains(type) && count == 2) return [function = kBinary.at(type)](Operands x) { return function(x[0], x[1]); };
+  if (kUnary.contains(type) && count == 1)
+    return [function = kUnary.at(type)](Operands x) { return function(x[0]); };
+  if (kBinary.contains(type) && count == 2)
+    return [function = kBinary.at(type)](Operands x) { return function(x[0], x[1]); };
   if (type == "Where" && count == 3) return [](Operands x) { return x[0] != 0 ? x[1] : x[2]; };
   if (count == 0) return {};
   if (type == "Clip") {
@@ -257,10 +303,14 @@ std::function<double(Operands)> function_of(const Operation& operation) {
     };
   }
   if (type == "HardSigmoid")
-    return [alpha = operation.number("alpha", 0.2), beta = operation.number("beta", 0.5)](Operands x) { return std::clamp(alpha * x[0] + beta, 0.0, 1.0); };
+    return [alpha = operation.number("alpha", 0.2), beta = operation.number("beta", 0.5)](Operands x) {
+      return std::clamp(alpha * x[0] + beta, 0.0, 1.0);
+    };
   const std::optional<Activation> named = kActivationTypes.find(type);
   if (!named) return {};
-  return [activation = operation.word("approximate") == "tanh" ? Activation::kGeluTanh : *named](Operands x) { return activation_at(activation, x[0]); };
+  return [activation = operation.word("approximate") == "tanh" ? Activation::kGeluTanh : *named](Operands x) {
+    return activation_at(activation, x[0]);
+  };
 }
 
 std::optional<Dims> reshaped(const Call& call) {
@@ -270,13 +320,16 @@ std::optional<Dims> reshaped(const Call& call) {
   if (type == "Reshape") shape = asked_shape(call);
   if (type == "Flatten") {
     const int64_t axis = call.operation.integer("axis", 1);
-    const auto split = shape.begin() + (axis == std::ssize(shape) ? axis : static_cast<int64_t>(axis_in(axis, shape.size())));
-    shape = {static_cast<int64_t>(count_of({shape.begin(), split})), static_cast<int64_t>(count_of({split, shape.end()}))};
+    const auto split = shape.begin() +
+                       (axis == std::ssize(shape) ? axis : static_cast<int64_t>(axis_in(axis, shape.size())));
+    shape = {static_cast<int64_t>(count_of({shape.begin(), split})),
+             static_cast<int64_t>(count_of({split, shape.end()}))};
   }
   if (type == "Squeeze" || type == "Unsqueeze") {
     const Dims given = call.list(1, "axes");
     std::set<size_t> axes;
-    for (const int64_t axis : given) axes.insert(axis_in(axis, shape.size() + (type == "Squeeze" ? 0 : given.size())));
+    for (const int64_t axis : given)
+      axes.insert(axis_in(axis, shape.size() + (type == "Squeeze" ? 0 : given.size())));
     if (given.empty() && type == "Squeeze") std::erase(shape, 1);
     size_t removed = 0;
     for (const size_t axis : axes) {
@@ -304,7 +357,8 @@ std::vector<Cut> cuts_of(const Call& call, size_t output) {
     const int64_t parts = std::ssize(call.operation.outputs);
     Dims sizes = call.list(1, "split");
     sizes.resize(parts, (shape[axis] + parts - 1) / parts);
-    const int64_t first = std::clamp<int64_t>(std::accumulate(sizes.data(), &sizes[output], int64_t{0}), 0, shape[axis]);
+    const int64_t first =
+        std::clamp<int64_t>(std::accumulate(sizes.data(), &sizes[output], int64_t{0}), 0, shape[axis]);
     return {{axis, first, std::clamp<int64_t>(sizes[output], 0, shape[axis] - first)}};
   }
   const Dims starts = call.list(1, "starts");
@@ -317,16 +371,22 @@ std::vector<Cut> cuts_of(const Call& call, size_t output) {
   for (size_t i = 0; i < starts.size(); ++i) {
     const size_t axis = axis_in(axes[i], shape.size());
     const int64_t size = shape[axis];
-    if (steps[i] == 0 || i >= ends.size() || std::ranges::count(cuts, axis, &Cut::axis) != 0) fail("has bounds that do not fit its input");
+    if (steps[i] == 0 || i >= ends.size() || std::ranges::count(cuts, axis, &Cut::axis) != 0)
+      fail("has bounds that do not fit its input");
     const int64_t back = steps[i] < 0 ? 1 : 0;
-    const auto place = [&](int64_t given) { return std::clamp(given < 0 ? given + size : given, -back, size - back); };
+    const auto place = [&](int64_t given) {
+      return std::clamp(given < 0 ? given + size : given, -back, size - back);
+    };
     const int64_t distance = (place(ends[i]) - place(starts[i])) * (1 - 2 * back);
-    cuts.push_back({axis, place(starts[i]), distance <= 0 ? 0 : (distance - 1) / std::abs(steps[i]) + 1, steps[i]});
+    cuts.push_back(
+        {axis, place(starts[i]), distance <= 0 ? 0 : (distance - 1) / std::abs(steps[i]) + 1, steps[i]});
   }
   return cuts;
 }
 
-bool can_fold(const Operation& operation) { return kFolds.contains(operation.type) || kReshaping.contains(operation.type) || function_of(operation); }
+bool can_fold(const Operation& operation) {
+  return kFolds.contains(operation.type) || kReshaping.contains(operation.type) || function_of(operation);
+}
 
 Constant fold(const Call& call, size_t output) {
   const Operation& operation = call.operation;
@@ -336,7 +396,8 @@ Constant fold(const Call& call, size_t output) {
   if (!shape) fail("is not supported for constants");
   const Constant& from = call.at(0);
   if (operation.type == "Identity") return from;
-  const bool whole = operation.type == "Cast" ? is_whole_type(operation.integer("to", 1)) : call.at(operation.type == "CastLike" ? 1 : 0).whole;
+  const bool whole = operation.type == "Cast" ? is_whole_type(operation.integer("to", 1))
+                                              : call.at(operation.type == "CastLike" ? 1 : 0).whole;
   const bool to_truth = operation.type == "Cast" && operation.integer("to", 1) == 9;
   if (!to_truth && (!whole || from.whole)) return {*shape, whole, from.read};
   std::vector<double> values = from.values();

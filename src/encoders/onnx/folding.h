@@ -11,7 +11,9 @@ struct Call {
   const Constant& at(size_t index) const;
   bool has(size_t index) const { return index < inputs.size() && inputs[index] != nullptr; }
   /// A list that older operator sets give as an attribute.
-  Dims list(size_t index, const std::string& key) const { return has(index) ? at(index).integers() : operation.integers(key); }
+  Dims list(size_t index, const std::string& key) const {
+    return has(index) ? at(index).integers() : operation.integers(key);
+  }
 
   const Operation& operation;
   std::vector<const Constant*> inputs;

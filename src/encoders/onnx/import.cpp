@@ -8,20 +8,23 @@
 #include "base/interrupt.h"
 #include "encoders/onnx/flow.h"
 
-// The file's operations are followed once, for one batch of one length with no padding. Whatever does not depend
-// on the pixels or the tokens, such as shapes, masks and positions, is then a constant.
+// The file's operations are followed once, for one batch of one length with no padding. Whatever does not
+// depend on the pixels or the tokens, such as shapes, masks and positions, is then a constant.
 namespace zubda::encoders::onnx {
 namespace {
 
 using Meaning = Value::Meaning;
 
-/// For a free length, the longest of these that the model takes. The first two show all of a bias by distance.
+/// For a free length, the longest of these that the model takes. The first two show all of a bias by
+/// distance.
 constexpr int64_t kTriedLengths[] = {211, 127, 61, 13, 5};
 constexpr int64_t kCheckedLength = 3;
 constexpr int64_t kMaxFileItems = 4096;
 constexpr uint64_t kMaxFoldedValues = 1 << 29;
 
-std::string logits_name(const ModelFile& file) { return own_scoring(file) ? file.maker_of(file.result())->inputs[0] : file.result(); }
+std::string logits_name(const ModelFile& file) {
+  return own_scoring(file) ? file.maker_of(file.result())->inputs[0] : file.result();
+}
 
 /// Those that the result needs, in order.
 std::vector<const Operation*> needed_operations(const ModelFile& file) {
@@ -29,14 +32,18 @@ std::vector<const Operation*> needed_operations(const ModelFile& file) {
   std::vector<const Operation*> needed;
   std::set<std::string> unsupported;
   for (auto next = file.operations.rbegin(); next != file.operations.rend(); ++next) {
-    if (std::ranges::none_of(next->outputs, [&](const std::string& name) { return !name.empty() && wanted.contains(name); })) continue;
+    if (std::ranges::none_of(next->outputs,
+                             [&](const std::string& name) { return !name.empty() && wanted.contains(name); }))
+      continue;
     wanted.insert(next->inputs.begin(), next->inputs.end());
     needed.push_back(&*next);
     if (!can_fold(*next) && !is_layer(*next)) unsupported.insert(printable(next->type));
   }
-  const bool is_quantized = std::ranges::any_of(unsupported, [](const std::string& type) { return type.find("uantize") != std::string::npos; });
+  const bool is_quantized = std::ranges::any_of(
+      unsupported, [](const std::string& type) { return type.find("uantize") != std::string::npos; });
   if (!unsupported.empty())
-    fail("it has operators that are not supported: {}{}", fmt::join(unsupported, ", "), is_quantized ? ". It is quantized already" : "");
+    fail("it has operators that are not supported: {}{}", fmt::join(unsupported, ", "),
+         is_quantized ? ". It is quantized already" : "");
   std::ranges::reverse(needed);
   return needed;
 }
@@ -52,14 +59,16 @@ size_t trim_distances(Node& node) {
     cut = same;
   }
   std::vector<float> kept;
-  for (size_t at = 0; at < node.bias.size(); at += all) kept.insert(kept.end(), &node.bias[at + cut], node.bias.data() + at + all - cut);
+  for (size_t at = 0; at < node.bias.size(); at += all)
+    kept.insert(kept.end(), &node.bias[at + cut], node.bias.data() + at + all - cut);
   node.bias = std::move(kept);
   return all / 2 - cut;
 }
 
 class Importer {
  public:
-  Importer(const ModelFile& file, const Config& config, int64_t tokens) : file_(file), config_(config), tokens_(tokens) {
+  Importer(const ModelFile& file, const Config& config, int64_t tokens)
+      : file_(file), config_(config), tokens_(tokens) {
     items_ = std::max<int64_t>(file.inputs[0].shape.empty() ? 1 : file.inputs[0].shape[0], 1);
     if (items_ > kMaxFileItems) fail("its batch is larger than {}", kMaxFileItems);
     for (const auto& [name, constant] : file.constants) values_[name] = {constant};
@@ -76,7 +85,8 @@ class Importer {
       try {
         apply(*operation);
       } catch (const Error& error) {
-        fail("its {} {} {}", operation->type, quote(operation->name.empty() ? operation->outputs[0] : operation->name), error.what());
+        fail("its {} {} {}", operation->type,
+             quote(operation->name.empty() ? operation->outputs[0] : operation->name), error.what());
       }
       for (const std::string& name : operation->inputs) {
         if (last_reader[name] == operation) values_.erase(name);
@@ -91,7 +101,8 @@ class Importer {
     }
     // Nothing shows what such a bias is at a greater distance.
     return graph.rebuilt([&](Graph& made, Node node, size_t /*index*/) {
-      if (is_bounded && node.op == Op::kEmbed) node.shape.height = std::min<size_t>(node.shape.height, tokens_);
+      if (is_bounded && node.op == Op::kEmbed)
+        node.shape.height = std::min<size_t>(node.shape.height, tokens_);
       return made.add(std::move(node));
     });
   }
@@ -101,9 +112,12 @@ class Importer {
 
   void add_picture(const ImagePreparation& image) {
     const Dims& shape = file_.inputs[0].shape;
-    if (file_.inputs.size() != 1 || shape.size() != 4 || (shape[1] != 3 && shape[1] != 0)) fail("it must take one input of [batch, 3, height, width]");
-    if ((shape[2] != 0 && shape[2] != static_cast<int64_t>(image.height)) || (shape[3] != 0 && shape[3] != static_cast<int64_t>(image.width)))
-      fail("it takes pictures of {}x{}, but they are prepared as {}x{}, which --resize and --crop change", shape[2], shape[3], image.height, image.width);
+    if (file_.inputs.size() != 1 || shape.size() != 4 || (shape[1] != 3 && shape[1] != 0))
+      fail("it must take one input of [batch, 3, height, width]");
+    if ((shape[2] != 0 && shape[2] != static_cast<int64_t>(image.height)) ||
+        (shape[3] != 0 && shape[3] != static_cast<int64_t>(image.width)))
+      fail("it takes pictures of {}x{}, but they are prepared as {}x{}, which --resize and --crop change",
+           shape[2], shape[3], image.height, image.width);
     const Operation none = {};
     values_[file_.inputs[0].name] = value_of(call_for(none).as_maps(composer_.add(image.first_node())));
   }
@@ -112,9 +126,13 @@ class Importer {
     constexpr double kSomeToken = 7;  // No tokenizer pads with it.
     for (const Input& input : file_.inputs) {
       const auto says = [&](const char* word) { return input.name.find(word) != std::string::npos; };
-      const Meaning meaning = says("mask") ? Meaning::kItself : says("type") || says("segment") ? Meaning::kTypes : Meaning::kIds;
-      if (input.shape.size() != 2 || (meaning == Meaning::kIds && &input != file_.inputs.data() && input.name != "input_ids"))
-        fail("its input {} is none of input_ids, attention_mask and token_type_ids, each of [batch, tokens]", quote(input.name));
+      const Meaning meaning = says("mask")                      ? Meaning::kItself
+                              : says("type") || says("segment") ? Meaning::kTypes
+                                                                : Meaning::kIds;
+      if (input.shape.size() != 2 ||
+          (meaning == Meaning::kIds && &input != file_.inputs.data() && input.name != "input_ids"))
+        fail("its input {} is none of input_ids, attention_mask and token_type_ids, each of [batch, tokens]",
+             quote(input.name));
       const double value = meaning == Meaning::kIds ? kSomeToken : meaning == Meaning::kTypes ? 0 : 1;
       values_[input.name] = {Constant::of({}, {value}, true).expanded({items_, tokens_}), {}, meaning};
     }
@@ -123,32 +141,46 @@ class Importer {
   void apply(const Operation& operation) {
     FlowCall call = call_for(operation);
     for (const std::string& name : operation.inputs) {
-      if (!name.empty() && !values_.contains(name)) fail("reads {} before anything has made it, as in a cycle", quote(name));
+      if (!name.empty() && !values_.contains(name))
+        fail("reads {} before anything has made it, as in a cycle", quote(name));
       Value* value = call.values.emplace_back(name.empty() ? nullptr : &values_.at(name));
       call.inputs.push_back(value != nullptr ? &value->constant : nullptr);
     }
-    const bool reads_shape = operation.type == "Shape" || (operation.type == "CastLike" && call.flow(0) == nullptr);
-    const bool has_flow = !reads_shape && std::ranges::any_of(call.values, [](const Value* value) { return value != nullptr && value->flow; });
+    const bool reads_shape =
+        operation.type == "Shape" || (operation.type == "CastLike" && call.flow(0) == nullptr);
+    const bool has_flow = !reads_shape && std::ranges::any_of(call.values, [](const Value* value) {
+      return value != nullptr && value->flow;
+    });
     std::vector<Value> results;
-    for (size_t output = 0; output < (operation.type == "Split" ? std::min<size_t>(operation.outputs.size(), 64) : 1); ++output) {
-      results.push_back(!has_flow ? follow_constants(call, output) : function_of(operation) ? apply_function(call) : apply_layer(call, output));
-      if (!has_flow && results.back().constant.read && (folded_ += std::min<uint64_t>(results.back().constant.count(), 1 << 21)) > kMaxFoldedValues)
+    for (size_t output = 0;
+         output < (operation.type == "Split" ? std::min<size_t>(operation.outputs.size(), 64) : 1);
+         ++output) {
+      results.push_back(!has_flow                ? follow_constants(call, output)
+                        : function_of(operation) ? apply_function(call)
+                                                 : apply_layer(call, output));
+      if (!has_flow && results.back().constant.read &&
+          (folded_ += std::min<uint64_t>(results.back().constant.count(), 1 << 21)) > kMaxFoldedValues)
         fail("brings the constants that are worked out to more than {} values", kMaxFoldedValues);
     }
-    for (size_t output = 0; output < results.size(); ++output) values_[operation.outputs[output]] = std::move(results[output]);
+    for (size_t output = 0; output < results.size(); ++output)
+      values_[operation.outputs[output]] = std::move(results[output]);
   }
 
   /// The rows of a table, for tokens, token types or places.
   std::optional<Value> look_up(const FlowCall& call) {
     const Constant& indices = call.at(1);
     const Dims& shape = call.at(0).shape;
-    if (config_.image || shape.size() != 2 || call.at(0).whole || call.operation.integer("axis", 0) != 0 || indices.shape.empty() ||
-        indices.shape.back() != tokens_ || indices.count() > static_cast<size_t>(items_ * tokens_))
+    if (config_.image || shape.size() != 2 || call.at(0).whole || call.operation.integer("axis", 0) != 0 ||
+        indices.shape.empty() || indices.shape.back() != tokens_ ||
+        indices.count() > static_cast<size_t>(items_ * tokens_))
       return std::nullopt;
     const Weights table = call.at(0).rows(shape[1]);
     if (call.values[1]->meaning == Meaning::kIds) {
       if (!composer_.empty()) fail("looks up the tokens a second time, which is not supported");
-      return value_of(call.as_tokens(composer_.add({.op = Op::kEmbed, .name = call.operation.inputs[0], .weights = table, .shape = {.height = static_cast<size_t>(tokens_)}})));
+      return value_of(call.as_tokens(composer_.add({.op = Op::kEmbed,
+                                                    .name = call.operation.inputs[0],
+                                                    .weights = table,
+                                                    .shape = {.height = static_cast<size_t>(tokens_)}})));
     }
     Value rows = {fold(call, 0), {}, Meaning::kTable};
     const Dims places = indices.integers();
@@ -157,7 +189,8 @@ class Importer {
       rows.table = repeated_row(table.read(first, 1).values);
       if (call.values[1]->meaning != Meaning::kTypes || table.rows < 2) return rows;
       rows.second_type = table.read(1, 1).values;
-      std::ranges::transform(rows.second_type, table.read(0, 1).values, rows.second_type.begin(), std::minus());
+      std::ranges::transform(rows.second_type, table.read(0, 1).values, rows.second_type.begin(),
+                             std::minus());
       return rows;
     }
     for (int64_t at = 0; at < std::ssize(places); ++at) {
@@ -170,34 +203,51 @@ class Importer {
   Value follow_constants(const FlowCall& call, size_t output) {
     const std::string& type = call.operation.type;
     if (std::optional<Value> rows = type == "Gather" ? look_up(call) : std::nullopt) return std::move(*rows);
-    const auto means = [&](size_t index, Meaning meaning) { return call.has(index) && call.values[index]->meaning == meaning; };
+    const auto means = [&](size_t index, Meaning meaning) {
+      return call.has(index) && call.values[index]->meaning == meaning;
+    };
     Value result = {fold(call, output)};
     if (type == "Shape") return result;
-    if (call.has(0) && (type == "Expand" || reshaped(call) || (type == "Slice" && result.constant.count() == call.at(0).count())))
-      return {result.constant, {}, call.values[0]->meaning, call.values[0]->table, call.values[0]->second_type};
+    if (call.has(0) && (type == "Expand" || reshaped(call) ||
+                        (type == "Slice" && result.constant.count() == call.at(0).count())))
+      return {
+          result.constant, {}, call.values[0]->meaning, call.values[0]->table, call.values[0]->second_type};
     if (type == "Mul" && means(0, Meaning::kTypes) && call.at(1).shape.size() == 1)
-      return {result.constant, {}, Meaning::kTable, repeated_row(std::vector<float>(call.at(1).count())), call.at(1).floats()};
-    const bool finds_padding = type == "Equal" && means(0, Meaning::kIds) && call.at(1).uniform().value_or(2) <= 1;
+      return {result.constant,
+              {},
+              Meaning::kTable,
+              repeated_row(std::vector<float>(call.at(1).count())),
+              call.at(1).floats()};
+    const bool finds_padding =
+        type == "Equal" && means(0, Meaning::kIds) && call.at(1).uniform().value_or(2) <= 1;
     for (size_t index = 0; index < call.inputs.size(); ++index) {
-      if (call.has(index) && !means(index, Meaning::kItself) && !finds_padding) fail("uses the tokens, their types or their places in a way that is not supported");
+      if (call.has(index) && !means(index, Meaning::kItself) && !finds_padding)
+        fail("uses the tokens, their types or their places in a way that is not supported");
     }
     return result;
   }
 
   Graph finish(Value& result, size_t most_tokens) {
-    if (!result.flow || result.flow->stage != Stage::kValues) fail("its output {} is not a layer's result", quote(file_.result()));
+    if (!result.flow || result.flow->stage != Stage::kValues)
+      fail("its output {} is not a layer's result", quote(file_.result()));
     settle(*result.flow, composer_);
     size_t last = result.flow->node;
     const Node node = composer_[last];
     const std::string& name = file_.result();
-    const bool is_vector = name.find("embedding") != std::string::npos || name.find("hidden") != std::string::npos || name.find("feature") != std::string::npos;
+    const bool is_vector = name.find("embedding") != std::string::npos ||
+                           name.find("hidden") != std::string::npos ||
+                           name.find("feature") != std::string::npos;
     const bool is_head = composer_.is_linear(last) && !is_vector && node.groups == 1;
-    if (config_.task != Task::kAnswers && result.constant.count() != items_ * node.shape.rows() * node.shape.channels)
+    if (config_.task != Task::kAnswers &&
+        result.constant.count() != items_ * node.shape.rows() * node.shape.channels)
       fail("its output {} is only a part of a layer's result", quote(name));
     if (is_head && node.shape.kind == Shape::Kind::kOne) {
       size_t features = node.input;
       // As from a folder, a text's vector is the one before any pooler.
-      const auto is_pooler = [&](const Node& layer) { return layer.op == Op::kTanh || (layer.op == Op::kConvolve && !layer.residual && layer.shape.kind == Shape::Kind::kOne); };
+      const auto is_pooler = [&](const Node& layer) {
+        return layer.op == Op::kTanh ||
+               (layer.op == Op::kConvolve && !layer.residual && layer.shape.kind == Shape::Kind::kOne);
+      };
       while (!config_.image && is_pooler(composer_[features])) features = composer_[features].input;
       return composer_.finish(features, last, most_tokens);
     }
@@ -208,12 +258,17 @@ class Importer {
     if (node.shape.kind == Shape::Kind::kOne) {
       // A classifier may pool after its last convolution.
       const bool is_flattening = composer_.is_linear(node.input) && composer_[node.input].shape.rows() == 1;
-      const bool pools_labels = node.op == Op::kMean && config_.image && !is_vector && (is_flattening || !config_.labels.empty() || name == "logits");
+      const bool pools_labels = node.op == Op::kMean && config_.image && !is_vector &&
+                                (is_flattening || !config_.labels.empty() || name == "logits");
       return composer_.finish(last, pools_labels ? std::optional(last) : std::nullopt, most_tokens);
     }
-    const Op pooling = !config_.image ? config_.pooling : node.shape.kind == Shape::Kind::kTokens ? Op::kFirst : Op::kMean;
-    last = pooling == Op::kFirst ? composer_.first_token(last) : composer_.add({.op = pooling, .input = last});
-    return composer_.finish(config_.unit_length ? composer_.add({.op = Op::kUnit, .input = last}) : last, {}, most_tokens);
+    const Op pooling = !config_.image                            ? config_.pooling
+                       : node.shape.kind == Shape::Kind::kTokens ? Op::kFirst
+                                                                 : Op::kMean;
+    last =
+        pooling == Op::kFirst ? composer_.first_token(last) : composer_.add({.op = pooling, .input = last});
+    return composer_.finish(config_.unit_length ? composer_.add({.op = Op::kUnit, .input = last}) : last, {},
+                            most_tokens);
   }
 
   const ModelFile& file_;
@@ -229,7 +284,9 @@ class Importer {
 bool are_alike(const Graph& first, const Graph& second) {
   return std::ranges::equal(first.nodes, second.nodes, [](const Node& one, const Node& other) {
     if (one.op != other.op || one.gain != other.gain || one.weights.rows != other.weights.rows) return false;
-    return one.op == Op::kAttend || (one.bias == other.bias && (one.weights.rows == 0 || one.weights.read(0, 1).values == other.weights.read(0, 1).values));
+    return one.op == Op::kAttend ||
+           (one.bias == other.bias &&
+            (one.weights.rows == 0 || one.weights.read(0, 1).values == other.weights.read(0, 1).values));
   });
 }
 
@@ -238,7 +295,8 @@ Graph import_at_any_length(const ModelFile& file, const Config& config) {
   if (config.image) return Importer(file, config, 0).run(operations, 0);
   const int64_t fixed = file.inputs[0].shape.size() == 2 ? file.inputs[0].shape[1] : 0;
   if (fixed > static_cast<int64_t>(kMaxTokens)) fail("it takes more than {} tokens", kMaxTokens);
-  if (fixed != 0) return Importer(file, config, fixed).run(operations, std::min<size_t>(config.most_tokens, fixed));
+  if (fixed != 0)
+    return Importer(file, config, fixed).run(operations, std::min<size_t>(config.most_tokens, fixed));
   // What is wrong at any length shows here, soonest.
   const Graph shortest = Importer(file, config, kCheckedLength).run(operations, config.most_tokens);
   for (const int64_t length : kTriedLengths) {
@@ -261,7 +319,8 @@ std::optional<Scoring> own_scoring(const ModelFile& file) {
   const Operation* last = file.maker_of(file.result());
   if (last == nullptr || last->inputs.empty()) return std::nullopt;
   if (last->type == "Sigmoid") return Scoring::kSigmoid;
-  return last->type == "Softmax" || last->type == "LogSoftmax" ? std::optional(Scoring::kSoftmax) : std::nullopt;
+  return last->type == "Softmax" || last->type == "LogSoftmax" ? std::optional(Scoring::kSoftmax)
+                                                               : std::nullopt;
 }
 
 Graph import_graph(const ModelFile& file, const Config& config) try {
@@ -269,7 +328,8 @@ Graph import_graph(const ModelFile& file, const Config& config) try {
 } catch (const Interrupted&) {
   throw;
 } catch (const Error& error) {
-  fail("{} cannot be run: {}; export the float model in eval mode, or give its own weights", printable(file.path.string()), error.what());
+  fail("{} cannot be run: {}; export the float model in eval mode, or give its own weights",
+       printable(file.path.string()), error.what());
 }
 
 }  // namespace zubda::encoders::onnx

@@ -1,5 +1,5 @@
 #include <cmath>
-#include <ranges>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -17,11 +17,14 @@ std::vector<float> floats_or(const FlowCall& call, size_t index, size_t count, f
   return values;
 }
 
-std::string layer_name(const FlowCall& call) { return call.operation.name.empty() ? call.operation.outputs[0] : call.operation.name; }
+std::string layer_name(const FlowCall& call) {
+  return call.operation.name.empty() ? call.operation.outputs[0] : call.operation.name;
+}
 
 const Flow& maps_in(const FlowCall& call) {
   const Flow& flow = call.whole(0, call.operation.type == "Conv" ? Stage::kPadded : Stage::kValues);
-  if (flow.layout != call.as_maps(flow.node).layout || call.shape_of(flow).kind == Shape::Kind::kTokens) fail("is supported only for maps of [batch][channel][y][x]");
+  if (flow.layout != call.as_maps(flow.node).layout || call.shape_of(flow).kind == Shape::Kind::kTokens)
+    fail("is supported only for maps of [batch][channel][y][x]");
   return flow;
 }
 
@@ -29,8 +32,12 @@ Window window_of(const FlowCall& call, const Flow& flow, const Dims& size) {
   const Operation& operation = call.operation;
   const Dims steps = operation.integers("strides", {1, 1});
   Dims pads = operation.integers("pads", {0, 0, 0, 0});
-  const auto is_square = [](const Dims& pair) { return pair.size() == 2 && pair[0] == pair[1] && pair[0] >= 1 && pair[0] <= static_cast<int64_t>(kMaxImageSide); };
-  if (!is_square(size) || !is_square(steps) || pads.size() != 4 || operation.integers("dilations", {1, 1}) != Dims{1, 1})
+  const auto is_square = [](const Dims& pair) {
+    return pair.size() == 2 && pair[0] == pair[1] && pair[0] >= 1 &&
+           pair[0] <= static_cast<int64_t>(kMaxImageSide);
+  };
+  if (!is_square(size) || !is_square(steps) || pads.size() != 4 ||
+      operation.integers("dilations", {1, 1}) != Dims{1, 1})
     fail("is supported only with a square window, equal strides and no dilation");
   const std::string rule = operation.word("auto_pad");
   for (size_t side = 0; side < 2; ++side) {
@@ -43,21 +50,31 @@ Window window_of(const FlowCall& call, const Flow& flow, const Dims& size) {
     for (size_t end = side; !flow.pads.empty() && end < 4; end += 2) pads[end] += flow.pads[end];
     const int64_t left = (length + pads[side] + pads[side + 2] - size[0]) % steps[0];
     // The last window must begin within the map.
-    if (operation.integer("ceil_mode", 0) != 0 && left > 0 && pads[side + 2] + steps[0] - left < size[0]) pads[side + 2] += steps[0] - left;
+    if (operation.integer("ceil_mode", 0) != 0 && left > 0 && pads[side + 2] + steps[0] - left < size[0])
+      pads[side + 2] += steps[0] - left;
   }
-  if (pads[0] != pads[1] || pads[2] != pads[3] || pads[0] < 0 || pads[2] < pads[0]) fail("has padding that is not supported");
-  return {static_cast<size_t>(size[0]), static_cast<size_t>(steps[0]), static_cast<size_t>(pads[0]), static_cast<size_t>(pads[2] - pads[0])};
+  if (pads[0] != pads[1] || pads[2] != pads[3] || pads[0] < 0 || pads[2] < pads[0])
+    fail("has padding that is not supported");
+  return {static_cast<size_t>(size[0]), static_cast<size_t>(steps[0]), static_cast<size_t>(pads[0]),
+          static_cast<size_t>(pads[2] - pads[0])};
 }
 
 Value convolve(const FlowCall& call, size_t /*output*/) {
   const Flow& flow = maps_in(call);
   const Dims& shape = call.at(1).shape;
-  if (shape.size() != 4 || call.flow(1) != nullptr) fail("is supported only with constant weights, over two axes");
+  if (shape.size() != 4 || call.flow(1) != nullptr)
+    fail("is supported only with constant weights, over two axes");
   const Window window = window_of(call, flow, {shape[2], shape[3]});
   const Weights weights = call.at(1).rows(shape[1] * shape[2] * shape[3]).by_tap(window.size * window.size);
   if (weights.rows > kMaxChannels) fail("has more than {} channels", kMaxChannels);
-  return value_of(call.as_maps(call.composer.add({.op = Op::kConvolve, .name = layer_name(call), .input = flow.node, .weights = weights,
-      .bias = floats_or(call, 2, weights.rows, 0), .window = window, .groups = static_cast<size_t>(call.operation.integer("group", 1))})));
+  return value_of(
+      call.as_maps(call.composer.add({.op = Op::kConvolve,
+                                      .name = layer_name(call),
+                                      .input = flow.node,
+                                      .weights = weights,
+                                      .bias = floats_or(call, 2, weights.rows, 0),
+                                      .window = window,
+                                      .groups = static_cast<size_t>(call.operation.integer("group", 1))})));
 }
 
 Value pool(const FlowCall& call, size_t /*output*/) {
@@ -66,16 +83,21 @@ Value pool(const FlowCall& call, size_t /*output*/) {
   const Dims all = {flow.layout.shape[2], flow.layout.shape[3]};
   const Dims size = call.operation.integers("kernel_shape", all);
   Node node = {.op = averages ? Op::kMean : Op::kMax, .input = flow.node};
-  if (size != all || call.operation.integers("pads", Dims(4)) != Dims(4) || call.operation.word("auto_pad").starts_with("SAME"))
-    node = {.op = averages ? Op::kAveragePool : Op::kMaxPool, .input = flow.node, .window = window_of(call, flow, size)};
-  if (call.operation.integer("count_include_pad", 0) != 0 && node.window.padded(0) != 0) fail("counts its padding, which is not supported");
+  if (size != all || call.operation.integers("pads", Dims(4)) != Dims(4) ||
+      call.operation.word("auto_pad").starts_with("SAME"))
+    node = {.op = averages ? Op::kAveragePool : Op::kMaxPool,
+            .input = flow.node,
+            .window = window_of(call, flow, size)};
+  if (call.operation.integer("count_include_pad", 0) != 0 && node.window.padded(0) != 0)
+    fail("counts its padding, which is not supported");
   return value_of(call.as_maps(call.composer.add(std::move(node))));
 }
 
 Value normalize_batch(const FlowCall& call, size_t /*output*/) {
   const Flow& flow = call.whole(0);
   const size_t width = call.shape_of(flow).channels;
-  if (flow.layout.shape.size() < 2 || !call.is_channels(flow, 1) || call.operation.integer("training_mode", 0) != 0)
+  if (flow.layout.shape.size() < 2 || !call.is_channels(flow, 1) ||
+      call.operation.integer("training_mode", 0) != 0)
     fail("is supported only over channels, and not for training");
   std::vector<float> gain = floats_or(call, 1, width, 1);
   std::vector<float> bias = floats_or(call, 2, width, 0);
@@ -92,14 +114,24 @@ Value normalize_layer(const FlowCall& call, size_t /*output*/) {
   const Flow& flow = call.whole(0);
   const size_t width = call.shape_of(flow).channels;
   const size_t axis = axis_in(call.operation.integer("axis", -1), flow.layout.shape.size());
-  if (axis + 1 != flow.layout.shape.size() || !call.is_channels(flow, axis)) fail("is supported only over channels");
-  return value_of({call.composer.add({.op = Op::kNormalize, .name = layer_name(call), .input = flow.node, .gain = floats_or(call, 1, width, 1),
-      .bias = floats_or(call, 2, width, 0), .epsilon = static_cast<float>(call.operation.number("epsilon", 1e-5))}), flow.layout});
+  if (axis + 1 != flow.layout.shape.size() || !call.is_channels(flow, axis))
+    fail("is supported only over channels");
+  return value_of({call.composer.add({.op = Op::kNormalize,
+                                      .name = layer_name(call),
+                                      .input = flow.node,
+                                      .gain = floats_or(call, 1, width, 1),
+                                      .bias = floats_or(call, 2, width, 0),
+                                      .epsilon = static_cast<float>(call.operation.number("epsilon", 1e-5))}),
+                   flow.layout});
 }
 
 /// [item][head][token][head's channel], or with the last two swapped, of a node with so many channels.
-Axes by_head(const FlowCall& call, int64_t tokens, int64_t channels, const Attending& attending, bool swapped) {
-  Axes axes = {{call.items, tokens * channels}, {attending.heads, attending.head_dim}, {tokens, channels}, {attending.head_dim, 1}};
+Axes by_head(const FlowCall& call, int64_t tokens, int64_t channels, const Attending& attending,
+             bool swapped) {
+  Axes axes = {{call.items, tokens * channels},
+               {attending.heads, attending.head_dim},
+               {tokens, channels},
+               {attending.head_dim, 1}};
   if (swapped) std::swap(axes[2], axes[3]);
   return Layout::merged(axes);
 }
@@ -118,11 +150,15 @@ Value score(const FlowCall& call) {
   Dims shape = queries.layout.shape;
   if (shape.size() < 2) fail("multiplies two results in a way that is not attention");
   const int64_t tokens = call.rows_of(queries);
-  Attending attending = {{}, {}, static_cast<int64_t>(count_of(shape)) / (call.items * tokens * shape.back()), shape.back()};
+  Attending attending = {
+      {}, {}, static_cast<int64_t>(count_of(shape)) / (call.items * tokens * shape.back()), shape.back()};
   attending.queries = part_in(call, 0, attending, false);
   attending.keys = part_in(call, 1, attending, true);
   shape.back() = tokens;
-  return value_of({.node = queries.node, .layout = {shape, {{static_cast<int64_t>(count_of(shape)), 1}}}, .stage = Stage::kScores, .attending = attending});
+  return value_of({.node = queries.node,
+                   .layout = {shape, {{static_cast<int64_t>(count_of(shape)), 1}}},
+                   .stage = Stage::kScores,
+                   .attending = attending});
 }
 
 Value mix(const FlowCall& call) {
@@ -131,9 +167,11 @@ Value mix(const FlowCall& call) {
   const Composer::Part parts[] = {attending.queries, attending.keys, part_in(call, 1, attending, false)};
   const int64_t width = attending.heads * attending.head_dim;
   const double scale = attending.scale * std::sqrt(attending.head_dim);
-  const size_t node = call.composer.attend({.op = Op::kAttend, .bias = attending.bias, .heads = static_cast<size_t>(attending.heads)},
-                                           parts, width, std::abs(scale - 1) < 1e-6 ? 1 : static_cast<float>(scale));
-  return value_of({node, {call.flow(1)->layout.shape, by_head(call, call.rows_of(shares), width, attending, false)}});
+  const size_t node = call.composer.attend(
+      {.op = Op::kAttend, .bias = attending.bias, .heads = static_cast<size_t>(attending.heads)}, parts,
+      width, std::abs(scale - 1) < 1e-6 ? 1 : static_cast<float>(scale));
+  return value_of(
+      {node, {call.flow(1)->layout.shape, by_head(call, call.rows_of(shares), width, attending, false)}});
 }
 
 Value multiply(const FlowCall& call, size_t /*output*/) {
@@ -142,29 +180,37 @@ Value multiply(const FlowCall& call, size_t /*output*/) {
     return call.flow(0)->stage == Stage::kShares ? mix(call) : score(call);
   const Flow& flow = call.whole(0);
   const Constant& matrix = call.at(1);
-  if (flow.layout.shape.empty() || matrix.shape.size() != 2 || call.flow(1) != nullptr || operation.integer("transA", 0) != 0 ||
-      operation.number("alpha", 1) != 1 || operation.number("beta", 1) != 1)
+  if (flow.layout.shape.empty() || matrix.shape.size() != 2 || call.flow(1) != nullptr ||
+      operation.integer("transA", 0) != 0 || operation.number("alpha", 1) != 1 ||
+      operation.number("beta", 1) != 1)
     fail("is supported only as a linear layer, or in attention");
-  Node node = {.op = Op::kConvolve, .name = layer_name(call), .input = flow.node,
-               .weights = operation.integer("transB", 0) != 0 ? matrix.rows(matrix.shape[1]) : matrix.columns()};
+  Node node = {
+      .op = Op::kConvolve,
+      .name = layer_name(call),
+      .input = flow.node,
+      .weights = operation.integer("transB", 0) != 0 ? matrix.rows(matrix.shape[1]) : matrix.columns()};
   if (node.weights.rows > kMaxChannels) fail("has more than {} channels", kMaxChannels);
   node.bias = floats_or(call, 2, node.weights.rows, 0);
   const auto channels = static_cast<int64_t>(node.weights.rows);
   const size_t last = flow.layout.shape.size() - 1;
-  if (call.is_channels(flow, last)) return value_of({call.composer.add(std::move(node)), flow.layout.with_channels(channels)});
+  if (call.is_channels(flow, last))
+    return value_of({call.composer.add(std::move(node)), flow.layout.with_channels(channels)});
   // A layer over a flattened map is a convolution whose window is all of it.
   const Shape shape = call.shape_of(flow);
-  if (last != 1 || flow.layout.axes != call.as_maps(flow.node).layout.axes || node.weights.columns != shape.rows() * shape.channels)
+  if (last != 1 || flow.layout.axes != call.as_maps(flow.node).layout.axes ||
+      node.weights.columns != shape.rows() * shape.channels)
     fail("is supported only over channels, or over a whole map");
   node.window.size = shape.width;
   node.weights = node.weights.by_tap(shape.rows());
-  return value_of({call.composer.add({.op = Op::kMean, .input = call.composer.add(std::move(node))}), Layout::of({{call.items, channels}, {channels, 1}})});
+  return value_of({call.composer.add({.op = Op::kMean, .input = call.composer.add(std::move(node))}),
+                   Layout::of({{call.items, channels}, {channels, 1}})});
 }
 
 Value soften(const FlowCall& call, size_t /*output*/) {
   Flow flow = call.settled(0, Stage::kScores);
   const size_t rank = flow.layout.shape.size();
-  if (flow.stage != Stage::kScores || axis_in(call.operation.integer("axis", -1), rank) + 1 != rank || flow.layout.shape.back() != call.rows_of(flow))
+  if (flow.stage != Stage::kScores || axis_in(call.operation.integer("axis", -1), rank) + 1 != rank ||
+      flow.layout.shape.back() != call.rows_of(flow))
     fail("is supported only in attention, and as the last operation");
   flow.stage = Stage::kShares;
   return value_of(std::move(flow));
@@ -186,7 +232,8 @@ Layout pooled(const FlowCall& call, const Flow& flow, const std::set<size_t>& go
 
 bool are_rows(const FlowCall& call, const Flow& flow, const std::set<size_t>& dimensions) {
   Axes axes;
-  for (const size_t dimension : dimensions) std::ranges::copy(flow.layout.dimensions()[dimension], std::back_inserter(axes));
+  for (const size_t dimension : dimensions)
+    std::ranges::copy(flow.layout.dimensions()[dimension], std::back_inserter(axes));
   return Layout::merged(axes) == Layout::merged({{call.rows_of(flow), call.channels_of(flow)}});
 }
 
@@ -197,17 +244,24 @@ Value reduce(const FlowCall& call, size_t /*output*/) {
   std::set<size_t> axes;
   for (const int64_t axis : call.list(1, "axes")) axes.insert(axis_in(axis, flow.layout.shape.size()));
   const bool keeps = call.operation.integer("keepdims", 1) != 0;
-  if (axes.size() == 1 && keeps && call.is_channels(flow, *axes.begin()) && (type == "ReduceMean" || type == "ReduceL2")) {
+  if (axes.size() == 1 && keeps && call.is_channels(flow, *axes.begin()) &&
+      (type == "ReduceMean" || type == "ReduceL2")) {
     flow = call.whole(0, type == "ReduceMean" ? Stage::kSquares : Stage::kValues);
-    const Stage stage = type == "ReduceL2" ? Stage::kLength : flow.stage == Stage::kSquares ? Stage::kVariance : Stage::kRowMean;
+    const Stage stage = type == "ReduceL2"              ? Stage::kLength
+                        : flow.stage == Stage::kSquares ? Stage::kVariance
+                                                        : Stage::kRowMean;
     return value_of({flow.node, flow.layout.cut({*axes.begin(), 0, 1}), stage});
   }
   // A masked mean is a sum with a division before or after it, and the two must meet.
-  const std::vector<double> scaling = type == "ReduceSum" && is_line(flow.curve) ? std::exchange(call.flow(0)->curve, {}) : std::vector<double>();
+  const std::vector<double> scaling = type == "ReduceSum" && is_line(flow.curve)
+                                          ? std::exchange(call.flow(0)->curve, {})
+                                          : std::vector<double>();
   flow = call.whole(0);
   if (!scaling.empty()) call.flow(0)->curve = scaling;
-  if (axes.empty() || !are_rows(call, flow, axes) || type == "ReduceL2") fail("is supported only over all pixels or tokens, or in a norm");
-  Flow result = {call.composer.add({.op = type == "ReduceMax" ? Op::kMax : Op::kMean, .input = flow.node}), pooled(call, flow, axes, keeps)};
+  if (axes.empty() || !are_rows(call, flow, axes) || type == "ReduceL2")
+    fail("is supported only over all pixels or tokens, or in a norm");
+  Flow result = {call.composer.add({.op = type == "ReduceMax" ? Op::kMax : Op::kMean, .input = flow.node}),
+                 pooled(call, flow, axes, keeps)};
   if (type == "ReduceSum") result.curve = scaled(scaling, static_cast<double>(call.rows_of(flow)));
   return value_of(std::move(result));
 }
@@ -217,40 +271,52 @@ Value take_part(const FlowCall& call, size_t output) {
   Flow flow = call.settled(0);
   if (gathers && flow.layout.shape.size() == 1 && call.at(1).count() == call.at(0).count()) {
     // PyTorch's as_strided, where it moves nothing.
-    const Dims indices = call.at(1).integers();
-    if (!std::ranges::equal(indices, std::views::iota(int64_t{0}, std::ssize(indices)))) fail("reorders values, which is not supported");
+    Dims in_order(held_count(call.at(1).shape));
+    std::iota(in_order.begin(), in_order.end(), 0);
+    if (call.at(1).integers() != in_order) fail("reorders values, which is not supported");
     flow.layout.shape = call.at(1).shape;
     return value_of(std::move(flow));
   }
   std::vector<Cut> cuts;
   if (gathers) {
     const size_t axis = axis_in(call.operation.integer("axis", 0), flow.layout.shape.size());
-    cuts = {{axis, static_cast<int64_t>(axis_in(to_integer(call.at(1).scalar()), flow.layout.shape[axis])), 1}};
+    cuts = {
+        {axis, static_cast<int64_t>(axis_in(to_integer(call.at(1).scalar()), flow.layout.shape[axis])), 1}};
   } else {
     cuts = cuts_of(call, output);
   }
   for (const Cut& cut : cuts) {
-    const bool is_first_token = cut.first == 0 && cut.count == 1 && call.shape_of(flow).kind == Shape::Kind::kTokens && are_rows(call, flow, {cut.axis});
+    const bool is_first_token = cut.first == 0 && cut.count == 1 &&
+                                call.shape_of(flow).kind == Shape::Kind::kTokens &&
+                                are_rows(call, flow, {cut.axis});
     if (is_first_token) call.whole(0);
     const Layout layout = is_first_token ? pooled(call, flow, {cut.axis}, true) : flow.layout.cut(cut);
     flow = {is_first_token ? call.composer.first_token(flow.node) : flow.node, layout};
   }
-  if (gathers && call.at(1).shape.empty()) flow.layout.shape.erase(flow.layout.shape.begin() + static_cast<ptrdiff_t>(cuts[0].axis));
+  if (gathers && call.at(1).shape.empty())
+    flow.layout.shape.erase(flow.layout.shape.begin() + static_cast<ptrdiff_t>(cuts[0].axis));
   return value_of(std::move(flow));
 }
 
 /// Pixels become tokens, after this one.
 Value prepend_token(const FlowCall& call, const Flow& flow, std::vector<float> token) {
   const Shape shape = call.shape_of(flow);
-  if (shape.kind != Shape::Kind::kPixels || flow.layout != call.as_tokens(flow.node).layout || token.size() != call.items * shape.channels)
+  if (shape.kind != Shape::Kind::kPixels || flow.layout != call.as_tokens(flow.node).layout ||
+      token.size() != call.items * shape.channels)
     fail("is supported only to put a class token before a picture's patches");
   token.resize(shape.channels);
-  const Weights table = Weights::stacked({repeated_row(token).some_rows(0, 1), repeated_row(std::vector<float>(shape.channels))});
-  return value_of(call.as_tokens(call.composer.add({.op = Op::kPosition, .name = "positions", .input = flow.node, .weights = table.some_rows(0, std::min(shape.rows() + 1, table.rows))})));
+  const Weights table = Weights::stacked(
+      {repeated_row(token).some_rows(0, 1), repeated_row(std::vector<float>(shape.channels))});
+  return value_of(call.as_tokens(
+      call.composer.add({.op = Op::kPosition,
+                         .name = "positions",
+                         .input = flow.node,
+                         .weights = table.some_rows(0, std::min(shape.rows() + 1, table.rows))})));
 }
 
 Value concatenate_flow(const FlowCall& call, size_t /*output*/) {
-  if (call.inputs.size() != 2 || call.flow(0) != nullptr || axis_in(call.operation.integer("axis", 0), 3) != 1)
+  if (call.inputs.size() != 2 || call.flow(0) != nullptr ||
+      axis_in(call.operation.integer("axis", 0), 3) != 1)
     fail("is supported only to put a class token before a picture's patches");
   return prepend_token(call, call.whole(1), call.at(0).floats());
 }
@@ -258,11 +324,15 @@ Value concatenate_flow(const FlowCall& call, size_t /*output*/) {
 Value pad(const FlowCall& call, size_t /*output*/) {
   const Dims pads = call.list(1, "pads");
   const std::string mode = call.operation.word("mode");
-  if ((!mode.empty() && mode != "constant") || call.has(3) || (call.has(2) ? call.at(2).scalar() : call.operation.number("value", 0)) != 0)
+  if ((!mode.empty() && mode != "constant") || call.has(3) ||
+      (call.has(2) ? call.at(2).scalar() : call.operation.number("value", 0)) != 0)
     fail("is supported only with zeros");
-  if (pads == Dims{0, 1, 0, 0, 0, 0}) return prepend_token(call, call.whole(0), std::vector<float>(call.items * call.channels_of(call.whole(0))));
+  if (pads == Dims{0, 1, 0, 0, 0, 0})
+    return prepend_token(call, call.whole(0),
+                         std::vector<float>(call.items * call.channels_of(call.whole(0))));
   Flow flow = maps_in(call);
-  if (pads.size() != 8 || Dims{pads[0], pads[1], pads[4], pads[5]} != Dims(4)) fail("is supported only around a map");
+  if (pads.size() != 8 || Dims{pads[0], pads[1], pads[4], pads[5]} != Dims(4))
+    fail("is supported only around a map");
   flow.stage = Stage::kPadded;
   flow.pads = {pads[2], pads[3], pads[6], pads[7]};
   return value_of(std::move(flow));
@@ -273,10 +343,12 @@ Value rearrange(const FlowCall& call, size_t /*output*/) {
   Flow flow = *call.flow(0);
   const Operation& operation = call.operation;
   if (operation.type == "Expand" && flow.stage == Stage::kLength) return value_of(std::move(flow));
-  const Dims shape = operation.type == "Expand" ? broadcast(flow.layout.shape, call.at(1).integers()) : reshaped(call).value_or(flow.layout.shape);
+  const Dims shape = operation.type == "Expand" ? broadcast(flow.layout.shape, call.at(1).integers())
+                                                : reshaped(call).value_or(flow.layout.shape);
   const bool moves = operation.type == "Transpose";
   const bool is_scores = flow.stage == Stage::kScores || flow.stage == Stage::kShares;
-  if (count_of(shape) != call.at(0).count() || (operation.type == "Cast" && is_whole_type(operation.integer("to", 1))) ||
+  if (count_of(shape) != call.at(0).count() ||
+      (operation.type == "Cast" && is_whole_type(operation.integer("to", 1))) ||
       (flow.stage != Stage::kValues && (moves || (!is_scores && shape != flow.layout.shape))))
     fail("is not supported for these inputs");
   flow.layout.shape = shape;
@@ -285,10 +357,27 @@ Value rearrange(const FlowCall& call, size_t /*output*/) {
 }
 
 const std::map<std::string, Value (*)(const FlowCall&, size_t)> kLayers = {
-    {"AveragePool", pool}, {"BatchNormalization", normalize_batch}, {"Concat", concatenate_flow}, {"Conv", convolve}, {"Expand", rearrange},
-    {"Gather", take_part}, {"Gemm", multiply}, {"GlobalAveragePool", pool}, {"GlobalMaxPool", pool}, {"LayerNormalization", normalize_layer},
-    {"MatMul", multiply}, {"MaxPool", pool}, {"Pad", pad}, {"ReduceL2", reduce}, {"ReduceMax", reduce}, {"ReduceMean", reduce},
-    {"ReduceSum", reduce}, {"Slice", take_part}, {"Softmax", soften}, {"Split", take_part}, {"Transpose", rearrange}};
+    {"AveragePool", pool},
+    {"BatchNormalization", normalize_batch},
+    {"Concat", concatenate_flow},
+    {"Conv", convolve},
+    {"Expand", rearrange},
+    {"Gather", take_part},
+    {"Gemm", multiply},
+    {"GlobalAveragePool", pool},
+    {"GlobalMaxPool", pool},
+    {"LayerNormalization", normalize_layer},
+    {"MatMul", multiply},
+    {"MaxPool", pool},
+    {"Pad", pad},
+    {"ReduceL2", reduce},
+    {"ReduceMax", reduce},
+    {"ReduceMean", reduce},
+    {"ReduceSum", reduce},
+    {"Slice", take_part},
+    {"Softmax", soften},
+    {"Split", take_part},
+    {"Transpose", rearrange}};
 
 }  // namespace
 

@@ -63,7 +63,8 @@ Layout Layout::transposed(const Dims& order) const {
 Layout Layout::cut(const Cut& kept) const {
   if (kept.count == shape[kept.axis] && kept.step == 1) return *this;
   std::vector<Axes> all = dimensions();
-  if (all[kept.axis].size() != 1 || kept.step != 1 || kept.count == 0) fail("takes a part that is not supported");
+  if (all[kept.axis].size() != 1 || kept.step != 1 || kept.count == 0)
+    fail("takes a part that is not supported");
   Axis& axis = all[kept.axis][0];
   axis.size = kept.count;
   return joined(all, offset + kept.first * axis.stride);

@@ -24,8 +24,12 @@ class InputSlice {
     }
   }
 
-  size_t start(size_t panel) const { return std::min(own_start(panel * channels_) / 4 * 4, shape_.in_stride - width); }
-  size_t own_start(size_t channel) const { return channel / (shape_.out_channels / shape_.groups) * own_width(); }
+  size_t start(size_t panel) const {
+    return std::min(own_start(panel * channels_) / 4 * 4, shape_.in_stride - width);
+  }
+  size_t own_start(size_t channel) const {
+    return channel / (shape_.out_channels / shape_.groups) * own_width();
+  }
   size_t own_width() const { return shape_.in_channels / shape_.groups; }
 
   size_t width;
@@ -37,7 +41,8 @@ class InputSlice {
 
 size_t weight_bytes(const EncoderKernels& kernels, const ConvolutionShape& shape) {
   if (shape.is_depthwise()) return kernels.panel_channels * shape.taps() * sizeof(float);
-  return kernels.panel_channels * shape.taps() * InputSlice(kernels, shape).width * (shape.integer ? 1 : sizeof(float));
+  return kernels.panel_channels * shape.taps() * InputSlice(kernels, shape).width *
+         (shape.integer ? 1 : sizeof(float));
 }
 
 /// To [word][channel][kPerWord].
@@ -53,7 +58,8 @@ void interleave(const EncoderKernels& kernels, const ConvolutionShape& shape, st
     const size_t start = slice.own_start(panel * panel_channels + channel) - slice.start(panel);
     for (size_t column = 0; column < depth; ++column) {
       const size_t at = shape.is_depthwise() ? column : column / own * slice.width + start + column % own;
-      to[(at / kPerWord * panel_channels + channel) * kPerWord + at % kPerWord] = from[channel * depth + column];
+      to[(at / kPerWord * panel_channels + channel) * kPerWord + at % kPerWord] =
+          from[channel * depth + column];
     }
   }
   for (size_t tap = 0; shape.groups == 1 && tap < shape.taps(); ++tap) {
@@ -115,7 +121,8 @@ class StagedInput {
   }
 
   /// The corner of each output pixel's window, and its grid.
-  void locate(size_t first, size_t count, size_t skipped_bytes, const std::byte** corners, Grid* grids) const {
+  void locate(size_t first, size_t count, size_t skipped_bytes, const std::byte** corners,
+              Grid* grids) const {
     const Window& window = shape_.window;
     const size_t across = window.outputs(shape_.width);
     const size_t down = window.outputs(shape_.height);
@@ -125,7 +132,8 @@ class StagedInput {
     const size_t step_bytes = window.step * pixel_bytes_;
     for (size_t row = 0; row < count; x = 0) {
       const size_t some = std::min(across - x, count - row);
-      const std::byte* corner = data_ + (map * lines_ + y * window.step) * line_bytes_ + x * step_bytes + skipped_bytes;
+      const std::byte* corner =
+          data_ + (map * lines_ + y * window.step) * line_bytes_ + x * step_bytes + skipped_bytes;
       std::fill_n(grids + row, some, grid_of(map));
       for (const size_t end = row + some; row < end; ++row, corner += step_bytes) corners[row] = corner;
       if (++y < down) continue;
@@ -229,7 +237,8 @@ void pack_panel(const EncoderKernels& kernels, const ConvolutionShape& shape, co
   auto* tail = reinterpret_cast<float*>(panel + weight_bytes(kernels, shape));
   std::ranges::copy(source.scales, tail + kTailScales * channels);
   std::ranges::copy(source.bias, tail + kTailBias * channels);
-  std::fill_n(tail + kTailFactors * channels, std::min(channels, shape.out_channels - source.number * channels), 1.0F);
+  std::fill_n(tail + kTailFactors * channels,
+              std::min(channels, shape.out_channels - source.number * channels), 1.0F);
   std::ranges::copy(source.factors, tail + kTailFactors * channels);
   for (size_t channel = 0; channel < source.scales.size(); ++channel) {
     const size_t depth = source.codes.size() / source.scales.size();

@@ -49,7 +49,9 @@ struct ConvolutionShape {
   size_t taps() const { return window.size * window.size; }
   /// Then it is computed in floats, whatever the weights and the input are held as.
   bool is_depthwise() const { return groups > 1 && groups == in_channels && groups == out_channels; }
-  size_t panels(const EncoderKernels& kernels) const { return divide_up(out_channels, kernels.panel_channels); }
+  size_t panels(const EncoderKernels& kernels) const {
+    return divide_up(out_channels, kernels.panel_channels);
+  }
   size_t panel_bytes(const EncoderKernels& kernels) const;
   /// A picture's lines and a group's channels do not begin where long runs do.
   const CodeProduct& code_product(const EncoderKernels& kernels) const {
@@ -57,8 +59,9 @@ struct ConvolutionShape {
   }
   /// Whether the input must be copied first: to pad it, or into the type that the product reads.
   bool stages(bool coded, const EncoderKernels& kernels) const {
-    return !is_depthwise() && (window.padded(0) != 0 ||
-           (integer ? !coded || code_product(kernels).form != CodeForm::kUnsigned : coded));
+    return !is_depthwise() &&
+           (window.padded(0) != 0 ||
+            (integer ? !coded || code_product(kernels).form != CodeForm::kUnsigned : coded));
   }
   /// Of the shared scratch, if so.
   size_t staging_bytes(const EncoderKernels& kernels, size_t maps) const;

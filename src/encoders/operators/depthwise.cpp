@@ -42,7 +42,8 @@ void convolve_depthwise(Workers& workers, const Convolution& convolution) {
   const size_t line_floats = band.line_pixels * kChannelMultiple;
   std::vector<size_t> offsets;
   for (size_t tap = 0; tap < shape.taps(); ++tap)
-    offsets.push_back(sizeof(float) * (tap / window.size * line_floats + tap % window.size * kChannelMultiple));
+    offsets.push_back(sizeof(float) *
+                      (tap / window.size * line_floats + tap % window.size * kChannelMultiple));
 
   const auto run_band = [&](size_t number, size_t panel, const std::byte* weights, size_t thread) {
     const size_t map = number / bands;
@@ -50,33 +51,40 @@ void convolve_depthwise(Workers& workers, const Convolution& convolution) {
     const size_t pixels = std::min(band.out_lines, band.down - top) * across;
     auto* sums = workers.own_scratch[thread].at_least<float>(depthwise_bytes(shape) / sizeof(float));
     float* staged = sums + kRowsAtOnce * kChannelMultiple;
-    const auto line_of = [&](size_t line) { return top * window.step + line - window.padding; };  // Wraps above.
+    const auto line_of = [&](size_t line) {
+      return top * window.step + line - window.padding;
+    };  // Wraps above.
     for (size_t line = 0; line < band.in_lines; ++line) {
       float* start = staged + line * line_floats;
       std::fill_n(start, window.padding * kChannelMultiple, 0.0F);
-      std::fill(start + (window.padding + (line_of(line) < shape.height ? shape.width : 0)) * kChannelMultiple,
-                start + line_floats, 0.0F);
+      std::fill(
+          start + (window.padding + (line_of(line) < shape.height ? shape.width : 0)) * kChannelMultiple,
+          start + line_floats, 0.0F);
     }
     const size_t first_channel = panel * kernels.panel_channels;
-    for (size_t part = 0; part < std::min(kernels.panel_channels, shape.out_channels - first_channel); part += kChannelMultiple) {
+    for (size_t part = 0; part < std::min(kernels.panel_channels, shape.out_channels - first_channel);
+         part += kChannelMultiple) {
       const size_t channel = first_channel + part;
       for (size_t line = 0; line < band.in_lines; ++line) {
         if (line_of(line) >= shape.height) continue;
-        kernels.read(from_corner(convolution.in, (map * shape.height + line_of(line)) * shape.width, channel), shape.width,
-                     kChannelMultiple, staged + line * line_floats + window.padding * kChannelMultiple);
+        kernels.read(from_corner(convolution.in, (map * shape.height + line_of(line)) * shape.width, channel),
+                     shape.width, kChannelMultiple,
+                     staged + line * line_floats + window.padding * kChannelMultiple);
       }
       const auto* own = reinterpret_cast<const float*>(weights) + part;
       for (size_t first = 0, x = 0, y = 0; first < pixels; first += kRowsAtOnce) {
         const size_t count = std::min(kRowsAtOnce, pixels - first);
         const std::byte* corners[kRowsAtOnce];
         for (size_t row = 0; row < count; ++row) {
-          corners[row] = reinterpret_cast<const std::byte*>(staged + (y * line_floats + x * kChannelMultiple) * window.step);
+          corners[row] = reinterpret_cast<const std::byte*>(
+              staged + (y * line_floats + x * kChannelMultiple) * window.step);
           if (++x == across) std::tie(x, y) = std::pair(0, y + 1);
         }
         const size_t row = (map * band.down + top) * across + first;
-        kernels.multiply_depthwise({corners, nullptr, count, offsets.data(), offsets.size(), 1, kChannelMultiple,
-                                    reinterpret_cast<const std::byte*>(own), own + shape.taps() * kernels.panel_channels,
-                                    nullptr, from_corner(convolution.residual, row, channel), convolution.activation,
+        kernels.multiply_depthwise({corners, nullptr, count, offsets.data(), offsets.size(), 1,
+                                    kChannelMultiple, reinterpret_cast<const std::byte*>(own),
+                                    own + shape.taps() * kernels.panel_channels, nullptr,
+                                    from_corner(convolution.residual, row, channel), convolution.activation,
                                     from_corner(convolution.out, row, channel), sums});
       }
     }
@@ -84,7 +92,8 @@ void convolve_depthwise(Workers& workers, const Convolution& convolution) {
   if (convolution.panels == nullptr) {
     return workers.pool.run(panels, [&](size_t panel, size_t thread) {
       const std::byte* weights = convolution.fetch(panel, thread);
-      for (size_t number = 0; number < convolution.maps * bands; ++number) run_band(number, panel, weights, thread);
+      for (size_t number = 0; number < convolution.maps * bands; ++number)
+        run_band(number, panel, weights, thread);
     });
   }
   // Threads that shared a cache line of the output would fight over it.
@@ -92,7 +101,8 @@ void convolve_depthwise(Workers& workers, const Convolution& convolution) {
   const size_t parts = divide_up(panels, together);
   const size_t panel_bytes = shape.panel_bytes(kernels);
   workers.pool.run(convolution.maps * bands * parts, [&](size_t task, size_t thread) {
-    for (size_t panel = task % parts * together; panel < std::min(panels, (task % parts + 1) * together); ++panel)
+    for (size_t panel = task % parts * together; panel < std::min(panels, (task % parts + 1) * together);
+         ++panel)
       run_band(task / parts, panel, convolution.panels + panel * panel_bytes, thread);
   });
 }

@@ -69,20 +69,21 @@ class Head {
       rows[row] = reinterpret_cast<const std::byte*>(in + row * stride);
     for (size_t first = 0; first < columns; first += kernels_.panel_channels) {
       const auto* panel = reinterpret_cast<const std::byte*>(panels + first * depth);
-      kernels_.multiply_floats({rows,
-                                nullptr,
-                                count,
-                                &kStart,
-                                1,
-                                depth,
-                                std::min(kernels_.panel_channels, round_up(columns - first, kChannelMultiple)),
-                                panel,
-                                nullptr,
-                                panel,
-                                {},
-                                Activation::kNone,
-                                {reinterpret_cast<std::byte*>(out + first), out_stride},
-                                sums_});
+      kernels_.multiply_floats(
+          {rows,
+           nullptr,
+           count,
+           &kStart,
+           1,
+           depth,
+           std::min(kernels_.panel_channels, round_up(columns - first, kChannelMultiple)),
+           panel,
+           nullptr,
+           panel,
+           {},
+           Activation::kNone,
+           {reinterpret_cast<std::byte*>(out + first), out_stride},
+           sums_});
     }
   }
 

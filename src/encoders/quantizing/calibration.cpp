@@ -53,7 +53,8 @@ class Trial {
     for (const auto& [index, channels] : statistics.channels) {
       if (!holds_codes(graph, index)) continue;
       Range whole;
-      for (const Range& range : channels.ranges) whole = {std::min(whole.low, range.low), std::max(whole.high, range.high)};
+      for (const Range& range : channels.ranges)
+        whole = {std::min(whole.low, range.low), std::max(whole.high, range.high)};
       histograms_.try_emplace(index, whole);
     }
     std::vector<cpu::EncoderRows> latest(graph.nodes.size());
@@ -84,7 +85,8 @@ class Trial {
     for (auto [index, range] : results_) {
       Node& node = made.rounded.nodes[index];
       if (const std::optional<Grid>& grid = node.grid; grid && !node.residual && node.factors.empty())
-        range = {grid->scale * static_cast<float>(-grid->zero), grid->scale * static_cast<float>(255 - grid->zero)};
+        range = {grid->scale * static_cast<float>(-grid->zero),
+                 grid->scale * static_cast<float>(255 - grid->zero)};
       const Range sums = has_scaled_sums(floats_, node) ? range : sums_for(node.activation, range);
       node.sum_grid = cpu::grid_over(sums.low, sums.high);
     }
@@ -97,7 +99,8 @@ class Trial {
     const Node& node = floats_.nodes[index];
     if (node.op != Op::kConvolve || (node.residual && !is_clamp(node.activation))) return;
     Range range = results_[index];
-    const float reach = has_scaled_sums(floats_, node) ? gating_of(node.activation).value_or(Gating{}).reach : 0;
+    const float reach =
+        has_scaled_sums(floats_, node) ? gating_of(node.activation).value_or(Gating{}).reach : 0;
     for (size_t row = 0; row < rows; ++row) {
       const float* values = floats_at(latest[index], row);
       const float* added = node.residual ? floats_at(latest[*node.residual], row) : nullptr;
@@ -105,7 +108,8 @@ class Trial {
       for (size_t i = 0; reach != 0 && i < node.shape.channels; ++i)
         range.include(values[i] < 0 ? -reach * node.factors[i] : values[i] + 0.375F * node.factors[i]);
       for (size_t i = 0; reach == 0 && i < node.shape.channels; ++i)
-        range.include((node.factors.empty() ? values[i] : values[i] / node.factors[i]) - (added != nullptr ? added[i] : 0));
+        range.include((node.factors.empty() ? values[i] : values[i] / node.factors[i]) -
+                      (added != nullptr ? added[i] : 0));
     }
     results_[index] = range;
   }
@@ -147,7 +151,8 @@ Scores Judge::score_outputs(std::span<const float> outputs) const {
 
 Calibrated calibrate(const Model& original, std::span<const Item> items, int bits, const Machine& machine) {
   const Graph graph = with_rounding_nodes(original.graph);
-  const std::vector<double> strengths = graph.has(Op::kNormalize) ? std::vector{0.0, 0.5, 0.75} : std::vector{0.0, 0.5};
+  const std::vector<double> strengths =
+      graph.has(Op::kNormalize) ? std::vector{0.0, 0.5, 0.75} : std::vector{0.0, 0.5};
   Progress progress("Calibrating", 1 + strengths.size() * kRangeRuleNames.size(), Progress::Unit::kItems);
   const Judge judge(original, items, {}, machine);
   const Statistics statistics(graph, items, machine);

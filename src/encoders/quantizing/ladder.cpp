@@ -39,7 +39,9 @@ Model open_original(const Path& path, const Description& description) {
 OriginalFiles weight_files_of(const Path& path) {
   const std::optional<Path> file = onnx::find_file(path);
   if (!file) return OriginalFiles::open_model(path);
-  return OriginalFiles::of(model_folder(*file), {{{file->filename(), FileRole::kTensors, file_size(*file), 0, true, ""}, {}, *file}});
+  return OriginalFiles::of(
+      model_folder(*file),
+      {{{file->filename(), FileRole::kTensors, file_size(*file), 0, true, ""}, {}, *file}});
 }
 
 /// Each round begins with a run that refills the caches.
@@ -82,10 +84,15 @@ class Ladder {
     const int bits = options_.bits.value_or(8);
     // Seven bits are worth their loss only where they are faster.
     const cpu::EncoderKernels& kernels = machine_.kernels.encoders;
-    if (!options_.bits && !options_.method && kernels.for_run(cpu::kLongRun).multiply != kernels.for_run(1).multiply) try_rounding(7);
-    if (result_.rungs.empty() || !best().meets_budget || best().speedup < 1 || (model_.graph.takes_images() && best().method != "static")) try_rounding(bits);
+    if (!options_.bits && !options_.method &&
+        kernels.for_run(cpu::kLongRun).multiply != kernels.for_run(1).multiply)
+      try_rounding(7);
+    if (result_.rungs.empty() || !best().meets_budget || best().speedup < 1 ||
+        (model_.graph.takes_images() && best().method != "static"))
+      try_rounding(bits);
     if (options_.method ? options_.method == Method::kQat : !best().meets_budget)
-      can_train_ ? try_training(*calibrated_, bits) : note("Training is not tried, since it needs more memory");
+      can_train_ ? try_training(*calibrated_, bits)
+                 : note("Training is not tried, since it needs more memory");
     if (!options_.method && !best().meets_budget) try_float_layers(*calibrated_, bits);
     if (best().meets_budget) {
       judge_exports();
@@ -102,7 +109,9 @@ class Ladder {
     if (options_.method.value_or(Method::kDynamic) == Method::kDynamic)
       consider({.method = "dynamic", .details = "", .bits = bits}, model_.graph.with_dynamic_rounding(bits));
     // Convolutions are faster with fixed ranges, and other runtimes need them.
-    if (options_.method ? options_.method == Method::kDynamic : best().meets_budget && best().speedup >= 1 && !model_.graph.takes_images()) return;
+    if (options_.method ? options_.method == Method::kDynamic
+                        : best().meets_budget && best().speedup >= 1 && !model_.graph.takes_images())
+      return;
     calibrated_.reset();
     calibrated_ = std::make_unique<Calibrated>(calibrate(model_, split_.calibration.items, bits, machine_));
     consider({.method = "static", .details = calibrated_->choices, .bits = bits}, calibrated_->rounded);
@@ -166,15 +175,17 @@ class Ladder {
     create_directories(folder / kPoolingFolder);
     for (const auto& [name, text] : side_files()) write_file(folder / name, text, IfExists::kReplace);
     try {
-      train(calibrated, model_.chooses(), split_.training, options_.training, *cache_, machine_, [&](const Graph& graph) {
-        // What learns from labels is meant to leave the original, so there the latest counts.
-        const double distance = options_.training.from_labels ? -HUGE_VAL : judge.score(graph).distance();
-        if (distance > nearest) return;
-        AtomicFile file(kept, IfExists::kReplace);
-        write_graph(graph, file.file());
-        file.commit();
-        nearest = distance;
-      });
+      train(calibrated, model_.chooses(), split_.training, options_.training, *cache_, machine_,
+            [&](const Graph& graph) {
+              // What learns from labels is meant to leave the original, so there the latest counts.
+              const double distance =
+                  options_.training.from_labels ? -HUGE_VAL : judge.score(graph).distance();
+              if (distance > nearest) return;
+              AtomicFile file(kept, IfExists::kReplace);
+              write_graph(graph, file.file());
+              file.commit();
+              nearest = distance;
+            });
     } catch (const Interrupted&) {
       if (exists(kept)) note("The best model so far is in {}", printable(folder.string()));
       throw;
@@ -184,8 +195,10 @@ class Ladder {
 
   void try_training(const Calibrated& calibrated, int bits) {
     if (const std::optional<Scores>& scores = best().scores; scores && !is_decided(best(), options_))
-      note("The {} for checking are too few to decide the budget: the drop is {} now. Training goes on, but more data would help more",
-           counted(scores->count(), "example"), scores->drop().text());
+      note(
+          "The {} for checking are too few to decide the budget: the drop is {} now. Training goes on, but "
+          "more data would help more",
+          counted(scores->count(), "example"), scores->drop().text());
     const File file = File::open_writable(output_.scratch("start"));
     write_graph(calibrated.rounded, file);
     const TrainingOptions& training = options_.training;
@@ -193,7 +206,10 @@ class Ladder {
                                           SafetensorsFile::open(file.path()).metadata().at(kGraphChecksumKey),
                                           split_.fingerprint, training.steps, training.from_labels);
     cache_ = std::make_unique<WorkCache>(options_.cache.empty() ? usual_cache_root() : options_.cache, facts);
-    consider({.method = "qat", .details = fmt::format("{} from the {}", counted(training.steps, "step"), training.from_labels ? "labels" : "original"), .bits = bits},
+    consider({.method = "qat",
+              .details = fmt::format("{} from the {}", counted(training.steps, "step"),
+                                     training.from_labels ? "labels" : "original"),
+              .bits = bits},
              read_graph(train_and_keep_best(calibrated)));
   }
 
@@ -202,7 +218,9 @@ class Ladder {
     const std::vector<size_t> layers = by_sensitivity(
         calibrated, Judge(model_, items.first(std::min(items.size(), kSensitivityItems)), {}, machine_));
     for (size_t count = 1; count < layers.size() && !best().meets_budget; count *= 2) {
-      Rung rung = {.method = "mixed", .details = fmt::format("{} of {} layers in float", count, layers.size()), .bits = bits};
+      Rung rung = {.method = "mixed",
+                   .details = fmt::format("{} of {} layers in float", count, layers.size()),
+                   .bits = bits};
       for (const size_t layer : std::span(layers).first(count))
         rung.float_layers.push_back(calibrated.rounded.nodes[layer].name);
       consider(std::move(rung), with_float_layers(calibrated, std::span(layers).first(count)));

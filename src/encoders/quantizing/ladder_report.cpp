@@ -17,7 +17,8 @@ std::vector<std::string> warnings_of(const LadderResult& result, const LadderOpt
   }
   for (const auto& [format, scores] : result.exports) {
     if (scores.drop().value > options.budget().value_or(1) + 1e-12)
-      warnings.push_back(fmt::format("With export --{}, the drop is beyond the budget; lower --max-drop to leave it room.", format));
+      warnings.push_back(fmt::format(
+          "With export --{}, the drop is beyond the budget; lower --max-drop to leave it room.", format));
   }
   if (chosen.speedup < 1)
     warnings.push_back(
@@ -28,7 +29,8 @@ std::vector<std::string> warnings_of(const LadderResult& result, const LadderOpt
 
 Json::Object rung_json(const Rung& rung, const LadderOptions& options) {
   Json::Object entry = {{"method", rung.method},
-                        {"details", rung.details}, {"bits", rung.bits},
+                        {"details", rung.details},
+                        {"bits", rung.bits},
                         {"meets_budget", rung.meets_budget},
                         {"decided", is_decided(rung, options)},
                         {"weight_bytes", rung.bytes},
@@ -68,7 +70,8 @@ Json report_json(const LadderResult& result, const LadderOptions& options) {
   report.insert(
       report.end(),
       {{"original", original_json(result.original)},
-       {"candidates", std::move(candidates)}, {"exports", std::move(exports)},
+       {"candidates", std::move(candidates)},
+       {"exports", std::move(exports)},
        {"warnings", Json::Array(warnings.begin(), warnings.end())},
        {"settings", Json::Object{{"max_drop_share", or_null(budget)},
                                  {"method", options.method ? Json(kMethodNames.of(*options.method)) : Json()},
@@ -104,8 +107,9 @@ std::string report_text(const LadderResult& result, const LadderOptions& options
   for (const auto& [format, scores] : result.exports) {
     const std::optional<Interval> accuracy = scores.accuracy();
     text += fmt::format("With export --{}, whose runtime rounds in other places: {}{} {}, drop {}.\n", format,
-                        accuracy ? fmt::format("accuracy {:.2f}%, ", 100 * accuracy->value) : "", agreement_word(result.judged),
-                        scores.agreement().value_or(Interval{}).text(), scores.drop().text());
+                        accuracy ? fmt::format("accuracy {:.2f}%, ", 100 * accuracy->value) : "",
+                        agreement_word(result.judged), scores.agreement().value_or(Interval{}).text(),
+                        scores.drop().text());
   }
   if (const std::optional<Scores>& scores = result.original.scores) {
     text += fmt::format(
@@ -119,7 +123,8 @@ std::string report_text(const LadderResult& result, const LadderOptions& options
 }
 
 std::string summarize(const Rung& rung) {
-  return fmt::format("{}{}: {}, {:.2f} ms{}", rung.method, rung.bits == 7 ? " in 7 bits" : "", format_bytes(rung.bytes), rung.latency_ms,
+  return fmt::format("{}{}: {}, {:.2f} ms{}", rung.method, rung.bits == 7 ? " in 7 bits" : "",
+                     format_bytes(rung.bytes), rung.latency_ms,
                      rung.scores ? ", a drop of " + rung.scores->drop().text() : "");
 }
 

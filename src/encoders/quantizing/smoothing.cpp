@@ -17,19 +17,23 @@ struct Stream {
   bool is_fixed = false;
 };
 
-/// A MobileNet's first layer has channels 30 times apart in size, which a depthwise layer brings together again.
-/// Its activation does not pass a scale on, so it gets factors. An export computes it twice for that, which is
-/// cheap only here.
+/// A MobileNet's first layer has channels 30 times apart in size, which a depthwise layer brings together
+/// again. Its activation does not pass a scale on, so it gets factors. An export computes it twice for that,
+/// which is cheap only here.
 bool is_gated_stem(const Graph& graph, const Node& node) {
-  return node.op == Op::kConvolve && graph.shape_of(node.input).stride < cpu::kChannelMultiple && gating_of(node.activation);
+  return node.op == Op::kConvolve && graph.shape_of(node.input).stride < cpu::kChannelMultiple &&
+         gating_of(node.activation);
 }
 
-std::vector<float> factors_for(const Graph& graph, const Statistics& statistics, const Stream& stream, double strength) {
+std::vector<float> factors_for(const Graph& graph, const Statistics& statistics, const Stream& stream,
+                               double strength) {
   const size_t width = graph.shape_of(stream.nodes[0]).channels;
   std::vector<double> inputs(width);
   for (const size_t node : stream.nodes) {
     const auto found = statistics.channels.find(node);
-    const float reach = is_gated_stem(graph, graph.nodes[node]) ? gating_of(graph.nodes[node].activation).value_or(Gating{}).reach : 0;
+    const float reach = is_gated_stem(graph, graph.nodes[node])
+                            ? gating_of(graph.nodes[node].activation).value_or(Gating{}).reach
+                            : 0;
     for (size_t i = 0; found != statistics.channels.end() && i < width; ++i) {
       const Range range = found->second.ranges[i];
       inputs[i] = std::max<double>({inputs[i], -range.low, range.high, range.low < 0 ? reach : 0});
@@ -57,21 +61,25 @@ std::vector<float> factors_for(const Graph& graph, const Statistics& statistics,
   }
   std::vector<float> factors(width);
   for (size_t i = 0; i < width; ++i)
-    factors[i] = static_cast<float>(portable::pow(columns[i], 1 - strength) / portable::pow(inputs[i], strength));
+    factors[i] =
+        static_cast<float>(portable::pow(columns[i], 1 - strength) / portable::pow(inputs[i], strength));
   return factors;
 }
 
-void undo_in_readers(Graph& graph, Statistics& statistics, const Stream& stream, const std::vector<float>& factors) {
+void undo_in_readers(Graph& graph, Statistics& statistics, const Stream& stream,
+                     const std::vector<float>& factors) {
   for (const size_t node : stream.nodes) {
     if (statistics.channels.contains(node)) statistics.channels.at(node).scale(factors);
   }
   for (const size_t reader : stream.readers) {
     Node& node = graph.nodes[reader];
-    node.weights = node.weights.changed([factors, own = factors.size() / node.groups, outs = node.weights.rows / node.groups](size_t row, std::span<float> values) {
-      for (size_t at = 0; at < values.size(); at += own) {
-        for (size_t i = 0; i < own; ++i) values[at + i] /= factors[row / outs * own + i];
-      }
-    });
+    node.weights =
+        node.weights.changed([factors, own = factors.size() / node.groups,
+                              outs = node.weights.rows / node.groups](size_t row, std::span<float> values) {
+          for (size_t at = 0; at < values.size(); at += own) {
+            for (size_t i = 0; i < own; ++i) values[at + i] /= factors[row / outs * own + i];
+          }
+        });
   }
 }
 
@@ -92,9 +100,11 @@ std::map<size_t, Stream> streams_of(const Graph& graph) {
     const Node& node = graph.nodes[index];
     Stream& own = streams[root(index)];
     own.nodes.push_back(index);
-    const bool pools = node.op == Op::kMaxPool || node.op == Op::kAveragePool || node.op == Op::kMean || node.op == Op::kMax;
+    const bool pools =
+        node.op == Op::kMaxPool || node.op == Op::kAveragePool || node.op == Op::kMean || node.op == Op::kMax;
     own.is_fixed |= index == graph.features || index == graph.logits || !(pools || node.can_round()) ||
-                    (node.activation != Activation::kNone && node.activation != Activation::kRelu && !is_gated_stem(graph, node));
+                    (node.activation != Activation::kNone && node.activation != Activation::kRelu &&
+                     !is_gated_stem(graph, node));
     if (node.op == Op::kGate) streams[root(node.residual.value_or(0))].is_fixed = true;
     if (node.op == Op::kConvolve) streams[root(node.input)].readers.push_back(index);
   }

@@ -58,7 +58,8 @@ Split Split::of(const Model& model, const Path& data, ThreadPool& pool,
   for (size_t left = examples.size(); left > 1; --left)
     std::swap(examples[left - 1], examples[random() % left]);
   // Held-out examples come first, and those beyond the limit are dropped.
-  const auto others = std::stable_partition(examples.begin(), examples.end(), [](const Example& example) { return example.held_out; });
+  const auto others = std::stable_partition(examples.begin(), examples.end(),
+                                            [](const Example& example) { return example.held_out; });
   examples.erase(examples.begin() + std::min<ptrdiff_t>(others - examples.begin(), kMostChecked), others);
   std::stable_partition(examples.begin(), examples.end(),
                         [](const Example& example) { return !example.problem.empty(); });
@@ -82,8 +83,10 @@ Split Split::of(const Model& model, const Path& data, ThreadPool& pool,
          counted(distinct.size(), "different example"), kFewestItems);
   if (distinct.size() < items.size())
     note("Leaving out {}", counted(items.size() - distinct.size(), "repeated example"));
-  const size_t held_out = std::ranges::count_if(distinct, [&](size_t index) { return examples[index].held_out; });
-  if (held_out != 0 && distinct.size() < held_out + 2) fail("{} has too few examples in its train folder; give more", data.string());
+  const size_t held_out =
+      std::ranges::count_if(distinct, [&](size_t index) { return examples[index].held_out; });
+  if (held_out != 0 && distinct.size() < held_out + 2)
+    fail("{} has too few examples in its train folder; give more", data.string());
   const size_t checked = held_out != 0 ? held_out : std::min(distinct.size() * 3 / 5, kMostChecked);
   const size_t calibrating = std::min((distinct.size() - checked) / 2, kMostCalibrating);
   for (size_t place = 0; place < distinct.size(); ++place) {

@@ -68,10 +68,11 @@ Statistics::Statistics(const Graph& graph, std::span<const Item> items, const Ma
     if (node.op == Op::kConvolve) totals.try_emplace(node.input, graph.shape_of(node.input));
     if (holds_codes(graph, index)) totals.try_emplace(index, node.shape);
   }
-  machine.runner_for(graph).run(
-      items, graph.nodes.size() - 1, [&](size_t index, const cpu::EncoderRows& values, size_t rows) {
-        if (const auto total = totals.find(index); total != totals.end()) total->second.add(values, rows);
-      });
+  machine.runner_for(graph).run(items, graph.nodes.size() - 1,
+                                [&](size_t index, const cpu::EncoderRows& values, size_t rows) {
+                                  if (const auto total = totals.find(index); total != totals.end())
+                                    total->second.add(values, rows);
+                                });
   for (const auto& [index, total] : totals) channels[index] = total.result();
 }
 

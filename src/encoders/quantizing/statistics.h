@@ -26,7 +26,9 @@ struct Range {
 };
 
 /// Beside norms, a depthwise convolution reads the residual stream, whose outliers 8 bits cannot hold.
-inline bool reads_codes(const Node& node, bool beside_norms) { return node.op == Op::kConvolve && !(beside_norms && node.is_depthwise()); }
+inline bool reads_codes(const Node& node, bool beside_norms) {
+  return node.op == Op::kConvolve && !(beside_norms && node.is_depthwise());
+}
 /// Whether the static rung gives the node a grid. Without norms, all maps have one.
 bool holds_codes(const Graph& graph, size_t node);
 

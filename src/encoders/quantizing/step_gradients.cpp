@@ -40,7 +40,8 @@ void reverse_pool(const StepRecord& step, size_t item) {
       continue;
     }
     for (const size_t row : rows)
-      add_scaled(step.out_gradient.some_rows(out_row, 1), 1 / static_cast<float>(rows.size()), step.in_gradient.some_rows(row, 1));
+      add_scaled(step.out_gradient.some_rows(out_row, 1), 1 / static_cast<float>(rows.size()),
+                 step.in_gradient.some_rows(row, 1));
   }
 }
 

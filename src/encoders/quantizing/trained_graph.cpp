@@ -53,7 +53,10 @@ TrainedGraph::TrainedGraph(const Calibrated& start, const Machine& machine)
       workers_(machine.kernels, machine.pool),
       buffers_(graph_.nodes.size()) {
   for (size_t index = 0; index < graph_.nodes.size(); ++index)
-    layers_.emplace_back(start.floats.nodes[index], graph_.nodes[index], graph_.shape_of(graph_.nodes[index].input).channels).round(machine.pool);
+    layers_
+        .emplace_back(start.floats.nodes[index], graph_.nodes[index],
+                      graph_.shape_of(graph_.nodes[index].input).channels)
+        .round(machine.pool);
 }
 
 View TrainedGraph::view_of(size_t node, VirtualMemory& buffer) const {
@@ -92,7 +95,8 @@ void TrainedGraph::multiply(size_t index, const View& out) {
                 {},
                 {},
                 std::span(own.bias.values).subspan(first, count),
-                {}, panel},
+                {},
+                panel},
                panel_at(panel, thread));
   });
   convolve(workers_, {shape, out.rows / shape.out_pixels(), rows_of(values(node.input)),
@@ -107,8 +111,9 @@ void TrainedGraph::finish(size_t index) {
   if (node.op == Op::kConvolve) {
     multiply(index, sums);
   } else if (node.residual) {
-    join(workers_, *batch_, {.op = node.op, .residual = node.residual, .shape = node.shape}, rows_of(values(node.input)),
-         rows_of(values(*node.residual)), graph_.shape_of(*node.residual), rows_of(sums));
+    join(workers_, *batch_, {.op = node.op, .residual = node.residual, .shape = node.shape},
+         rows_of(values(node.input)), rows_of(values(*node.residual)), graph_.shape_of(*node.residual),
+         rows_of(sums));
   }
   for_parts(out, [&](size_t /*part*/, size_t first, size_t count) {
     activate(algebra_.kernels, node, sums.some_rows(first, count), out.some_rows(first, count));
@@ -222,14 +227,16 @@ void TrainedGraph::reverse_depthwise(size_t index) {
       const std::span<const float> slopes = from.row(row).subspan(first, count);
       for (size_t line = top; line < bottom; ++line) {
         for (size_t column = left; column < right; ++column) {
-          const size_t tap = (line + window.padding - y * window.step) * window.size + column + window.padding - x * window.step;
+          const size_t tap = (line + window.padding - y * window.step) * window.size + column +
+                             window.padding - x * window.step;
           const size_t pixel = (row / node.shape.rows() * in.height + line) * in.width + column;
           add_products(slopes, &inputs.at(pixel, first), &at_weights.at(tap, 0));
           add_products(slopes, &weights.at(tap, 0), &to.at(pixel, first));
         }
       }
     }
-    add_scaled(Dense::copy_of(at_weights.transposed()), 1, own.view(own.latent.gradients).some_rows(first, count));
+    add_scaled(Dense::copy_of(at_weights.transposed()), 1,
+               own.view(own.latent.gradients).some_rows(first, count));
   });
 }
 
@@ -245,7 +252,8 @@ void TrainedGraph::reverse_product(size_t index, size_t group) {
   const Patches patches(graph_.convolution_of(node), algebra_.pool, scratch_);
   patches.for_each(values(node.input).some_columns(group * ins, ins), [&](size_t first, const View& rows) {
     const View outputs = gradient(index).part(first, group * outs, rows.rows, outs);
-    algebra_.multiply(outputs.transposed(), rows, own.view(own.latent.gradients).some_rows(group * outs, outs), Update::kAdd);
+    algebra_.multiply(outputs.transposed(), rows,
+                      own.view(own.latent.gradients).some_rows(group * outs, outs), Update::kAdd);
     if (is_picture) return;
     if (patches.is_plain()) return algebra_.multiply(outputs, weights, at_inputs, Update::kAdd);
     algebra_.multiply(outputs, weights, rows, Update::kSet);
@@ -266,7 +274,8 @@ void TrainedGraph::backward() {
     if (node.op == Op::kGate) reverse_gate(index);
     if (node.op != Op::kConvolve) continue;
     if (node.is_depthwise()) reverse_depthwise(index);
-    for (size_t group = 0; !node.is_depthwise() && group < node.groups; ++group) reverse_product(index, group);
+    for (size_t group = 0; !node.is_depthwise() && group < node.groups; ++group)
+      reverse_product(index, group);
     layers_[index].reverse_rounding(algebra_.pool);
   }
 }

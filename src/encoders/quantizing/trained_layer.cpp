@@ -35,7 +35,8 @@ void TrainedLayer::round(ThreadPool& pool) {
     const float scale = scales.values[row];
     std::vector<int8_t> codes(columns);
     rounding.round_row(view(latent.values).row(row), scale, codes);
-    for (size_t i = 0; i < columns; ++i) rounded_weights[row * columns + i] = static_cast<float>(codes[i]) * scale;
+    for (size_t i = 0; i < columns; ++i)
+      rounded_weights[row * columns + i] = static_cast<float>(codes[i]) * scale;
   });
 }
 

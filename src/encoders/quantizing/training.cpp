@@ -66,7 +66,8 @@ void feed_errors_forward(TrainedGraph& student, const Graph& floats, std::span<c
   std::map<size_t, Dense> products;
   for (size_t index = 0; index < floats.nodes.size(); ++index) {
     const size_t columns = floats.nodes[index].weights.columns;
-    if (floats.nodes[index].op == Op::kConvolve && floats.nodes[index].groups == 1) products[index] = Dense(columns, columns);
+    if (floats.nodes[index].op == Op::kConvolve && floats.nodes[index].groups == 1)
+      products[index] = Dense(columns, columns);
   }
   Progress progress("Preparing to train", items.size(), Progress::Unit::kItems);
   VirtualMemory scratch;
@@ -166,8 +167,7 @@ class Training {
   }
 
   void learn_from_teacher(std::span<const Item> items) {
-    const auto blocks = static_cast<float>(
-        std::ranges::count_if(graph_.nodes, ends_block));
+    const auto blocks = static_cast<float>(std::ranges::count_if(graph_.nodes, ends_block));
     teacher_.run(items, last(), [&](size_t index, const cpu::EncoderRows& rows, size_t count) {
       const View ours = student.values(index);
       const View theirs = {floats_at(rows, 0), count, ours.columns, rows.stride};
@@ -194,14 +194,15 @@ class Training {
 }  // namespace
 
 void train(const Calibrated& start, bool chooses, const ItemSet& set, const TrainingOptions& options,
-            const WorkCache& cache, const Machine& machine, FunctionRef<void(const Graph&)> offer) {
+           const WorkCache& cache, const Machine& machine, FunctionRef<void(const Graph&)> offer) {
   Training training(start, chooses, set, options, machine);
   size_t step = 0;
   if (std::optional<Record> record = cache.find(kCheckpoint)) {
     step = record->take<size_t>().at(0);
     training.student.restore(*record);
     note("Going on with training from step {} of {}", step, options.steps);
-    if (step != 0 && step % kStepsBetweenOffers == 0) offer(training.student.result());  // It may have been cut short.
+    if (step != 0 && step % kStepsBetweenOffers == 0)
+      offer(training.student.result());  // It may have been cut short.
   } else {
     feed_errors_forward(
         training.student, start.floats,

@@ -14,6 +14,6 @@ struct TrainingOptions {
 /// The qat rung. Keeps a checkpoint in `cache`, from which an interrupted run goes on to the same result.
 /// `offer` gets the model now and then, and at the end.
 void train(const Calibrated& start, bool chooses, const ItemSet& set, const TrainingOptions& options,
-            const WorkCache& cache, const Machine& machine, FunctionRef<void(const Graph&)> offer);
+           const WorkCache& cache, const Machine& machine, FunctionRef<void(const Graph&)> offer);
 
 }  // namespace zubda::encoders

@@ -32,7 +32,8 @@ void round_convolution(Node& node, const Shape& in, const ChannelStatistics& inp
   const std::vector<float> values = node.weights.read_all().values;
   const std::vector<float> all_means = column_means(node, in, input);
   // A channel that these items never used may matter for others.
-  const float floor = 0.01F * dot(input.mean_squares, std::vector<float>(in.channels, 1)) / static_cast<float>(in.channels);
+  const float floor =
+      0.01F * dot(input.mean_squares, std::vector<float>(in.channels, 1)) / static_cast<float>(in.channels);
   std::vector<float> means;  // These two are [group][column].
   std::vector<float> importance;
   for (size_t group = 0; group < node.groups; ++group) {
@@ -59,7 +60,8 @@ void round_convolution(Node& node, const Shape& in, const ChannelStatistics& inp
       const float scale = covering * (1 - 0.03F * static_cast<float>(trial));
       find_errors(scale);
       for (float& error : errors) error *= error;
-      if (const float cost = dot(errors, std::span(importance).subspan(first, columns)); trial == 0 || cost < least)
+      if (const float cost = dot(errors, std::span(importance).subspan(first, columns));
+          trial == 0 || cost < least)
         std::tie(least, scales[index]) = std::pair(cost, scale);
     }
     find_errors(scales[index]);

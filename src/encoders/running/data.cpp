@@ -18,10 +18,11 @@ namespace zubda::encoders {
 namespace {
 
 using ColumnNames = std::initializer_list<std::string_view>;
-const ColumnNames kTextColumns = {"text", "sentence", "content", "review", "input", "sentence1", "premise", "question", "query"};
+const ColumnNames kTextColumns = {"text",      "sentence", "content",  "review", "input",
+                                  "sentence1", "premise",  "question", "query"};
 /// The second text's column, by the first's. text_pair goes with any.
-constexpr std::pair<std::string_view, std::string_view> kPairColumns[] = {{"sentence1", "sentence2"},
-                                                                          {"premise", "hypothesis"}, {"question", "context"}, {"query", "passage"}};
+constexpr std::pair<std::string_view, std::string_view> kPairColumns[] = {
+    {"sentence1", "sentence2"}, {"premise", "hypothesis"}, {"question", "context"}, {"query", "passage"}};
 const ColumnNames kFileColumns = {"file", "filename", "file_name", "image", "path"};
 const ColumnNames kLabelColumns = {"label", "class", "category", "target", "labels"};
 /// Those that cannot be read are taken up too, so that they are named and not passed over.
@@ -268,7 +269,8 @@ class Reader {
     } else {
       if (!held_out.empty()) walk(held_out, "", 0);
       for (Example& example : examples_) example.held_out = true;
-      if (!held_out.empty() && !options_.for_training) note("Taking the examples in {}", printable(held_out.string()));
+      if (!held_out.empty() && !options_.for_training)
+        note("Taking the examples in {}", printable(held_out.string()));
       if (held_out.empty() || options_.for_training) walk(training, "", 0);
     }
     if (passed_over_ != 0 && !examples_.empty())
@@ -281,9 +283,10 @@ class Reader {
 
   static bool holds_folders(const Path& folder) {
     std::error_code unreadable;
-    return is_directory(folder, unreadable) && std::ranges::any_of(list_folder(folder), [&](const std::string& name) {
-      return !name.starts_with('.') && is_directory(folder / name, unreadable);
-    });
+    return is_directory(folder, unreadable) &&
+           std::ranges::any_of(list_folder(folder), [&](const std::string& name) {
+             return !name.starts_with('.') && is_directory(folder / name, unreadable);
+           });
   }
 
   /// By its name, or else by its first bytes.

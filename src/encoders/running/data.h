@@ -9,7 +9,7 @@ struct DataOptions {
   /// one, each that has none, or an unknown one, has a problem. Otherwise every row gives an example.
   bool labelled = false;
   size_t most_bytes = size_t{1} << 30;  ///< Of all the files that list or hold examples.
-  bool for_training = false;  ///< Whether train/ is read too, where a folder has val/ beside it.
+  bool for_training = false;            ///< Whether train/ is read too, where a folder has val/ beside it.
 };
 
 /// The examples in a folder of class folders, a folder with labels.csv, a plain folder, a CSV, TSV or JSON

@@ -53,27 +53,40 @@ Json::Array likeliest_labels_json(const Config& config, std::span<const float> l
   return top;
 }
 
-double relevance_of(std::span<const float> logits) { return logits.size() == 1 ? logits[0] : logits[1] - logits[0]; }
+double relevance_of(std::span<const float> logits) {
+  return logits.size() == 1 ? logits[0] : logits[1] - logits[0];
+}
 
 double relevance_score(double relevance) { return own_score(Scoring::kSigmoid, relevance); }
 
 void require_reranker(const Model& model, std::string_view name) {
   if (!model.text || !model.config.classifies || model.config.labels.size() > 2)
-    fail("{} is not a reranker; give a cross-encoder with one or two labels, such as cross-encoder/ms-marco-MiniLM-L6-v2", name);
+    fail(
+        "{} is not a reranker; give a cross-encoder with one or two labels, such as "
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        name);
 }
 
-Labels::Labels(const Config& config, std::span<const std::string> used, bool from_folders) : names_(config.labels) {
+Labels::Labels(const Config& config, std::span<const std::string> used, bool from_folders)
+    : names_(config.labels) {
   const std::vector<std::string>& names = names_;
   const std::set<std::string> folders(used.begin(), from_folders ? used.end() : used.begin());
   if (!config.names_its_labels() && folders.size() == names.size() && !folders.contains("")) {
-    const bool are_numbers = std::ranges::all_of(folders, [&](const std::string& name) { return parse_as<size_t>(name).value_or(SIZE_MAX) < names.size(); });
+    const bool are_numbers = std::ranges::all_of(folders, [&](const std::string& name) {
+      return parse_as<size_t>(name).value_or(SIZE_MAX) < names.size();
+    });
     if (!are_numbers) {
-      note("The model names no classes, so the folders are numbered in sorted order, as torchvision's ImageFolder does: {} is 0", quote(*folders.begin()));
+      note(
+          "The model names no classes, so the folders are numbered in sorted order, as torchvision's "
+          "ImageFolder does: {} is 0",
+          quote(*folders.begin()));
       for (const std::string& name : folders) ordered_.emplace(name, ordered_.size());
       return;
     }
     if (folders.contains("10") && folders.contains("2"))
-      note("The folders' names are taken as class numbers. ImageFolder sorts 10 before 2, so for a model that it trained, give --labels");
+      note(
+          "The folders' names are taken as class numbers. ImageFolder sorts 10 before 2, so for a model that "
+          "it trained, give --labels");
   }
   const ImageNet& imagenet = ImageNet::classes();
   if (names.size() == imagenet.ids.size() && (!config.names_its_labels() || imagenet.names_match(names))) {

@@ -24,7 +24,8 @@ Json::Array likeliest_labels_json(const Config& config, std::span<const float> l
 double relevance_of(std::span<const float> logits);
 /// That as a probability.
 double relevance_score(double relevance);
-/// An error unless the model scores pairs of texts with one label, or with two of which the last is for a match.
+/// An error unless the model scores pairs of texts with one label, or with two of which the last is for a
+/// match.
 void require_reranker(const Model& model, std::string_view name);
 
 /// Finds a model's class by its name, in any letter case, by one of the names between its commas, by its

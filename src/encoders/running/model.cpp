@@ -16,11 +16,12 @@ std::string_view changed_setting(const Config& config, const Graph& graph) {
   if ((graph.logits ? graph.shape_of(*graph.logits).channels : 0) != config.labels.size()) return "labels";
   if (const std::optional<ImagePreparation>& image = config.image) {
     if (image->height != input.shape.height || image->width != input.shape.width) return "input size";
-    return image->first_node().gain != input.gain || image->first_node().bias != input.bias ? "mean, std or rescale_factor" : "";
+    return image->first_node().gain != input.gain || image->first_node().bias != input.bias
+               ? "mean, std or rescale_factor"
+               : "";
   }
   if (config.family == "onnx") return "";  // Its own layers may pool.
-  if (!graph.has(config.pooling))
-    return "pooling_mode";
+  if (!graph.has(config.pooling)) return "pooling_mode";
   if (config.unit_length != graph.has(Op::kUnit)) return "Normalize module";
   const size_t positions = graph.nodes.size() > 1 ? graph.nodes[1].weights.rows : 0;
   return std::min(config.most_tokens, positions) > input.shape.height ? "max_seq_length or model_max_length"
@@ -45,8 +46,10 @@ Model Model::open(const ModelSource& source, const Description& description) {
     model.config.find_other_head(source);
     model.graph = model.config.build(source);
     model.config.follow(model.graph);
-    if (const size_t width = model.graph.nodes.back().shape.channels; model.graph.logits && width != model.config.labels.size())
-      fail("{} has {} outputs, but {} labels; give --labels, with a name for each", printable(path.string()), width, model.config.labels.size());
+    if (const size_t width = model.graph.nodes.back().shape.channels;
+        model.graph.logits && width != model.config.labels.size())
+      fail("{} has {} outputs, but {} labels; give --labels, with a name for each", printable(path.string()),
+           width, model.config.labels.size());
   }
   if (model.config.image) return model;
   model.text = std::make_shared<TextPreparation>(source, model.config, model.most_tokens());
@@ -77,7 +80,10 @@ Item Model::prepare(const Example& example, uint64_t memory_bytes) const try {
     fail("this quantized model lacks the token types that a text_pair needs; quantize the original again");
   TextPreparation::Tokens tokens = text->apply(example.content, example.text_pair, memory_bytes);
   if (tokens.ids.empty()) fail("it has no tokens");
-  return {.ids = std::move(tokens.ids), .second_type = tokens.second_type, .cut = tokens.cut, .last_text = tokens.last_text};
+  return {.ids = std::move(tokens.ids),
+          .second_type = tokens.second_type,
+          .cut = tokens.cut,
+          .last_text = tokens.last_text};
 } catch (const Interrupted&) {
   throw;
 } catch (const Error& error) {

@@ -16,12 +16,14 @@ struct Example {
   std::string problem = {};                   ///< Why it cannot be used.
   bool holds_picture = false;                 ///< `content` is the file itself.
   std::optional<std::string> text_pair = {};  ///< A second text, such as the passage for a query.
-  bool held_out = false;  ///< It lies in the val/ folder beside a train/ one.
+  bool held_out = false;                      ///< It lies in the val/ folder beside a train/ one.
 };
 
 /// The same, as a graph takes it.
 struct Item {
-  size_t rows_in(const Shape& shape) const { return shape.kind == Shape::Kind::kTokens && !ids.empty() ? ids.size() : shape.rows(); }
+  size_t rows_in(const Shape& shape) const {
+    return shape.kind == Shape::Kind::kTokens && !ids.empty() ? ids.size() : shape.rows();
+  }
 
   std::vector<uint8_t> pixels = {};  ///< [height][width][3]
   std::vector<TokenId> ids = {};

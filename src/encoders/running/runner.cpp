@@ -161,7 +161,8 @@ void Runner::run_node(size_t index, const Batch& batch) {
   const Shape& in = graph_.shape_of(node.input);
   const cpu::EncoderRows second = node.residual ? values_[*node.residual] : cpu::EncoderRows();
   if (node.op == Op::kRound || node.op == Op::kGate)
-    return join(workers_, batch, node, values_[node.input], second, graph_.shape_of(node.residual.value_or(index)), values_[index]);
+    return join(workers_, batch, node, values_[node.input], second,
+                graph_.shape_of(node.residual.value_or(index)), values_[index]);
   if (node.op != Op::kConvolve)
     return run_step(workers_, batch, node, in, values_[node.input], values_[index]);
   const cpu::ConvolutionShape shape = graph_.convolution_of(node);
@@ -171,9 +172,8 @@ void Runner::run_node(size_t index, const Batch& batch) {
     pack(node, panel, room);
     return room;
   };
-  convolve(workers_, {shape, maps_of(in, batch.items.size(), batch.rows(in)), values_[node.input],
-second, node.activation,
-                      values_[index], packed_[index], fetch});
+  convolve(workers_, {shape, maps_of(in, batch.items.size(), batch.rows(in)), values_[node.input], second,
+                      node.activation, values_[index], packed_[index], fetch});
 }
 
 std::vector<float> Runner::run(std::span<const Item> items, size_t output, const Observer& observer) {

@@ -49,7 +49,8 @@ Interval paired_loss(size_t lost, size_t gained, size_t count) {
 
 bool Scores::agrees(std::span<const float> output, std::span<const float> reference) const {
   if (judged_ != Judged::kTokens && judged_ != Judged::kSpan)
-    return std::ranges::equal(output, reference, [](float ours, float theirs) { return (ours > 0) == (theirs > 0); });
+    return std::ranges::equal(output, reference,
+                              [](float ours, float theirs) { return (ours > 0) == (theirs > 0); });
   // The best label of each token, or the best token for each end.
   const auto choices = [&](std::span<const float> logits) {
     std::vector<size_t> best(judged_ == Judged::kSpan ? width_ : logits.size() / width_, SIZE_MAX);
@@ -82,7 +83,8 @@ void Scores::add(std::span<const float> output, std::span<const float> reference
   if (label) {
     classes_[*label].right += right ? 1 : 0;
     ++classes_[*label].count;
-    among_five_ += std::ranges::count_if(output, [&](float logit) { return logit > output[*label]; }) < 5 ? 1 : 0;
+    among_five_ +=
+        std::ranges::count_if(output, [&](float logit) { return logit > output[*label]; }) < 5 ? 1 : 0;
   }
   if (reference.empty()) return;
   const TokenComparison comparison = compare_token(reference, output, 0);

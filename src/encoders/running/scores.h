@@ -28,11 +28,12 @@ enum class Judged {
   kSet,       ///< The same labels above one half.
   kNumbers,   ///< 1 less the error, over the spread of the reference's outputs.
   kFeatures,  ///< The mean cosine.
-  kTokens,  ///< The same top label for every token of a text.
-  kSpan,  ///< The same likeliest start and end of an answer.
+  kTokens,    ///< The same top label for every token of a text.
+  kSpan,      ///< The same likeliest start and end of an answer.
 };
-constexpr std::string_view kAgreementKeys[] = {"top1_agreement", "label_set_agreement", "closeness",
-                                               "cosine_similarity", "token_label_agreement", "answer_agreement"};
+constexpr std::string_view kAgreementKeys[] = {
+    "top1_agreement",    "label_set_agreement",   "closeness",
+    "cosine_similarity", "token_label_agreement", "answer_agreement"};
 inline std::string_view agreement_word(Judged judged) {
   return judged == Judged::kFeatures ? "cosine" : judged == Judged::kNumbers ? "closeness" : "agreement";
 }

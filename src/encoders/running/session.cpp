@@ -89,8 +89,9 @@ uint64_t Session::ample_bytes(const Model& model, const std::string& isa, size_t
 uint64_t Session::item_bytes(const Model& model, size_t count) {
   const Graph& graph = model.graph;
   constexpr uint64_t kRecordBytes = 512;
-  return count * (kRecordBytes + 4 * (graph.shape_of(0).rows() + graph.shape_of(graph.features).channels +
-                                      2 * graph.nodes.back().shape.rows() * graph.nodes.back().shape.channels));
+  return count *
+         (kRecordBytes + 4 * (graph.shape_of(0).rows() + graph.shape_of(graph.features).channels +
+                              2 * graph.nodes.back().shape.rows() * graph.nodes.back().shape.channels));
 }
 
 void Session::run(std::span<const Example> examples, std::span<const size_t> outputs,
@@ -139,8 +140,7 @@ void Session::run_batch(std::span<const Example> examples, std::span<const size_
       first += rows * shape.channels;
       usable[item]->ids = items[item].ids;
       usable[item]->last_text = items[item].last_text;
-      if (all_finite(usable[item]->outputs.emplace_back(output)))
-        continue;
+      if (all_finite(usable[item]->outputs.emplace_back(output))) continue;
       usable[item]->problem = "the model's result is not finite; its weights may be damaged";
       usable[item]->model_failed = true;
     }

@@ -24,7 +24,7 @@ class Session {
     std::vector<std::span<const float>> outputs;
     size_t tokens = 0;
     bool cut = false;
-    bool model_failed = false;  ///< Whether the problem lies in the model, and not in the example.
+    bool model_failed = false;          ///< Whether the problem lies in the model, and not in the example.
     std::span<const TokenId> ids = {};  ///< These two are the last model's.
     TokenRange last_text = {};
   };

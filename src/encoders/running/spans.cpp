@@ -54,16 +54,20 @@ struct Reading {
 };
 
 /// Those that begin from `from` to `to`, with their labels.
-void add_words(const Reading& reading, const Config& config, size_t from, size_t to, std::vector<Span>& words) {
+void add_words(const Reading& reading, const Config& config, size_t from, size_t to,
+               std::vector<Span>& words) {
   bool is_open = false;
   for (size_t token = 0; token < reading.places.size(); ++token) {
     const TokenPlace& place = reading.places[token];
     if (!place.starts_word && is_open) words.back().end = reading.offset + place.end;
     if (!place.starts_word || place.begin == place.end) continue;
     is_open = reading.offset + place.begin >= from && reading.offset + place.begin < to;
-    const std::span<const float> logits = reading.logits.subspan((reading.first + token) * config.labels.size(), config.labels.size());
+    const std::span<const float> logits =
+        reading.logits.subspan((reading.first + token) * config.labels.size(), config.labels.size());
     const size_t label = index_of_highest(logits);
-    if (is_open) words.push_back({reading.offset + place.begin, reading.offset + place.end, portable::exp(logits[label] - log_partition(logits)), config.labels[label]});
+    if (is_open)
+      words.push_back({reading.offset + place.begin, reading.offset + place.end,
+                       portable::exp(logits[label] - log_partition(logits)), config.labels[label]});
   }
 }
 
@@ -105,8 +109,11 @@ void add_answers(const Reading& reading, size_t most, Answers& answers) {
       size_t end = last;
       while (begin > 0 && !places[begin].starts_word && places[begin].begin != places[begin].end) --begin;
       while (end + 1 < places.size() && !places[end + 1].starts_word) ++end;
-      const Span span = {reading.offset + places[begin].begin, reading.offset + places[end].end, portable::exp(sum - total)};
-      const auto same = std::ranges::find_if(answers, [&](const auto& other) { return other.second.begin == span.begin && other.second.end == span.end; });
+      const Span span = {reading.offset + places[begin].begin, reading.offset + places[end].end,
+                         portable::exp(sum - total)};
+      const auto same = std::ranges::find_if(answers, [&](const auto& other) {
+        return other.second.begin == span.begin && other.second.end == span.end;
+      });
       if (span.begin >= span.end || (same != answers.end() && same->first >= sum)) continue;
       if (same != answers.end()) answers.erase(same);
       answers.emplace(sum, span);
@@ -121,26 +128,39 @@ std::vector<Span> find_spans(Session& session, const Model& model, const Example
   constexpr size_t kLeastRoom = 8;
   const bool asks = model.config.task == Task::kAnswers;
   if (!example.problem.empty()) fail("{}", example.problem);
-  if (asks != example.text_pair.has_value()) fail("{}", asks ? "it has a question, but no context" : "it has a text_pair, but this model labels one text");
+  if (asks != example.text_pair.has_value())
+    fail("{}",
+         asks ? "it has a question, but no context" : "it has a text_pair, but this model labels one text");
   if (!asks && !model.config.prompt.empty()) fail("a model that labels tokens cannot have a prompt");
   const std::string_view text = asks ? *example.text_pair : example.content;
   if (find_invalid_utf8(text) != std::string::npos) fail("it is not valid UTF-8; convert it");
   const size_t room = model.text->room_for_text(asks ? std::optional(example.content) : std::nullopt);
-  if (room < kLeastRoom) fail("the model's {} tokens leave no room for the text; shorten the question", model.most_tokens());
+  if (room < kLeastRoom)
+    fail("the model's {} tokens leave no room for the text; shorten the question", model.most_tokens());
   const std::vector<TextWindow> windows = windows_of(*model.text, text, room);
 
   std::vector<Span> words;
   Answers answers;
   const size_t node = model.graph.nodes.size() - 1;
-  const auto border = [&](size_t window) { return window == 0 ? 0 : window == windows.size() ? text.size() : (windows[window].begin + windows[window - 1].end) / 2; };
+  const auto border = [&](size_t window) {
+    return window == 0                ? 0
+           : window == windows.size() ? text.size()
+                                      : (windows[window].begin + windows[window - 1].end) / 2;
+  };
   for (size_t window = 0; window < windows.size(); ++window) {
     const std::string part(text.substr(windows[window].begin, windows[window].end - windows[window].begin));
-    const Example piece = {.name = example.name, .content = asks ? example.content : part, .text_pair = asks ? std::optional(part) : std::nullopt};
+    const Example piece = {.name = example.name,
+                           .content = asks ? example.content : part,
+                           .text_pair = asks ? std::optional(part) : std::nullopt};
     session.run({&piece, 1}, {&node, 1}, [&](const Session::Result& result) {
       if (!result.problem.empty()) fail("{}", result.problem);
-      const Reading reading = {windows[window].begin, places_of(model.text->tokenizer(), result.ids.subspan(result.last_text.first, result.last_text.count), part),
-                               result.outputs[0], result.last_text.first};
-      asks ? add_answers(reading, most, answers) : add_words(reading, model.config, border(window), border(window + 1), words);
+      const Reading reading = {
+          windows[window].begin,
+          places_of(model.text->tokenizer(),
+                    result.ids.subspan(result.last_text.first, result.last_text.count), part),
+          result.outputs[0], result.last_text.first};
+      asks ? add_answers(reading, most, answers)
+           : add_words(reading, model.config, border(window), border(window + 1), words);
     });
   }
   if (!asks) return entities_among(words);

@@ -13,9 +13,9 @@ struct Span {
   std::string label = {};
 };
 
-/// For an example of a model that labels tokens: its entities, in order. A word has the label of its first token,
-/// and words are grouped by the B- and I- of their labels. For a question with its context as the pair: up to
-/// `most` answers, the best first. An error if the example cannot be used.
+/// For an example of a model that labels tokens: its entities, in order. A word has the label of its first
+/// token, and words are grouped by the B- and I- of their labels. For a question with its context as the
+/// pair: up to `most` answers, the best first. An error if the example cannot be used.
 std::vector<Span> find_spans(Session& session, const Model& model, const Example& example, size_t most);
 
 }  // namespace zubda::encoders

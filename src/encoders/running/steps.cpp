@@ -86,7 +86,8 @@ struct Step {
       const auto [top, bottom] = node.window.covered(pixel / node.shape.width, in_shape.height);
       const auto [left, right] = node.window.covered(pixel % node.shape.width, in_shape.width);
       std::fill_n(to, node.shape.channels, 0.0F);
-      for (size_t y = top; y < bottom; ++y) add_rows((item * in_shape.height + y) * in_shape.width + left, right - left, to);
+      for (size_t y = top; y < bottom; ++y)
+        add_rows((item * in_shape.height + y) * in_shape.width + left, right - left, to);
       make_mean((bottom - top) * (right - left), to);
     });
   }
@@ -138,7 +139,8 @@ struct Step {
           std::copy_n(from, head_dim, to);
           continue;
         }
-        workers.kernels.normalize(from, &node.gain[head / node.heads * head_dim], nullptr, node.epsilon, head_dim, to);
+        workers.kernels.normalize(from, &node.gain[head / node.heads * head_dim], nullptr, node.epsilon,
+                                  head_dim, to);
         cpu::turn_pairs<1>(to, to + pairs, turn.data(), turn.data() + pairs, pairs);
       }
     });
@@ -147,7 +149,8 @@ struct Step {
   void map_row(const float* from, float* to) const {
     const size_t width = node.shape.channels;
     if (node.op == Op::kNormalize)
-      return workers.kernels.normalize(from, node.gain.data(), node.bias.empty() ? nullptr : node.bias.data(), node.epsilon, width, to);
+      return workers.kernels.normalize(from, node.gain.data(), node.bias.empty() ? nullptr : node.bias.data(),
+                                       node.epsilon, width, to);
     if (node.op == Op::kTanh) {
       for (size_t i = 0; i < width; ++i)
         to[i] = static_cast<float>(1 - 2 / (portable::exp(2.0 * std::clamp(from[i], -20.0F, 20.0F)) + 1));
@@ -188,7 +191,8 @@ std::vector<float> turn_at(const Node& node, size_t place) {
   const size_t pairs = node.bias.size();
   std::vector<float> turn(2 * pairs);
   for (size_t i = 0; i < pairs; ++i) {
-    const auto [sin, cos] = portable::sin_cos(static_cast<float>(place) * std::clamp(node.bias[i], 0.0F, 1.0F));
+    const auto [sin, cos] =
+        portable::sin_cos(static_cast<float>(place) * std::clamp(node.bias[i], 0.0F, 1.0F));
     turn[i] = static_cast<float>(cos);
     turn[pairs + i] = static_cast<float>(sin);
   }

@@ -153,8 +153,10 @@ void TextPreparation::shorten(Tokens& tokens, size_t count) const {
 }
 
 size_t TextPreparation::room_for_text(const std::optional<std::string>& first) const {
-  const size_t marks = first ? std::max<size_t>(pair_template_.size(), 2) - 2 : tokenizer_.add_special_tokens({}).size();
-  return most_tokens_ - std::min(most_tokens_, marks + tokenize(prompt_, first.value_or(""), UINT64_MAX).ids.size());
+  const size_t marks =
+      first ? std::max<size_t>(pair_template_.size(), 2) - 2 : tokenizer_.add_special_tokens({}).size();
+  return most_tokens_ -
+         std::min(most_tokens_, marks + tokenize(prompt_, first.value_or(""), UINT64_MAX).ids.size());
 }
 
 TextPreparation::Tokens TextPreparation::apply(std::string_view text, const std::optional<std::string>& pair,

@@ -24,12 +24,17 @@ Reduced reduced(std::string_view text) {
     const Utf8Char next = decode_utf8(text.substr(at));
     std::array<utf8proc_int32_t, 32> parts = {};
     int boundary = 0;
-    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(next.code), parts.data(), parts.size(),
+    const auto count = utf8proc_decompose_char(
+        static_cast<utf8proc_int32_t>(next.code), parts.data(), parts.size(),
         static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD), &boundary);
-    for (const utf8proc_int32_t part : std::span(parts).first(std::clamp<ptrdiff_t>(count, 0, parts.size()))) {
+    for (const utf8proc_int32_t part :
+         std::span(parts).first(std::clamp<ptrdiff_t>(count, 0, parts.size()))) {
       const std::string_view category = utf8proc_category_string(part);
-      if (category == "Mn" && !made.bytes.empty() && made.bytes.back().second == at) made.bytes.back().second = at + next.length;
-      if (category == "Mn" || category[0] == 'Z' || category == "Cc" || category == "Cf" || static_cast<char32_t>(part) == kReplacementChar) continue;
+      if (category == "Mn" && !made.bytes.empty() && made.bytes.back().second == at)
+        made.bytes.back().second = at + next.length;
+      if (category == "Mn" || category[0] == 'Z' || category == "Cc" || category == "Cf" ||
+          static_cast<char32_t>(part) == kReplacementChar)
+        continue;
       made.letters += static_cast<char32_t>(part);
       made.bytes.emplace_back(at, at + next.length);
     }
@@ -47,7 +52,8 @@ bool is_word_letter(char32_t letter) {
 
 }  // namespace
 
-std::vector<TokenPlace> places_of(const Tokenizer& tokenizer, std::span<const TokenId> ids, std::string_view text) {
+std::vector<TokenPlace> places_of(const Tokenizer& tokenizer, std::span<const TokenId> ids,
+                                  std::string_view text) {
   constexpr char32_t kUnknown = U'\U0010FFFD';
   std::string spelled;
   std::vector<size_t> ends;
@@ -67,16 +73,21 @@ std::vector<TokenPlace> places_of(const Tokenizer& tokenizer, std::span<const To
     const std::u32string_view known = after.substr(0, after.find(kUnknown));
     const size_t from = next + (is_unknown ? 1 : 0);
     const size_t skipped = !is_unknown && ours.letters[at] == theirs.letters[next] ? 0
-                           : after.empty() ? theirs.letters.size() - from : std::u32string_view(theirs.letters).substr(from, kMostSkipped).find(known);
+                           : after.empty()
+                               ? theirs.letters.size() - from
+                               : std::u32string_view(theirs.letters).substr(from, kMostSkipped).find(known);
     if (skipped == std::string::npos && !is_unknown) continue;
     const size_t first = is_unknown ? next : next + skipped;
     next = is_unknown ? from + (skipped == std::string::npos ? 0 : skipped) : first + 1;
     for (auto token = std::ranges::upper_bound(ends, ours.bytes[at].first); token != ends.end(); ++token) {
       TokenPlace& place = places[token - ends.begin()];
       if (place.end == 0) {
-        const bool follows_letter = first != 0 && theirs.bytes[first - 1].second >= theirs.bytes[first].first && is_word_letter(theirs.letters[first - 1]);
+        const bool follows_letter = first != 0 &&
+                                    theirs.bytes[first - 1].second >= theirs.bytes[first].first &&
+                                    is_word_letter(theirs.letters[first - 1]);
         const bool has_begun = token != ends.begin() && token[-1] > ours.bytes[at].first;
-        place = {theirs.bytes[first].first, 0, !has_begun && !(follows_letter && is_word_letter(theirs.letters[first]))};
+        place = {theirs.bytes[first].first, 0,
+                 !has_begun && !(follows_letter && is_word_letter(theirs.letters[first]))};
       }
       place.end = theirs.bytes[next - 1].second;
       if (*token >= ours.bytes[at].second) break;

@@ -12,6 +12,7 @@ struct TokenPlace {
 };
 
 /// For the tokens of `text`, with no special ones added. A token of spaces alone has no bytes.
-std::vector<TokenPlace> places_of(const Tokenizer& tokenizer, std::span<const TokenId> ids, std::string_view text);
+std::vector<TokenPlace> places_of(const Tokenizer& tokenizer, std::span<const TokenId> ids,
+                                  std::string_view text);
 
 }  // namespace zubda::encoders

@@ -82,7 +82,8 @@ ZUBDA_INLINE void with_activation(Activation activation, const Apply& apply) {
       return apply([](F32 x) ZUBDA_INLINE_LAMBDA {
         return scaled_sigmoid<Isa>((x * x * 0.044715F + 1.0F) * x * 1.59576912F, x);
       });
-    case Activation::kHardSwish: return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x * hard_sigmoid<Isa>(x); });
+    case Activation::kHardSwish:
+      return apply([](F32 x) ZUBDA_INLINE_LAMBDA { return x * hard_sigmoid<Isa>(x); });
     default: return apply([=](F32 x) ZUBDA_INLINE_LAMBDA { return rare_activation<Isa>(activation, x); });
   }
 }
@@ -99,7 +100,8 @@ void activate(Activation activation, float* values, const float* factors, size_t
       }
       F32 factor = load<F32>(factors + at);
       if (activation == Activation::kClampedSwiglu)
-        factor = Isa::max(Isa::broadcast(-kSwigluLimit), Isa::min(Isa::broadcast(kSwigluLimit), factor)) + 1.0F;
+        factor =
+            Isa::max(Isa::broadcast(-kSwigluLimit), Isa::min(Isa::broadcast(kSwigluLimit), factor)) + 1.0F;
       store(values + at, result * factor);
     }
   });

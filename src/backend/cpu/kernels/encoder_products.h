@@ -13,7 +13,9 @@ enum class Multiplying {
 };
 
 template <typename Isa>
-constexpr bool kSaturates = !Isa::kDotTakesUnsigned && requires { &Isa::dot_halves; };
+constexpr bool kSaturates = !Isa::kDotTakesUnsigned && requires {
+  &Isa::dot_halves;
+};
 
 template <typename Isa>
 constexpr size_t kPanelParts = Isa::kLanes == 8 ? 2 : 4;
@@ -98,9 +100,8 @@ struct EncoderTiles {
         __builtin_prefetch(ahead, 0, kIntoL2);
         ahead += ahead_step;
         Operand column[kParts];
-        unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
-          column[part] = load_weights(weights + part * kPartBytes);
-        });
+        unrolled<kParts>(
+            [&](auto part) ZUBDA_INLINE_LAMBDA { column[part] = load_weights(weights + part * kPartBytes); });
         unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA { add_word(sums[row], in[row] + at, column); });
         weights += kWordBytes;
       } while ((at += 4) != start + segment_bytes);
@@ -127,7 +128,9 @@ struct EncoderTiles {
           __builtin_prefetch(ahead, 0, kIntoL2);
           ahead += ahead_step;
           Bytes column[kParts];
-          unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA { column[part] = load<Bytes>(weights + part * kPartBytes); });
+          unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
+            column[part] = load<Bytes>(weights + part * kPartBytes);
+          });
           unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA {
             const auto input = Bytes(I32{} + load<int32_t>(in[row] + at + 4 * word));
             unrolled<kParts>([&](auto part) ZUBDA_INLINE_LAMBDA {
@@ -196,8 +199,9 @@ struct EncoderTiles {
         each([&](F32& x, size_t at) ZUBDA_INLINE_LAMBDA { x += load<F32>(residual.data + 4 * (from + at)); });
       }
       with_activation<Isa>(activation, [&](const auto& function) ZUBDA_INLINE_LAMBDA {
-        each([&](F32& x, size_t at)
-                 ZUBDA_INLINE_LAMBDA { x = function(x) * load<F32>(tail + kTailFactors * kPanelChannels + at); });
+        each([&](F32& x, size_t at) ZUBDA_INLINE_LAMBDA {
+          x = function(x) * load<F32>(tail + kTailFactors * kPanelChannels + at);
+        });
       });
       const size_t to = row * out.stride;
       if (out.coded) {
@@ -268,7 +272,9 @@ void multiply_depthwise(const EncoderProduct& product) {
   using Tiles = EncoderTiles<Isa, Multiplying::kFloats, kParts>;
   for (size_t first = 0; first < product.count; first += kRows) {
     const std::byte* in[kRows];
-    unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA { in[row] = product.rows[smaller(first + row, product.count - 1)]; });
+    unrolled<kRows>([&](auto row) ZUBDA_INLINE_LAMBDA {
+      in[row] = product.rows[smaller(first + row, product.count - 1)];
+    });
     F32 sums[kRows * kParts];
     unrolled<kRows * kParts>([&](auto i) ZUBDA_INLINE_LAMBDA { sums[i] = F32{}; });
     for (size_t tap = 0; tap < product.segments; ++tap) {
@@ -293,15 +299,16 @@ constexpr CodeProduct code_product() {
 }
 
 template <typename Isa, typename IntegerIsa>
-constexpr EncoderKernels kEncoderKernels = {.panel_channels = kPanelParts<Isa> * Isa::kLanes,
-                                            .code_products = {code_product<IntegerIsa, Multiplying::kHalves>(),
-                                                              code_product<IntegerIsa, Multiplying::kBytes>(),
-                                                              code_product<IntegerIsa, Multiplying::kShortSums>()},
-                                            .multiply_floats = EncoderTiles<Isa, Multiplying::kFloats>::run,
-                                            .multiply_depthwise = multiply_depthwise<Isa>,
-                                            .read = read_rows<Isa>,
-                                            .round = round_to_codes<Isa>,
-                                            .widen_range = widen_range<Isa>,
-                                            .soften = soften<Isa>};
+constexpr EncoderKernels kEncoderKernels = {
+    .panel_channels = kPanelParts<Isa>* Isa::kLanes,
+    .code_products = {code_product<IntegerIsa, Multiplying::kHalves>(),
+                      code_product<IntegerIsa, Multiplying::kBytes>(),
+                      code_product<IntegerIsa, Multiplying::kShortSums>()},
+    .multiply_floats = EncoderTiles<Isa, Multiplying::kFloats>::run,
+    .multiply_depthwise = multiply_depthwise<Isa>,
+    .read = read_rows<Isa>,
+    .round = round_to_codes<Isa>,
+    .widen_range = widen_range<Isa>,
+    .soften = soften<Isa>};
 
 }  // namespace zubda::cpu

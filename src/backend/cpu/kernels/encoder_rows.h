@@ -24,7 +24,8 @@ void read_rows(const EncoderRows& rows, size_t count, size_t channels, float* ou
   const EncoderRows in = rows;
   for (size_t row = 0; row < count; ++row) {
     for (size_t at = row * in.stride, end = at + channels; at < end; at += Isa::kLanes, out += Isa::kLanes)
-      store(out, in.coded ? load_codes<Isa>(in.data + at, in.grid) : load<typename Isa::F32>(in.data + 4 * at));
+      store(out,
+            in.coded ? load_codes<Isa>(in.data + at, in.grid) : load<typename Isa::F32>(in.data + 4 * at));
   }
 }
 
