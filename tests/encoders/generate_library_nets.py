@@ -1,11 +1,11 @@
-"""Writes what support/library_nets.py reads, with the libraries themselves: generate_library_nets.py [FOLDER]"""
+"""Writes what library_nets.py reads, with the libraries: generate_library_nets.py [FOLDER]"""
 
 import json
 import sys
 import tempfile
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parent.parent / "support"), str(Path(__file__).resolve().parent)]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "support"))
 
 import generate
 import library_nets as nets

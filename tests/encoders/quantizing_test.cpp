@@ -40,9 +40,9 @@ TEST(Histogram, EachRuleTreatsAnOutlierInItsOwnWay) {
 TEST(WeightRounding, KeepsTheOutputAtTheMeanInput) {
   const std::vector<float> weights = testing::normal_floats(200, 1);
   const ChannelStatistics input = {{}, std::vector<float>(200, 1), testing::normal_floats(200, 2)};
-  Node node = {.op = Op::kConvolve, .weights = Weights::holding({weights}, 1, kFloatBits), .bias = {0}};
+  Node node = {.op = Op::kConvolve, .weights = Weights::holding({weights}, 1, {kFloatBits}), .bias = {0}};
   ThreadPool pool(1);
-  round_convolution(node, {.channels = 200}, input, 4, pool);
+  round_convolution(node, {.channels = 200}, input, {4}, pool);
   EXPECT_GT(std::abs(node.bias[0]), 0.05);
   EXPECT_NEAR(dot(node.weights.read_all().to_floats(), input.means) + node.bias[0], dot(weights, input.means),
               1e-4);

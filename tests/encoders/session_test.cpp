@@ -10,9 +10,9 @@ namespace {
 /// Gives the colours of a picture of one pixel.
 Model colour_model() {
   Model model;
-  const ImagePreparation& image = model.config.image.emplace(ImagePreparation{
-      .height = 1, .width = 1, .scaled_height = 1, .scaled_width = 1, .gain = {1, 1, 1}, .bias = {0, 0, 0}});
-  model.graph.add({.op = Op::kPixels, .gain = image.gain, .bias = image.bias});
+  const ImagePreparation& image = model.config.image.emplace(
+      ImagePreparation{.height = 1, .width = 1, .scaled_height = 1, .scaled_width = 1, .rescale = 1});
+  model.graph.add(image.first_node());
   model.graph.features = model.graph.add({.op = Op::kMean});
   return model;
 }

@@ -199,7 +199,8 @@ def test_entities_are_the_pipelines(zubda):
     import transformers
 
     name = "dslim/bert-base-NER"
-    text = "Wolfgang M\u00fcller flew from S\u00e3o Paulo to the U.S. for Siemens-Energy, and met Kawann Short's Panthers."
+    text = "Wolfgang M\u00fcller flew from S\u00e3o Paulo to the U.S. for Siemens-Energy, "
+    text += "and met Kawann Short's Panthers."
     expected = transformers.pipeline("ner", name, aggregation_strategy="first")(text)
     found = zubda.json("classify", name, text)["results"][0]["entities"]
     assert [(each["label"], each["start"], each["end"], each["score"]) for each in found] == [

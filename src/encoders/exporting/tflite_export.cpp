@@ -54,11 +54,11 @@ class TfliteExporter {
     return tensor.scales.empty() ? MaybeGrid()
                                  : Grid{tensor.scales[0], static_cast<int32_t>(tensor.zero) + 128};
   }
-  int32_t integers(const Sizes& values, Sizes shape = {}) {
+  int32_t integers(const Sizes& values, const Sizes& shape = {}) {
     return document.tensor({shape.empty() ? Sizes{narrow(values.size())} : shape, Kind::kInt32},
                            std::as_bytes(std::span(values)));
   }
-  int32_t floats(const std::vector<float>& values, Sizes shape = {}) {
+  int32_t floats(const std::vector<float>& values, const Sizes& shape = {}) {
     return document.tensor({shape.empty() ? Sizes{narrow(values.size())} : shape},
                            std::as_bytes(std::span(values)));
   }

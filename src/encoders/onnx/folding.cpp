@@ -245,7 +245,7 @@ Constant shape_of(const Call& call, size_t /*output*/) {
 
 Constant given_value(const Call& call, size_t /*output*/) {
   const auto& given = call.operation.attributes;
-  const Constant value = given.empty() ? Constant::of({}, {0}, false) : given.begin()->second;
+  Constant value = given.empty() ? Constant::of({}, {0}, false) : given.begin()->second;
   if (call.operation.type == "Constant") return value;
   return Constant::of({}, {value.scalar()}, value.whole).expanded(call.at(0).integers());
 }

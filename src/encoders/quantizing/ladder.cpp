@@ -138,9 +138,9 @@ class Ladder {
     return budget - std::min(budget, needs.preparing) + runtime_.pool.size() * LadderMemory::kLeastToPrepare;
   }
 
-  /// Lower is better.
-  static std::pair<bool, double> rank(const Rung& rung) {
-    return {!rung.meets_budget,
+  /// Lower is better. For pictures, only fixed ranges give fast exports.
+  std::tuple<bool, bool, double> rank(const Rung& rung) const {
+    return {!rung.meets_budget, rung.meets_budget && model_.graph.takes_images() && rung.method == "dynamic",
             rung.meets_budget || !rung.scores ? -rung.speedup : rung.scores->drop().value};
   }
 
@@ -170,7 +170,7 @@ class Ladder {
   Path train_and_keep_best(const Calibrated& calibrated) {
     const Judge judge(model_, split_.calibration.items, {}, machine_);
     const Path folder = cache_->folder() / "best";
-    const Path kept = folder / kIntegerFileName;
+    Path kept = folder / kIntegerFileName;
     double nearest = exists(kept) ? judge.score(read_graph(kept)).distance() : HUGE_VAL;
     create_directories(folder / kPoolingFolder);
     for (const auto& [name, text] : side_files()) write_file(folder / name, text, IfExists::kReplace);
