@@ -33,8 +33,11 @@ size_t logits_node(const encoders::Model& opened, const std::string& model) {
              ? "labels tokens; use the command zubda classify, without -o or --top"
              : "finds answers; use zubda answer");
   if (!opened.graph.logits)
-    fail("{} has no head that labels a whole input; use embed, or a model that was trained to classify",
-         model);
+    fail("{} has no head that labels a whole input; use embed, or a model that was trained to classify{}",
+         model,
+         opened.config.family == "onnx" && opened.config.image
+             ? ". If its last pooling gives the logits, say so with --labels"
+             : "");
   return *opened.graph.logits;
 }
 

@@ -119,9 +119,12 @@ def test_weights_that_could_saturate_are_written_unsigned(both, tmp_path):
     )
     theirs, ours = both("resnet-basic", tmp_path / "old")
     assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
-    assert onnx.TensorProto.INT8 not in {
-        tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer
+    types = {
+        tuple(tensor.dims): tensor.data_type
+        for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer
     }
+    # Its first layer has 8 bits with no bound, and its second has 4.
+    assert (types[10, 3, 7, 7], types[10, 10, 3, 3]) == (onnx.TensorProto.UINT8, onnx.TensorProto.INT8)
 
 
 def test_an_embedders_settings_reach_the_file(zubda, both, tmp_path):

@@ -113,6 +113,8 @@ def test_every_command_takes_one(zubda, examples, tmp_path):
         ([("Relu(", "Abs(")], "an activation that is not supported"),
         ([("<pads", "<dilations = [2, 2], pads")], "its Conv 'a' is supported only with"),
         ([("3, 8, 8]", "3, 9, 9]")], "takes pictures of 9x9"),
+        ([("Softmax(logits)", "Identity(flat)")], "flattens, reorders or cuts"),
+        ([("Softmax(", "Softmax<axis = 0>(")], "not over all of its labels"),
     ],
 )
 def test_what_cannot_run_is_named(zubda, pictures, tmp_path, changes, named):
@@ -143,4 +145,67 @@ def test_external_data_stay_in_the_folder(zubda, pictures, tmp_path, location):
     (tmp_path / "in" / "net.onnx").write_bytes(model.SerializeToString())
     assert "outside its folder" in zubda.fails(
         "classify", tmp_path / "in" / "net.onnx", *SMALL_FLAGS, pictures[0]
+    )
+
+
+def test_a_vectors_last_sigmoid_is_kept(outputs, pictures, tmp_path):
+    file = nets.write_small_net(tmp_path / "net.onnx", ("scores", "embedding"), ("Softmax", "Sigmoid"))
+    [expected] = run_file(file, {"x": nets.pixel_values(pictures, 8)})
+    np.testing.assert_allclose(outputs("embed", file, *SMALL_FLAGS, *pictures), expected, atol=1e-5)
+
+
+def write_bag_of_words(folder, length, pooling):
+    """With positions as people write them."""
+    tiny.write_settings(folder, "bert")
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 18]>
+        net (int64[1, {length}] input_ids, int64[1, {length}] attention_mask) => (float[1, 5] logits)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+          tokens = Shape<start = 1>(input_ids)
+          embedded = Gather(words, input_ids)
+          places = Slice(positions, zero, tokens, one)
+          placed = Add(embedded, places)
+          mask = Cast<to = 1>(attention_mask)
+          column = Unsqueeze(mask, two)
+          masked = Mul(placed, column)
+          sum = ReduceSum<keepdims = 0>(masked, one)
+          count = ReduceSum(mask, one)
+          pooled = {pooling}
+          logits = MatMul(pooled, head)
+        }}""")
+    weights = nets.random_tensors(
+        {"words": [len(tiny.VOCABULARY), 8], "positions": [1, 300, 8], "head": [8, 5]}
+    )
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(values, name) for name, values in weights.items()
+    )
+    onnx.save(model, folder / "net.onnx")
+    return folder / "net.onnx"
+
+
+@pytest.mark.parametrize(("length", "text"), [("T", "a " * 250), (64, "the ferry")])
+def test_a_masked_mean_at_any_length(outputs, tmp_path, length, text):
+    file = write_bag_of_words(tmp_path, length, "Div(sum, count)")
+    feed = text_feed(tmp_path, text)
+    padding = 0 if length == "T" else length - feed["input_ids"].size
+    [expected] = run_file(
+        file, {name: np.pad(values, [(0, 0), (0, padding)]) for name, values in feed.items()}
+    )
+    np.testing.assert_allclose(outputs("classify", file, text), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "pooling",
+    ["Identity(sum)", "ReduceMean<keepdims = 0>(masked, one)", "ReduceMax<keepdims = 0>(placed, one)"],
+)
+def test_a_result_that_depends_on_padding_is_refused(zubda, tmp_path, pooling):
+    assert "padding" in zubda.fails("classify", write_bag_of_words(tmp_path, 64, pooling), "the ferry")
+
+
+def test_a_checkpoint_is_compared_with_its_onnx_file(zubda, net, examples, tmp_path):
+    model = net("torchvision:mobilenet_v2")
+    zubda.json("export", *model, "--onnx", tmp_path / "a.onnx")
+    assert (
+        zubda.json("eval", tmp_path / "a.onnx", "--data", examples("timm"), "--reference", *model)["kld"]
+        < 1e-9
     )

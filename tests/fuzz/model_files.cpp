@@ -52,6 +52,8 @@ void read_pytorch(std::string_view bytes) {
 }
 
 void read_onnx(std::string_view bytes) {
+  // The seeds keep their weights here, so that changes fall on their operators.
+  static const Path weights = scratch().write("weights", std::string(1 << 20, '<'));
   const Path path = scratch().write("model.onnx", bytes);
   const encoders::onnx::ModelFile file = encoders::onnx::ModelFile::read(path);
   encoders::Config config;

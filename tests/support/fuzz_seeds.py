@@ -10,6 +10,7 @@ from pathlib import Path
 
 import gguf_headers
 import library_nets
+import onnx
 import pytorch_files
 import tiny_encoders
 import tiny_models
@@ -213,11 +214,15 @@ def checkpoints(file):
 
 
 def onnx_files(file):
-    texts = [
-        library_nets.write_graph(file, case, exporter).read_bytes()
-        for case, exporter in (("roberta", "script"), ("mpnet", "dynamo"))
-    ]
-    return [library_nets.write_small_net(file).read_bytes(), *texts]
+    yield library_nets.write_small_net(file).read_bytes()
+    for name in ("script roberta", "dynamo mpnet", "dynamo bert"):
+        model = onnx.load_from_string(library_nets.stored()[name].tobytes())
+        for tensor in model.graph.initializer:
+            if tensor.doc_string == "emptied":
+                tensor.ClearField("raw_data")
+                tensor.data_location = onnx.TensorProto.EXTERNAL
+                tensor.external_data.add(key="location", value="weights")
+        yield model.SerializeToString()
 
 
 def pictures():
@@ -295,7 +300,7 @@ def write_all(program, folder):
         "requests": requests(),
         "pytorch": checkpoints(models / "seed.pt"),
         "pictures": list(pictures()),
-        "onnx": onnx_files(models / "seed.onnx"),
+        "onnx": list(onnx_files(models / "seed.onnx")),
     }
     for parser, files in inputs.items():
         (seeds / parser).mkdir(parents=True)

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/encoders/encoder_job.h"
 #include "encoders/graph/imagenet.h"
+#include "encoders/onnx/file.h"
 #include "encoders/running/labels.h"
 #include "encoders/running/scores.h"
 #include "store/digest.h"
@@ -75,6 +76,11 @@ std::string describe_scores(const encoders::Scores& scores, encoders::Judged jud
 
 void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std::string>& reference,
                       Metering& metering) {
+  // Of a checkpoint and its ONNX file, only the first takes --arch.
+  encoders::Description of_reference = job.description;
+  if (reference && encoders::onnx::find_file(job.model)) job.description.arch.clear();
+  if (reference && !job.description.arch.empty() && encoders::onnx::find_file(*reference))
+    of_reference.arch.clear();
   const encoders::Model model = job.open();
   const std::vector<encoders::Example> examples = read_examples(data, model, job.data_options(true));
   std::vector<const encoders::Model*> models = {&model};
@@ -82,7 +88,7 @@ void evaluate_encoder(EncoderJob job, const Path& data, const std::optional<std:
   std::optional<encoders::Model> original;
   std::vector<size_t> order;
   if (reference) {
-    models.push_back(&original.emplace(api::open_encoder(*reference, job.description)));
+    models.push_back(&original.emplace(api::open_encoder(*reference, of_reference)));
     check_alike(model, *original, *reference);
     order = match_labels(model.config, original->config, *reference);
     outputs.push_back(original->graph.nodes.size() - 1);

@@ -13,6 +13,10 @@ Weights repeated_row(std::vector<float> row) {
           }};
 }
 
+size_t Composer::add(Node node) try { return graph_.add(std::move(node)); } catch (const Error& error) {
+  fail("is not supported here, since {}", error.what());
+}
+
 bool Composer::is_linear(size_t node) const {
   const Node& made = (*this)[node];
   return made.op == Op::kConvolve && !made.residual && made.activation == Activation::kNone;

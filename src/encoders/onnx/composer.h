@@ -16,7 +16,7 @@ class Composer {
     size_t first;
   };
 
-  size_t add(Node node) { return graph_.add(std::move(node)); }
+  size_t add(Node node);
   const Node& operator[](size_t node) const { return graph_.nodes[node]; }
   bool empty() const { return graph_.nodes.empty(); }
   /// Whether its result is still that of its weights and bias.

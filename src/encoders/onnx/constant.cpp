@@ -64,8 +64,19 @@ int64_t to_integer(double value) {
   return std::isnan(value) ? 0 : static_cast<int64_t>(std::clamp(value, -0x1p40, 0x1p40));
 }
 
+Constant Constant::filled(Dims shape, double value, bool whole) {
+  count_of(shape);
+  return {std::move(shape),
+          whole,
+          [value](size_t /*first*/, size_t count) { return std::vector(count, value); },
+          {},
+          value};
+}
+
 Constant Constant::of(Dims shape, std::vector<double> values, bool whole) {
   if (values.size() != count_of(shape)) fail("has a tensor whose shape does not fit its values");
+  if (!values.empty() && std::ranges::count(values, values[0]) == std::ssize(values))
+    return filled(std::move(shape), values[0], whole);
   return {
       std::move(shape), whole,
       [held = std::make_shared<const std::vector<double>>(std::move(values))](size_t first, size_t count) {
@@ -92,12 +103,14 @@ double Constant::scalar() const {
 }
 
 std::optional<double> Constant::uniform() const {
+  if (only_value) return only_value;
   const std::vector<double> all = values();
   return !all.empty() && std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0])
                                                                             : std::nullopt;
 }
 
 Constant Constant::strided(const Dims& new_shape, const Dims& strides, int64_t offset) const {
+  if (only_value) return filled(new_shape, *only_value, whole);
   const std::vector<double> from = values();
   std::vector<double> to(held_count(new_shape));
   Dims place(new_shape.size());
@@ -114,6 +127,7 @@ Constant Constant::strided(const Dims& new_shape, const Dims& strides, int64_t o
 
 Constant Constant::expanded(const Dims& new_shape) const {
   const Dims all = broadcast(shape, new_shape);
+  if (only_value) return filled(all, *only_value, whole);
   if (count_of(all) == count()) return {all, whole, read};
   Dims strides = strides_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) strides[axis] *= shape[axis] == 1 ? 0 : 1;

@@ -31,6 +31,9 @@ inline bool is_whole_type(int64_t type) { return type != 1 && type != 10 && type
 struct Constant {
   static Constant of(Dims shape, std::vector<double> values, bool whole);
 
+  /// It takes no memory, however large it is.
+  static Constant filled(Dims shape, double value, bool whole);
+
   size_t count() const { return count_of(shape); }
   std::vector<double> values() const;
   std::vector<float> floats() const;
@@ -50,6 +53,7 @@ struct Constant {
   bool whole = false;
   std::function<std::vector<double>(size_t first, size_t count)> read;
   std::shared_ptr<const Constant> transposed = {};  ///< The matrix that this is the transpose of.
+  std::optional<double> only_value = {};            ///< If it is filled().
 };
 
 }  // namespace zubda::encoders::onnx

@@ -11,6 +11,10 @@ Value value_of(Flow flow) {
   return {std::move(only_shape), std::move(flow)};
 }
 
+void refuse_padding() {
+  fail("depends on the padding of the file's fixed length, so the file needs a free length");
+}
+
 Flow& FlowCall::settled(size_t index, Stage also) const {
   Flow* found = flow(index);
   if (found == nullptr || (found->stage != Stage::kValues && found->stage != also))

@@ -19,6 +19,9 @@ enum class Stage {
   kShares,  ///< Scores after their softmax.
 };
 
+/// What a value owes to the mask of padding.
+enum class Masking { kNone, kMasked, kCounted };
+
 struct Attending {
   Composer::Part queries;
   Composer::Part keys;
@@ -38,6 +41,9 @@ struct Flow {
   double epsilon = 0;
   Dims pads = {};  ///< Top, left, bottom and right.
   Attending attending = {};
+  Masking masking = Masking::kNone;
+  bool must_be_mean =
+      false;  ///< It is a sum over a fixed length, which only a division by the mask's count makes right.
 };
 
 /// A constant or a flow.
@@ -50,6 +56,7 @@ struct Value {
   Meaning meaning = Meaning::kItself;
   Weights table = {};  ///< Of kTable: a row for each place.
   std::vector<float> second_type = {};
+  Masking masking = Masking::kNone;  ///< Of a constant.
 };
 
 Value value_of(Flow flow);
@@ -78,8 +85,11 @@ struct FlowCall : Call {
   std::vector<Value*> values;
   Composer& composer;
   int64_t items;
+  bool is_padded;  ///< The file has a fixed length. Texts are run without padding, so none may reach the
+                   ///< result.
 };
 
+[[noreturn]] void refuse_padding();
 /// Whether a curve only scales and shifts.
 bool is_line(const std::vector<double>& curve);
 std::vector<double> scaled(std::vector<double> curve, double factor);

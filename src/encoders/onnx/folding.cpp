@@ -54,9 +54,14 @@ Constant fold_values(const Call& call) {
   for (size_t index = 0; index < call.inputs.size(); ++index) {
     if (call.has(index)) shape = broadcast(shape, call.at(index).shape);
   }
+  const bool is_filled = std::ranges::all_of(
+      call.inputs, [](const Constant* input) { return input == nullptr || input->only_value; });
+  const Dims all = is_filled ? std::exchange(shape, {}) : shape;
   std::vector<std::vector<double>> inputs;
   for (const Constant* input : call.inputs)
-    inputs.push_back(input != nullptr ? input->expanded(shape).values() : std::vector<double>());
+    inputs.push_back(input == nullptr ? std::vector<double>()
+                     : is_filled      ? input->read(0, 1)
+                                      : input->expanded(shape).values());
   const bool whole = call.at(call.operation.type == "Where" ? 1 : 0).whole;
   const auto function = function_of(call.operation);
   std::vector<double> values(count_of(shape));
@@ -67,11 +72,12 @@ Constant fold_values(const Call& call) {
     // In the model's own precision, on which a bucket's edge may depend.
     values[at] = whole ? std::trunc(function(operands)) : static_cast<float>(function(operands));
   }
-  return Constant::of(shape, std::move(values), whole);
+  return is_filled ? Constant::filled(all, values[0], whole) : Constant::of(shape, std::move(values), whole);
 }
 
 /// Runs of `length` values, from each of these places.
 Constant picked(const Constant& from, const Dims& shape, const Dims& places, size_t length) {
+  if (from.only_value) return Constant::filled(shape, *from.only_value, from.whole);
   Constant made = {
       shape, from.whole,
       [all = from.read, kept = std::make_shared<const Dims>(places), length](size_t first, size_t count) {
@@ -91,7 +97,9 @@ Constant picked(const Constant& from, const Dims& shape, const Dims& places, siz
 
 /// A small table is read once.
 Constant held_if_small(const Constant& table) {
-  return table.count() <= 1 << 16 ? Constant::of(table.shape, table.values(), table.whole) : table;
+  return !table.only_value && table.count() <= 1 << 16
+             ? Constant::of(table.shape, table.values(), table.whole)
+             : table;
 }
 
 Constant gather(const Call& call, size_t /*output*/) {
@@ -229,7 +237,7 @@ Constant sum(const Call& call, size_t /*output*/) {
   const size_t axis = axis_in(axes[0], shape.size());
   const auto count = static_cast<double>(std::exchange(shape[axis], 1));
   if (call.operation.integer("keepdims", 1) == 0) shape.erase(shape.begin() + static_cast<ptrdiff_t>(axis));
-  return Constant::of({}, {*value * count}, call.at(0).whole).expanded(shape);
+  return Constant::filled(shape, *value * count, call.at(0).whole);
 }
 
 Constant shape_of(const Call& call, size_t /*output*/) {
@@ -247,7 +255,7 @@ Constant given_value(const Call& call, size_t /*output*/) {
   const auto& given = call.operation.attributes;
   Constant value = given.empty() ? Constant::of({}, {0}, false) : given.begin()->second;
   if (call.operation.type == "Constant") return value;
-  return Constant::of({}, {value.scalar()}, value.whole).expanded(call.at(0).integers());
+  return Constant::filled(call.at(0).integers(), value.scalar(), value.whole);
 }
 
 Constant expand(const Call& call, size_t /*output*/) { return call.at(0).expanded(call.at(1).integers()); }
@@ -399,6 +407,12 @@ Constant fold(const Call& call, size_t output) {
   const bool whole = operation.type == "Cast" ? is_whole_type(operation.integer("to", 1))
                                               : call.at(operation.type == "CastLike" ? 1 : 0).whole;
   const bool to_truth = operation.type == "Cast" && operation.integer("to", 1) == 9;
+  if (const std::optional<double> value = from.only_value)
+    return Constant::filled(*shape,
+                            to_truth ? truth(*value != 0)
+                            : whole  ? std::trunc(*value)
+                                     : *value,
+                            whole);
   if (!to_truth && (!whole || from.whole)) return {*shape, whole, from.read};
   std::vector<double> values = from.values();
   for (double& value : values) value = to_truth ? truth(value != 0) : std::trunc(value);

@@ -182,6 +182,9 @@ std::vector<double> scaled(std::vector<double> curve, double factor) {
 }
 
 void settle(Flow& flow, Composer& composer) {
+  if (flow.must_be_mean && (flow.masking != Masking::kCounted || !is_near(flow.curve.at(1), 1)))
+    refuse_padding();
+  flow.must_be_mean = false;
   if (flow.curve.empty()) return;
   for (const auto& [activation, name] : kActivationNames) {
     const double scale =
@@ -205,12 +208,14 @@ Value apply_function(const FlowCall& call) {
   std::vector<size_t> places;
   bool is_curve = true;
   bool is_staged = false;
+  Masking masking = Masking::kNone;
   Dims shape;
   for (size_t index = 0; index < call.inputs.size(); ++index) {
     if (!call.has(index)) continue;
     shape = broadcast(shape, call.at(index).shape);
     const Flow* flow = call.flow(index);
     if (flow != nullptr) places.push_back(index);
+    masking = std::max(masking, flow != nullptr ? flow->masking : call.values[index]->masking);
     is_staged |= flow != nullptr && flow->stage != Stage::kValues;
     is_curve &= flow != nullptr
                     ? flow->node == call.flow(places[0])->node && flow->layout == call.flow(places[0])->layout
@@ -221,7 +226,9 @@ Value apply_function(const FlowCall& call) {
     const std::optional<double> condition = call.at(0).uniform();
     if (!condition || call.flow(*condition != 0 ? 1 : 2) == nullptr)
       fail("is supported only as a mask of padding");
-    return *call.values[*condition != 0 ? 1 : 2];
+    Flow chosen = *call.flow(*condition != 0 ? 1 : 2);
+    chosen.masking = masking;
+    return value_of(std::move(chosen));
   }
   if (call.inputs.size() != 2 && places.size() > 1 && (is_staged || !is_curve))
     fail("is not supported for these inputs");
@@ -235,6 +242,7 @@ Value apply_function(const FlowCall& call) {
   if (!result.flow) return result;
   if (count_of(shape) != result.constant.count()) fail("repeats its input, which is not supported");
   result.flow->layout.shape = result.constant.shape = shape;
+  if (is_staged || is_curve) result.flow->masking = masking;
   return result;
 }
 

@@ -22,6 +22,11 @@ constexpr int64_t kCheckedLength = 3;
 constexpr int64_t kMaxFileItems = 4096;
 constexpr uint64_t kMaxFoldedValues = 1 << 29;
 
+bool names_a_vector(const std::string& output) {
+  return std::ranges::any_of(std::array{"embedding", "hidden", "feature"},
+                             [&](const char* word) { return output.find(word) != std::string::npos; });
+}
+
 std::string logits_name(const ModelFile& file) {
   return own_scoring(file) ? file.maker_of(file.result())->inputs[0] : file.result();
 }
@@ -108,7 +113,9 @@ class Importer {
   }
 
  private:
-  FlowCall call_for(const Operation& operation) { return {{operation, {}}, {}, composer_, items_}; }
+  FlowCall call_for(const Operation& operation) {
+    return {{operation, {}}, {}, composer_, items_, !config_.image && file_.inputs[0].shape.back() != 0};
+  }
 
   void add_picture(const ImagePreparation& image) {
     const Dims& shape = file_.inputs[0].shape;
@@ -134,7 +141,9 @@ class Importer {
         fail("its input {} is none of input_ids, attention_mask and token_type_ids, each of [batch, tokens]",
              quote(input.name));
       const double value = meaning == Meaning::kIds ? kSomeToken : meaning == Meaning::kTypes ? 0 : 1;
-      values_[input.name] = {Constant::of({}, {value}, true).expanded({items_, tokens_}), {}, meaning};
+      values_[input.name] = {.constant = Constant::filled({items_, tokens_}, value, true),
+                             .meaning = meaning,
+                             .masking = says("mask") ? Masking::kMasked : Masking::kNone};
     }
   }
 
@@ -158,7 +167,13 @@ class Importer {
       results.push_back(!has_flow                ? follow_constants(call, output)
                         : function_of(operation) ? apply_function(call)
                                                  : apply_layer(call, output));
-      if (!has_flow && results.back().constant.read &&
+      for (const Value* input : call.values) {
+        if (input == nullptr || has_flow || reads_shape || input->masking == Masking::kNone) continue;
+        results.back().masking =
+            std::max({results.back().masking, input->masking,
+                      operation.type == "ReduceSum" ? Masking::kCounted : Masking::kMasked});
+      }
+      if (!has_flow && !results.back().constant.only_value &&
           (folded_ += std::min<uint64_t>(results.back().constant.count(), 1 << 21)) > kMaxFoldedValues)
         fail("brings the constants that are worked out to more than {} values", kMaxFoldedValues);
     }
@@ -200,9 +215,25 @@ class Importer {
     return rows;
   }
 
+  /// As in positions[:, :tokens].
+  std::optional<Value> first_rows(const FlowCall& call) const {
+    const Constant& all = call.at(0);
+    const std::vector<Cut> cuts = cuts_of(call, 0);
+    const size_t rank = all.shape.size();
+    if (config_.image || all.whole || all.only_value || call.values[0]->meaning != Meaning::kItself ||
+        (rank != 2 && (rank != 3 || all.shape[0] != 1)) || cuts.size() != 1 || cuts[0].axis != rank - 2 ||
+        cuts[0].count != tokens_ || cuts[0].step != 1)
+      return std::nullopt;
+    const Weights table = all.rows(all.shape.back());
+    return Value{
+        fold(call, 0), {}, Meaning::kTable, table.some_rows(cuts[0].first, table.rows - cuts[0].first)};
+  }
+
   Value follow_constants(const FlowCall& call, size_t output) {
     const std::string& type = call.operation.type;
     if (std::optional<Value> rows = type == "Gather" ? look_up(call) : std::nullopt) return std::move(*rows);
+    if (std::optional<Value> rows = type == "Slice" ? first_rows(call) : std::nullopt)
+      return std::move(*rows);
     const auto means = [&](size_t index, Meaning meaning) {
       return call.has(index) && call.values[index]->meaning == meaning;
     };
@@ -227,6 +258,24 @@ class Importer {
     return result;
   }
 
+  /// Zubda gives a node's channels as they lie, so the file must too.
+  void check_order(const Flow& flow) {
+    const Operation none = {};
+    const FlowCall call = call_for(none);
+    const Layout rows = call.as_tokens(flow.node).layout;
+    const bool is_map = call.shape_of(flow).kind == Shape::Kind::kPixels && call.rows_of(flow) > 1;
+    const bool is_in_order = config_.task == Task::kAnswers
+                                 ? flow.layout.axes == rows.cut({2, 0, 1}).axes && call.channels_of(flow) == 2
+                             : is_map ? flow.layout == call.as_maps(flow.node).layout
+                                      : flow.layout.axes == rows.axes;
+    if (!is_in_order || flow.layout.offset != 0)
+      fail("its output {} flattens, reorders or cuts a layer's result", quote(file_.result()));
+    if (own_scoring(file_) != Scoring::kSoftmax) return;
+    const size_t axis =
+        axis_in(file_.maker_of(file_.result())->integer("axis", -1), flow.layout.shape.size());
+    if (!call.is_channels(flow, axis)) fail("its last softmax is not over all of its labels");
+  }
+
   Graph finish(Value& result, size_t most_tokens) {
     if (!result.flow || result.flow->stage != Stage::kValues)
       fail("its output {} is not a layer's result", quote(file_.result()));
@@ -234,13 +283,10 @@ class Importer {
     size_t last = result.flow->node;
     const Node node = composer_[last];
     const std::string& name = file_.result();
-    const bool is_vector = name.find("embedding") != std::string::npos ||
-                           name.find("hidden") != std::string::npos ||
-                           name.find("feature") != std::string::npos;
+    const bool is_vector = names_a_vector(name);
     const bool is_head = composer_.is_linear(last) && !is_vector && node.groups == 1;
-    if (config_.task != Task::kAnswers &&
-        result.constant.count() != items_ * node.shape.rows() * node.shape.channels)
-      fail("its output {} is only a part of a layer's result", quote(name));
+    const bool is_scored = own_scoring(file_).has_value();
+    check_order(*result.flow);
     if (is_head && node.shape.kind == Shape::Kind::kOne) {
       size_t features = node.input;
       // As from a folder, a text's vector is the one before any pooler.
@@ -258,10 +304,12 @@ class Importer {
     if (node.shape.kind == Shape::Kind::kOne) {
       // A classifier may pool after its last convolution.
       const bool is_flattening = composer_.is_linear(node.input) && composer_[node.input].shape.rows() == 1;
-      const bool pools_labels = node.op == Op::kMean && config_.image && !is_vector &&
-                                (is_flattening || !config_.labels.empty() || name == "logits");
+      const bool pools_labels = is_scored || (node.op == Op::kMean && config_.image && !is_vector &&
+                                              (is_flattening || !config_.labels.empty() || name == "logits"));
       return composer_.finish(last, pools_labels ? std::optional(last) : std::nullopt, most_tokens);
     }
+    if (is_scored)
+      fail("its output {} has scores for each pixel or token, which no linear layer makes", quote(name));
     const Op pooling = !config_.image                            ? config_.pooling
                        : node.shape.kind == Shape::Kind::kTokens ? Op::kFirst
                                                                  : Op::kMean;
@@ -317,7 +365,7 @@ Graph import_at_any_length(const ModelFile& file, const Config& config) {
 
 std::optional<Scoring> own_scoring(const ModelFile& file) {
   const Operation* last = file.maker_of(file.result());
-  if (last == nullptr || last->inputs.empty()) return std::nullopt;
+  if (last == nullptr || last->inputs.empty() || names_a_vector(file.result())) return std::nullopt;
   if (last->type == "Sigmoid") return Scoring::kSigmoid;
   return last->type == "Softmax" || last->type == "LogSoftmax" ? std::optional(Scoring::kSoftmax)
                                                                : std::nullopt;
@@ -328,8 +376,8 @@ Graph import_graph(const ModelFile& file, const Config& config) try {
 } catch (const Interrupted&) {
   throw;
 } catch (const Error& error) {
-  fail("{} cannot be run: {}; export the float model in eval mode, or give its own weights",
-       printable(file.path.string()), error.what());
+  fail("{} cannot be run: {}; docs/own-models.md lists what is read", printable(file.path.string()),
+       error.what());
 }
 
 }  // namespace zubda::encoders::onnx

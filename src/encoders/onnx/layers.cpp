@@ -163,6 +163,7 @@ Value score(const FlowCall& call) {
 
 Value mix(const FlowCall& call) {
   const Flow& shares = *call.flow(0);
+  if (call.is_padded && shares.masking == Masking::kNone) refuse_padding();
   const Attending& attending = shares.attending;
   const Composer::Part parts[] = {attending.queries, attending.keys, part_in(call, 1, attending, false)};
   const int64_t width = attending.heads * attending.head_dim;
@@ -197,9 +198,9 @@ Value multiply(const FlowCall& call, size_t /*output*/) {
     return value_of({call.composer.add(std::move(node)), flow.layout.with_channels(channels)});
   // A layer over a flattened map is a convolution whose window is all of it.
   const Shape shape = call.shape_of(flow);
-  if (last != 1 || flow.layout.axes != call.as_maps(flow.node).layout.axes ||
+  if (last != 1 || shape.height != shape.width || flow.layout.axes != call.as_maps(flow.node).layout.axes ||
       node.weights.columns != shape.rows() * shape.channels)
-    fail("is supported only over channels, or over a whole map");
+    fail("is supported only over channels, or over a whole square map");
   node.window.size = shape.width;
   node.weights = node.weights.by_tap(shape.rows());
   return value_of({call.composer.add({.op = Op::kMean, .input = call.composer.add(std::move(node))}),
@@ -262,6 +263,9 @@ Value reduce(const FlowCall& call, size_t /*output*/) {
     fail("is supported only over all pixels or tokens, or in a norm");
   Flow result = {call.composer.add({.op = type == "ReduceMax" ? Op::kMax : Op::kMean, .input = flow.node}),
                  pooled(call, flow, axes, keeps)};
+  if (call.is_padded && (type == "ReduceMean" || flow.masking == Masking::kNone)) refuse_padding();
+  result.must_be_mean = call.is_padded && type == "ReduceSum";
+  if (result.must_be_mean) result.masking = flow.masking;
   if (type == "ReduceSum") result.curve = scaled(scaling, static_cast<double>(call.rows_of(flow)));
   return value_of(std::move(result));
 }
