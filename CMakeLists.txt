@@ -34,6 +34,9 @@ endif()
 add_executable(archive_speed EXCLUDE_FROM_ALL bench/archive_speed.cpp)
 target_link_libraries(archive_speed PRIVATE zubda_store)
 
+add_executable(window_speed EXCLUDE_FROM_ALL bench/window_speed.cpp)
+target_link_libraries(window_speed PRIVATE zubda_encoders)
+
 add_executable(device_speed EXCLUDE_FROM_ALL bench/device_speed.cpp)
 target_include_directories(device_speed PRIVATE tests)
 target_link_libraries(device_speed PRIVATE zubda_engine)
