@@ -97,7 +97,7 @@ uint64_t ModelSetup::source_bytes() {
 /// not a measurement, so that `plan` and the other commands agree to the byte.
 uint64_t ModelSetup::usual_command_bytes() {
   constexpr uint64_t kMpiBytes = 16'000'000;
-  constexpr uint64_t kProgramBytes = 23'000'000;
+  constexpr uint64_t kProgramBytes = 25'000'000;
   return kProgramBytes + (engine.process_group != nullptr ? kMpiBytes : 0) + source_bytes();
 }
 

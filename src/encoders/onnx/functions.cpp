@@ -221,6 +221,14 @@ Value apply_function(const FlowCall& call) {
                     ? flow->node == call.flow(places[0])->node && flow->layout == call.flow(places[0])->layout
                     : call.values[index]->meaning == Value::Meaning::kItself && call.at(index).uniform();
   }
+  if (is_curve && !is_staged && places.size() == 1 && call.inputs.size() == 2 && call.has(1 - places[0]) &&
+      call.operation.type == "Add") {
+    // A bias belongs to its layer, even if all of its values are the same.
+    const Flow& flow = *call.flow(places[0]);
+    const Constant& bias = call.at(1 - places[0]);
+    is_curve = !flow.curve.empty() || bias.count() != call.shape_of(flow).channels ||
+               !goes_by_channel(call, flow, bias.shape);
+  }
   if (call.operation.type == "Where" && places[0] != 0) {
     // No token is padding, so a mask chooses one side.
     const std::optional<double> condition = call.at(0).uniform();
