@@ -58,7 +58,6 @@ Shelf::Lease Shelf::lend(Place& place) {
 Shelf::Lease Shelf::lease(Tenant& tenant, const Request& request) {
   Place& place = place_of(tenant);
   std::unique_lock lock(mutex_);
-  const uint64_t failures = place.failures;
   const Arrival arrival = now();
   if (may_lend(place, arrival) && closed_.empty()) {
     place.used = arrival;
@@ -68,14 +67,14 @@ Shelf::Lease Shelf::lease(Tenant& tenant, const Request& request) {
   const auto turn = own.begin();
   reception_.enter(1);
   place.waiting.splice(place.waiting.end(), own);
-  while (!may_lend(place, arrival) && closed_.empty() && place.failures == failures && !request.is_gone()) {
+  while (!may_lend(place, arrival) && closed_.empty() && place.failed < arrival && !request.is_gone()) {
     reception_.ring();
     changed_.wait_for(lock, std::chrono::milliseconds(50));
   }
   place.waiting.erase(turn);
   reception_.leave(1);
   if (!closed_.empty()) throw StatusError(503, closed_);
-  if (place.failures != failures) throw StatusError(500, kCannotLoad);
+  if (place.failed >= arrival) throw StatusError(500, kCannotLoad);
   if (!may_lend(place, arrival)) throw Interrupted();
   place.used = now();
   return lend(place);
@@ -95,7 +94,9 @@ void Shelf::ask_for(Tenant& tenant) {
 
 Arrival Shelf::oldest_of(const Place& place) const {
   const std::lock_guard lock(mutex_);
-  const bool waits = place.tenant->state == State::kClosed && !place.waiting.empty();
+  // Those whom a failure has answered may not have left yet. Another try for them could fail a later request.
+  const bool waits =
+      place.tenant->state == State::kClosed && !place.waiting.empty() && place.waiting.front() > place.failed;
   return std::min({place.tenant->oldest(), place.asked, waits ? place.waiting.front() : kNever});
 }
 
@@ -217,7 +218,7 @@ void Shelf::end_rising() {
     place.tenant->fail(kCannotLoad, false);
     lower(*place.tenant, place.tenant->state);
     const std::lock_guard lock(mutex_);
-    ++place.failures;
+    place.failed = now();
     place.asked = kNever;
     changed_.notify_all();
   }

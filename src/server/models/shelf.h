@@ -55,7 +55,7 @@ class Shelf {
     // Under the lock:
     std::list<Arrival> waiting;  ///< For a lease.
     size_t leases = 0;
-    uint64_t failures = 0;
+    Arrival failed = {};  ///< When it last could not be loaded.
     Arrival asked = kNever;
     Arrival used = {};
     Arrival rose = {};  ///< It takes all who came before, so that rising is never in vain.
