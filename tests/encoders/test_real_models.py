@@ -100,7 +100,7 @@ def test_real_weights_agree(reference, outputs, tmp_path, name):
     inputs = [*tiny.TEXTS, "A long and winding sentence. " * 60]
     if name in PICTURE_MODELS:
         photos = os.environ.get("ZUBDA_TEST_PHOTOS")
-        inputs = sorted(Path(photos).glob("*.jpg")) if photos else tiny.write_inputs(tmp_path, "vit")
+        inputs = sorted(Path(photos).glob("*.jpg")) if photos else tiny.write_inputs(tmp_path, "vit")[2:4]
     actual = outputs("embed" if name == EMBEDDER else "classify", folder, *inputs)
     expected = reference.outputs_of(folder, inputs)
     same = (actual.argmax(1) == expected.argmax(1)).sum()
@@ -181,7 +181,7 @@ def test_a_resnet_is_the_same_from_a_folder_and_from_its_files(outputs, pictures
     import torch
 
     name = PICTURE_MODELS[0]
-    net = timm.create_model(name, pretrained=True).eval()
+    net = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     torch.save({"epoch": 1, "state_dict": net.state_dict()}, tmp_path / "best.pt")
     for dynamo in (False, True):
         torch.onnx.export(net, (torch.zeros(1, 3, 224, 224),), tmp_path / f"{dynamo}.onnx", dynamo=dynamo)

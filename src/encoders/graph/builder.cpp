@@ -123,7 +123,8 @@ Node Builder::convolution(const std::string& name, const std::string& norm, size
       if (variances[row] < 0)
         fail("tensor {} of {} is negative; use an undamaged model", quote(norm + ".running_var"),
              tensors_.path().string());
-      gains[row] = static_cast<float>(gains[row] / std::sqrt(variances[row] + batch_norm_epsilon));
+      // In floats, as PyTorch's exporters fold it, so that an ONNX file has the same weights.
+      gains[row] /= std::sqrt(variances[row] + static_cast<float>(batch_norm_epsilon));
       node.bias[row] -= means[row] * gains[row];
     }
   }
