@@ -20,7 +20,8 @@ list(FILTER sources EXCLUDE REGEX "/store/(hub/|output/|digest|local_models|reso
 list(FILTER sources EXCLUDE REGEX "/gpu/(cuda|opencl)/|/base/version")
 list(APPEND sources ${root}/src/backend/gpu/cuda/absent.cpp ${root}/src/backend/gpu/opencl/absent.cpp)
 list(FILTER sources EXCLUDE REGEX "uring_queue")
-file(GLOB more CONFIGURE_DEPENDS ${root}/src/encoders/operators/*.cpp ${root}/src/engine/planning/*.cpp)
+file(GLOB more CONFIGURE_DEPENDS ${root}/src/encoders/operators/*.cpp ${root}/src/encoders/graph/weights.cpp
+     ${root}/src/engine/planning/*.cpp)
 list(APPEND sources ${more})
 foreach(name draft_copy draft_scales engine evaluate load_model logits model_instance quality runtime sequence
              usage_record)
