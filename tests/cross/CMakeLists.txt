@@ -16,7 +16,7 @@ add_link_options(-static)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/formats/*.cpp
      ${root}/src/backend/*.cpp ${root}/src/memory/*.cpp ${root}/src/models/*.cpp ${root}/src/store/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/store/(hub/|output/|digest|local_models|resolve_model|packed/(chunk_stream|pack[._]|packer|survey|verify))")
+list(FILTER sources EXCLUDE REGEX "/store/(hub/|output/|torch/|digest|local_models|resolve_model|packed/(chunk_stream|pack[._]|packer|survey|verify))")
 list(FILTER sources EXCLUDE REGEX "/gpu/(cuda|opencl)/|/base/version")
 list(APPEND sources ${root}/src/backend/gpu/cuda/absent.cpp ${root}/src/backend/gpu/opencl/absent.cpp)
 list(FILTER sources EXCLUDE REGEX "uring_queue")
@@ -28,7 +28,7 @@ foreach(name draft_copy draft_scales engine evaluate load_model logits model_ins
   list(APPEND sources ${root}/src/engine/${name}.cpp)
 endforeach()
 # Only the layers that do arithmetic are optimised.
-add_library(numerical STATIC no_uring.cpp)
+add_library(numerical STATIC no_pytorch.cpp no_uring.cpp)
 foreach(layer base formats store backend memory models engine encoders)
   set(own ${sources})
   list(FILTER own INCLUDE REGEX "/src/${layer}/")
