@@ -178,3 +178,23 @@ def test_imagenets_names_and_ids(zubda, tmp_path):
     report = zubda.json("eval", model, "--data", tmp_path / "data")
     assert (report["accuracy"], report["top5_accuracy"]) == (0.25, 0.5)
     assert report["worst_classes"][0]["label"] == "tench, Tinca tinca"
+
+
+def test_numbered_folders_with_two_orders_need_labels(zubda, net, tmp_path):
+    tensors = load_file(net(RESNET)[0])
+    tensors["fc.weight"] = np.zeros((11, tensors["fc.weight"].shape[1]), np.float32)
+    tensors["fc.bias"] = np.eye(11, dtype=np.float32)[2]
+    names = [str(number) for number in range(11)]
+    write_classes(tmp_path / "data", names, 1)
+    tiny.picture(7).save(tmp_path / "data" / "10" / "more.png")
+    run = [
+        "eval",
+        pytorch_files.save(tensors, tmp_path / "a.pt"),
+        *nets.PREPARATION,
+        "--data",
+        tmp_path / "data",
+    ]
+    assert "--labels" in zubda.fails(*run)
+    for order, right in ((names, 1), (sorted(names), 2)):
+        (tmp_path / "labels.txt").write_text("\n".join(order))
+        assert zubda.json(*run, "--labels", tmp_path / "labels.txt")["accuracy"] == pytest.approx(right / 12)

@@ -13,7 +13,7 @@ class Patches {
   Patches(const cpu::ConvolutionShape& shape, ThreadPool& pool, VirtualMemory& scratch);
 
   /// Whether that matrix is the input itself.
-  bool is_plain() const { return window_.size * window_.step == 1; }
+  bool is_plain() const { return window_.is_plain(); }
   /// Unfolds a few maps at a time, and calls use(their first row, their rows).
   void for_each(const View& maps, FunctionRef<void(size_t first, const View& patches)> use) const;
   /// Adds such rows to the pixels that they came from.

@@ -83,7 +83,13 @@ Labels::Labels(const Config& config, std::span<const std::string> used, bool fro
       for (const std::string& name : folders) ordered_.emplace(name, ordered_.size());
       return;
     }
-    if (folders.contains("10") && folders.contains("2"))
+    const bool has_two_orders = folders.contains("10") && folders.contains("2");
+    // Bare weights have most likely been trained on these very folders.
+    if (has_two_orders && config.json["preprocessing"].present() && !config.json["label_names"].present())
+      fail(
+          "the folders' names may be class numbers, or be in ImageFolder's order, which has 10 before 2; "
+          "list them in the order of the model's outputs, and give that file as --labels");
+    if (has_two_orders && !config.json["label_names"].present())
       note(
           "The folders' names are taken as class numbers. ImageFolder sorts 10 before 2, so for a model that "
           "it trained, give --labels");
