@@ -111,6 +111,8 @@ class MeterCommand final : public Command {
     if (!words_.empty() && pid) fail_usage("--pid takes the place of a command; leave out one of them");
     if (seconds_ && !pid) fail_usage("--seconds is for --pid; leave it out");
     meter_.check_page(output_);
+    if (pid && meter_.monthly_requests && !work_.inferences)
+      fail_usage("--monthly-requests needs to know how many the process answers meanwhile; add --inferences");
     subject_ = pid ? describe_process(*pid) : command_text(words_);
     find_model_size();
     if (output_) check_output(*output_);
@@ -136,8 +138,8 @@ class MeterCommand final : public Command {
 
  private:
   void watch(int pid, meter::Parent& parent, const Meter& meter) const {
-    constexpr double kLookSeconds =
-        0.1;  // A process takes the count of its time with it, so at most this is lost.
+    // A process takes the count of its time with it, so at most this is lost.
+    constexpr double kLookSeconds = 0.1;
     if (!seconds_ && !quiet_) note("Metering {} until it ends, or Ctrl-C.", subject_);
     const std::optional<double> start = meter::start_of(pid);
     while (start && meter::start_of(pid) == start && parent.asked_to_end() == 0) {
@@ -179,9 +181,16 @@ class MeterCommand final : public Command {
     if (!output_) return;
     try {
       if (meter::is_page_name(*output_))
-        return meter::write_page(
-            *output_, meter::run_page({subject_, started_, usage, power, work_, {}, meter_.monthly_requests},
-                                      Site(meter_.site, usage.tier)));
+        return meter::write_page(*output_, meter::run_page({subject_,
+                                                            started_,
+                                                            usage,
+                                                            power,
+                                                            work_,
+                                                            {},
+                                                            meter_.monthly_requests,
+                                                            words_.empty(),
+                                                            ending_.status()},
+                                                           Site(meter_.site, usage.tier)));
       is_csv(*output_) ? meter::append_to_csv_log(*output_, row_of(whole, usage))
                        : write_file(*output_, Json(whole).dump(2) + "\n");
     } catch (const Error& error) {

@@ -64,7 +64,9 @@ std::vector<std::vector<std::string>> table_of(const Comparison& comparison, boo
   std::vector<std::vector<std::string>> rows = {{"Name", "Size", "Memory", "Median", "95th", "Per second",
                                                  "Quality", "Energy", "Source", "CO2e", "Water", "ESS",
                                                  "ESS, no bits"}};
-  if (priced) rows[0].emplace_back("Cost of a million");
+  if (priced)
+    rows[0].push_back("Cost of a million" +
+                      (comparison.currency ? ", " + printable(*comparison.currency) : ""));
   const auto cell = [](const std::optional<Estimate>& figure, std::string_view unit,
                        bool interval) -> std::string {
     if (!figure) return "-";

@@ -157,7 +157,9 @@ std::string limit_text(const Plan& plan, const Contender& contender) {
 }
 
 /// By money where the machine has a price, and otherwise by energy.
-void judge(Comparison::Group& group, const std::vector<Result>& results, const Plan& plan, bool by_money) {
+void judge(Comparison::Group& group, const std::vector<Result>& results, const Plan& plan,
+           const SiteOptions& site) {
+  const bool by_money = site.hourly_price.has_value();
   const auto price = [&](size_t number) {
     return by_money ? results[number].cost_per_million.value_or(Estimate()) : results[number].joules;
   };
@@ -170,10 +172,11 @@ void judge(Comparison::Group& group, const std::vector<Result>& results, const P
     return;
   }
   const Result& best = results[group.cheapest.emplace(allowed[0])];
-  group.verdict =
-      fmt::format("For {}, the cheapest {} is \"{}\": {} for each inference ({}){}.", group.name, limit,
-                  best.contender->name, meter::with_prefix(best.joules.value, "J"), best.source,
-                  by_money ? fmt::format(", and {:.4g} for a million", price(allowed[0]).value) : "");
+  group.verdict = fmt::format(
+      "For {}, the cheapest {} is \"{}\": {} for each inference ({}){}.", group.name, limit,
+      best.contender->name, meter::with_prefix(best.joules.value, "J"), best.source,
+      by_money ? fmt::format(", and {} for a million", meter::money(price(allowed[0]).value, site.currency))
+               : "");
   if (allowed.size() > 1 && (!best.joules.margin || price(allowed[1]).low() <= price(allowed[0]).high()))
     group.verdict +=
         fmt::format(" More rounds are needed to tell it from \"{}\".", results[allowed[1]].contender->name);
@@ -223,7 +226,8 @@ std::vector<std::string> method_of(const Plan& plan, const std::vector<Result>& 
 
 }  // namespace
 
-Comparison::Comparison(const Plan& plan, std::span<const Findings> findings, const SiteOptions& site) {
+Comparison::Comparison(const Plan& plan, std::span<const Findings> findings, const SiteOptions& site)
+    : currency(site.currency) {
   std::vector<std::string> order;
   for (size_t number = 0; number < findings.size(); ++number) {
     const Contender& contender = plan.contenders[number];
@@ -261,7 +265,7 @@ Comparison::Comparison(const Plan& plan, std::span<const Findings> findings, con
     if (groups.empty() || groups.back().name != name) groups.push_back({name, {}, {}, {}});
     groups.back().members.push_back(number);
   }
-  for (Group& group : groups) judge(group, results, plan, site.hourly_price.has_value());
+  for (Group& group : groups) judge(group, results, plan, site);
   method = method_of(plan, results);
   if (groups.size() > 1 && std::ranges::any_of(plan.contenders, &Contender::is_ours))
     method.emplace_back(

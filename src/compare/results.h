@@ -61,6 +61,7 @@ struct Comparison {
   std::vector<Group> groups;
   std::vector<std::string> warnings;
   std::vector<std::string> method;  ///< Sentences.
+  std::optional<std::string> currency;
 };
 
 }  // namespace zubda::compare

@@ -46,17 +46,35 @@ class LogRow {
   std::vector<std::string> names_;
 };
 
+/// Whether its only mark may stand before the thousands just as well, as in 1,234.
+bool reads_two_ways(std::string_view cell, size_t mark) {
+  return mark >= 1 && mark <= 3 && cell.size() == mark + 4 && cell[0] != '0' &&
+         cell.find_first_not_of("0123456789") == mark && cell.find_last_not_of("0123456789") == mark;
+}
+
 /// By the last mark in each figure.
-char decimal_mark(LogRow row) {
+char decimal_mark(LogRow row, const std::string& file) {
+  const char usual = row.cursor.separator() == ';' ? ',' : '.';
   int64_t commas_over_points = 0;
+  std::string doubtful;
   while (row.cursor.next()) {
     for (const std::string_view name : kFigures) {
       const std::string cell = row.text(name);
-      if (const size_t mark = cell.find_last_of(",."); mark != std::string::npos)
+      const size_t mark = cell.find_last_of(",.");
+      if (mark == std::string::npos) continue;
+      if (!reads_two_ways(cell, mark))
         commas_over_points += cell[mark] == ',' ? 1 : -1;
+      else if (cell[mark] != usual)
+        doubtful = cell;
     }
   }
-  return commas_over_points > 0 || (commas_over_points == 0 && row.cursor.separator() == ';') ? ',' : '.';
+  if (commas_over_points != 0) return commas_over_points > 0 ? ',' : '.';
+  if (!doubtful.empty())
+    fail(
+        "{} has the figure {}, which may be thousands or a fraction; save it without separators of "
+        "thousands, and with the decimal mark '{}'",
+        file, quote(doubtful), usual);
+  return usual;
 }
 
 /// The other mark, a space or an apostrophe may stand between groups of three digits.
@@ -118,7 +136,7 @@ void History::add_log(const Path& file) {
         "meter -o FILE.csv` wrote",
         name);
   LogRow row(*header);
-  const char mark = decimal_mark(row);
+  const char mark = decimal_mark(row, name);
   const auto place = [&] {
     const std::string before = normalize_line_ends(std::string(text.data(), row.cursor.row.data()));
     return fmt::format("{}, line {}", name, 1 + std::ranges::count(before, '\n'));
@@ -158,8 +176,10 @@ void History::add_log(const Path& file) {
     run.inferences = figure("inferences").value_or(1);
     run.tokens = figure("tokens").value_or(0);
 
-    if (const double cost = counted_figure("cost"); !run.lacking.contains("cost"))
-      run.costs[row.text("currency")] = cost;
+    if (const double cost = counted_figure("cost"); !run.lacking.contains("cost")) {
+      const std::string currency = row.text("currency");
+      run.costs[spellings_.try_emplace(lower_case(currency), currency).first->second] = cost;
+    }
 
     all += run;
     by_command[row.text("command")] += run;

@@ -35,6 +35,9 @@ struct History {
   std::map<std::string, Totals> by_day;  ///< 2026-01-31, or empty where the date is written otherwise.
   std::vector<double> joules;            ///< By run.
   std::map<std::string, uint64_t> carbon_origins;
+
+ private:
+  std::map<std::string, std::string> spellings_;  ///< The first of each currency, by its lower case.
 };
 
 Json history_json(const History& history);

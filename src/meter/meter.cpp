@@ -10,6 +10,7 @@
 #include "base/heap_account.h"
 #include "base/resources.h"
 #include "base/stopwatch.h"
+#include "meter/family_watch.h"
 #include "meter/open_regions.h"
 
 namespace zubda {
@@ -25,7 +26,9 @@ struct Meter::State {
   };
 
   explicit State(const MeterOptions& given)
-      : options(given), proc(meter::Roots(given.sysfs_root).proc), sampler(meter::Machine::find(given)) {}
+      : options(given), proc(meter::Roots(given.sysfs_root).proc), sampler(meter::Machine::find(given)) {
+    if (given.other_process) watched.emplace(*given.other_process);
+  }
 
   /// Accounts begin and end only at edges, so CPU times are read only there. Returns the CPU time of the
   /// job's other processes since the last.
@@ -35,11 +38,8 @@ struct Meter::State {
         options.helper_seconds ? options.helper_seconds() : MeterOptions::Helpers();
     const auto since = [](double& last, double now) { return now - std::exchange(last, now); };
     const double own = since(clocks.cpu_seconds, options.counts_this_process ? cpu_seconds() : 0);
-    // The other's time goes with a process that ends, but what has been counted stays.
-    const double other =
-        options.other_process ? since(watched_seconds, meter::family_cpu_seconds(*options.other_process)) : 0;
-    const double others =
-        since(others_seconds, meter::descendants_cpu_seconds() + helpers.here) + std::max(other, 0.0);
+    const double others = since(others_seconds, meter::descendants_cpu_seconds() + helpers.here) +
+                          (watched ? watched->look() : 0);
     step.cpu_seconds = own + others;
     step.spare_cpu_seconds = std::max(0.0, static_cast<double>(options.held_cpus) * step.seconds - own);
     step.remote_cpu_seconds = since(clocks.remote_cpu_seconds, helpers.on_other_hosts);
@@ -83,7 +83,7 @@ struct Meter::State {
   bool running = false;
   meter::Account clocks;
   double others_seconds = 0;
-  double watched_seconds = 0;
+  std::optional<meter::FamilyWatch> watched;
   meter::Account step;  ///< Since the last edge.
   meter::Account total;
   std::vector<Sum> sums;

@@ -68,7 +68,8 @@ Grid within(std::string_view country, const std::string& name, std::string_view 
 
 std::optional<Grid> find_state(std::string_view typed) {
   for (const Row& row : rows_of(kStateTable)) {  // Code, name, grams, year.
-    if (plain(row[0]) == plain(typed) || plain(row[1]) == plain(typed))
+    if (plain(row[0]) == plain(typed) || plain(row[1]) == plain(typed) ||
+        plain(row[0]) == "us" + plain(typed))
       return within("US", fmt::format("{}, United States", row[1]), row[2], row[3], "EPA eGRID");
   }
   return std::nullopt;
@@ -93,6 +94,10 @@ std::optional<Grid> find_cloud_region(std::string_view typed) {
 }  // namespace
 
 Grid Grid::of(const std::string& region) {
+  if (std::optional<Grid> country = find_country(region); country && find_state(region)) {
+    country->name += " (the country)";
+    return *std::move(country);
+  }
   for (const auto find : {find_country, find_state, find_cloud_region}) {
     if (std::optional<Grid> grid = find(region)) return *std::move(grid);
   }
@@ -102,7 +107,8 @@ Grid Grid::of(const std::string& region) {
     for (const Row& row : rows_of(table)) names.emplace_back(row[1]);
   }
   fail_usage(
-      "--region {} is no country, US state or cloud region; the nearest are: {}. Or give --carbon-intensity",
+      "--region {} is no country, US state or cloud region; the nearest are: {}. Or give --carbon-intensity "
+      "in its place",
       quote(region), fmt::join(nearest_names(region, names), ", "));
 }
 

@@ -30,13 +30,6 @@ std::string status_of(int process) {
   return stat.substr(stat.rfind(')') + 1);
 }
 
-/// Its user and system time, and those of the children that it has waited for.
-double cpu_seconds_of(std::span<const int> processes) {
-  double seconds = 0;
-  for (const int process : processes) seconds += seconds_in(status_of(process), {11, 12, 13, 14});
-  return seconds;
-}
-
 }  // namespace
 
 std::string read_attribute(const Path& file) {
@@ -82,23 +75,35 @@ double descendants_cpu_seconds() {
   for (const timeval& time : {ended.ru_utime, ended.ru_stime})
     seconds += static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_usec);
   const std::vector<int> family = family_of(getpid());
-  return seconds + cpu_seconds_of(std::span(family).subspan(1));
+  for (const int process : std::span(family).subspan(1)) {
+    if (const std::optional<ProcessTimes> times = times_of(process))
+      seconds += times->own_seconds + times->reaped_seconds;
+  }
+  return seconds;
 }
 
 std::vector<int> family_of(int process) {
   std::vector<int> family = {process};
-  for (size_t next = 0; next < family.size(); ++next) {
-    for (const Path& thread : entries_of(folder_of(family[next]) / "task")) {
-      const std::string children = read_attribute(thread / "children");
-      for (const std::string_view child : split(children, ' ')) {
-        if (const std::optional<int> number = parse_as<int>(child)) family.push_back(*number);
-      }
-    }
-  }
+  for (size_t next = 0; next < family.size(); ++next)
+    std::ranges::copy(children_of(family[next]), std::back_inserter(family));
   return family;
 }
 
-double family_cpu_seconds(int process) { return cpu_seconds_of(family_of(process)); }
+std::vector<int> children_of(int process) {
+  std::vector<int> children;
+  for (const Path& thread : entries_of(folder_of(process) / "task")) {
+    std::ifstream listed(thread / "children");
+    for (int child = 0; listed >> child;) children.push_back(child);
+  }
+  return children;
+}
+
+std::optional<ProcessTimes> times_of(int process) {
+  const std::string status = status_of(process);
+  if (status.empty()) return std::nullopt;
+  return ProcessTimes{process, seconds_in(status, {19}), seconds_in(status, {11, 12}),
+                      seconds_in(status, {13, 14})};
+}
 
 std::optional<double> start_of(int process) {
   const std::string status = status_of(process);

@@ -21,9 +21,17 @@ std::string label_of(const Path& channel);
 double descendants_cpu_seconds();
 /// A process and all that descend from it.
 std::vector<int> family_of(int process);
-/// Their CPU time, with that of the children that they have waited for.
-double family_cpu_seconds(int process);
-/// When it began, in ticks, which tells it from a later one of its number. Nothing once it has ended.
+std::vector<int> children_of(int process);
+
+struct ProcessTimes {
+  int process = 0;
+  double start = 0;  ///< In seconds since boot.
+  double own_seconds = 0;
+  double reaped_seconds = 0;  ///< Of the children that it has waited for.
+};
+/// Nothing once it has been waited for.
+std::optional<ProcessTimes> times_of(int process);
+/// When it began, which tells it from a later one of its number. Nothing once it has ended.
 std::optional<double> start_of(int process);
 /// That of all processes, summed over the CPUs.
 double machine_cpu_seconds(const Path& proc);

@@ -84,6 +84,13 @@ def test_without_a_text_a_passage_is_scored_and_named(zubda, tmp_path):
     assert done.returncode == 0 and "built-in passage" in done.stdout and f'is "{first}"' in done.stdout
 
 
+def test_costs_have_their_currency(zubda, tmp_path):
+    plan = write_plan(tmp_path, [{"name": "a", "run": "true"}])
+    done = zubda("compare", plan, "--hourly-price", 1, "--currency", "EUR", "-o", tmp_path / "c.html")
+    for text in (done.stdout, (tmp_path / "c.html").read_text()):
+        assert "Cost of a million, EUR" in text and " EUR for a million" in text
+
+
 def test_commands_alternate_and_an_interrupted_run_goes_on(zubda, tmp_path):
     # The fourth run asks the comparison, which is its grandparent, to stop.
     stop = '[ $(wc -l < log) != 4 ] || { kill -TERM $(cut -d" " -f4 /proc/$PPID/stat); exec sleep 30; }'

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,11 @@ def figures_in(markdown):
         for row in rows
         if "EUR" in row[2]
     }
+
+
+def open_page(playwright, **options):
+    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+    return browser.new_page(**options)
 
 
 def test_a_page_has_the_run_s_figures(zubda, tmp_path):
@@ -77,9 +83,7 @@ def test_users_text_stays_text_in_a_browser_and_on_paper(zubda, tmp_path):
         and r"\| \*b\* \[c\]" in (tmp_path / "r.md").read_text()
     )
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
-        ).new_page()
+        page = open_page(playwright)
         for name in ("r.html", "h.html"):
             page.goto((tmp_path / name).as_uri())
             assert HOSTILE in page.inner_text("body") and page.locator("script, img, b").count() == 0
@@ -138,6 +142,7 @@ def test_a_history_that_cannot_be_summed(zubda, tmp_path):
     for content, named in [
         (LOG.replace("200.25", "n/a"), "line 3: co2_grams"),
         (LOG.replace("400.5", '"0,400"'), "decimal mark"),
+        ('started,energy_joules\n2026-01-02,"1,234"', "thousands or a fraction"),
         (LOG + '2026,"x', "never closed"),
         ("a,b\n1,2", "meter's columns"),
         (LOG.splitlines()[0], "no runs"),
@@ -167,7 +172,11 @@ def test_places(zubda):
         < 800
         < grid("US-WV")["carbon_intensity_g_per_kwh"]
     )
-    assert (grid("Georgia")["region"], grid("US-GA")["region"]) == ("Georgia", "Georgia, United States")
+    assert (grid("Georgia")["region"], grid("US-GA")["region"]) == (
+        "Georgia (the country)",
+        "Georgia, United States",
+    )
+    assert grid("ny")["region"] == "New York, United States"
     assert "us-east-1" in zubda.fails("meter", "--region", "us-east-1a", "--", "true", status=2)
 
 
@@ -188,6 +197,79 @@ def test_a_process_that_already_runs(zubda, tmp_path):
             report = json.loads(meter.stdout.read())
     assert 0.55 < report["cpu_seconds"] < 1 and report["command"].endswith(f"(process {service.pid})")
     assert "no running process" in zubda.fails("meter", "--pid", service.pid)
+
+
+SERVICE = """
+import os, time
+def start(work):
+    if (child := os.fork()) == 0:
+        work()
+        os._exit(0)
+    return child
+def spin(seconds):
+    while time.process_time() < seconds: pass
+(ready, tell), (go, release) = os.pipe(), os.pipe()
+def worker():
+    spin(0.3), os.write(tell, b"."), os.read(go, 1)
+def parent_of_orphan():
+    start(lambda: (os.read(go, 1), time.sleep(0.3), spin(0.4), os.write(tell, b"."), time.sleep(0.5)))
+    os.write(tell, b"."), os.read(go, 1)
+workers = [start(worker) for _ in range(5)] + [start(parent_of_orphan)]
+for _ in workers: os.read(ready, 1)
+print(flush=True), input()
+for _ in range(7): os.write(release, b"."), time.sleep(0.03)
+for child in workers: os.waitpid(child, 0), time.sleep(0.07)
+os.read(ready, 1), time.sleep(0.3)
+"""
+
+
+def test_workers_that_end_and_orphans_that_go_on(zubda):
+    """The workers' 1.5 s came before the meter, and the orphan's 0.4 s comes after its parent's end."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SERVICE], **pipes) as service:
+        service.stdout.readline()
+        with subprocess.Popen([zubda.path, "meter", "--pid", str(service.pid), "--json"], **pipes) as meter:
+            meter.stderr.readline()
+            service.stdin.write(b"\n")
+            service.stdin.close()
+            assert 0.35 < json.loads(meter.stdout.read())["cpu_seconds"] < 0.65
+
+
+def test_a_service_s_month_pays_for_the_machine(zubda, tmp_path):
+    words = [
+        "meter",
+        "--pid",
+        os.getpid(),
+        "--seconds",
+        0.1,
+        *PRICED,
+        "--monthly-requests",
+        10,
+        "-o",
+        tmp_path / "r.md",
+    ]
+    assert "--inferences" in zubda.fails(*words, status=2)
+    zubda.json(*words, "--inferences", 5)
+    assert figures_in((tmp_path / "r.md").read_text())["A month of 10 requests"][1] == pytest.approx(
+        1460, rel=0.01
+    )
+
+
+def test_a_page_says_that_its_command_failed(zubda, tmp_path):
+    assert zubda("meter", "-o", tmp_path / "r.md", "--", "sh", "-c", "exit 3 # www.a.invalid").returncode == 3
+    page = (tmp_path / "r.md").read_text()
+    assert "exit status 3" in page and "www.a" not in page
+
+
+def test_a_history_of_several_currencies_fits_on_paper(zubda, tmp_path):
+    rows = [f"2026-01-02,1.5,0.0000123,{currency}" for currency in ("EUR", "eur", "USD", "GBP", "CHF", "")]
+    (log := tmp_path / "runs.csv").write_text("\n".join(["started,energy_joules,cost,currency", *rows]))
+    assert len(zubda.json("report", log, "-o", tmp_path / "h.html")["costs"]) == 5
+    with sync_playwright() as playwright:
+        page = open_page(playwright, viewport={"width": 718, "height": 1000})
+        page.emulate_media(media="print")
+        page.goto((tmp_path / "h.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 718
 
 
 def test_cards_through_hwmon(zubda, tmp_path):

@@ -15,6 +15,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; width: 10
 th, td { padding: 5px 8px; text-align: left; vertical-align: top; border-bottom: 1px solid var(--line); overflow-wrap: normal; }
 table:not(.figures) td:not(:last-child) { white-space: nowrap; }
 .figures :is(th, td):not(:first-child) { text-align: right; white-space: nowrap; }
+.figures td.sum:not(:first-child) { white-space: normal; }
 .figures td:first-child { overflow-wrap: anywhere; min-width: 9em; }
 tr, svg { break-inside: avoid; }
 svg { font-size: 12px; fill: currentColor; }
@@ -31,7 +32,8 @@ std::string table_html(const Section& section) {
   for (const std::vector<std::string>& row : section.table) {
     html += "<tr>";
     for (const std::string& cell : row)
-      html += fmt::format("<{0}>{1}</{0}>", &row == section.table.data() ? "th" : "td", escaped(cell));
+      html += fmt::format("<{0}{2}>{1}</{0}>", &row == section.table.data() ? "th" : "td", escaped(cell),
+                          cell.find(" + ") != std::string::npos ? " class=\"sum\"" : "");
     html += "</tr>\n";
   }
   return html + "</table></div>\n";

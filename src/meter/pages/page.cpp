@@ -12,9 +12,9 @@ namespace {
 std::string markdown_text(std::string_view text) {
   std::string safe;
   for (const char letter : printable(text)) {
-    // A colon before slashes, or an at sign, would make a link.
+    // A colon before slashes, "www." or an at sign would make a link.
     if (std::string_view("\\`*_[]<>|#&~$@").find(letter) != std::string_view::npos ||
-        (letter == '/' && safe.ends_with(':')))
+        (letter == '/' && safe.ends_with(':')) || (letter == '.' && safe.ends_with("www")))
       safe += '\\';
     safe += letter;
   }

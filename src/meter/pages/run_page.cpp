@@ -34,18 +34,25 @@ void add_month(Section& section, const Run& run, const Site& site, double reques
         run.work.inferences ? fmt::format("A month at this rate, {} requests", in_decimals(requests * rate))
                             : "A month at this rate",
         Spending{usage.joules(), usage.charged_seconds()} * rate, site));
-    section.paragraphs.emplace_back("The month is this run repeated for 730 hours.");
+    section.paragraphs.push_back(fmt::format(
+        "The month is this run repeated for 730 hours{}.",
+        run.monthly_requests ? ", since there was no request from which to work out the stated load" : ""));
     return;
   }
   const double repeats = static_cast<double>(*run.monthly_requests) / requests;
-  const Spending month =
+  Spending month =
       run.serving ? Spending{usage.idle_joules() * rate + working.active_joules() * repeats, kMonthSeconds}
                   : Spending{usage.joules(), usage.charged_seconds()} * repeats;
+  if (run.is_service) month.seconds = std::max(month.seconds, kMonthSeconds);
   section.table.push_back(row_of("A month of " + counted(*run.monthly_requests, "request"), month, site));
   section.paragraphs.emplace_back(
       run.serving ? "The month has the server waiting for 730 hours, and adds what each request took beyond "
                     "that. A single request's figures leave out loading and waiting."
-                  : "The month has requests like these, and no time in between.");
+      : run.is_service ? "The month pays for the machine for at least 730 hours, and has the energy of "
+                         "requests like these."
+      : run.work.inferences
+          ? "The month has requests like these, and no time in between."
+          : "The whole run counts as one request, and the month has no time between requests.");
   if (const double hours = working.charged_seconds() * repeats / 3600; hours * 3600 > kMonthSeconds)
     section.paragraphs.push_back(
         fmt::format("At this run's pace, those requests take {} hours, so one machine is not enough.",
@@ -62,9 +69,14 @@ Section figures_of(const Run& run, const Site& site) {
   if (const uint64_t tokens = run.work.tokens.value_or(0); tokens != 0)
     section.table.push_back(row_of("1,000 tokens", spent * (1000 / static_cast<double>(tokens)), site));
   add_month(section, run, site, requests);
-  section.paragraphs.push_back(fmt::format(
-      "The energy is the computer's own. Cost and CO2e add {:.0f}% for the building around it.{}",
-      100 * (site.pue - 1), run.serving ? " Tokens are those of prompts and answers together." : ""));
+  section.paragraphs.push_back(
+      fmt::format("The energy is the computer's own. CO2e and the cost of electricity add {:.0f}% for the "
+                  "building around it.{}{}",
+                  100 * (site.pue - 1),
+                  site.hourly_price ? fmt::format(" The machine itself costs {} for 730 hours.",
+                                                  money(*site.hourly_price * 730, site.currency))
+                                    : "",
+                  run.serving ? " Tokens are those of prompts and answers together." : ""));
   return section;
 }
 
@@ -123,13 +135,17 @@ Page run_page(const Run& run, const Site& site) {
   std::string work;
   if (run.work.inferences) work += ", " + counted(*run.work.inferences, "request");
   if (run.work.tokens) work += ", " + counted(*run.work.tokens, "token");
-  const Section opening = {.heading = "",
-                           .paragraphs = {"What ran: " + run.subject,
-                                          fmt::format("{}{}. The grid: {}. The energy is {}.",
-                                                      format_duration(run.usage.seconds), work, site.region,
-                                                      run.usage.source() == EnergySource::kModelled
-                                                          ? "modelled, and not read from a sensor"
-                                                          : "measured")}};
+  if (run.exit_status != 0) work += fmt::format(". It failed, with exit status {}", run.exit_status);
+  const std::string grid = site.carbon_origin == "given"
+                               ? fmt::format("{:g} g CO2e/kWh, as given", site.carbon_intensity)
+                               : site.region;
+  const Section opening = {
+      .heading = "",
+      .paragraphs = {
+          "What ran: " + run.subject,
+          fmt::format("{}{}. The grid: {}. The energy is {}.", format_duration(run.usage.seconds), work, grid,
+                      run.usage.source() == EnergySource::kModelled ? "modelled, and not read from a sensor"
+                                                                    : "measured")}};
   return {"Energy, cost and carbon",
           {opening,
            figures_of(run, site),

@@ -15,6 +15,8 @@ struct Run {
   /// Of a server, which is there all month: the part of `usage` that went into requests.
   std::optional<Usage> serving = {};
   std::optional<uint64_t> monthly_requests = {};
+  bool is_service = false;  ///< Another's process, which is there all month too.
+  int exit_status = 0;
 };
 
 /// Now, in UTC, as 2026-01-31T12:00:00Z.
