@@ -10,6 +10,7 @@ namespace zubda {
 uint64_t Runtime::count_process(uint64_t to_come, uint64_t usual) {
   release_freed_memory();
   const uint64_t needed = resident_bytes() + to_come;
+  process_is_measured_ = needed > usual;
   process_ = ram.reserve(std::max(usual, needed));
   return bytes_of(process_) - needed;
 }

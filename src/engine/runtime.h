@@ -26,6 +26,8 @@ class Runtime {
   /// Reserves what the process holds now and `to_come`, or `usual` if that is more, in place of the last such
   /// count. Call it before a model loads. Returns how much of the reservation will not be needed.
   uint64_t count_process(uint64_t to_come = 0, uint64_t usual = 0);
+  /// Whether that count was of what the process held, which varies from run to run, and not `usual`.
+  bool process_is_measured() const { return process_is_measured_; }
   /// Settled at the first call. A runtime has at most one device.
   MemoryBudget& vram(gpu::Device& device);
 
@@ -36,6 +38,7 @@ class Runtime {
   std::optional<uint64_t> asked_vram_;
   std::optional<MemoryBudget> vram_;
   Reservation process_;
+  bool process_is_measured_ = false;
 };
 
 }  // namespace zubda

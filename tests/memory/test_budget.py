@@ -54,12 +54,17 @@ def test_the_minimum_works_and_less_does_not(zubda, models, minimum, kind):
 
 @pytest.mark.parametrize("case", tiny.CONFIGS)
 def test_every_family_streams(zubda, minimum, tmp_path, case):
-    """So large a batch never fits beside loaded weights, and the first budgets that stream pin nothing."""
+    """So large a batch never fits beside loaded weights, and the first budgets that stream pin nothing.
+
+    The reference keeps the program's spare memory, which differs between kernels, from holding tiny weights.
+    """
     model = tiny.write_model(tmp_path / "model", case)
-    least = minimum(model, "--context", tiny.CONTEXT)
     expected = evaluate(zubda, model, tiny.TEXT, tmp_path, tiny.CONTEXT)[0]["logits_hash"]
+    scoring = ["eval", model, "--text", tmp_path / "text.txt", "--context", tiny.CONTEXT, "--chunks", 1]
+    scoring += ["--reference", model, "--batch", 65536]
+    least = named_minimum(zubda.fails(*scoring, "--ram", minimum(model, "--context", tiny.CONTEXT)))
     for ram in range(least, least + 20_000_000, 1_000_000):
-        report = evaluate(zubda, model, tiny.TEXT, tmp_path, tiny.CONTEXT, "--ram", ram, "--batch", 65536)[0]
+        report = zubda.json(*scoring, "--ram", ram)
         assert report["logits_hash"] == expected and report["peak_rss_bytes"] <= ram
         if report["disk_bytes_per_token"] > 0:
             return

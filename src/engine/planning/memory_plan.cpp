@@ -9,7 +9,8 @@ namespace zubda {
 constexpr size_t kSmallestContext = 512;
 /// A cgroup is also charged for page tables, of 1/512 of the memory, and for the kernel's other records.
 constexpr uint64_t kKernelShare = 256;
-/// A driver's memory is measured, and varies, so the minimum that is named leaves it some play.
+/// Memory that is measured varies from run to run, so the minimum that is named leaves it some play.
+constexpr uint64_t kProcessPlay = 1'000'000;
 constexpr uint64_t kDriverPlay = 16'000'000;
 /// Sequences that are only wished for leave most of the room to the weights.
 constexpr size_t kWishedSequencesShare = 4;
@@ -46,7 +47,8 @@ size_t Planner::smallest_context() const {
 }
 
 uint64_t Planner::named_minimum_bytes(uint64_t at_least) const {
-  return std::max(round_up(at_least, 1'000'000), minimum_bytes()) + (model_.device ? kDriverPlay : 0);
+  const uint64_t play = model_.device ? kDriverPlay : model_.runtime.process_is_measured() ? kProcessPlay : 0;
+  return std::max(round_up(at_least, 1'000'000), minimum_bytes()) + play;
 }
 
 void Planner::refuse_below(uint64_t minimum) const {
@@ -59,9 +61,10 @@ void Planner::refuse_below(uint64_t minimum) const {
       counted(options_.sequences, "sequence"), context_of_minimum(), counted(model_.pool.size(), "thread"),
       model_.runtime.ram.is_given() && minimum <= MemoryBudget::available_ram() ? "raise --ram"
                                                                                 : "free some memory",
-      model_.device            ? " or --batch"
-      : is_scaled(options_.kv) ? ""
-                               : ", or add --kv q8");
+      !options_.pictures.empty() ? " or --image-tokens"
+      : model_.device            ? " or --batch"
+      : is_scaled(options_.kv)   ? ""
+                                 : ", or add --kv q8");
 }
 
 size_t Planner::largest_context() const {
