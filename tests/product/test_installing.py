@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from servers import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 MODEL, QUESTION = "HuggingFaceTB/SmolLM2-135M-Instruct", "What is the capital of France?"
@@ -16,6 +17,32 @@ def run(*words, **options):
     done = subprocess.run([str(word) for word in words], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
+
+
+@pytest.fixture(scope="module")
+def gguf(zubda, tmp_path_factory):
+    file = tmp_path_factory.mktemp("gguf") / "model.gguf"
+    run(zubda.path, "export", MODEL, "--gguf", file)
+    return file
+
+
+@pytest.fixture(autouse=True)
+def away_from_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def check_command(program, gguf):
+    for model in (MODEL, gguf):
+        assert "Paris" in run(program, "run", model, QUESTION, input="")
+    with Server(program, gguf) as server:
+        page = server.send("/")
+        parts = re.findall(r'(?:src|href)="(page/[^"]+)"', page.text)
+        assert page.status == 200 and parts
+        assert {server.send(f"/{part}").status for part in parts} == {200}
+        reply = server.post(
+            "/v1/chat/completions", messages=[{"role": "user", "content": QUESTION}], temperature=0
+        )
+        assert "Paris" in reply["choices"][0]["message"]["content"]
 
 
 def check_example(prefix, work):
@@ -30,20 +57,21 @@ def check_example(prefix, work):
     assert refusal.returncode == 1 and b"nowhere" in refusal.stderr
 
 
-def check_python(package, work):
+def check_python(package, gguf, work):
     run(sys.executable, "-m", "venv", work / "venv")
-    run(work / "venv/bin/pip", "install", package, cwd=work)
-    assert "Paris" in run(work / "venv/bin/zubda", "run", MODEL, QUESTION, cwd=work, input="")
+    run(work / "venv/bin/pip", "install", package)
+    check_command(work / "venv/bin/zubda", gguf)
     code = f"import zubda; print(zubda.load({MODEL!r}, ram='400M').chat({QUESTION!r}, max_tokens=20))"
-    assert "Paris" in run(work / "venv/bin/python", "-c", code, cwd=work)
+    assert "Paris" in run(work / "venv/bin/python", "-c", code)
     (installed,) = work.glob("venv/lib/*/site-packages/zubda")
     assert (installed / "py.typed").exists() and (installed / "_native.pyi").exists()
     return installed
 
 
-def test_the_example_builds_against_the_installed_library(zubda, tmp_path):
+def test_the_installed_command_and_library_answer(zubda, gguf, tmp_path):
     run("cmake", "--install", zubda.path.parent, "--prefix", tmp_path / "prefix")
     assert run(tmp_path / "prefix/bin/zubda", "--version") == zubda("--version").stdout
+    check_command(tmp_path / "prefix/bin/zubda", gguf)
     check_example(tmp_path / "prefix", tmp_path)
 
 
@@ -64,22 +92,22 @@ def test_missing_packages_are_named_together(tmp_path):
 
 
 @pytest.mark.packages
-def test_the_wheel_answers_with_its_own_libraries(tmp_path):
-    installed = check_python(run(ROOT / "scripts" / "package", "wheel").strip(), tmp_path)
+def test_the_wheel_answers_with_its_own_libraries(gguf, tmp_path):
+    installed = check_python(run(ROOT / "scripts" / "package", "wheel").strip(), gguf, tmp_path)
     for program in (installed / "bin" / "zubda", *installed.glob("_native*.so")):
         of_system = set(re.findall(r"lib([\w+]+)\S* => /(?:usr/)?lib", run("ldd", program)))
         assert of_system <= {"c", "m", "gcc_s", "stdc++", "z", "resolv"}
 
 
 @pytest.mark.packages
-def test_pip_installs_from_git(tmp_path):
-    check_python(f"git+file://{ROOT}", tmp_path)
+def test_pip_installs_from_git(gguf, tmp_path):
+    check_python(f"git+file://{ROOT}", gguf, tmp_path)
 
 
 @pytest.mark.packages
-def test_the_deb_answers(tmp_path):
+def test_the_deb_answers(gguf, tmp_path):
     package = run(ROOT / "scripts" / "package", "deb").strip()
     assert "libcurl4" in run("dpkg-deb", "--field", package, "Depends")
     run("dpkg-deb", "--extract", package, tmp_path / "root")
-    assert "Paris" in run(tmp_path / "root/usr/bin/zubda", "run", MODEL, QUESTION, cwd=tmp_path, input="")
+    check_command(tmp_path / "root/usr/bin/zubda", gguf)
     check_example(tmp_path / "root" / "usr", tmp_path)
