@@ -77,7 +77,7 @@ def test_preprocessing_is_never_guessed(zubda, net, outputs, pictures):
     run = ["classify", net(RESNET)[0], pictures[3]]
     assert "--preprocess imagenet" in zubda.fails(*run)
     assert zubda.fails(*run, "--resize", 80, "--interpolation", "bicubic", "--mean", 0).endswith(
-        "or else --crop, --std"
+        "also give --crop, --std, or --preprocess imagenet if it was trained so"
     )
     assert "--mean 124,116,104" in zubda.fails(
         *run, "--preprocess", "imagenet", "--mean", "124,116,104", status=2
@@ -109,6 +109,13 @@ def test_the_flags_are_only_for_pictures(zubda, encoder):
         ("a.txt", ("\r\n".join(tiny.LABELS) + "\r\n\r\n").encode("utf-8-sig")),
         ("a.txt", "\r\n".join(tiny.LABELS).encode("utf-16")),
         ("a.json", json.dumps(tiny.LABELS).encode()),
+        ("a.txt", json.dumps(dict(enumerate(tiny.LABELS)), indent=1).encode()),
+        ("a.txt", "".join(f"{n}: {name}\n" for n, name in reversed(list(enumerate(tiny.LABELS)))).encode()),
+        ("a.csv", "".join(f'"{name}";\r\n' for name in tiny.LABELS).encode("utf-8-sig")),
+        (
+            "a.csv",
+            "".join(f'{n},"{name}"\n' for n, name in [("id", "name"), *enumerate(tiny.LABELS)]).encode(),
+        ),
         ("a.JSON", json.dumps(dict(reversed(list(enumerate(tiny.LABELS))))).encode()),
         (
             "a.json",
@@ -125,7 +132,7 @@ def test_labels_as_people_save_them(zubda, net, pictures, tmp_path, name, conten
 
 
 def test_too_many_labels_are_refused(zubda, net, pictures):
-    assert "each of the 1000 labels" in zubda.fails(
+    assert "1000 labels; they go from 'tench" in zubda.fails(
         "classify", *net(RESNET), pictures[0], "--labels", "imagenet"
     )
 

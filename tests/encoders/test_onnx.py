@@ -49,6 +49,9 @@ def both(zubda, examples, outputs, tmp_path):
         file = tmp_path / "model.onnx"
         zubda.json("export", model, "--onnx", file, *flags)
         onnx.checker.check_model(file, full_check=True)
+        graph = onnx.load(file).graph
+        used = {name for node in graph.node for name in node.input}
+        assert {constant.name for constant in graph.initializer} <= used  # ONNX Runtime warns of each other.
         options = onnxruntime.SessionOptions()
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

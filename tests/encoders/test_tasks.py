@@ -56,6 +56,7 @@ def test_each_command_names_what_its_model_lacks(zubda, net, encoder):
     assert "no head that finds answers" in zubda.fails("answer", encoder("bert"), QUERY, "--context", "a")
     assert "zubda answer" in zubda.fails("classify", *net("answers"), QUERY)
     assert "--context" in zubda.fails("answer", *net("answers"), QUERY, status=2)
+    assert "is empty" in zubda.fails("answer", *net("answers"), QUERY, "--context", " ")
 
 
 def test_words_have_their_first_tokens_labels(zubda, net):

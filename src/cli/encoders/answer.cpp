@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/text_file.h"
+#include "base/words.h"
 #include "cli/commands.h"
 #include "cli/encoders/span_output.h"
 
@@ -41,6 +42,8 @@ class AnswerCommand final : public Command {
       const std::string text =
           is_file ? read_text_file(*context_, job_.data_options(false).most_bytes / examples.size())
                   : *context_;
+      if (trim(text).empty())
+        fail("--context {} is empty; give the text that holds the answers", quote(*context_));
       for (encoders::Example& example : examples) example.text_pair = text;
     }
     print_spans(job_, metering_, model, examples, top_);

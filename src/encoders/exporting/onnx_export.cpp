@@ -359,7 +359,7 @@ class Exporter {
     // ONNX Runtime keeps a convolution or a Gemm in integers only if its bias is in units of the sums.
     std::string bias;
     if ((linear && in.kind != Shape::Kind::kOne) || !in_grid || target_ == ExportTarget::kTensorRt) {
-      bias = vector(node.bias);
+      if (in_grid || !rounds_rows(node, target_)) bias = vector(node.bias);  // Or a product holds it.
     } else {
       IntegerLayer layer(node, *in_grid);
       all = std::move(layer.weights);

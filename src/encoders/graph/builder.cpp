@@ -147,8 +147,12 @@ void Builder::classify(const std::string& name, size_t input, const Config& conf
     used_.insert({name + ".weight", name + ".bias"});
     return;
   }
-  if (config.counts_labels && matrix(name + ".weight", 0).rows != config.labels.size())
+  if (config.counts_labels && matrix(name + ".weight", 0).rows != config.labels.size()) {
+    if (config.json["label_names"].present())
+      advice = fmt::format("they go from {} to {}, so give --labels one name on each line, with no header",
+                           quote(config.labels.front()), quote(config.labels.back()));
     refuse_shape(name + ".weight", fmt::format("a row for each of the {} labels", config.labels.size()));
+  }
   graph.logits = linear({name}, input);
 }
 

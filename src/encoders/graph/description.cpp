@@ -1,6 +1,9 @@
 #include "encoders/graph/description.h"
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
+#include "base/table_file.h"
 #include "base/text_file.h"
 #include "base/words.h"
 #include "encoders/graph/families.h"
@@ -65,20 +68,51 @@ Json labels_in(const JsonField& json) {
   return names;
 }
 
+/// Rows of a number and a name, in any order and perhaps under a header. Nothing if they are not such.
+std::optional<Json> numbered_labels(std::span<const std::vector<std::string>> rows) {
+  const auto number_of = [](const std::vector<std::string>& row) {
+    return row.size() == 2 ? parse_as<size_t>(trim(row[0])) : std::nullopt;
+  };
+  if (rows.size() > 1 && rows[0].size() == 2 && !number_of(rows[0])) rows = rows.subspan(1);
+  Json::Array names(rows.size());
+  for (const std::vector<std::string>& row : rows) {
+    const size_t place = number_of(row).value_or(SIZE_MAX);
+    if (place >= names.size() || !names[place].is_null()) return std::nullopt;
+    names[place] = Json(trim(row[1]));
+  }
+  return Json(std::move(names));
+}
+
 Json read_label_file(const std::string& given) {
   if (std::error_code ignored; given == "imagenet" && !is_regular_file(Path(given), ignored))
     return Json::Array(ImageNet::classes().names.begin(), ImageNet::classes().names.end());
   const std::string text = normalize_line_ends(read_text_file(given, kMaxLabelFileBytes));
-  if (lower_case(Path(given).extension().string()) == ".json")
+  const std::string extension = lower_case(Path(given).extension().string());
+  if (extension == ".json" || trim(text).starts_with('{') || trim(text).starts_with("[\"") ||
+      text.starts_with("[\n"))
     return labels_in(JsonField::owning(Json::parse(text, given), given));
   Json::Array names;
-  for (const std::string_view line : split(text, '\n')) {
-    if (!trim(line).empty()) names.emplace_back(trim(line));
+  std::vector<std::vector<std::string>> rows;
+  if (extension == ".csv" || extension == ".tsv") {
+    for (TableRow& row : parse_table(text, ',', given)) {
+      std::erase_if(row.cells, [](const std::string& cell) { return trim(cell).empty(); });
+      if (row.cells.empty()) continue;
+      names.emplace_back(trim(fmt::format("{}", fmt::join(row.cells, ","))));
+      rows.push_back(std::move(row.cells));
+    }
+  } else {
+    for (std::string_view line : split(text, '\n')) {
+      if ((line = trim(line)).empty()) continue;
+      names.emplace_back(line);
+      const size_t mark = line.find_first_of(",;:\t");
+      rows.emplace_back(1, std::string(line.substr(0, mark)));
+      if (mark != std::string::npos) rows.back().emplace_back(line.substr(mark + 1));
+    }
   }
   if (names.empty())
     fail("--labels {} is empty; write one name on each line, in the order of the model's outputs",
          printable(given));
-  return names;
+  return numbered_labels(rows).value_or(Json(std::move(names)));
 }
 
 void set_labels(Json::Object& config, Json names) {

@@ -208,8 +208,8 @@ ImagePreparation read_preparation(const ModelSource& source, const JsonField& co
     preparation = read_processor(source, config["model_type"].string_or(""));
   } else {
     fail(
-        "nothing says how pictures are prepared for {}; give --preprocess imagenet if it was trained so, or "
-        "else {}",
+        "a step of preparing pictures for {} is unknown; also give {}, or --preprocess imagenet if it was "
+        "trained so",
         printable(source.path().string()), fmt::join(missing, ", "));
   }
   read_steps(steps, preparation);
