@@ -69,7 +69,7 @@ void Progress::restart_at(uint64_t done) {
 }
 
 std::string Progress::describe() const {
-  const auto amount = [&](uint64_t n) { return unit_ == Unit::kBytes ? format_bytes(n) : std::to_string(n); };
+  const auto amount = [&](uint64_t n) { return unit_ == Unit::kBytes ? format_bytes(n) : with_commas(n); };
   std::string text = fmt::format("{}: {} of {}", label_, amount(done_), amount(total_));
   if (done_ > first_ && done_ < total_) {
     const double left =

@@ -72,6 +72,11 @@ class RunCommand final : public ModelCommand {
     if (!prompt_ && images_.empty() && standard_input_kind() == InputKind::kNothing)
       fail_usage("give a PROMPT, pipe one in, or run on a terminal to chat");
     require_utf8("--system", system_.value_or(""));
+    if (system_ && system_->ends_with('\r')) {  // "$(cat FILE)" takes only the last LF off a Windows file.
+      system_ = undo_windows_line_ends(*system_ + '\n');
+      system_->pop_back();
+    }
+    if (system_) system_ = decode_text(*system_, "--system");
     require_utf8("PROMPT", prompt_.value_or(""));
 
     // A fault in the schema shows before a download, unless the budget may refuse it.
@@ -91,6 +96,8 @@ class RunCommand final : public ModelCommand {
       compile();
     }
     settings_.complete(model_.modelfile);
+    if (model_.modelfile.has_template && !raw_)
+      note("The Modelfile's TEMPLATE is written for Go, so the chat uses the template in the GGUF file.");
     Answerer answerer(model_, metering_, settings_, raw_, language);
     for (const Path& image : images_) model_.engine.pictures.push_back(answerer.pictures().from_file(image));
     if (chatting) chat(answerer);

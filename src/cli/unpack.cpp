@@ -25,8 +25,10 @@ class UnpackCommand final : public Command {
   void run() override {
     const api::UnpackResult result = api::unpack_with_notes(packed_, output_.options(), accept_changes_);
     if (json_) return print_json(api::unpack_json(result));
-    write_output(fmt::format("{}: {} restored, with the original SHA-256\n", printable(output_.folder),
-                             counted(result.restored_files, "file")));
+    const size_t changed = result.changed_files.size();
+    write_output(fmt::format("{}: {} restored, with the original SHA-256{}\n", printable(output_.folder),
+                             counted(result.restored_files, "file"),
+                             changed == 0 ? "" : fmt::format(", and {} changed since packing", changed)));
   }
 
  private:

@@ -24,9 +24,8 @@ void note_streaming(const Engine& engine, const ModelTensors& tensors) {
   }
   if (const DraftCopy* draft = engine.draft()) {
     return note(
-        "The weights take {}, and the budget is {}. A {} copy of them guesses tokens, and each reading of "
-        "the "
-        "disk checks many; --speculate off keeps the weights themselves in memory instead",
+        "The weights take {}, and the budget is {}. A {} copy of them guesses tokens, and each pass over "
+        "the weights checks many; --speculate off keeps the weights themselves in memory instead",
         format_bytes(bytes), format_bytes(plan.budget_bytes), format_bytes(draft->weight_bytes()));
   }
   if (!plan.streams || bytes <= plan.room_bytes) return;

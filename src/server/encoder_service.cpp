@@ -176,7 +176,8 @@ Response EncoderService::run_for_ollama(const Inputs& inputs, size_t dimensions,
                                     {"embeddings", Json::generated(inputs.examples.size(), vector_of)},
                                     {"total_duration", static_cast<int64_t>(1e9 * clock.seconds())},
                                     {"load_duration", 0},
-                                    {"prompt_eval_count", outputs.tokens}});
+                                    {"prompt_eval_count", outputs.tokens},
+                                    {"energy", outputs.energy}});
 }
 
 EncoderService::Work EncoderService::embed(const RequestFields& body) {

@@ -22,7 +22,7 @@ constexpr std::pair<const char*, const char*> kSettings[] = {
      "max_output_tokens max_tokens mcp_servers messages moderation output_config output_format "
      "previous_response_id prompt reasoning reasoning_effort response_format seed stop stop_sequences stream "
      "suffix "
-     "system temperature text thinking tools web_search_options "
+     "system temperature text thinking tools "
      // vLLM's and SGLang's.
      "add_special_tokens allowed_token_ids bad_words cache_salt chat_template continue_final_message "
      "custom_logit_processor documents ebnf guided_choice guided_grammar guided_json guided_regex "
@@ -49,6 +49,7 @@ constexpr std::pair<const char*, const char*> kSettings[] = {
      "best_of guidance_scale length_penalty n n_cmpl num_beams repeat_penalty repetition_penalty tfs tfs_z "
      "top_p "
      "typ_p typical_p"},
+    {"null", "web_search_options"},  // Even an empty object asks for a search.
     {"2", "embd_normalize"},
     {"true",
      "activation softmax add_generation_prompt do_sample include_reasoning normalize parse_special "

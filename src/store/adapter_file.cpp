@@ -63,7 +63,7 @@ std::vector<LoraPair> pair_up(std::span<const TensorInfo> tensors, const std::st
 }
 
 void refuse_other_methods(const JsonField& config) {
-  if (const JsonField type = config["peft_type"]; type.string_or("LORA") != "LORA")
+  if (const JsonField type = config["peft_type"]; lower_case(type.string_or("LORA")) != "lora")
     type.refuse(fmt::format("is {}, {}", quote(type.string()), kMergeAdvice));
   for (const char* key : {"use_dora", "use_qalora", "lora_bias", "modules_to_save", "layer_replication",
                           "target_parameters", "trainable_token_indices", "alora_invocation_tokens"}) {

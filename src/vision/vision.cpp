@@ -123,7 +123,7 @@ Vision::Vision(const ModelSource& model, const std::optional<Path>& projector,
   if (config.out_width != hidden ||
       std::ranges::none_of(config.model_types, [&](const std::string& own) { return type.starts_with(own); }))
     fail(
-        "{} is the projector of another model: it is for a {} of width {}, and {} is a {} of width {}; give "
+        "{} is the projector of another model: it is for {} of width {}, and {} is {} of width {}; give "
         "this model's own as --projector",
         tower.name, config.family, config.out_width, model.name(), printable(type), hidden);
   if (most_tokens && !config.tiling.limit_tokens(*most_tokens))

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import time
+from pathlib import Path
 
 import gguf_models
 import pexpect
@@ -145,6 +146,39 @@ def test_pull_packed(machine, zubda, checkpoint):
     assert machine.listed() == {}
 
 
+def test_a_packed_copy_is_downloaded_again_only_if_it_differs(machine, checkpoint):
+    def downloads_weights():
+        machine.hub.cdn.requests.clear()
+        folder = Path(machine.json("pull", MODEL, "--pack")["path"])
+        assert (folder / "config.json").read_bytes() == files["config.json"]
+        return folder, any(
+            not request.range or request.range.endswith("-") or int(request.range.split("-")[1]) > 100_000
+            for request in machine.hub.cdn.requests
+        )
+
+    machine.hub.publish(files := contents(checkpoint))
+    assert downloads_weights()[1]
+    folder, again = downloads_weights()
+    assert not again
+    (folder / "config.json").unlink()
+    assert downloads_weights()[1]
+    for name, change in {
+        "config.json": lambda data: data + b" ",
+        "model.safetensors": lambda data: data[:-2] + b"\1\1",
+    }.items():
+        machine.hub.publish(files := files | {name: change(files[name])})
+        assert downloads_weights()[1] and not downloads_weights()[1]
+
+
+@pytest.mark.budget
+def test_what_runs_with_a_short_context_is_not_listed_as_too_large(zubda):
+    """The KV cache of 4,096 tokens would take 94 MB."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert zubda.json("run", name, *ASK, "--ram", "100M")["tokens"]
+    listed = zubda.json("list", "--ram", "100M")["models"]
+    assert [model["fits"] for model in listed if model["name"] == name] == ["streams"]
+
+
 def test_plan_and_show_read_only_headers(machine, zubda, checkpoint):
     machine.hub.publish(contents(checkpoint))
     remote, local = (machine.json("plan", name, "--ram", "1G") for name in (MODEL, checkpoint))
@@ -190,7 +224,11 @@ def test_other_programs_models_are_listed_and_run_in_place(machine, zubda, ggufs
     weights = ggufs["tiny-Q8_0.gguf"]
     (tmp_path / "plain.gguf").write_bytes(weights)
     machine.add_to_ollama(
-        "pirate", model=weights, system=b"Be a pirate.", params=b'{"temperature": 1.5, "seed": 7}'
+        "pirate",
+        model=weights,
+        template=b"{{ .Prompt }}",
+        system=b"Be a pirate.",
+        params=b'{"temperature": 1.5, "seed": 7}',
     )
     machine.add_to_ollama("broken", model=b"GGUF and no more")
     (studio := machine.home / ".lmstudio/models/maker/small-GGUF").mkdir(parents=True)
@@ -222,6 +260,8 @@ def test_other_programs_models_are_listed_and_run_in_place(machine, zubda, ggufs
         machine.json("run", "maker/small-GGUF:Q8_0", *ASK)["tokens"]
         == zubda.json("run", tmp_path / "plain.gguf", *ASK)["tokens"]
     )
+    assert machine.json("show", "pirate")["sampling"]["temperature"] == 1.5
+    assert "TEMPLATE" in zubda("run", "pirate", *ASK, env=machine.env).stderr
     assert "ollama rm pirate:latest" in machine.fails("rm", "pirate", "--yes")
     assert "LM Studio" in machine.fails("rm", "maker/small-GGUF:Q8_0", "--yes")
     assert machine.hub.requests == [] and before < machine.files()

@@ -40,6 +40,14 @@ def test_the_prompt_is_the_template_with_one_bos(zubda, model):
     assert tokens("hi") != tokens("hi", "--system", "be brief")
 
 
+def test_a_system_prompt_from_a_windows_file(zubda, model):
+    clean, saved = (
+        zubda.json("run", model, "Hi", "--max-tokens", 3, "--system", text)
+        for text in ("Be brief.\nBe kind.", "\ufeffBe brief.\r\nBe kind.\r")
+    )
+    assert (saved["prompt_tokens"], saved["tokens"]) == (clean["prompt_tokens"], clean["tokens"])
+
+
 def test_a_typed_special_token_stays_text(zubda, model):
     def length(*args):
         return zubda.json("run", model, *args, "--max-tokens", 1)["prompt_tokens"]

@@ -144,7 +144,7 @@ def test_several_clients_share_the_passes(zubda, tmp_path):
 
 
 def test_what_cannot_draft_says_so(zubda, models):
-    assert "--speculate self needs" in zubda.fails(
+    assert "--speculate self needs 16-bit or GGUF weights;" in zubda.fails(
         "run", models / "experts quantized", "a", "--speculate", "self"
     )
     assert "leave out one" in zubda.fails(

@@ -171,3 +171,8 @@ def test_reasoning_has_a_budget_and_can_be_hidden(puppet):
     assert blocks[0]["thinking"] == limited["reasoning_content"]
     hidden = message(include_reasoning=False, **puppet.say([0, 1, 2]))
     assert hidden == {"role": "assistant", "content": "Let me look."}
+
+
+def test_empty_options_still_ask_for_a_search(server):
+    assert "web_search_options" in refusal(server, CHAT, web_search_options={})
+    assert server.post(CHAT, **BODIES[CHAT], web_search_options=None)["choices"]

@@ -114,7 +114,9 @@ class ListCommand final : public Command {
     constexpr size_t kContext = 4096;
     setup.engine.context = std::min(kContext, setup.config().max_positions);
     setup.settle_memory();
-    const auto [least, ample] = bytes_to_load(setup.runtime(), setup.source(), setup.engine);
+    const uint64_t ample = bytes_to_load(setup.runtime(), setup.source(), setup.engine).second;
+    setup.engine.context = 0;  // As in `run`, it shrinks to fit.
+    const uint64_t least = bytes_to_load(setup.runtime(), setup.source(), setup.engine).first;
     listed.fits = ample <= ram.left() ? "yes" : least <= ram.left() ? "streams" : "no";
   } catch (const Interrupted&) {
     throw;

@@ -7,9 +7,31 @@
 #include "encoders/graph/config.h"
 #include "store/hub/snapshot.h"
 #include "store/output/file_tree.h"
+#include "store/packed/chunk_stream.h"
 
 namespace zubda::cli {
 namespace {
+
+/// Whether `folder` was packed from the snapshot's files, and its side files are still those.
+bool is_up_to_date(const Path& folder, const hub::PartialSnapshot& snapshot) try {
+  std::map<std::string, std::string> wanted;  // SHA-256 by name.
+  for (const auto& [name, blob] : snapshot.shards) wanted[name] = blob.hash;
+  for (const std::string& name : list_folder(snapshot.folder)) {
+    if (!wanted.contains(name) && is_regular_file(snapshot.folder / name))
+      wanted[name] = hash_file(snapshot.folder / name);
+  }
+  const OriginalFiles packed = OriginalFiles::open_all(folder);
+  return std::ranges::all_of(wanted, [&](const auto& entry) {
+    return std::ranges::any_of(packed.files(), [&](const OriginalFile& file) {
+      return file.record.name == entry.first && file.record.sha256 == entry.second &&
+             (file.record.role != FileRole::kCopied || hash_file(file.path) == entry.second);
+    });
+  });
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error&) {
+  return false;  // It is absent or damaged.
+}
 
 class PullCommand final : public Command {
  public:
@@ -72,6 +94,7 @@ class PullCommand final : public Command {
     const Path path = hub::obtain_snapshot(name, ModelParts::kAll, check, &partial, connections_);
     if (!partial.gguf_choices.empty() || (partial.shards.empty() && !is_directory(path)))
       fail("{} has only GGUF files, which --pack is not for; leave it out", name.repository);
+    if (!partial.shards.empty() && is_up_to_date(folder, partial)) return folder;
     make_folders(folder.parent_path());
     api::pack_with_notes(name.repository + "@main", false, {folder, true, 0});
     if (partial.shards.empty())

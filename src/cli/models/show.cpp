@@ -2,6 +2,7 @@
 
 #include "api/generation_options.h"
 #include "api/model_setup.h"
+#include "cli/chat/answerer.h"
 #include "cli/commands.h"
 #include "cli/common_arguments.h"
 #include "cli/models/facts.h"
@@ -88,8 +89,10 @@ class ShowCommand final : public Command {
     local.model = source.path().string();
     if (local.sees()) abilities.emplace_back("pictures");
     add_abilities(abilities);
+    AnswerSettings settings;
+    settings.complete(setup_.modelfile);
     const SamplingOptions sampling =
-        api::generation_options({}, GenerationDefaults::load(source, tokenizer)).sampling;
+        api::generation_options(settings.generation, GenerationDefaults::load(source, tokenizer)).sampling;
     add("Sampling", "sampling",
         Json::Object{
             {"temperature", sampling.temperature}, {"top_k", sampling.top_k}, {"top_p", sampling.top_p}},

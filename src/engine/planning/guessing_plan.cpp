@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/resources.h"
+#include "base/units.h"
 #include "engine/planning/speed_probe.h"
 
 namespace zubda {
@@ -51,13 +52,21 @@ bool holds_draft(const ModelInstance& model, const Planner& planner, const Memor
              plan.room_bytes;
 }
 
+/// What a draft needs that this run lacks, apart from memory. Null if nothing.
+const char* lacking_for_draft(const ModelTensors& tensors, const DecoderConfig& config,
+                              const EngineOptions& options) {
+  if (options.device) return "the CPU as its device";
+  if (options.process_group != nullptr) return "a single process";
+  return config.quantization || tensors.quantized() ? "16-bit or GGUF weights" : nullptr;
+}
+
 /// With the finest copy that fits, if drafting is what is asked for.
 std::optional<EngineOptions> with_draft(Runtime& runtime, const ModelTensors& tensors,
                                         const DecoderConfig& config, EngineOptions options) {
   const bool is_forced = options.self_draft == SelfDraft::kIfItFits;
-  // Many guesses would need nearly all experts. Only 16-bit weights and GGUF's can be rounded.
-  if (options.self_draft == SelfDraft::kNever || options.device || options.process_group != nullptr ||
-      (config.routing.experts != 0 && !is_forced) || config.quantization || tensors.quantized())
+  // Many guesses would need nearly all experts.
+  if (options.self_draft == SelfDraft::kNever || (config.routing.experts != 0 && !is_forced) ||
+      lacking_for_draft(tensors, config, options) != nullptr)
     return std::nullopt;
   options.guessing.predictor = false;
   std::optional<Forecast> pinning;
@@ -99,12 +108,14 @@ EngineOptions settle_guessing(Runtime& runtime, const ModelTensors& tensors, con
   const std::optional<EngineOptions> drafting = with_draft(runtime, tensors, config, options);
   release_freed_memory();
   if (drafting) return *drafting;
-  if (options.self_draft == SelfDraft::kIfItFits)
+  if (options.self_draft == SelfDraft::kIfItFits) {
+    if (const char* lacking = lacking_for_draft(tensors, config, options))
+      fail("--speculate self needs {}; give --speculate on", lacking);
     fail(
-        "--speculate self needs 16-bit or GGUF weights, one CPU process, and room for a copy at 3 bits and a "
-        "batch of {}; "
-        "raise --ram, or give --speculate on",
-        kDraftedTokens);
+        "--speculate self needs room for a copy at 3 bits and a batch of {}, and {} is too little; raise "
+        "--ram, or give --speculate on",
+        kDraftedTokens, format_bytes(runtime.ram.capacity()));
+  }
   options.guessing.predictor = takes_predictor(runtime, tensors, config, options);
   return options;
 }

@@ -267,8 +267,9 @@ Path obtain_snapshot(const ModelName& name, ModelParts parts, const EarlyCheck& 
 
   if (settings.offline) {
     if (!state.is_usable()) {
-      fail("{}@{} is not a local path, and the cache {} lacks {}; unset HF_HUB_OFFLINE to download it",
-           name.repository, name.revision, printable(settings.cache.string()), state.missing);
+      fail("{}{} is not a local path, and the cache {} lacks {}; unset HF_HUB_OFFLINE to download it",
+           name.repository, name.revision_given ? "@" + name.revision : "",
+           printable(settings.cache.string()), state.missing);
     }
     note_stand_in("HF_HUB_OFFLINE is set", name, known, state);
     return state.path;
