@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(zubda VERSION 0.1.0 LANGUAGES NONE)
+project(zubda VERSION 0.2.0 LANGUAGES NONE)
 
 option(ZUBDA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ZUBDA_PYTHON "Build the Python package, which needs nanobind" OFF)

@@ -4,7 +4,7 @@
 
 namespace zubda {
 
-/// Of the library that is running: "0.1.0".
+/// Of the library that is running, such as "0.2.0".
 std::string_view version();
 
 }  // namespace zubda

@@ -45,6 +45,7 @@ std::optional<Grid> find_country(std::string_view typed) {
     Grid grid = {name, to_number(row[kValue]).value_or(0),
                  fmt::format("{}, {}; Ember and Our World in Data", name, row[kYear]), kWorldLitresPerKwh,
                  "world average; World Resources Institute"};
+    if (name == "Georgia") grid.name += " (the country)";
     for (const Row& water : rows_of(kWaterTable)) {
       if (water[kLongCode] != row[kLongCode]) continue;
       grid.litres_per_kwh = to_number(water[kValue]).value_or(0);
@@ -94,10 +95,6 @@ std::optional<Grid> find_cloud_region(std::string_view typed) {
 }  // namespace
 
 Grid Grid::of(const std::string& region) {
-  if (std::optional<Grid> country = find_country(region); country && find_state(region)) {
-    country->name += " (the country)";
-    return *std::move(country);
-  }
   for (const auto find : {find_country, find_state, find_cloud_region}) {
     if (std::optional<Grid> grid = find(region)) return *std::move(grid);
   }
