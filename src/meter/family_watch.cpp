@@ -1,5 +1,7 @@
 #include "meter/family_watch.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <ctime>
 #include <unordered_set>
@@ -10,6 +12,7 @@ FamilyWatch::FamilyWatch(int process) {
   timespec now{};
   clock_gettime(CLOCK_BOOTTIME, &now);
   began_ = static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+  began_ -= 1 / static_cast<double>(sysconf(_SC_CLK_TCK));  // A process's start is rounded down to a tick.
   if (const std::optional<ProcessTimes> times = times_of(process)) members_.push_back(*times);
   look();
 }

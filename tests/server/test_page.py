@@ -333,7 +333,8 @@ def test_two_tabs_lose_nothing(visit):
     second.button("Rename One").press("Enter")
     expect(first.chats).to_have_text(["Renamed", "One"])
     first.button("Delete One").press("Enter")
-    expect(second.chats).to_have_text(["Renamed"])
+    for tab in (first, second):
+        expect(tab.chats).to_have_text(["Renamed"])
     expect(first.questions).to_have_count(0)
     first.chats.press("Enter")
     expect(first.questions).to_have_text(["One", "Two", "Three"])
