@@ -168,6 +168,10 @@ def test_a_packed_copy_is_downloaded_again_only_if_it_differs(machine, checkpoin
     }.items():
         machine.hub.publish(files := files | {name: change(files[name])})
         assert downloads_weights()[1] and not downloads_weights()[1]
+    machine.hub.publish(files | {"generation_config.json": b"{}"})
+    assert (downloads_weights()[0] / "generation_config.json").exists()
+    machine.hub.publish(files)
+    assert not (downloads_weights()[0] / "generation_config.json").exists()
 
 
 @pytest.mark.budget

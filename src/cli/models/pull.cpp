@@ -8,6 +8,7 @@
 #include "store/hub/snapshot.h"
 #include "store/output/file_tree.h"
 #include "store/packed/chunk_stream.h"
+#include "store/weight_files.h"
 
 namespace zubda::cli {
 namespace {
@@ -21,12 +22,13 @@ bool is_up_to_date(const Path& folder, const hub::PartialSnapshot& snapshot) try
       wanted[name] = hash_file(snapshot.folder / name);
   }
   const OriginalFiles packed = OriginalFiles::open_all(folder);
-  return std::ranges::all_of(wanted, [&](const auto& entry) {
-    return std::ranges::any_of(packed.files(), [&](const OriginalFile& file) {
-      return file.record.name == entry.first && file.record.sha256 == entry.second &&
-             (file.record.role != FileRole::kCopied || hash_file(file.path) == entry.second);
-    });
-  });
+  std::map<std::string, std::string> held;
+  for (const OriginalFile& file : packed.files()) {
+    if (file.record.sha256.empty()) continue;  // The user added it.
+    held[file.record.name] =
+        file.record.role == FileRole::kCopied ? hash_file(file.path) : file.record.sha256;
+  }
+  return held == wanted;
 } catch (const Interrupted&) {
   throw;
 } catch (const Error&) {
