@@ -20,6 +20,7 @@ void read_tokenizer(std::string_view bytes);
 void read_template(std::string_view bytes);
 void read_schema(std::string_view bytes);
 void read_table(std::string_view bytes);
+void read_labels(std::string_view bytes);
 void read_log(std::string_view bytes);
 void read_request(std::string_view bytes);
 
@@ -33,6 +34,7 @@ inline bool run_parser(const std::string& name, std::string_view bytes) {
                                                                             {"templates", read_template},
                                                                             {"schemas", read_schema},
                                                                             {"tables", read_table},
+                                                                            {"labels", read_labels},
                                                                             {"logs", read_log},
                                                                             {"requests", read_request},
                                                                             {"gguf", read_gguf},

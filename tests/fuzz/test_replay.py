@@ -16,6 +16,7 @@ PARSERS = [
     "templates",
     "schemas",
     "tables",
+    "labels",
     "traces",
     "requests",
     "pytorch",

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "base/utf8.h"
+#include "encoders/graph/description.h"
 #include "encoders/running/data.h"
 #include "fuzz/parsers.h"
 #include "meter/csv_log.h"
@@ -118,6 +119,16 @@ void read_table(std::string_view bytes) {
   const size_t kind = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
   const Path file = scratch().write(kNames[kind % 4], bytes.substr(bytes.empty() ? 0 : 1));
   encoders::read_examples(file, models[kind / 4 % 2], {.labelled = true});
+}
+
+void read_labels(std::string_view bytes) {
+  static const auto source = open_source(model("vit"));
+  constexpr const char* kNames[] = {"labels.csv", "labels.tsv", "labels.json", "labels.txt"};
+  const size_t kind = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
+  encoders::Description description;
+  description.labels = scratch().write(kNames[kind % 4], bytes.substr(bytes.empty() ? 0 : 1)).string();
+  const std::string config = encoders::described_config(*source, description).json().dump();
+  require(find_invalid_utf8(config) == std::string::npos, "a label is not UTF-8");
 }
 
 void read_request(std::string_view bytes) {

@@ -57,6 +57,14 @@ TABLES = [
     b"3" + "one\ntwo\n".encode("utf-16"),
     b"4file,label\na.png,ferry\n",
 ]
+LABELS = [
+    b'0\xef\xbb\xbfid;name\r\n1;"ewe, ""old"""\r\n0;ferry\r\n',
+    b"1ferry\t\newe\t\n",
+    b'2{"id2label": {"1": ["n01", "ewe"], "0": "ferry"}}',
+    b'2{"class_to_idx": {"ewe": 1, "ferry": 0}}',
+    b'3["ferry", "ewe"]',
+    b"3" + "0: ferry\n\n1: ewe\n".encode("utf-16"),
+]
 PLAN = '#\nrounds = 5\n[[model]]\npath = "a"\nthreads = [1, 4]\n[[command]]\nrun = {a = 1.5, b = [true]}\n'
 
 
@@ -301,6 +309,7 @@ def write_all(program, folder):
             joined(schema) for schema in SCHEMAS + [random_schema(random.Random(seed)) for seed in range(12)]
         ],
         "tables": TABLES,
+        "labels": LABELS,
         "logs": LOGS,
         "requests": requests(),
         "pytorch": checkpoints(models / "seed.pt"),
