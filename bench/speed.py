@@ -12,10 +12,10 @@ from to_gguf import FILE_TYPES, QUANTIZED, converted
 MEMORY = "peak_rss_bytes"
 
 
-def best_settings(contender: Contender, workload: Workload, record: Path) -> dict[str, str]:
-    """The fastest setting for prefill, and for decode. Trials are kept in `record`, since they are slow."""
+def try_settings(contender: Contender, workload: Workload, record: Path) -> dict[str, Figures]:
+    """One run of each setting, if there is a choice. They are kept in `record`, since they are slow."""
     if len(contender.settings) == 1:
-        return dict.fromkeys((PREFILL, DECODE), next(iter(contender.settings)))
+        return {}
     known = json.loads(record.read_text()) if record.exists() else {}
     trials = known.setdefault(f"{contender.name} {workload}", {})
     for setting in sorted(contender.settings.keys() - trials.keys()):
@@ -23,18 +23,25 @@ def best_settings(contender: Contender, workload: Workload, record: Path) -> dic
         record.write_text(json.dumps(known, indent=1))
         prefill, decode = trials[setting][PREFILL], trials[setting][DECODE]
         note(f"trial: {contender.name}, {setting}: {prefill:.1f} / {decode:.1f}")
+    return {setting: trials[setting] for setting in contender.settings}
+
+
+def best_settings(contender: Contender, trials: dict[str, Figures]) -> dict[str, str]:
+    """The fastest setting for prefill, and for decode."""
+    if not trials:
+        return dict.fromkeys((PREFILL, DECODE), next(iter(contender.settings)))
     return {
-        phase: max((trials[setting][phase], setting) for setting in contender.settings)[1]
-        for phase in (PREFILL, DECODE)
+        phase: max((trials[setting][phase], setting) for setting in trials)[1] for phase in (PREFILL, DECODE)
     }
 
 
-def one_round(contender: Contender, best: dict[str, str], workload: Workload) -> Figures:
-    """Of a peer's runs in a round, each figure is the one that favours it."""
+def one_round(contender: Contender, trials: dict[str, Figures], workload: Workload) -> Figures:
+    """Each figure is the one that favours a peer. Its memory is the least of any setting, fast or not."""
+    best = best_settings(contender, trials)
     runs = [contender.measure(setting, workload) for setting in sorted(set(best.values()))]
     figures = runs[0] | {phase: max(run[phase] for run in runs) for phase in best}
     if MEMORY in figures:
-        figures[MEMORY] = min(run[MEMORY] for run in runs)
+        figures[MEMORY] = min(run[MEMORY] for run in [*runs, *trials.values()])
     return figures
 
 
@@ -91,17 +98,15 @@ def main() -> None:
             parser.error(f"--peer-settings fits none of {peer.name}'s: {'; '.join(peer.settings)}")
         peer.settings = {name: peer.settings[name] for name in chosen}
         contenders.append(peer)
-    best = {
-        contender.name: best_settings(contender, workload, work / "trials.json") for contender in contenders
-    }
+    trials = {each.name: try_settings(each, workload, work / "trials.json") for each in contenders}
 
     rounds: dict[str, list[Figures]] = {contender.name: [] for contender in contenders}
     for number in range(arguments.rounds):
         note(f"round {number + 1} of {arguments.rounds}")
         for contender in contenders:
-            rounds[contender.name].append(one_round(contender, best[contender.name], workload))
+            rounds[contender.name].append(one_round(contender, trials[contender.name], workload))
     print(arguments.model, *workload.flags())
-    report(rounds, best)
+    report(rounds, {each.name: best_settings(each, trials[each.name]) for each in contenders})
 
 
 if __name__ == "__main__":
