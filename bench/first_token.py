@@ -8,7 +8,7 @@ from pathlib import Path
 
 from common import common_arguments, model_folder, ratio, run_for_json, work_folder
 from engines import LlamaCpp, Workload
-from to_gguf import converted
+from to_gguf import FILE_TYPES, converted
 
 
 def read_seconds(files: list[Path]) -> float:
@@ -45,31 +45,31 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     folder = model_folder(arguments.model)
-    file = converted(folder, arguments.gguf or "f16", work_folder(arguments))
-    weights = [file] if arguments.gguf else list(folder.glob("*.safetensors"))
+    kinds = [arguments.gguf] if arguments.gguf else FILE_TYPES
+    files = {kind: converted(folder, kind, work_folder(arguments)) for kind in kinds}
+    weights = [files[arguments.gguf]] if arguments.gguf else list(folder.glob("*.safetensors"))
     run = [
         str(arguments.zubda),
         "run",
-        str(arguments.packed or (file if arguments.gguf else folder)),
+        str(arguments.packed or files.get(arguments.gguf, folder)),
         arguments.prompt,
         "--max-tokens=1",
         f"--threads={arguments.threads}",
     ]
     workload = Workload(arguments.threads, run_for_json(*run, "--json")["prompt_tokens"], 0, 0)
-    peer = LlamaCpp({file.stem: file})
+    peer = LlamaCpp(files)
+    # Mapping saves a copy, unless the weights are repacked anyway.
+    settings = [name for name in peer.settings if arguments.gguf or name.endswith("mmap 1")]
 
     timers: dict[str, Callable[[], float]] = {
         "Zubda": lambda: first_output_seconds(run),
         "one read of the weights": lambda: read_seconds(weights),
-        "llama.cpp, mapped": lambda: min(
-            peer.measure(f"{file.stem}, flash {flash}, mmap 1", workload, "--no-warm-up")[
-                "first_token_seconds"
-            ]
-            for flash in (0, 1)
+        "llama.cpp": lambda: min(
+            peer.measure(setting, workload, "--no-warm-up")["first_token_seconds"] for setting in settings
         ),
     }
     if arguments.no_peer:
-        del timers["llama.cpp, mapped"]
+        del timers["llama.cpp"]
     # The first round only fills the page cache.
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(arguments.rounds + 1)][1:]
     print(f"{arguments.model}: seconds to the first token of a prompt of {workload.prompt_tokens}")

@@ -22,7 +22,7 @@ def main() -> None:
     contenders = {"Zubda": [arguments.zubda, "run", folder, *asking, "--max-tokens=1", "--json"]}
     for dtype in ("float32", "bfloat16"):
         contenders[f"pytorch-{dtype}"] = [*peer, "--dtype", dtype]
-    for kind in ("f16", "f32"):
+    for kind in ("f16", "bf16", "f32"):
         files = ["--gguf", converted(folder, kind, work), converted(folder, kind, work, projector=True)]
         for flash in (0, 1):
             contenders[f"llama.cpp-{kind}-flash{flash}"] = [*peer, *files, "--flash", flash]
