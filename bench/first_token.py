@@ -45,7 +45,8 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     folder = model_folder(arguments.model)
-    kinds = [arguments.gguf] if arguments.gguf else FILE_TYPES
+    peer_kinds = () if arguments.no_peer else FILE_TYPES
+    kinds = [arguments.gguf] if arguments.gguf else peer_kinds
     files = {kind: converted(folder, kind, work_folder(arguments)) for kind in kinds}
     weights = [files[arguments.gguf]] if arguments.gguf else list(folder.glob("*.safetensors"))
     run = [

@@ -34,6 +34,14 @@ std::vector<TokenId> encode_and_decode(const Tokenizer& tokenizer, std::string_v
   return ids;
 }
 
+/// Removes the first byte, which chooses among a parser's cases, and gives it.
+size_t take_kind(std::string_view& bytes) {
+  if (bytes.empty()) return 0;
+  const auto kind = static_cast<uint8_t>(bytes[0]);
+  bytes.remove_prefix(1);
+  return kind;
+}
+
 }  // namespace
 
 void read_tokenizer(std::string_view bytes) {
@@ -116,17 +124,17 @@ void read_table(std::string_view bytes) {
   static const encoders::Model models[] = {encoders::Model::open(*open_source(model("distilbert"))),
                                            encoders::Model::open(*open_source(model("vit")))};
   constexpr const char* kNames[] = {"data.csv", "data.tsv", "data.jsonl", "data.txt"};
-  const size_t kind = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
-  const Path file = scratch().write(kNames[kind % 4], bytes.substr(bytes.empty() ? 0 : 1));
+  const size_t kind = take_kind(bytes);
+  const Path file = scratch().write(kNames[kind % 4], bytes);
   encoders::read_examples(file, models[kind / 4 % 2], {.labelled = true});
 }
 
 void read_labels(std::string_view bytes) {
   static const auto source = open_source(model("vit"));
   constexpr const char* kNames[] = {"labels.csv", "labels.tsv", "labels.json", "labels.txt"};
-  const size_t kind = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
+  const size_t kind = take_kind(bytes);
   encoders::Description description;
-  description.labels = scratch().write(kNames[kind % 4], bytes.substr(bytes.empty() ? 0 : 1)).string();
+  description.labels = scratch().write(kNames[kind % 4], bytes).string();
   const std::string config = encoders::described_config(*source, description).json().dump();
   require(find_invalid_utf8(config) == std::string::npos, "a label is not UTF-8");
 }
